@@ -1,0 +1,29 @@
+"""The names of the files that a run leaves in its output folder."""
+
+MODEL = "model.onnx"
+FUSED_MODEL = "model.fused.onnx"
+NATIVE_MODEL = "model.native.onnx"
+NATIVE_LIBRARY = "libfusewright_ops.so"
+PLAN = "plan.json"
+REPORT_JSON = "report.json"
+REPORT_HTML = "report.html"
+REPORT_MARKDOWN = "report.md"
+JUNIT = "junit.xml"
+
+
+def weights_of(model_name: str) -> str:
+    """The file that lies beside a model of over 2 GB."""
+    return f"{model_name}.data"
+
+
+MODELS = (MODEL, FUSED_MODEL, NATIVE_MODEL)
+ALL = (
+    *MODELS,
+    *map(weights_of, MODELS),
+    NATIVE_LIBRARY,
+    PLAN,
+    REPORT_JSON,
+    REPORT_HTML,
+    REPORT_MARKDOWN,
+    JUNIT,
+)

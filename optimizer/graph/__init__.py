@@ -1,0 +1,1 @@
+"""Reading, editing and saving ONNX graphs: what fusion, quantization and lowering share."""

@@ -1,0 +1,77 @@
+"""Adds nodes and constants to a model, under names that are really unused."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+
+class Editor:
+    """Keep one for a whole pass: it reads every name in the model when it is made."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self._taken: set[str | None] = set()
+        self._suffixes: Counter[str] = Counter()
+        for graph in model.graphs():
+            self._taken.update(value.name for value in graph.inputs)
+            self._taken.update(graph.initializers)
+            for node in graph:
+                self._taken.add(node.name)
+                self._taken.update(value.name for value in node.outputs)
+
+    def fresh_name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, array: ArrayLike, stem: str) -> ir.Value:
+        """A new initializer of the main graph, where every subgraph can read it too."""
+        name = self.fresh_name(stem)
+        tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+        value = ir.val(name, tensor.dtype, ir.Shape(tensor.shape.numpy()), const_value=tensor)
+        self.model.graph.register_initializer(value)
+        return value
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        stem: str,
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        domain: str = "",
+        overload: str = "",
+    ) -> ir.Node:
+        """A new node that is in no graph yet."""
+        name = self.fresh_name(stem)
+        results = [ir.val(self.fresh_name(f"{name}_out")) for _ in range(outputs)]
+        return ir.node(
+            op_type,
+            inputs,
+            attributes,
+            domain=domain,
+            overload=overload,
+            outputs=results,
+            name=name,
+        )
+
+    def insert_before(
+        self,
+        anchor: ir.Node,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        stem: str,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> ir.Value:
+        """Put a standard op ahead of `anchor` and return its output."""
+        node = self.node(op_type, inputs, stem, attributes)
+        anchor.prepend(node)
+        return node.outputs[0]

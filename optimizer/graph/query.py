@@ -1,0 +1,61 @@
+"""Questions about nodes and values."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether the node is one of these standard ops, and no namesake from another domain."""
+    return node is not None and node.domain in ("", "ai.onnx") and node.op_type in op_types
+
+
+def name_of(item: ir.Node | ir.Value) -> str:
+    return item.name or ""
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    """An optional input, whether it is left empty or left off."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def required_input(node: ir.Node, index: int) -> ir.Value:
+    value = input_at(node, index)
+    if value is None:
+        raise ValueError(f"{node.op_type} node '{node.name}' lacks its input {index}")
+    return value
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def is_constant(value: ir.Value | None) -> bool:
+    """An initializer that is also a graph input is only a default, and so no constant."""
+    if value is None or value.is_graph_input():
+        return False
+    return ir.convenience.get_const_tensor(value) is not None
+
+
+def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
+    """The value's array if it is a constant. Models share it, so never write to it."""
+    if value is None or value.is_graph_input():
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if tensor is None else np.asarray(tensor.numpy())
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    """The one node that reads the value, where no output or subgraph needs it too."""
+    uses = value.uses()
+    if len(uses) != 1 or value.is_graph_output():
+        return None
+    consumer = next(iter(uses)).node
+    return consumer if consumer.graph is value.graph else None
+
+
+def standard_opset(model: ir.Model) -> int | None:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx"))

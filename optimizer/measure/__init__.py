@@ -1,0 +1,1 @@
+"""Running models, and measuring their fidelity, latency and memory."""

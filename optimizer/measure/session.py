@@ -1,0 +1,104 @@
+"""The one place that opens ONNX Runtime sessions."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+Feed = Mapping[str, NDArray[Any]]
+# An output is an array, or a list or dict of them for ONNX's sequence and map types.
+Outputs = dict[str, Any]
+
+_FATAL_ONLY = 4
+_ALLOCATION_FAILURE = re.compile(r"Failed to allocate memory|bad_alloc")
+_STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+
+
+class RuntimeRefusalError(Exception):
+    """ONNX Runtime could not load or run a model."""
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One execution of one node, as the runtime's profile tells it."""
+
+    node: str
+    op_type: str
+    milliseconds: float
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Session:
+    """A saved model in ONNX Runtime, with the options that a user gets by default.
+
+    `threads` defaults to all cores, which suits everything but timing. Raises
+    RuntimeRefusalError, or MemoryError where the runtime ran out of memory.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        ops_library: Path | None = None,
+        profile_in: Path | None = None,
+    ) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads or available_cores()
+        options.log_severity_level = _FATAL_ONLY
+        # An idle session's threads would spin, and slow down whatever runs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if profile_in:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile_in / "profile")
+        with _translated_errors():
+            if ops_library:
+                options.register_custom_ops_library(str(ops_library))
+            self._session = ort.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
+        names = self.output_names if outputs is None else list(outputs)
+        with _translated_errors():
+            return dict(zip(names, self._session.run(names, feed), strict=True))
+
+    def kernel_calls(self) -> list[KernelCall]:
+        """End the profile that `profile_in` began, and return every call since, in order."""
+        path = Path(self._session.end_profiling())
+        # The runtime escapes neither control characters nor stray bytes in node names.
+        events = json.loads(path.read_text("utf-8", "replace"), strict=False)
+        path.unlink()
+        suffix = "_kernel_time"
+        return [
+            KernelCall(event["name"][: -len(suffix)], event["args"]["op_name"], event["dur"] / 1e3)
+            for event in events
+            if event["cat"] == "Node" and event["name"].endswith(suffix)
+        ]
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # The runtime's exception classes share no narrower base.
+        message = _STATUS_PREFIX.sub("", str(error)).strip()
+        if _ALLOCATION_FAILURE.search(message):
+            raise MemoryError(message) from error
+        raise RuntimeRefusalError(message) from error

@@ -1,0 +1,169 @@
+"""What a user can ask for. Pydantic only, so that the API validates without loading onnx."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from optimizer.errors import InvalidOptionsError
+
+Precision = Literal["auto", "fp32", "int8"]
+Task = Literal["generic", "classification", "embedding", "segmentation", "detection"]
+CalibrationMethod = Literal["auto", "minmax", "percentile", "entropy", "mse"]
+Preset = Literal["imagenet", "inception", "yolo"]
+InputShapes = dict[str, list[PositiveInt]]
+Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+# Reserved by the contract. They get their own refusal, since they are no misspelling.
+_UNSUPPORTED_KEYS = {"webhook", "baseline_job", "max_regression_pct"}
+_UNSUPPORTED_VALUES = {
+    "precision": ("fp16", "int4"),
+    "target": ("x86-vnni", "arm64", "openvino", "tensorrt"),
+}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for key, value in given.items():
+            if key in _UNSUPPORTED_KEYS:
+                raise ValueError(f"'{key}' is not supported in this release; leave it out")
+            if key not in cls.model_fields:
+                nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)[0]
+                raise ValueError(f"unknown option '{key}'; the nearest known one is '{nearest}'")
+            if value in _UNSUPPORTED_VALUES.get(key, ()):
+                raise ValueError(f"{key} '{value}' is not supported in this release; leave it out")
+        return given
+
+
+class Accuracy(_Section):
+    """Limits on how far a model may stray from the original. Each replaces its default."""
+
+    min_sqnr_db: float | None = None
+    min_agreement: float | None = Field(None, ge=0, le=100, description="Percent")
+    max_top1_drop: float | None = Field(None, ge=0, le=100, description="Points; needs labels")
+    min_cosine: float | None = Field(None, ge=-1, le=1)
+    min_mask_iou: float | None = Field(None, ge=0, le=1)
+    min_box_f1: float | None = Field(None, ge=0, le=1)
+
+
+class GateOptions(Accuracy):
+    """What a pipeline demands of the result, on top of the accuracy budget."""
+
+    min_speedup: PositiveFloat | None = Field(None, description="On the interval's lower bound")
+    max_latency_ms: PositiveFloat | None = None
+    max_size_mb: PositiveFloat | None = None
+    artifact: Literal["model.onnx", "model.native.onnx"] = "model.onnx"
+
+
+class Preprocess(_Section):
+    """How an image becomes a tensor. A field that is given overrides the preset's."""
+
+    preset: Preset | None = None
+    size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = Field(
+        None, description="One side, or height and width; by default the model's own"
+    )
+    resize: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    crop: float | None = Field(None, gt=0, le=1, description="The centre share that is kept")
+    mean: float | list[float] | None = Field(None, description="On pixels scaled to [0, 1]")
+    std: PositiveFloat | list[PositiveFloat] | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
+
+
+class Options(_Section):
+    precision: Precision = "auto"
+    target: Literal["cpu"] = "cpu"
+    native: bool = Field(True, description="Also build the model that uses our kernels")
+    threads: int = Field(1, ge=1, le=256, description="Threads for timing")
+    shapes: InputShapes | Annotated[list[InputShapes], Field(min_length=1, max_length=8)] | None = (
+        Field(None, description="The input shapes to time at; by default a sample's")
+    )
+    outputs: Annotated[list[str], Field(min_length=1)] | None = Field(
+        None, description="The outputs to keep; by default all"
+    )
+    task: Task | None = Field(
+        None, description="By default `classification` where there are labels, else `generic`"
+    )
+    accuracy: Accuracy = Accuracy()
+    calibration_method: CalibrationMethod = "auto"
+    exclude: list[str] = Field([], description="Node names, patterns or op types kept in float")
+    preprocess: Preset | Preprocess | None = None
+    time_budget_s: PositiveFloat = Field(600, description="The search stops there")
+    seed: int = Field(0, ge=0, lt=2**63)
+    gate: GateOptions = GateOptions()
+    name: Label | None = None
+    version: Label | None = None
+    tags: list[Label] = Field([], max_length=32)
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _read_build_number_as_text(cls, value: Any) -> Any:
+        return str(value) if type(value) is int else value
+
+    @model_validator(mode="after")
+    def _refuse_gate_on_absent_model(self) -> Self:
+        builds_native = self.native and self.precision != "fp32"
+        if self.gate.artifact == "model.native.onnx" and not builds_native:
+            raise ValueError(
+                "the gate judges model.native.onnx, which is not built with "
+                "native false or precision 'fp32'; gate on model.onnx"
+            )
+        return self
+
+    @property
+    def timing_shapes(self) -> list[InputShapes]:
+        return [self.shapes] if isinstance(self.shapes, dict) else self.shapes or []
+
+
+def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
+    """Read options from JSON text or a mapping. Raises InvalidOptionsError."""
+    if isinstance(given, str):
+        try:
+            given = json.loads(given) if given.strip() else None
+        except (ValueError, RecursionError) as error:
+            raise InvalidOptionsError(
+                f"The options are not valid JSON ({error}). "
+                'Send an object, such as {"precision": "int8"}.'
+            ) from None
+    if not isinstance(given, Options | Mapping | None):
+        raise InvalidOptionsError(
+            'The options must be a JSON object, such as {"precision": "int8"}.'
+        )
+    try:
+        return Options.model_validate(given or {})
+    except ValidationError as error:
+        raise InvalidOptionsError(f"Invalid options: {_describe(error)}.") from None
+
+
+def _describe(error: ValidationError) -> str:
+    """One complaint an option. A union fails once per member; the deepest came nearest."""
+    sections = (Options, GateOptions, Preprocess)
+    known_keys = {key for section in sections for key in section.model_fields}
+    nearest: dict[object, tuple[tuple[int, bool], str]] = {}
+    for problem in error.errors():
+        place = ".".join(str(part) for part in problem["loc"] if part in known_keys)
+        text = problem["msg"].removeprefix("Value error, ")
+        is_ours = problem["type"] == "value_error"
+        if not is_ours:
+            text = f"{text[0].lower()}{text[1:]}, not {problem['input']!r:.60}"
+        option, rank = problem["loc"][:1], (len(problem["loc"]), is_ours)
+        if option not in nearest or rank > nearest[option][0]:
+            nearest[option] = (rank, f"{place}: {text}" if place else text)
+    return "; ".join(text for _, text in nearest.values())

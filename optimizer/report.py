@@ -1,0 +1,231 @@
+"""The evidence of a run: `report.json`. Pydantic only, so that the API can read it.
+
+Stored reports must open in every later release: add fields with defaults, and remove none.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA_VERSION = 1
+
+Outcome = Literal["quantized", "fused", "unchanged"]
+Interval = tuple[float, float]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Estimate(_Record):
+    value: float
+    interval: Interval = Field(description="95%")
+    samples: int
+
+
+class WorstSample(_Record):
+    name: str
+    sqnr_db: float
+
+
+class Fidelity(_Record):
+    """How close a model's outputs are to those of the original, run without optimizations."""
+
+    samples: int
+    metrics: dict[str, Estimate] = Field(
+        description="By name: sqnr_db, agreement, top1, top1_drop, cosine, mask_iou, box_f1"
+    )
+    output_sqnr_db: dict[str, float] = Field({}, description="By output name")
+    collapsed_channels: int = Field(0, description="They vary in the original but not here")
+    worst_samples: list[WorstSample] = []
+
+
+class Timing(_Record):
+    """Latency, measured in turns with the original under ONNX Runtime's default optimizations."""
+
+    p50_ms: float
+    p95_ms: float
+    p50_ci_ms: Interval
+    delta_ms: float = Field(description="Against the original; negative is faster")
+    speedup: float
+    speedup_ci: Interval
+    rounds: int
+
+
+class Candidate(_Record):
+    """A model that was built and measured. The first in a report is the original."""
+
+    name: str
+    precision: Literal["fp32", "int8", "mixed"]
+    native: bool
+    quantized_layers: int
+    timing: Timing
+    size_bytes: int
+    size_ratio: float
+    peak_memory_mb: float | None = Field(description="To load it and run it, in a new process")
+    fidelity: Fidelity = Field(description="On the held-out samples that steer the search")
+    within_budget: bool
+    on_frontier: bool = Field(description="No other of its kind is both faster and more accurate")
+    delivered_as: str | None = Field(description="An artifact's name")
+    verdict: str = Field(description="Why it won or lost")
+
+
+class ModelSummary(_Record):
+    """A delivered model, timed afresh and judged on the evaluation samples."""
+
+    outcome: Outcome
+    baseline_ms: float | None
+    optimized_ms: float | None
+    speedup: float | None = Field(description="Over the original with default optimizations")
+    speedup_ci: Interval | None
+    sqnr_db: float
+    size_ratio: float
+    verified_on: str
+    candidate: str
+    baseline_p95_ms: float | None
+    optimized_p95_ms: float | None
+    speedup_over_unoptimized: float | None
+    noisy: bool = Field(description="The original, timed against itself, did not come out level")
+    size_bytes: int
+    peak_memory_mb: float | None
+    fidelity: Fidelity
+
+
+class Summary(ModelSummary):
+    """Describes `model.onnx`."""
+
+    native: ModelSummary | None
+
+
+class GateCheck(_Record):
+    name: str
+    limit: float
+    value: float | None = Field(description="Null where it could not be measured")
+    passed: bool
+    detail: str = ""
+
+
+class Gate(_Record):
+    passed: bool
+    checks: list[GateCheck]
+    artifact: str = "model.onnx"
+
+
+class Declined(_Record):
+    node: str
+    reason: str
+
+
+class Fusion(_Record):
+    """What one rule did."""
+
+    rule: str = Field(description="A stable id")
+    description: str
+    fired: list[str] = Field([], description="The node at which it fired, once for each time")
+    declined: list[Declined] = []
+    left_out: str | None = Field(None, description="Why all of its work was undone")
+
+
+class Layer(_Record):
+    """A layer with weights, as it stands in `model.onnx`."""
+
+    name: str
+    op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
+    precision: Literal["fp32", "int8", "int8-dynamic"]
+    reason: str | None = Field(None, description="Why it stays in float")
+    sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
+    sensitivity_db: float | None = Field(
+        None, description="The model's SQNR with this layer alone in INT8"
+    )
+    before_ms: float | None = None
+    after_ms: float | None = None
+
+
+class NativeLayerCheck(_Record):
+    """One of our kernels, checked on the model's own weights and real activations."""
+
+    name: str
+    op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
+    sums_exact: bool | None = Field(description="Null for an op that sums nothing")
+    max_error_steps: float | None = Field(description="Against the op's definition")
+    kernel_ran: bool = Field(description="Proved by the runtime's profile")
+    fused_ms: float | None
+    unfused_ms: float | None = Field(description="The same kernel, with its epilogue run apart")
+    passed: bool
+    problem: str | None = Field(None, description="Why it failed, and so is not shipped")
+
+
+class NativeLibrary(_Record):
+    abi_version: int
+    architecture: str
+    min_glibc: str | None
+    instruction_set: str = Field(description="The one that was verified and timed")
+
+
+class NativeVerification(_Record):
+    library: NativeLibrary
+    samples: int
+    layers: list[NativeLayerCheck]
+    declined: list[Declined] = Field([], description="INT8 layers that are left to the runtime")
+
+
+class TensorDescription(_Record):
+    name: str
+    type: str
+    shape: list[int | str | None] | None
+
+
+class ModelDescription(_Record):
+    file_name: str
+    size_bytes: int
+    opset: int | None
+    nodes: int
+    fused_nodes: int
+    inputs: list[TensorDescription]
+    outputs: list[TensorDescription]
+
+
+class SampleCounts(_Record):
+    calibration: int = Field(description="They fit the ranges")
+    held_out: int = Field(description="They steer the search")
+    evaluation: int = Field(description="They feed only the summary and the gate")
+    generated: bool = Field(description="No samples were sent, so inputs were made up")
+
+
+class ShapeTiming(_Record):
+    """The delivered models at one of the input shapes."""
+
+    shapes: dict[str, list[int]]
+    timings: dict[str, Timing] = Field(description="By artifact name, and `original`")
+
+
+class Environment(_Record):
+    fusewright: str
+    onnxruntime: str
+    python: str
+    platform: str
+    cpu: str
+    cores: int
+    threads: int
+
+
+class Report(_Record):
+    schema_version: int = SCHEMA_VERSION
+    created_at: datetime
+    duration_s: float
+    verdict: str = Field(description="The result in one sentence")
+    summary: Summary
+    gate: Gate
+    notes: list[str] = Field(description="What was done and why")
+    warnings: list[str] = Field(description="What looks wrong, and what would help")
+    task: str
+    options: dict[str, Any]
+    model: ModelDescription
+    samples: SampleCounts
+    fusions: list[Fusion]
+    candidates: list[Candidate]
+    shapes: list[ShapeTiming]
+    layers: list[Layer]
+    native_verification: NativeVerification | None
+    environment: Environment
