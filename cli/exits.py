@@ -1,0 +1,18 @@
+"""How a command ends. Pipelines depend on these codes."""
+
+from enum import IntEnum
+from typing import NoReturn
+
+import typer
+
+
+class ExitCode(IntEnum):
+    FAILED = 1
+    BAD_INPUT = 2
+    GATE_FAILED = 3
+    INTERRUPTED = 130
+
+
+def fail(message: str, code: ExitCode) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(code)

@@ -1,0 +1,38 @@
+"""The `fusewright` command. Each subcommand imports its heavy parts only when it runs."""
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from cli.example import example
+
+app = typer.Typer(
+    name="fusewright",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(example)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fusewright {metadata.version('fusewright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Get the fastest version of an ONNX model that meets your accuracy budget."""
+
+
+def main() -> None:
+    app(prog_name="fusewright")
