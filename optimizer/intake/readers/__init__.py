@@ -1,0 +1,46 @@
+"""The sample formats. A new one is a file here and a line in `READERS`."""
+
+from collections.abc import Sequence
+
+from optimizer.errors import BadInputError
+from optimizer.intake.kinds import ARCHIVES, GENERAL_FIXES, Kind
+from optimizer.intake.readers import numpy_files
+from optimizer.intake.reading import Reader, Reading
+from optimizer.intake.uploads import UserFile, listed
+
+# The first that finds its files reads the upload.
+READERS = (numpy_files.READER,)
+
+_FORMATS = (
+    "Send an .npz file with one array for each input, or .npy, JSON, JSON Lines, CSV or TSV, "
+    "or an archive of images."
+)
+_FIXES = {
+    **GENERAL_FIXES,
+    **dict.fromkeys(ARCHIVES, "An archive inside an archive is not unpacked: send the inner one."),
+    **dict.fromkeys((Kind.PICKLE, Kind.PYTORCH), "Pickles can run code: save with `numpy.savez`."),
+    **dict.fromkeys((Kind.WORKBOOK, Kind.PARQUET), "Save the table as CSV."),
+    Kind.OTHER_IMAGE: "Convert it to JPEG or PNG.",
+}
+
+
+def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, list[UserFile]]:
+    for file in files:
+        if file.kind is Kind.LFS_POINTER:
+            raise _not_samples(file)
+    for reader in READERS:
+        if chosen := reader.select(files):
+            taken = {file.name for file in chosen}
+            if others := [file.name for file in files if file.name not in taken]:
+                reading.warn(f"ignored {listed(others)}.")
+            return reader, chosen
+    if len(files) == 1:
+        raise _not_samples(files[0])
+    raise reading.upload.refusal(
+        f"holds no samples, only {listed(file.name for file in files)}. {_FORMATS}"
+    )
+
+
+def _not_samples(file: UserFile) -> BadInputError:
+    fix = _FIXES.get(file.kind, _FORMATS)
+    return file.refusal(f"cannot be read as samples: it is {file.kind.value}. {fix}")

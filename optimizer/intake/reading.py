@@ -1,0 +1,67 @@
+"""What every sample reader is given, and what it gives back."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from optimizer.errors import InvalidSamplesError
+from optimizer.intake.runtime import Trial
+from optimizer.intake.shapes import signature
+from optimizer.intake.types import InputSpec
+from optimizer.intake.uploads import UserFile, listed
+from optimizer.options import Preprocess, Preset
+
+LABELS = "labels"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One run's arrays, or one row of a fixed batch: of the right rank, but not yet checked."""
+
+    name: str
+    file: UserFile
+    arrays: Mapping[str, NDArray[Any]]
+    labels: NDArray[Any] | None = None
+
+    @property
+    def subject(self) -> str:
+        """How a message points at it."""
+        part = self.name.removeprefix(self.file.name).strip()
+        return f"{self.file}, {part}" if part else str(self.file)
+
+
+@dataclass(frozen=True)
+class Reading:
+    upload: UserFile
+    inputs: Sequence[InputSpec]
+    trial: Trial
+    preprocess: Preset | Preprocess | None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return [spec.name for spec in self.inputs]
+
+    def warn(self, text: str) -> None:
+        """Say it once, about the upload as a whole."""
+        if (warning := f"{self.upload}: {text}") not in self.warnings and len(self.warnings) < 20:
+            self.warnings.append(warning)
+
+    def require_inputs(self, found: Collection[str], subject: object, noun: str) -> None:
+        """Refuse named data that lacks an input, and warn of any that nothing reads."""
+        if missing := [name for name in self.names if name not in found]:
+            raise InvalidSamplesError(
+                f"{subject} has no {noun} for the input {listed(missing)}: expected "
+                f"{signature(self.inputs)}, found {listed(found)}. Name each {noun} after its input."
+            )
+        if unused := [name for name in found if name not in (*self.names, LABELS)]:
+            self.warn(f"ignored {listed(unused)}: the model needs no such input.")
+
+
+@dataclass(frozen=True)
+class Reader:
+    select: Callable[[Sequence[UserFile]], list[UserFile]]
+    """The files that it would read among an upload's, or none if the format is not its own."""
+    read: Callable[[list[UserFile], Reading], Iterator[Piece]]

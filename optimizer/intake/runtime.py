@@ -1,0 +1,74 @@
+"""Asks ONNX Runtime whether a model loads and runs, and puts its answer in a user's terms."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+import onnxruntime as ort
+
+from optimizer.errors import BadInputError, UnsupportedModelError
+from optimizer.intake.types import SourceModel
+from optimizer.intake.uploads import UserFile
+from optimizer.measure.session import Feed, Outputs, RuntimeRefusalError, Session
+
+# The runtime's own source file and line, and the C++ signature that follows them.
+_SOURCE_PLACE = re.compile(
+    r"\S+\.(?:cc|cpp|h):\d+ (?:[^\n(]{0,200}?onnxruntime::[^\s(]+\(.*?\)(?: const)?"
+    r"(?: \[with .*?\])? (?!const)|\w+ )?"
+)
+_STANDARD_OPS = "Export the model with standard ONNX ops in its place."
+_UNSUPPORTED = {
+    r"is not a registered function/op|No Op registered for": ("an op", _STANDARD_OPS),
+    r"Could not find an implementation|Failed to find kernel|Kernel not found": (
+        "an op, or a data type or opset for it,",
+        "Export the model in float32 with opset 7 or later, or replace that op.",
+    ),
+    r"Unsupported model IR version|only \*guarantees\* support": (
+        "an ONNX version",
+        "Export the model with an older opset and IR version.",
+    ),
+}
+
+
+def check_loads(path: Path, file: UserFile) -> None:
+    try:
+        Session(path)
+    except RuntimeRefusalError as error:
+        raise _load_refusal(_plain_reason(error, path), file) from None
+
+
+class Trial:
+    """Runs the user's model on candidate inputs. The session opens on first use."""
+
+    def __init__(self, source: SourceModel) -> None:
+        self._source = source
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self._source.path, optimize=False)
+
+    def run(self, feed: Feed) -> Outputs | str:
+        """The outputs, or the runtime's reason for giving none."""
+        try:
+            return self._session.run(feed, self._source.outputs)
+        except RuntimeRefusalError as error:
+            return _plain_reason(error, self._source.path)
+
+    def objection(self, feed: Feed) -> str | None:
+        result = self.run(feed)
+        return result if isinstance(result, str) else None
+
+
+def _load_refusal(reason: str, file: UserFile) -> BadInputError:
+    for pattern, (what, fix) in _UNSUPPORTED.items():
+        if re.search(pattern, reason):
+            return UnsupportedModelError(
+                f"{file} uses {what} that ONNX Runtime {ort.__version__} lacks: {reason}. {fix}"
+            )
+    return file.refusal(f"does not load in ONNX Runtime: {reason}. Export the model again.")
+
+
+def _plain_reason(error: RuntimeRefusalError, path: Path) -> str:
+    reason = str(error).replace(f"Load model from {path} failed:", "")
+    reason = _SOURCE_PLACE.sub("", reason.replace(f"{path.parent}/", ""))
+    return " ".join(reason.replace(str(path.parent), ".").split())[:600].rstrip(". ")
