@@ -23,7 +23,9 @@ Precision = Literal["auto", "fp32", "int8"]
 Task = Literal["generic", "classification", "embedding", "segmentation", "detection"]
 CalibrationMethod = Literal["auto", "minmax", "percentile", "entropy", "mse"]
 Preset = Literal["imagenet", "inception", "yolo"]
-InputShapes = dict[str, list[PositiveInt]]
+# Any constraint also refuses text that is not valid Unicode, which could not be stored.
+Name = Annotated[str, StringConstraints(min_length=1)]
+InputShapes = dict[Name, list[PositiveInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 # Reserved by the contract. They get their own refusal, since they are no misspelling.
@@ -32,6 +34,11 @@ _UNSUPPORTED_VALUES = {
     "precision": ("fp16", "int4"),
     "target": ("x86-vnni", "arm64", "openvino", "tensorrt"),
 }
+# Where Pydantic's own words would name a Python class or quote a regular expression.
+_PLAINER_COMPLAINTS = {
+    "model_type": "input should be an object",
+    "string_pattern_mismatch": "input should be one line without control characters",
+}
 
 
 class _Section(BaseModel):
@@ -39,15 +46,17 @@ class _Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_mistakes(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
         for key, value in given.items():
             if key in _UNSUPPORTED_KEYS:
                 raise ValueError(f"'{key}' is not supported in this release; leave it out")
             if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)[0]
-                raise ValueError(f"unknown option '{key}'; the nearest known one is '{nearest}'")
+                raise ValueError(_describe_unknown(str(key), cls))
+            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                # Pydantic would read `"min_agreement": true` as a limit of 1 percent.
+                raise ValueError(f"'{key}' takes a value, not true or false")
             if value in _UNSUPPORTED_VALUES.get(key, ()):
                 raise ValueError(f"{key} '{value}' is not supported in this release; leave it out")
         return given
@@ -82,8 +91,10 @@ class Preprocess(_Section):
     )
     resize: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
     crop: float | None = Field(None, gt=0, le=1, description="The centre share that is kept")
-    mean: float | list[float] | None = Field(None, description="On pixels scaled to [0, 1]")
-    std: PositiveFloat | list[PositiveFloat] | None = None
+    mean: float | Annotated[list[float], Field(min_length=1)] | None = Field(
+        None, description="On pixels scaled to [0, 1]"
+    )
+    std: PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
 
 
@@ -95,7 +106,7 @@ class Options(_Section):
     shapes: InputShapes | Annotated[list[InputShapes], Field(min_length=1, max_length=8)] | None = (
         Field(None, description="The input shapes to time at; by default a sample's")
     )
-    outputs: Annotated[list[str], Field(min_length=1)] | None = Field(
+    outputs: Annotated[list[Name], Field(min_length=1)] | None = Field(
         None, description="The outputs to keep; by default all"
     )
     task: Task | None = Field(
@@ -103,7 +114,7 @@ class Options(_Section):
     )
     accuracy: Accuracy = Accuracy()
     calibration_method: CalibrationMethod = "auto"
-    exclude: list[str] = Field([], description="Node names, patterns or op types kept in float")
+    exclude: list[Name] = Field([], description="Node names, patterns or op types kept in float")
     preprocess: Preset | Preprocess | None = None
     time_budget_s: PositiveFloat = Field(600, description="The search stops there")
     seed: int = Field(0, ge=0, lt=2**63)
@@ -134,6 +145,16 @@ class Options(_Section):
 
 def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
     """Read options from JSON text or a mapping. Raises InvalidOptionsError."""
+    try:
+        return Options.model_validate(
+            given if isinstance(given, Options) else decode_options(given)
+        )
+    except ValidationError as error:
+        raise InvalidOptionsError(f"Invalid options: {_describe(error)}.") from None
+
+
+def decode_options(given: Mapping[str, Any] | str | None) -> Mapping[str, Any]:
+    """The options as a mapping, with its contents not yet checked. Raises InvalidOptionsError."""
     if isinstance(given, str):
         try:
             given = json.loads(given) if given.strip() else None
@@ -142,14 +163,28 @@ def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
                 f"The options are not valid JSON ({error}). "
                 'Send an object, such as {"precision": "int8"}.'
             ) from None
-    if not isinstance(given, Options | Mapping | None):
+    if not isinstance(given, Mapping | None):
         raise InvalidOptionsError(
             'The options must be a JSON object, such as {"precision": "int8"}.'
         )
-    try:
-        return Options.model_validate(given or {})
-    except ValidationError as error:
-        raise InvalidOptionsError(f"Invalid options: {_describe(error)}.") from None
+    return given or {}
+
+
+def _describe_unknown(key: str, section: type[_Section]) -> str:
+    """Name the nearest known key, which is often the right one in another section."""
+    homes: dict[str, type[_Section]] = {
+        "": Options,
+        "preprocess.": Preprocess,
+        "gate.": GateOptions,
+        "accuracy.": Accuracy,
+    }
+    paths = {name: prefix + name for prefix, home in homes.items() for name in home.model_fields}
+    key = key[:60]
+    nearest = difflib.get_close_matches(key, paths, n=1, cutoff=0.8) or difflib.get_close_matches(
+        key, section.model_fields, n=1, cutoff=0
+    )
+    path = nearest[0] if nearest[0] in section.model_fields else paths[nearest[0]]
+    return f"unknown option {key!r}; the nearest known one is '{path}'"
 
 
 def _describe(error: ValidationError) -> str:
@@ -162,6 +197,7 @@ def _describe(error: ValidationError) -> str:
         text = problem["msg"].removeprefix("Value error, ")
         is_ours = problem["type"] == "value_error"
         if not is_ours:
+            text = _PLAINER_COMPLAINTS.get(problem["type"], text)
             text = f"{text[0].lower()}{text[1:]}, not {problem['input']!r:.60}"
         option, rank = problem["loc"][:1], (len(problem["loc"]), is_ours)
         if option not in nearest or rank > nearest[option][0]:

@@ -56,7 +56,7 @@ class Tracker:
     def advance(self, share: float, message: str | None = None) -> None:
         """Say that `share` of the current stage is done."""
         span = _STAGE_ENDS[self._stage] - self._stage_start
-        self._reached = max(self._reached, min(self._stage_start + share * span, 1.0))
+        self._reached = max(self._reached, self._stage_start + min(share, 1.0) * span)
         if self._callback:
             reached = round(self._reached, 3)
             self._callback(Progress(stage=self._stage, progress=reached, message=message))
