@@ -9,6 +9,7 @@ REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
 REPORT_MARKDOWN = "report.md"
 JUNIT = "junit.xml"
+RUN_SCRIPT = "run_model.py"
 
 
 def weights_of(model_name: str) -> str:
@@ -26,4 +27,5 @@ ALL = (
     REPORT_HTML,
     REPORT_MARKDOWN,
     JUNIT,
+    RUN_SCRIPT,
 )

@@ -1,0 +1,46 @@
+"""`junit.xml`: a test case for each check of the gate, which CI systems show as test results."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from optimizer.render.figures import CheckRow, gate_rows
+from optimizer.render.text import printable
+from optimizer.report import Report
+
+
+def render_junit(report: Report) -> str:
+    rows = gate_rows(report)
+    totals = {
+        "tests": str(len(rows)),
+        "failures": str(sum(not row.passed for row in rows)),
+        "errors": "0",
+        "time": f"{report.duration_s:.3f}",
+    }
+    root = Element("testsuites", totals, name="fusewright")
+    suite = SubElement(
+        root,
+        "testsuite",
+        totals,
+        name=printable(report.model.file_name),
+        skipped="0",
+        timestamp=f"{report.created_at:%Y-%m-%dT%H:%M:%S}",
+    )
+    suite.extend([_case(row, report.gate.artifact) for row in rows])
+    SubElement(suite, "system-out").text = printable(report.verdict)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _case(row: CheckRow, artifact: str) -> Element:
+    case = Element(
+        "testcase",
+        name=printable(row.name),
+        classname=printable(f"fusewright.{artifact}"),
+        time="0",
+    )
+    finding = printable(f"Limit: {row.limit}. Value: {row.value}. {row.detail}".strip())
+    if row.passed:
+        SubElement(case, "system-out").text = finding
+    else:
+        SubElement(case, "failure", message=finding, type="gate").text = finding
+    return case

@@ -1,0 +1,76 @@
+"""`report.md`: the result, short enough for a comment on a pull request."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from optimizer import artifacts
+from optimizer.render import figures
+from optimizer.render.text import printable, shorten
+from optimizer.report import Report
+
+# With these, the longest report stays under GitHub's 65,536 characters for a comment.
+_MAX_ITEMS = 10
+_MAX_CHARACTERS = 400
+
+_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
+# Forges link and notify on these even when escaped. A word joiner stops that, and is invisible.
+_AUTOLINK = re.compile(r"(?<=@)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=[#!])(?=\d)", re.IGNORECASE)
+
+
+def render_markdown(report: Report) -> str:
+    environment = report.environment
+    blocks = [
+        f"### Fusewright: {escape(report.model.file_name)}",
+        escape(report.verdict),
+        _comparison(report),
+        f"<sub>{figures.comparison_footnote(report)}</sub>",
+        *_gate(report),
+        *_list("Warnings", report.warnings),
+        *_list("Notes", report.notes),
+        f"<sub>Verified on {escape(report.summary.verified_on)} by Fusewright "
+        f"{escape(environment.fusewright)}. {artifacts.REPORT_HTML} has the full evidence.</sub>",
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def escape(text: str) -> str:
+    """Make text show as it is: no markup, no link and no mention."""
+    text = _AUTOLINK.sub("\u2060", shorten(printable(text).strip(), _MAX_CHARACTERS))
+    text = _LIST_NUMBER.sub(r"\g<0>\\", _SYNTAX.sub(r"\\\g<0>", text))
+    return html.escape(text, quote=False)
+
+
+def _comparison(report: Report) -> str:
+    names = [f"`{name}`" for name in figures.delivered_models(report)]
+    rows = [
+        [escape(label), *(escape(str(figure)) for figure in row)]
+        for label, row in figures.comparison(report).items()
+    ]
+    return _table(["", figures.ORIGINAL, *names], [":--", *["--:"] * (1 + len(names))], rows)
+
+
+def _gate(report: Report) -> list[str]:
+    result = "passed" if report.gate.passed else "FAILED"
+    heading = f"**Gate {result}** for {escape(report.gate.artifact)}"
+    rows = [
+        [
+            "passed" if row.passed else "**failed**",
+            *map(escape, (row.name, row.limit, row.value, row.detail)),
+        ]
+        for row in figures.gate_rows(report)
+    ]
+    header = ["Result", "Check", "Limit", "Measured", "Detail"]
+    return [heading, _table(header, [":--"] * len(header), rows)] if rows else [heading]
+
+
+def _list(title: str, sentences: Sequence[str]) -> list[str]:
+    items = [f"- {escape(sentence)}" for sentence in sentences[:_MAX_ITEMS]]
+    if len(sentences) > _MAX_ITEMS:
+        items.append(f"- And {len(sentences) - _MAX_ITEMS} more in {artifacts.REPORT_HTML}.")
+    return [f"**{title}**", "\n".join(items)] if items else []
+
+
+def _table(header: list[str], alignment: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, alignment, *rows))

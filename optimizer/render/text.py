@@ -1,0 +1,81 @@
+"""Numbers and names as every report and the terminal write them."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from optimizer.report import Interval
+
+MISSING = "not measured"
+IDENTICAL_DB = 150.0
+
+# Control characters, line separators, overrides of the writing direction, and what XML forbids.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would act on a page or a terminal instead of showing."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def file_size(size_bytes: float) -> str:
+    for suffix, scale in ((" GB", 1e9), (" MB", 1e6), (" kB", 1e3)):
+        if size_bytes >= scale:
+            return Unit(suffix).show(size_bytes / scale)
+    return count(round(size_bytes), "byte")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    return "{} min {} s".format(*divmod(round(seconds), 60))
+
+
+@dataclass(frozen=True)
+class Unit:
+    suffix: str = ""
+    decimals: int | None = None
+    """None keeps three significant digits."""
+
+    def show(self, value: float | None, extra_decimals: int = 0) -> str:
+        return MISSING if value is None else self._digits(value, extra_decimals) + self.suffix
+
+    def span(self, interval: Interval | None) -> str:
+        if interval is None:
+            return ""
+        return " to ".join(self._digits(end) for end in interval)
+
+    def _digits(self, value: float, extra_decimals: int = 0) -> str:
+        decimals = self.decimals
+        if decimals is None:
+            decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+        return f"{value:z,.{decimals + extra_decimals}f}"
+
+
+class _Decibels(Unit):
+    """An SQNR at its cap is no measurement: it stands for no error at all."""
+
+    def show(self, value: float | None, extra_decimals: int = 0) -> str:
+        if value is not None and value >= IDENTICAL_DB:
+            return "identical"
+        return super().show(value, extra_decimals)
+
+    def span(self, interval: Interval | None) -> str:
+        return "" if interval and interval[0] >= IDENTICAL_DB else super().span(interval)
+
+
+DECIBELS = _Decibels(" dB", 1)
+MEGABYTES = Unit(" MB")
+MILLISECONDS = Unit(" ms")
+PERCENT = Unit("%", 1)
+TIMES = Unit("x", 2)

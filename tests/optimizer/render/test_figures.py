@@ -1,0 +1,42 @@
+import pytest
+
+from optimizer.render import figures
+from tests.optimizer.reports import make_report, make_summary
+
+
+def test_the_comparison_leads_with_the_speedup_and_labels_the_other_gain():
+    rows = {label: list(map(str, row)) for label, row in figures.comparison(make_report()).items()}
+
+    assert next(iter(rows)) == "Speed-up"
+    assert rows["Speed-up"] == ["", "2.00x (1.94 to 2.06)", "2.50x (2.42 to 2.58)"]
+    assert rows["Gain over unoptimized"] == ["", "2.80x", "3.50x"]
+    assert rows["Latency, p50"] == ["24.0 ms", "12.0 ms", "9.60 ms"]
+    assert rows["SQNR"] == ["", "24.6 dB (24.2 to 25.0)", "24.1 dB (23.7 to 24.5)"]
+    assert rows["File size"] == ["46.8 MB", "11.7 MB (25%)", "11.7 MB (25%)"]
+    assert rows["Peak memory"] == ["160 MB", "85.0 MB", "85.0 MB"]
+
+
+def test_there_is_no_native_column_without_a_native_model():
+    rows = figures.comparison(make_report(summary=make_summary(native=None)))
+
+    assert {len(row) for row in rows.values()} == {2}
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "value", "expected"),
+    [
+        ("min_agreement", 95, 94.97, ("at least 95%", "94.97%")),
+        ("min_agreement", 95, 95, ("at least 95%", "95.0%")),
+        ("min_speedup", 1.5, 1.4996, ("at least 1.5x", "1.4996x")),
+        ("min_sqnr_db", 18, 150, ("at least 18 dB", "identical")),
+        ("max_latency_ms", 5, None, ("at most 5 ms", "not measured")),
+        ("max_top1_drop", 1, 0.5, ("at most 1 pt", "0.5 pt")),
+        ("a_later_check", 0, 3, ("0", "3")),
+    ],
+)
+def test_a_check_has_its_unit_and_is_never_rounded_onto_its_limit(name, limit, value, expected):
+    check = {"name": name, "limit": limit, "value": value, "passed": False}
+
+    (row,) = figures.gate_rows(make_report(gate={"passed": False, "checks": [check]}))
+
+    assert (row.limit, row.value) == expected
