@@ -14,5 +14,7 @@ class ExitCode(IntEnum):
 
 
 def fail(message: str, code: ExitCode) -> NoReturn:
-    typer.echo(f"Error: {message}", err=True)
+    from optimizer.render.text import printable
+
+    typer.echo("Error: " + "\n  ".join(map(printable, message.split("\n"))), err=True)
     raise typer.Exit(code)

@@ -1,11 +1,16 @@
 """The `fusewright` command. Each subcommand imports its heavy parts only when it runs."""
 
+import io
+import sys
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
 from cli.example import example
+from cli.optimize import optimize
+from cli.serve import serve
+from cli.worker import worker
 
 app = typer.Typer(
     name="fusewright",
@@ -15,7 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(example)
+for command in (optimize, example, serve, worker):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,4 +41,7 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the locale cannot encode must not turn a finished job into a failure.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="fusewright")
