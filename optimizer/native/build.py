@@ -1,0 +1,56 @@
+"""Builds the native model: only kernels that were verified on this very model are shipped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx_ir as ir
+
+from optimizer.measure.session import Feed
+from optimizer.native.library import describe_library, library_path
+from optimizer.native.lower import lower
+from optimizer.native.verify import Verifier
+from optimizer.report import Declined, NativeLayerCheck, NativeVerification
+
+
+@dataclass(frozen=True)
+class NativeBuild:
+    model: ir.Model | None
+    """None where no layer was lowered."""
+    verification: NativeVerification
+
+
+def build_native(
+    model: ir.Model, feeds: Sequence[Feed], scratch: Path, threads: int
+) -> NativeBuild:
+    """Lower a Q/DQ model, verify each kernel on `feeds`, and lower again without the failures."""
+    if not feeds:
+        raise ValueError("Native kernels are verified on real activations: give at least one feed")
+    path = library_path()
+    library = describe_library(path)
+    failed: dict[str, NativeLayerCheck] = {}
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        verifier = Verifier(path, feeds, Path(folder), threads)
+        # Leaving a layer out changes what its neighbours fuse, so all are checked again.
+        while True:
+            lowering = lower(model, skip=failed)
+            checks = verifier.check(lowering.model) if lowering.layers else []
+            failures = {check.name: check for check in checks if not check.passed}
+            if not failures:
+                break
+            if failures.keys() <= failed.keys():
+                raise RuntimeError(f"Lowering did not leave out {', '.join(failures)}")
+            failed |= failures
+
+    declined = [
+        Declined(node=item.node, reason=f"it failed verification: {failed[item.node].problem}")
+        if item.node in failed
+        else item
+        for item in lowering.declined
+    ]
+    verification = NativeVerification(
+        library=library, samples=len(feeds), layers=[*checks, *failed.values()], declined=declined
+    )
+    return NativeBuild(lowering.model if lowering.layers else None, verification)

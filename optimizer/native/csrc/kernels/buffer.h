@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace fusewright {
+
+struct alignas(64) CacheLine {
+  uint8_t bytes[64];
+};
+
+// Aligned, so that no vector load straddles two cache lines.
+using Buffer = std::vector<CacheLine>;
+
+constexpr size_t DivideUp(size_t count, size_t unit) { return (count + unit - 1) / unit; }
+constexpr size_t RoundUp(size_t count, size_t unit) { return DivideUp(count, unit) * unit; }
+
+// Adds zeroed room, and returns where it starts.
+inline void* Extend(Buffer& buffer, size_t bytes) {
+  const size_t start = buffer.size();
+  buffer.resize(start + DivideUp(bytes, sizeof(CacheLine)));
+  return buffer.data() + start;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fusewright {
+
+// saturate(round_half_even(steps) + zero_point), in a form that compilers vectorize. NaN gives 0.
+inline uint8_t RoundToUint8(float steps, uint8_t zero_point) {
+  // A float this large has no fraction bits, so adding it rounds to an integer.
+  constexpr float kRounder = 3 << 22;
+  const float lowest = -zero_point;
+  const float highest = 255 - zero_point;
+  steps = steps > lowest ? steps : lowest;
+  steps = steps < highest ? steps : highest;
+  return static_cast<uint8_t>(static_cast<int32_t>(steps + kRounder - kRounder) + zero_point);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,160 @@
+// The library's entry points, and the list of its ops.
+#include <memory>
+#include <vector>
+
+#include "kernels/dispatch.h"
+#include "ops/ops.h"
+#include "runtime/node.h"
+
+namespace fusewright {
+namespace {
+
+using ort::Type;
+
+constexpr char kDomain[] = "ai.fusewright";
+// The newest `abi` attribute that this library knows. It runs every older one too.
+constexpr int64_t kAbiVersion = 1;
+
+struct Op {
+  const char* name;
+  std::vector<Type> inputs;
+  size_t required_inputs;
+  Type output;
+  std::unique_ptr<Kernel> (*make)(const Node&);
+};
+
+std::vector<Op> Ops() {
+  // Input, weights, scale, bias, and the second tensor of an elementwise step.
+  const std::vector layer{Type::kUint8, Type::kInt8, Type::kFloat, Type::kFloat, Type::kUint8};
+  const std::vector sums{Type::kUint8, Type::kInt8};
+  const std::vector pass{Type::kAny, Type::kFloat, Type::kFloat, Type::kUint8};
+  return {
+      {"Int8Conv", layer, 4, Type::kUint8, MakeConv},
+      {"Int8ConvToFloat", layer, 4, Type::kFloat, MakeConv},
+      {"Int8MatMul", layer, 4, Type::kUint8, MakeMatMul},
+      {"Int8MatMulToFloat", layer, 4, Type::kFloat, MakeMatMul},
+      {"Int8MaxPool", {Type::kUint8}, 1, Type::kUint8, MakeMaxPool},
+      {"Int8GlobalAveragePool", {Type::kUint8}, 1, Type::kUint8, MakeGlobalAveragePool},
+      {"QuantizeToChannelsLast", {Type::kFloat}, 1, Type::kUint8, MakeQuantizeToChannelsLast},
+      // A layer taken apart, for verification. No delivered model holds these.
+      {"Int8ConvSums", sums, 2, Type::kInt32, MakeConv},
+      {"Int8MatMulSums", sums, 2, Type::kInt32, MakeMatMul},
+      {"EpiloguePass", pass, 3, Type::kUint8, MakeEpiloguePass},
+      {"EpiloguePassToFloat", pass, 3, Type::kFloat, MakeEpiloguePass},
+  };
+}
+
+// No exception may cross into the runtime.
+template <typename Action>
+ort::Status* StatusOf(const ort::Api& api, const char* subject, Action action) {
+  const auto failure = [&](ort::ErrorCode code, const std::exception& error) {
+    return api.CreateStatus(code, (std::string(subject) + ": " + error.what()).c_str());
+  };
+  try {
+    action();
+    return nullptr;
+  } catch (const std::invalid_argument& error) {
+    return failure(ort::ErrorCode::kInvalidArgument, error);
+  } catch (const std::exception& error) {
+    return failure(ort::ErrorCode::kFail, error);
+  }
+}
+
+void CheckAbi(const Node& node) {
+  const int64_t abi = node.Int("abi", 1, INT64_MAX);
+  if (abi <= kAbiVersion) return;
+  throw std::invalid_argument("the model needs ABI version " + std::to_string(abi) +
+                              ", and this library ends at " + std::to_string(kAbiVersion) +
+                              "; load the library that was delivered with the model");
+}
+
+// An op in the form that the runtime calls.
+class Registration : public ort::CustomOp {
+ public:
+  Registration(const ort::Api& api, Op op) : ort::CustomOp{}, api_(api), op_(std::move(op)) {
+    version = ort::kApiVersion;
+    GetName = [](const CustomOp* self) { return Of(self).op_.name; };
+    GetExecutionProviderType = [](const CustomOp*) { return "CPUExecutionProvider"; };
+    GetInputTypeCount = [](const CustomOp* self) { return Of(self).op_.inputs.size(); };
+    GetInputType = [](const CustomOp* self, size_t index) { return Of(self).op_.inputs[index]; };
+    GetInputCharacteristic = [](const CustomOp* self, size_t index) {
+      return index < Of(self).op_.required_inputs ? ort::Presence::kRequired
+                                                  : ort::Presence::kOptional;
+    };
+    GetInputMemoryType = [](const CustomOp*, size_t) { return ort::Memory::kDefault; };
+    GetOutputTypeCount = [](const CustomOp*) { return size_t{1}; };
+    GetOutputType = [](const CustomOp* self, size_t) { return Of(self).op_.output; };
+    GetOutputCharacteristic = [](const CustomOp*, size_t) { return ort::Presence::kRequired; };
+    CreateKernelV2 = Create;
+    KernelComputeV2 = Compute;
+    KernelDestroy = [](void* instance) { delete static_cast<Instance*>(instance); };
+  }
+
+ private:
+  struct Instance {
+    const Registration& owner;
+    std::unique_ptr<Kernel> kernel;
+  };
+
+  static const Registration& Of(const CustomOp* op) {
+    return *static_cast<const Registration*>(op);
+  }
+
+  static ort::Status* Create(const CustomOp* op, const ort::Slot*, const ort::KernelInfo* info,
+                             void** instance) {
+    const Registration& self = Of(op);
+    *instance = nullptr;
+    return StatusOf(self.api_, self.op_.name, [&] {
+      const Node node(self.api_, info, self.op_.output);
+      CheckAbi(node);
+      *instance = new Instance{self, self.op_.make(node)};
+    });
+  }
+
+  static ort::Status* Compute(void* opaque, ort::KernelContext* context) {
+    const Instance& instance = *static_cast<Instance*>(opaque);
+    const Registration& self = instance.owner;
+    return StatusOf(self.api_, self.op_.name,
+                    [&] { instance.kernel->Run(Call(self.api_, context)); });
+  }
+
+  const ort::Api api_;
+  const Op op_;
+};
+
+// Never freed: sessions point into it, and may outlive this library's static destructors.
+ort::Domain* CreateDomain(const ort::Api& api) {
+  ort::Domain* domain = nullptr;
+  Check(api, api.CreateCustomOpDomain(kDomain, &domain));
+  for (const Op& op : Ops()) Check(api, api.CustomOpDomain_Add(domain, new Registration(api, op)));
+  return domain;
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] ort::Status* RegisterCustomOps(
+    ort::SessionOptions* options, const ort::ApiBase* base) {
+  const ort::Slot* table = base->GetApi(ort::kApiVersion);
+  if (table == nullptr) {
+    const auto create_status =
+        reinterpret_cast<decltype(ort::Api::CreateStatus)>(base->GetApi(1)[0]);
+    return create_status(ort::ErrorCode::kFail,
+                         "Fusewright's kernels need ONNX Runtime 1.17 or later");
+  }
+  const ort::Api api(table);
+  return StatusOf(api, kDomain, [&] {
+    static ort::Domain* const domain = CreateDomain(api);
+    Check(api, api.AddCustomOpDomain(options, domain));
+  });
+}
+
+// The instruction set that a session opened now would use, or null if the forced one is unusable.
+extern "C" [[gnu::visibility("default")]] const char* FusewrightInstructionSet() {
+  try {
+    return SelectInstructionSet().name;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+}  // namespace fusewright

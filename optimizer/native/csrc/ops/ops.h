@@ -1,0 +1,17 @@
+// The ops' kernels. What each must compute is defined in ../../definitions.py.
+#pragma once
+
+#include <memory>
+
+#include "runtime/node.h"
+
+namespace fusewright {
+
+std::unique_ptr<Kernel> MakeConv(const Node& node);
+std::unique_ptr<Kernel> MakeMatMul(const Node& node);
+std::unique_ptr<Kernel> MakeEpiloguePass(const Node& node);
+std::unique_ptr<Kernel> MakeMaxPool(const Node& node);
+std::unique_ptr<Kernel> MakeGlobalAveragePool(const Node& node);
+std::unique_ptr<Kernel> MakeQuantizeToChannelsLast(const Node& node);
+
+}  // namespace fusewright

@@ -1,0 +1,26 @@
+// The attributes that Conv and MaxPool share.
+#pragma once
+
+#include "kernels/patches.h"
+#include "runtime/node.h"
+
+namespace fusewright {
+
+// No real window comes near this, and under it no product of two attributes overflows.
+inline constexpr int64_t kMaxWindowAttribute = 1 << 20;
+
+class Window {
+ public:
+  Window(const Node& node, Shape kernel, bool ceil_mode);
+
+  // Axis 0 is the height and 1 the width, of an input that is [batch, height, width, channels].
+  Axis Along(size_t axis, const Shape& input) const;
+
+ private:
+  Shape kernel_, strides_, dilations_, pads_;
+  bool ceil_mode_;
+};
+
+void RequireImages(const Shape& shape);
+
+}  // namespace fusewright

@@ -1,0 +1,83 @@
+// What an op sees of ONNX Runtime. Failures are exceptions, which library.cc turns into statuses.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "runtime/abi.h"
+
+namespace fusewright {
+
+using Shape = std::vector<int64_t>;
+
+size_t ElementCount(const Shape& shape);
+std::string Describe(const Shape& shape);
+
+inline void Require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+// Throws where the runtime reported a failure.
+void Check(const ort::Api& api, ort::Status* status);
+
+struct Tensor {
+  ort::Type type;
+  Shape shape;
+  const void* bytes;
+
+  template <typename T>
+  const T* data() const {
+    return static_cast<const T*>(bytes);
+  }
+};
+
+// A node while its kernel is made.
+class Node {
+ public:
+  Node(const ort::Api& api, const ort::KernelInfo* info, ort::Type output_type)
+      : api_(api), info_(info), output_type_(output_type) {}
+
+  int64_t Int(const char* name, int64_t lowest, int64_t highest) const;
+  std::vector<int64_t> Ints(const char* name, size_t count, int64_t lowest, int64_t highest) const;
+  float PositiveFloat(const char* name) const;
+  std::vector<float> Floats(const char* name) const;
+  std::string String(const char* name) const;
+  uint8_t ZeroPoint(const char* name) const { return static_cast<uint8_t>(Int(name, 0, 255)); }
+
+  size_t InputCount() const;
+  Tensor Constant(size_t index, const char* role) const;
+  ort::Type output_type() const { return output_type_; }
+
+ private:
+  void CheckAttribute(ort::Status* status, const char* name) const;
+
+  const ort::Api& api_;
+  const ort::KernelInfo* info_;
+  ort::Type output_type_;
+};
+
+// One run of a node.
+class Call {
+ public:
+  Call(const ort::Api& api, ort::KernelContext* context) : api_(api), context_(context) {}
+
+  Tensor Input(size_t index) const;
+  void* Output(const Shape& shape) const;
+  // Runs task(0) to task(count - 1) on the session's thread pool.
+  void ParallelFor(size_t count, const std::function<void(size_t)>& task) const;
+
+ private:
+  const ort::Api& api_;
+  ort::KernelContext* context_;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  // Const, because one session may be run from several threads at once.
+  virtual void Run(const Call& call) const = 0;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,130 @@
+"""Reads a quantized Conv, Gemm or MatMul as an integer product with a scale and a bias."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from optimizer.graph.query import attribute, input_at, is_op, required_input
+from optimizer.native import ops
+from optimizer.native.quantized import (
+    DEQUANTIZE,
+    Activation,
+    NotLowerableError,
+    Weights,
+    activation_behind,
+    producer,
+    real_constant,
+    weights_behind,
+)
+
+# The kernel works on 16 output channels of a group at a time, and pads a narrower group.
+_MIN_GROUP_WIDTH = 16
+_INTEGER_LAYERS = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
+
+
+@dataclass(frozen=True)
+class Product:
+    """A layer's real output is `sums * scale + bias`, by output channel."""
+
+    op_type: str
+    input: Activation
+    weights: Weights
+    scale: NDArray[np.float64]
+    bias: NDArray[np.float64]
+    attributes: dict[str, Any]
+
+
+def is_int8_layer(node: ir.Node) -> bool:
+    if is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
+        return all(producer(value, DEQUANTIZE) is not None for value in node.inputs[:2])
+    return is_op(node, *_INTEGER_LAYERS)
+
+
+def read_product(node: ir.Node) -> Product:
+    """Raises NotLowerableError."""
+    if not is_op(node, "Conv", "Gemm", "MatMul"):
+        raise NotLowerableError(f"there is no kernel for {node.op_type}")
+    activation = activation_behind(node.inputs[0])
+    if activation is None:
+        raise NotLowerableError("its input is not uint8 with one constant float32 scale")
+    is_conv = is_op(node, "Conv")
+    weights, attributes = _conv_parts(node) if is_conv else _matmul_parts(node)
+    channels = len(weights.scales)
+    if weights.levels.size // channels > ops.MAX_DEPTH:
+        raise NotLowerableError(f"a sum of over {ops.MAX_DEPTH} products could overflow 32 bits")
+
+    bias: NDArray[np.float64] | None = np.zeros(channels)
+    if input_at(node, 2) is not None:
+        bias = channel_constant(node.inputs[2], channels, max_rank=2)
+    if bias is None:
+        raise NotLowerableError("its bias is not one constant for each output channel")
+    return Product(
+        ops.CONV if is_conv else ops.MATMUL,
+        activation,
+        weights,
+        weights.scales * activation.grid.scale * attribute(node, "alpha", 1.0),
+        bias * attribute(node, "beta", 1.0),
+        {"input_zero_point": activation.grid.zero_point, **attributes},
+    )
+
+
+def channel_constant(
+    value: ir.Value | None, channels: int, max_rank: int
+) -> NDArray[np.float64] | None:
+    """A constant that varies along its last axis at most, as one value for each channel."""
+    array = real_constant(value)
+    if array is None or array.ndim > max_rank or math.prod(array.shape[:-1]) != 1:
+        return None
+    return np.broadcast_to(array.ravel(), channels) if array.size in (1, channels) else None
+
+
+def window_attributes(node: ir.Node, kernel: tuple[int, ...]) -> dict[str, list[int]]:
+    """The strides, dilations and explicit pads of a 2-D Conv or pool."""
+    strides = list(attribute(node, "strides", (1, 1)))
+    dilations = list(attribute(node, "dilations", (1, 1)))
+    pads = list(attribute(node, "pads", (0, 0, 0, 0)))
+    mode = attribute(node, "auto_pad", "NOTSET")
+    if mode == "VALID":
+        pads = [0, 0, 0, 0]
+    elif mode.startswith("SAME"):
+        if dilations != [1, 1]:
+            raise NotLowerableError("it has both auto_pad and dilations")
+        totals = [_same_padding(node, axis, kernel[axis], strides[axis]) for axis in (0, 1)]
+        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        pads = less + more if mode == "SAME_UPPER" else more + less
+    if min(pads) < 0:
+        raise NotLowerableError("its padding is negative")
+    return {"strides": strides, "dilations": dilations, "pads": pads}
+
+
+def _same_padding(node: ir.Node, axis: int, kernel: int, stride: int) -> int:
+    if stride == 1:
+        return kernel - 1
+    shape = required_input(node, 0).shape
+    size = shape[2 + axis] if shape is not None else None
+    if not isinstance(size, int):
+        raise NotLowerableError("its auto_pad depends on an input size that is not fixed")
+    return kernel - (size % stride or stride)
+
+
+def _conv_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:
+    weights = weights_behind(required_input(node, 1), rank=4, output_axis=0)
+    group = attribute(node, "group", 1)
+    if group > 1 and len(weights.scales) // group < _MIN_GROUP_WIDTH:
+        raise NotLowerableError(
+            f"its groups have under {_MIN_GROUP_WIDTH} output channels, "
+            "so the kernel would spend its time on padding"
+        )
+    return weights, {"group": group, **window_attributes(node, weights.levels.shape[2:])}
+
+
+def _matmul_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:
+    if attribute(node, "transA", 0):
+        raise NotLowerableError("its input is transposed")
+    transposed = int(bool(attribute(node, "transB", 0)))
+    weights = weights_behind(required_input(node, 1), rank=2, output_axis=1 - transposed)
+    return weights, {"transposed": transposed}

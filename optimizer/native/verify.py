@@ -1,0 +1,162 @@
+"""Checks each native node of a model, on its own weights and on real activations.
+
+The model first runs without the library, so its ops' definitions give every node's inputs and
+expected output. Each kernel then runs alone on those, which pins a fault on its node.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from optimizer.graph.files import save_model
+from optimizer.graph.query import constant_of, name_of
+from optimizer.measure.session import Feed, KernelCall, Outputs, RuntimeRefusalError, Session
+from optimizer.native import ops
+from optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of, fed_inputs, has_sums
+from optimizer.native.reference import exact_sums
+from optimizer.report import NativeLayerCheck
+
+_MAX_ERROR_STEPS = 1.0
+_TIMED_RUNS = 7
+
+
+@dataclass(frozen=True)
+class Verifier:
+    library: Path
+    feeds: Sequence[Feed]
+    scratch: Path
+    threads: int
+
+    def check(self, model: ir.Model) -> list[NativeLayerCheck]:
+        """One check for each native node, in the model's order."""
+        nodes = ops.native_nodes(model)
+        try:
+            traces = self._trace_definitions(model)
+        except RuntimeRefusalError as error:
+            return [
+                _not_run(node, f"its model does not run without the library: {error}")
+                for node in nodes
+            ]
+        checks = [self._check_alone(node, model, traces) for node in nodes]
+        del traces
+        # One kernel that refuses its node stops the whole model, and would get the others blamed.
+        return self._check_in_place(model, checks) if all(c.passed for c in checks) else checks
+
+    def _open(self, model: ir.Model, **options: Any) -> Session:
+        path = save_model(model, self.scratch / "native_check.onnx")
+        return Session(path, threads=self.threads, **options)
+
+    def _trace_definitions(self, model: ir.Model) -> list[Outputs]:
+        """For each feed, everything that the native nodes read and write."""
+        probe = model.clone()
+        for node in ops.native_nodes(probe):
+            for value in (*fed_inputs(node).values(), node.outputs[0]):
+                if not value.is_graph_output():
+                    probe.graph.outputs.append(value)
+        session = self._open(probe, optimize=False)
+        return [session.run(feed) for feed in self.feeds]
+
+    def _check_alone(
+        self, node: ir.Node, model: ir.Model, traces: Sequence[Outputs]
+    ) -> NativeLayerCheck:
+        inputs = fed_inputs(node)
+        feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
+        error, sums_exact, passes_agree = 0.0, True, True
+        try:
+            bench = bench_of(node, model)
+            session = self._open(bench, ops_library=self.library, profile_in=self.scratch)
+            for feed, trace in zip(feeds, traces, strict=True):
+                got = session.run(feed)
+                error = max(error, _error_steps(node, got[FUSED], trace[name_of(node.outputs[0])]))
+                if has_sums(node):
+                    sums = exact_sums(node, feed["input0"], np.asarray(constant_of(node.inputs[1])))
+                    sums_exact &= np.array_equal(got[SUMS], sums)
+                    passes_agree &= np.array_equal(got[UNFUSED], got[FUSED])
+            for _ in range(_TIMED_RUNS):
+                session.run(feeds[0])
+        except RuntimeRefusalError as refusal:
+            return _not_run(node, f"its kernel refused it: {refusal}")
+
+        times = _median_times(session.kernel_calls())
+        fused_ms = times.pop(FUSED)
+        problem = _problem(sums_exact, error, passes_agree)
+        return NativeLayerCheck(
+            name=name_of(node),
+            op=node.metadata_props[ops.FUSED_OPS_KEY],
+            sums_exact=sums_exact if has_sums(node) else None,
+            max_error_steps=error if np.isfinite(error) else None,
+            kernel_ran=True,
+            fused_ms=fused_ms,
+            unfused_ms=sum(times.values()) if has_sums(node) else None,
+            passed=problem is None,
+            problem=problem,
+        )
+
+    def _check_in_place(
+        self, model: ir.Model, checks: list[NativeLayerCheck]
+    ) -> list[NativeLayerCheck]:
+        """The runtime falls back on a definition in silence, so only its profile shows what ran."""
+        problem = "the runtime's profile does not show its kernel"
+        try:
+            session = self._open(model, ops_library=self.library, profile_in=self.scratch)
+            session.run(self.feeds[0])
+            ran = {(call.node, call.op_type) for call in session.kernel_calls()}
+        except RuntimeRefusalError as error:
+            ran, problem = set(), f"its model does not run with the library: {error}"
+        failure = {"kernel_ran": False, "passed": False, "problem": problem}
+        return [
+            check if (check.name, node.op_type) in ran else check.model_copy(update=failure)
+            for node, check in zip(ops.native_nodes(model), checks, strict=True)
+        ]
+
+
+def _not_run(node: ir.Node, problem: str) -> NativeLayerCheck:
+    return NativeLayerCheck(
+        name=name_of(node),
+        op=node.metadata_props[ops.FUSED_OPS_KEY],
+        sums_exact=None,
+        max_error_steps=None,
+        kernel_ran=False,
+        fused_ms=None,
+        unfused_ms=None,
+        passed=False,
+        problem=problem,
+    )
+
+
+def _problem(sums_exact: bool, error: float, passes_agree: bool) -> str | None:
+    if not sums_exact:
+        return "its integer sums differ from the exact reference"
+    if error > _MAX_ERROR_STEPS:
+        return f"its output is {error:.3g} steps from the op's definition"
+    if not passes_agree:
+        return "its fused output differs from the same steps run one by one"
+    return None
+
+
+def _error_steps(node: ir.Node, got: NDArray[Any], expected: NDArray[Any]) -> float:
+    """A float output's step is what one unit of its sum is worth, or float32's own if larger."""
+    if got.shape != expected.shape:
+        return np.inf
+    error = np.abs(got.astype(np.float64) - expected)
+    if got.dtype == np.float32:
+        error /= np.maximum(
+            np.abs(np.asarray(constant_of(node.inputs[2]))), np.spacing(np.abs(expected))
+        )
+    largest = float(error.max(initial=0))
+    return np.inf if np.isnan(largest) else largest
+
+
+def _median_times(calls: Sequence[KernelCall]) -> dict[str, float]:
+    """Over the timed runs, which come last."""
+    times = defaultdict(list)
+    for call in calls:
+        times[call.node].append(call.milliseconds)
+    return {node: median(values[-_TIMED_RUNS:]) for node, values in times.items()}
