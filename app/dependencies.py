@@ -1,0 +1,51 @@
+"""What handlers ask FastAPI for.
+
+A session is not among them. A handler opens its own, so that it commits before the response is
+sent, and holds no connection while it waits for a thread or for its client.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+from sqlalchemy.orm import Session
+
+from store.backends import Backends
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+async def _backends(request: Request) -> Backends:
+    backends: Backends = request.app.state.backends
+    return backends
+
+
+TheBackends = Annotated[Backends, Depends(_backends)]
+
+
+class _Records:
+    def __init__(self, backends: Backends) -> None:
+        self._database = backends.database
+
+    async def __call__(
+        self,
+        step: Callable[Concatenate[Session, Arguments], Value],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Value:
+        """Run a function of the store in one transaction, off the event loop."""
+
+        def run() -> Value:
+            with self._database.transaction() as session:
+                return step(session, *args, **kwargs)
+
+        return await run_in_threadpool(run)
+
+
+async def _records(backends: TheBackends) -> _Records:
+    return _Records(backends)
+
+
+Records = Annotated[_Records, Depends(_records)]

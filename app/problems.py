@@ -1,0 +1,144 @@
+"""Every refusal and failure is an RFC 9457 problem document."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, ClassVar
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from optimizer.errors import BadInputError, ErrorCode
+from store import errors as store_errors
+
+MEDIA_TYPE = "application/problem+json"
+
+log = structlog.get_logger()
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="The cause, and the fix")
+    code: ErrorCode | None = Field(None, description="As in a job's `error`, where one applies")
+
+
+class ApiError(Exception):
+    status: ClassVar[HTTPStatus]
+    code: ClassVar[ErrorCode | None] = None
+
+    def __init__(self, detail: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(detail)
+        self.headers = headers
+
+
+class MalformedBodyError(ApiError):
+    status = HTTPStatus.BAD_REQUEST
+
+
+class ForbiddenError(ApiError):
+    status = HTTPStatus.FORBIDDEN
+
+
+class TooLargeError(ApiError):
+    status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+    code = ErrorCode.LIMIT_EXCEEDED
+
+
+class NotAFormError(ApiError):
+    status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
+
+
+class UnsatisfiableRangeError(ApiError):
+    status = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+
+
+class InvalidFormError(ApiError):
+    status = HTTPStatus.UNPROCESSABLE_ENTITY
+
+
+class NotReadyError(ApiError):
+    status = HTTPStatus.SERVICE_UNAVAILABLE
+
+
+_STORE_STATUSES = {
+    store_errors.NotFoundError: HTTPStatus.NOT_FOUND,
+    store_errors.ConflictError: HTTPStatus.CONFLICT,
+    store_errors.InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
+    store_errors.DiskFullError: HTTPStatus.INSUFFICIENT_STORAGE,
+}
+
+
+def problem(
+    status: int,
+    detail: str,
+    code: ErrorCode | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> JSONResponse:
+    # A detail may quote the request, whose JSON can spell characters that UTF-8 cannot.
+    detail = detail.encode(errors="replace").decode()
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def problem_for(request: Request, error: Exception) -> JSONResponse:
+    match error:
+        case ApiError():
+            return problem(error.status, str(error), error.code, error.headers)
+        case BadInputError():
+            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), error.code)
+        case store_errors.StoreError() if type(error) in _STORE_STATUSES:
+            return problem(_STORE_STATUSES[type(error)], str(error))
+        case store_errors.StoreError():
+            log.error("The store failed", error=str(error))
+            return problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error), ErrorCode.INTERNAL)
+        case RequestValidationError():
+            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, _complaints(error))
+        case HTTPException():
+            return problem(error.status_code, _explain(request, error), headers=error.headers)
+        case ClientDisconnect():
+            return problem(HTTPStatus.BAD_REQUEST, "The request was cut short.")
+        case OperationalError():
+            log.error("The database failed", error=str(error))
+            detail = "The database is unavailable. Try again shortly."
+            return problem(HTTPStatus.SERVICE_UNAVAILABLE, detail, headers={"Retry-After": "5"})
+    detail = "The server hit a fault of its own. Its log has the cause."
+    return problem(HTTPStatus.INTERNAL_SERVER_ERROR, detail, ErrorCode.INTERNAL)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    ours = (ApiError, BadInputError, store_errors.StoreError)
+    theirs = (RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
+    for kind in (*ours, *theirs, Exception):
+        app.add_exception_handler(kind, problem_for)
+
+
+def documented(descriptions: Mapping[int | str, str]) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of a route, by status."""
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {key: {"description": text, "content": content} for key, text in descriptions.items()}
+
+
+def _complaints(error: RequestValidationError) -> str:
+    def complaint(place: str, name: str, kind: str, text: str) -> str:
+        if kind == "extra_forbidden":
+            return f"Unknown {place} parameter '{name:.80}'; /docs lists the known ones."
+        return f"Invalid {place} parameter '{name}': {text}."
+
+    return " ".join(
+        complaint(e["loc"][0], e["loc"][1], e["type"], e["msg"]) for e in error.errors()
+    )
+
+
+def _explain(request: Request, error: HTTPException) -> str:
+    if error.status_code == HTTPStatus.NOT_FOUND:
+        return f"There is nothing at {request.url.path:.200}. /docs lists the routes."
+    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        return f"{request.url.path:.200} does not take {request.method}. /docs lists the routes."
+    return error.detail

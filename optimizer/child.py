@@ -1,0 +1,151 @@
+"""A job's child process, and what it says to the worker.
+
+The worker writes a `Request` to the child's standard input and reads one JSON message a line
+from its standard output. Standard error is the job's log. This module needs only pydantic, so
+that the worker can import it and the limits are in force before any model code loads.
+"""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TextIO
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from optimizer.errors import ErrorCode, OptimizerError
+from optimizer.progress import Progress
+
+_PR_SET_PDEATHSIG = 1
+# How native libraries say that an allocation failed, since they raise no MemoryError.
+_OUT_OF_MEMORY_SIGNS = (
+    "bad_alloc",
+    "cannot allocate memory",
+    "failed to allocate memory",
+    "failed to map segment",
+    "memory allocation",
+    "memoryerror",
+)
+
+
+class Request(BaseModel, frozen=True):
+    model: Path
+    out: Path
+    calibration: Path | None = None
+    evaluation: Path | None = None
+    plan: Path | None = None
+    options: dict[str, Any]
+    memory_mb: int
+    parent_pid: int
+
+
+class Advanced(Progress, frozen=True):
+    type: Literal["progress"] = "progress"
+
+
+class Succeeded(BaseModel, frozen=True):
+    """The artifacts are complete, in the request's `out` folder."""
+
+    type: Literal["succeeded"] = "succeeded"
+
+
+class Failed(BaseModel, frozen=True):
+    type: Literal["failed"] = "failed"
+    code: ErrorCode
+    message: str
+
+
+Message = Advanced | Succeeded | Failed
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+
+
+def main(pipeline: Callable[[], Callable[..., object]]) -> int:
+    """Serve one request. `pipeline` imports and returns `optimize`, once the limits are set."""
+    request = Request.model_validate_json(sys.stdin.buffer.read())
+    die_with_parent(request.parent_pid, signal.SIGKILL)
+    channel = _take_standard_output()
+
+    def send(message: Message) -> None:
+        print(message.model_dump_json(), file=channel, flush=True)
+
+    try:
+        _limit_resources(request.memory_mb)
+        pipeline()(
+            request.model,
+            request.out,
+            calibration=request.calibration,
+            evaluation=request.evaluation,
+            plan=request.plan,
+            options=request.options,
+            on_progress=lambda progress: send(Advanced(**progress.model_dump())),
+        )
+    except Exception as error:
+        send(_describe(error, request.memory_mb))
+        return 1
+    send(Succeeded())
+    return 0
+
+
+def die_with_parent(parent_pid: int, signal_number: signal.Signals) -> None:
+    """Have this process signalled when its parent ends, even by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal_number)
+
+    # The kernel's way works even while native code holds the GIL, but only from now on.
+    armed = (
+        sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number) == 0
+    )
+    if os.getppid() != parent_pid:
+        os.kill(os.getpid(), signal_number)
+    if not armed:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def reads_as_out_of_memory(text: str) -> bool:
+    return any(sign in text.lower() for sign in _OUT_OF_MEMORY_SIGNS)
+
+
+def out_of_memory(memory_mb: int) -> Failed:
+    return Failed(
+        code=ErrorCode.OUT_OF_MEMORY,
+        message=f"The job needs more than its {memory_mb} MB of memory. Send a smaller model or "
+        "smaller samples, or raise FUSEWRIGHT_JOB_MEMORY_MB on the worker.",
+    )
+
+
+def _take_standard_output() -> TextIO:
+    """Keep standard output for messages, and send whatever else prints there to the log."""
+    channel = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return channel
+
+
+def _limit_resources(memory_mb: int) -> None:
+    # Not RLIMIT_AS: threads reserve far more address space than they use, and hang without it.
+    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+    cap = memory_mb << 20 if ceiling == resource.RLIM_INFINITY else min(memory_mb << 20, ceiling)
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _describe(error: Exception, memory_mb: int) -> Failed:
+    text = str(error).encode(errors="replace").decode()
+    if isinstance(error, OptimizerError) and error.code != ErrorCode.OUT_OF_MEMORY:
+        return Failed(code=error.code, message=text)
+    traceback.print_exception(error)
+    if isinstance(error, MemoryError | OptimizerError) or reads_as_out_of_memory(text):
+        return out_of_memory(memory_mb)
+    return Failed(
+        code=ErrorCode.INTERNAL,
+        message=f"Fusewright hit a fault of its own ({type(error).__name__}: {text:.500}). "
+        "The job's log has the traceback; please report it.",
+    )

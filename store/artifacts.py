@@ -1,0 +1,50 @@
+"""A job's files: into the blobs when it ends, and out again on download."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from optimizer import artifacts as names
+from store import bundle
+from store.blobs import Blobs, digest_of, verified
+from store.errors import ConflictError, NotFoundError
+from store.tables import Artifact, Job, Status
+
+
+def save(blobs: Blobs, job_id: str, folder: Path) -> list[Artifact]:
+    """Store what a run left in `folder`. Returns its rows, the bundle's last, yet to be added."""
+    rows: list[Artifact] = []
+    for name in names.ALL:
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                digest = blobs.put(file)
+            rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
+    archive = Artifact(
+        job_id=job_id,
+        name=bundle.NAME,
+        position=len(rows),
+        bundle_format=bundle.FORMAT,
+        **asdict(digest_of(bundle.read(blobs, rows))),
+    )
+    return [*rows, archive]
+
+
+def find(job: Job, name: str) -> Artifact:
+    if not job.status.is_final:
+        raise ConflictError(f"The job is still {job.status}, so it has no {name}. Wait for it.")
+    if job.status != Status.SUCCEEDED:
+        raise NotFoundError(f"The job has no {name}: its status is {job.status}. See its log.")
+    for artifact in job.artifacts:
+        if artifact.name == name:
+            return artifact
+    delivered = ", ".join(artifact.name for artifact in job.artifacts)
+    raise NotFoundError(f"The job has no artifact '{name}'. It has {delivered}.")
+
+
+def read(blobs: Blobs, job: Job, artifact: Artifact, span: range | None = None) -> Iterator[bytes]:
+    """Stream a span of an artifact, or all of it against its checksum."""
+    if artifact.bundle_format is None:
+        chunks = blobs.read(artifact.sha256, span)
+    else:
+        chunks = bundle.read(blobs, job.artifacts[: artifact.position], span)
+    return chunks if span else verified(chunks, artifact.sha256)

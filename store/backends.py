@@ -1,0 +1,62 @@
+"""Opens the database, the blobs and the queue that the settings name."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import URL
+
+from store.blobs import Blobs
+from store.database import Database
+from store.errors import SetupError
+from store.queue import Queue
+from store.settings import Settings
+
+
+@dataclass(frozen=True)
+class Backends:
+    settings: Settings
+    database: Database
+    blobs: Blobs
+    queue: Queue
+
+    def close(self) -> None:
+        self.queue.celery.close()
+        self.database.engine.dispose()
+
+
+def open_backends(settings: Settings) -> Backends:
+    """Create or upgrade whatever needs it. Any number of processes may do so at once."""
+    folder = settings.data_dir
+    with _opening(f"the data folder {folder}", "--data-dir"):
+        # Models are often confidential.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings.scratch_dir.mkdir(exist_ok=True)
+        lock = (folder / "start.lock").open("w")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with _opening("the database", "FUSEWRIGHT_DATABASE_URL"):
+            database = Database(settings.database_url or _sqlite(str(folder / "fusewright.db")))
+            database.migrate()
+        with _opening("the blob store", "FUSEWRIGHT_BLOB_URL"):
+            blobs = Blobs(settings.blob_url or str(folder / "blobs"))
+        with _opening("the broker", "FUSEWRIGHT_BROKER_URL"):
+            queue = Queue(settings.broker_url or f"sqla+{_sqlite(str(folder / 'broker.db'))}")
+            queue.prepare()
+    return Backends(settings, database, blobs, queue)
+
+
+def _sqlite(path: str) -> str:
+    return URL.create("sqlite", database=path).render_as_string()
+
+
+@contextmanager
+def _opening(what: str, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise SetupError(f"Cannot open {what}: {cause}. Check {setting}.") from error

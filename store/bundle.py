@@ -1,0 +1,79 @@
+"""`bundle.zip`: a job's artifacts in one archive, built from their blobs on each download.
+
+Its size and SHA-256 are recorded when the job ends, so its bytes may never change. That is why
+the records are laid out here and not by `zipfile`, whose output differs between Python releases.
+Entries are uncompressed, so any span can be served without building what precedes it, and always
+Zip64, so that large models take the same path as small ones. A new layout needs a new FORMAT,
+and this one must stay.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+from store.blobs import Blobs
+from store.tables import Artifact
+
+NAME = "bundle.zip"
+FORMAT = 1
+
+_VERSION = 45  # Zip64
+_MADE_BY = 3 << 8 | _VERSION  # on Unix, so that the file mode counts
+_FILE_MODE = 0o100644 << 16
+_FIRST_OF_JANUARY_1980 = 1 << 5 | 1
+_SEE_ZIP64 = 0xFFFFFFFF
+
+
+def read(blobs: Blobs, members: Sequence[Artifact], span: range | None = None) -> Iterator[bytes]:
+    """Stream the archive, or a span of its bytes."""
+    offset = 0
+    for piece in _pieces(members):
+        size = len(piece) if isinstance(piece, bytes) else piece.size
+        start, stop = (span.start - offset, span.stop - offset) if span else (0, size)
+        wanted = range(max(start, 0), min(stop, size))
+        offset += size
+        if not wanted:
+            continue
+        if isinstance(piece, bytes):
+            yield piece[wanted.start : wanted.stop]
+        else:
+            yield from blobs.read(piece.sha256, wanted)
+
+
+def _pieces(members: Sequence[Artifact]) -> Iterator[bytes | Artifact]:
+    directory, offset = b"", 0
+    for member in members:
+        header = _local_header(member)
+        yield header
+        yield member
+        directory += _directory_entry(member, offset)
+        offset += len(header) + member.size
+    yield directory + _end_records(len(members), len(directory), offset)
+
+
+def _local_header(member: Artifact) -> bytes:
+    extra = struct.pack("<2H2Q", 1, 16, member.size, member.size)
+    return b"PK\x03\x04" + _description(member, extra) + member.name.encode() + extra
+
+
+def _directory_entry(member: Artifact, offset: int) -> bytes:
+    extra = struct.pack("<2H3Q", 1, 24, member.size, member.size, offset)
+    head = struct.pack("<4sH", b"PK\x01\x02", _MADE_BY)
+    place = struct.pack("<3H2L", 0, 0, 0, _FILE_MODE, _SEE_ZIP64)
+    return head + _description(member, extra) + place + member.name.encode() + extra
+
+
+def _description(member: Artifact, extra: bytes) -> bytes:
+    """The fields that both headers share: no flags, no compression, a fixed time."""
+    method = struct.pack("<5H", _VERSION, 0, 0, 0, _FIRST_OF_JANUARY_1980)
+    content = struct.pack("<3L", member.crc32, _SEE_ZIP64, _SEE_ZIP64)
+    return method + content + struct.pack("<2H", len(member.name.encode()), len(extra))
+
+
+def _end_records(count: int, size: int, offset: int) -> bytes:
+    """Where the directory is: the Zip64 record, its locator, and the classic record."""
+    return (
+        struct.pack("<4sQ2H2L", b"PK\x06\x06", 44, _MADE_BY, _VERSION, 0, 0)
+        + struct.pack("<4Q", count, count, size, offset)
+        + struct.pack("<4sLQL", b"PK\x06\x07", 0, offset + size, 1)
+        + struct.pack("<4s4H2LH", b"PK\x05\x06", 0, 0, count, count, size, _SEE_ZIP64, 0)
+    )

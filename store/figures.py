@@ -1,0 +1,57 @@
+"""A report's measurements as rows, so that they can be queried across jobs."""
+
+from typing import Any
+
+from optimizer import report as reported
+from optimizer.artifacts import MODEL, NATIVE_MODEL
+from store.tables import Candidate, Result
+
+_METRICS = ("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "box_f1")
+
+
+def figures_of(job_id: str, report: reported.Report) -> list[Candidate | Result]:
+    rows: list[Candidate | Result] = [
+        Candidate(job_id=job_id, position=position, **_candidate(candidate))
+        for position, candidate in enumerate(report.candidates)
+    ]
+    machine = report.environment.model_dump(include={"cpu", "threads"})
+    for artifact, summary in ((MODEL, report.summary), (NATIVE_MODEL, report.summary.native)):
+        if summary is not None:
+            rows.append(Result(job_id=job_id, artifact=artifact, **machine, **_result(summary)))
+    return rows
+
+
+def _candidate(candidate: reported.Candidate) -> dict[str, Any]:
+    named_alike = {"name", "precision", "native", "quantized_layers", "within_budget"}
+    return {
+        **candidate.model_dump(include={*named_alike, "delivered_as"}),
+        **candidate.timing.model_dump(include={"p50_ms", "p95_ms", "delta_ms", "speedup"}),
+        **_shared(candidate, candidate.timing.speedup_ci),
+    }
+
+
+def _result(summary: reported.ModelSummary) -> dict[str, Any]:
+    before, after = summary.baseline_ms, summary.optimized_ms
+    return {
+        **_shared(summary, summary.speedup_ci),
+        **summary.model_dump(include={"candidate", "outcome", "noisy", "verified_on", "sqnr_db"}),
+        **summary.model_dump(include={"baseline_ms", "baseline_p95_ms"}),
+        **summary.model_dump(include={"speedup", "speedup_over_unoptimized"}),
+        "p50_ms": after,
+        "p95_ms": summary.optimized_p95_ms,
+        "delta_ms": None if before is None or after is None else after - before,
+    }
+
+
+def _shared(
+    model: reported.Candidate | reported.ModelSummary, speedup_ci: reported.Interval | None
+) -> dict[str, Any]:
+    low, high = speedup_ci or (None, None)
+    metrics = model.fidelity.metrics
+    return {
+        **model.model_dump(include={"size_bytes", "size_ratio", "peak_memory_mb"}),
+        **{name: metrics[name].value for name in _METRICS if name in metrics},
+        "samples": model.fidelity.samples,
+        "speedup_low": low,
+        "speedup_high": high,
+    }

@@ -1,0 +1,152 @@
+"""The workers' side of a job's life.
+
+    queued --claim--> running --succeed, fail--> succeeded, failed
+       ^                 |
+       +-- hand_back, ---+--> failed, once `max_attempts` leases have run out
+           expire
+
+Every step is one conditional UPDATE. Those of a worker hold only while the job is running under
+that worker's fence, so one that was cancelled, or paused beyond its lease, writes nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, or_, select, update
+from sqlalchemy.orm import Session
+
+from optimizer.errors import ErrorCode
+from optimizer.report import Report
+from store.events import transition
+from store.figures import figures_of
+from store.tables import Artifact, Event, Job, Status, now
+
+# Only the head of the queue is woken again, so that a backlog does not flood the broker.
+_QUEUE_HEAD = 16
+
+
+@dataclass(frozen=True)
+class Lease:
+    job_id: str
+    fence: int
+
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        return and_(Job.id == self.job_id, Job.status == Status.RUNNING, Job.fence == self.fence)
+
+
+def claim(session: Session, job_id: str, worker: str, seconds: float) -> Lease | None:
+    """None if the job is not queued: another worker has it, or it ended or was deleted."""
+    claimed = transition(
+        session,
+        job_id,
+        Job.status == Status.QUEUED,
+        f"Started on {worker}",
+        status=Status.RUNNING,
+        worker=worker,
+        started_at=now(),
+        lease_expires_at=_from_now(seconds),
+        attempts=Job.attempts + 1,
+        fence=Job.fence + 1,
+    )
+    if not claimed:
+        return None
+    return Lease(job_id, session.scalars(select(Job.fence).where(Job.id == job_id)).one())
+
+
+def renew(session: Session, lease: Lease, seconds: float, events: Sequence[Event] = ()) -> bool:
+    """The heartbeat, with what has happened since the last. False if the lease is lost."""
+    renewal = update(Job).where(lease.holds).values(lease_expires_at=_from_now(seconds))
+    if events:
+        renewal = renewal.values(stage=events[-1].stage, progress=events[-1].progress)
+    if session.scalar(renewal.returning(Job.id)) is None:
+        return False
+    session.add_all(events)
+    return True
+
+
+def is_held(session: Session, lease: Lease) -> bool:
+    return session.scalar(select(Job.id).where(lease.holds)) is not None
+
+
+def succeed(session: Session, lease: Lease, report: Report, artifacts: list[Artifact]) -> bool:
+    held = transition(
+        session,
+        lease.job_id,
+        lease.holds,
+        report.verdict,
+        **_ending(Status.SUCCEEDED),
+        progress=1.0,
+        verdict=report.verdict,
+        summary=report.summary.model_dump(mode="json"),
+        gate=report.gate.model_dump(mode="json"),
+        gate_passed=report.gate.passed,
+    )
+    if held:
+        session.add_all([*artifacts, *figures_of(lease.job_id, report)])
+    return held
+
+
+def fail(session: Session, lease: Lease, code: ErrorCode, message: str) -> bool:
+    return _fail(session, lease.job_id, lease.holds, code, message)
+
+
+def hand_back(session: Session, lease: Lease) -> bool:
+    """For a worker that is told to stop. It is not the job's fault, so it costs no attempt."""
+    message = "The worker is stopping, so the job is queued again"
+    return _requeue(session, lease.job_id, lease.holds, message, attempts=Job.attempts - 1)
+
+
+def expire(session: Session, max_attempts: int) -> None:
+    """Take their jobs from workers that have fallen silent."""
+    expired = and_(Job.status == Status.RUNNING, Job.lease_expires_at < now())
+    silent = select(Job.id, Job.attempts).where(expired).order_by(Job.id)
+    for job_id, attempts in session.execute(silent).all():
+        if attempts < max_attempts:
+            _requeue(session, job_id, expired, "The worker fell silent, so the job is queued again")
+        else:
+            message = (
+                f"The job's worker died on each of {attempts} attempts. See the worker's log, "
+                "check that its host has enough memory, and retry the job."
+            )
+            _fail(session, job_id, expired, ErrorCode.CRASHED, message)
+
+
+def take_overdue(session: Session, seconds: float) -> list[str]:
+    """The queued jobs whose wake-up may be lost, oldest first. The caller sends new ones."""
+    overdue = or_(Job.woken_at.is_(None), Job.woken_at < _from_now(-seconds))
+    queued = select(Job.id, overdue).where(Job.status == Status.QUEUED).order_by(Job.created_at)
+    job_ids = [job_id for job_id, is_due in session.execute(queued.limit(_QUEUE_HEAD)) if is_due]
+    if job_ids:
+        session.execute(update(Job).where(Job.id.in_(job_ids)).values(woken_at=now()))
+    return job_ids
+
+
+def held(session: Session) -> set[Lease]:
+    running = select(Job.id, Job.fence).where(Job.status == Status.RUNNING)
+    return {Lease(job_id, fence) for job_id, fence in session.execute(running)}
+
+
+def _requeue(
+    session: Session, job_id: str, condition: ColumnElement[bool], message: str, **changes: Any
+) -> bool:
+    forgotten = dict.fromkeys(["stage", "worker", "started_at", "lease_expires_at", "woken_at"])
+    changes |= {"status": Status.QUEUED, "progress": 0.0, **forgotten}
+    return transition(session, job_id, condition, message, **changes)
+
+
+def _fail(
+    session: Session, job_id: str, condition: ColumnElement[bool], code: ErrorCode, message: str
+) -> bool:
+    changes = {"error_code": code, "error_message": message, **_ending(Status.FAILED)}
+    return transition(session, job_id, condition, f"{code}: {message}", **changes)
+
+
+def _ending(status: Status) -> dict[str, Any]:
+    return {"status": status, "finished_at": now(), "lease_expires_at": None}
+
+
+def _from_now(seconds: float) -> datetime:
+    return now() + timedelta(seconds=seconds)

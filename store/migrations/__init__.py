@@ -1,0 +1,1 @@
+"""Alembic migrations, applied by `Database.migrate` when a process starts."""

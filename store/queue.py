@@ -1,0 +1,69 @@
+"""Wake-ups for the workers. The job's row is the truth, so a message may be lost or doubled."""
+
+import structlog
+from celery import Celery
+from kombu.transport.sqlalchemy import Transport
+from sqlalchemy import text
+
+from store.database import SQLITE_OPTIONS
+
+RUN_JOB = "fusewright.run_job"
+_QUEUE = "fusewright"
+_NETWORK_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retries": 0}
+
+# Not a transport option: kombu hands those to `create_engine`, which refuses this one.
+Transport.polling_interval = 0.2
+
+log = structlog.get_logger()
+
+
+class Queue:
+    def __init__(self, url: str) -> None:
+        self._is_embedded = url.startswith("sqla+sqlite")
+        self.celery = Celery("fusewright", set_as_current=False)
+        self.celery.conf.update(
+            broker_url=url,
+            broker_transport_options=SQLITE_OPTIONS if self._is_embedded else _NETWORK_OPTIONS,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            task_default_queue=_QUEUE,
+            task_ignore_result=True,
+            task_publish_retry=False,
+            # A busy worker must hold no second message. On SQLite that takes a late
+            # acknowledgement, with which Redis would deliver a long task twice.
+            task_acks_late=self._is_embedded,
+            worker_disable_prefetch=True,
+            worker_prefetch_multiplier=1,
+            worker_enable_remote_control=False,
+        )
+
+    def prepare(self) -> None:
+        """Create the embedded broker's tables, which kombu cannot do from two processes at once."""
+        if self._is_embedded:
+            self._execute("PRAGMA journal_mode=WAL")
+            self.check()
+
+    def wake(self, job_id: str) -> None:
+        """Call after the commit. A failure is only a delay: the sweeper sends it again."""
+        try:
+            self.celery.send_task(RUN_JOB, args=[job_id])
+        except Exception as error:
+            log.warning("The broker did not take a wake-up", job=job_id, error=str(error))
+
+    def prune(self) -> None:
+        """The embedded broker keeps delivered messages for ever."""
+        if self._is_embedded:
+            self._execute("DELETE FROM kombu_message WHERE visible = 0")
+
+    def check(self) -> None:
+        with self.celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            connection.default_channel.queue_declare(_QUEUE)
+
+    def _execute(self, statement: str) -> None:
+        with (
+            self.celery.connection_for_write() as connection,
+            connection.default_channel.session as session,
+        ):
+            session.execute(text(statement))
+            session.commit()

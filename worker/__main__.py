@@ -1,0 +1,15 @@
+"""`python -m worker PARENT_PID`: a worker of `fusewright serve`, which stops when that does."""
+
+import signal
+import sys
+
+from optimizer.child import die_with_parent
+from store.backends import open_backends
+from store.logs import configure_logging
+from store.settings import load_settings
+from worker.main import run_worker
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv[1]), signal.SIGTERM)
+    configure_logging()
+    sys.exit(run_worker(open_backends(load_settings())))

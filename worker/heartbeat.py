@@ -1,0 +1,88 @@
+"""Keeps a job's lease alive, publishes its progress, and notices when the lease is gone."""
+
+import threading
+import time
+from collections import deque
+from datetime import datetime
+from typing import NamedTuple, Self
+
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from optimizer.progress import Progress, Stage
+from store import leases
+from store.database import Database
+from store.tables import Event, Status, now
+
+_POLL_S = 0.25
+_RENEWALS_PER_LEASE = 6
+
+log = structlog.get_logger()
+
+
+class _Note(NamedTuple):
+    time: datetime
+    stage: Stage | None
+    progress: float
+    message: str | None
+
+
+class Heartbeat:
+    """Has a thread of its own, since copying a large file can outlast a lease."""
+
+    def __init__(self, database: Database, lease: leases.Lease, lease_s: float) -> None:
+        self.lost = threading.Event()
+        self._database = database
+        self._lease = lease
+        self._lease_s = lease_s
+        self._renewed_at = time.monotonic()
+        self._position: tuple[Stage | None, float] = (None, 0.0)
+        self._unsent: deque[_Note] = deque()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self._beat()
+
+    def advance(self, progress: Progress) -> None:
+        position = (progress.stage, progress.progress)
+        if progress.message is not None or position != self._position:
+            self._position = position
+            self._unsent.append(_Note(now(), *position, progress.message))
+
+    def log(self, line: str) -> None:
+        self._unsent.append(_Note(now(), *self._position, line))
+
+    def _run(self) -> None:
+        while not self.lost.is_set() and not self._done.wait(_POLL_S):
+            self._beat()
+
+    def _beat(self) -> None:
+        notes = [self._unsent.popleft() for _ in range(len(self._unsent))]
+        try:
+            if not self._publish(notes):
+                self.lost.set()
+        except SQLAlchemyError as error:
+            # The job goes on. If the database stays away for a whole lease, the fence decides.
+            self._unsent.extendleft(reversed(notes))
+            log.warning("A heartbeat failed", job=self._lease.job_id, error=str(error))
+
+    def _publish(self, notes: list[_Note]) -> bool:
+        started = time.monotonic()
+        is_due = started - self._renewed_at > self._lease_s / _RENEWALS_PER_LEASE
+        events = [
+            Event(job_id=self._lease.job_id, status=Status.RUNNING, **note._asdict())
+            for note in notes
+        ]
+        with self._database.transaction() as session:
+            if not (events or is_due):
+                return leases.is_held(session, self._lease)
+            held = leases.renew(session, self._lease, self._lease_s, events)
+        self._renewed_at = started
+        return held

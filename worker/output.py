@@ -1,0 +1,71 @@
+"""Reads what a job's child process writes: messages on one pipe, its log on the other."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import IO, Protocol
+
+from pydantic import ValidationError
+
+from optimizer.child import MESSAGE, Advanced, Failed, Succeeded
+from optimizer.progress import Progress
+
+MAX_LOG_LINES = 2000
+_MAX_LINE_CHARACTERS = 4000
+_MAX_MESSAGE_BYTES = 1 << 20
+_LAST_LINES = 50
+
+
+class Listener(Protocol):
+    def advance(self, progress: Progress) -> None: ...
+
+    def log(self, line: str) -> None: ...
+
+
+class Output:
+    def __init__(self, listener: Listener, hide_paths: Callable[[str], str]) -> None:
+        self.ending: Succeeded | Failed | None = None
+        self.last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        self._listener = listener
+        self._hide_paths = hide_paths
+
+    def read_messages(self, pipe: IO[bytes]) -> None:
+        for count, line in enumerate(_lines(pipe)):
+            try:
+                message = MESSAGE.validate_json(line)
+            except ValidationError:
+                # Printed while Python started, before the child took the pipe for itself.
+                if count < MAX_LOG_LINES:
+                    self._listener.log(self._clean(line))
+                continue
+            if isinstance(message, Advanced | Failed) and message.message is not None:
+                message = message.model_copy(update={"message": self._clean(message.message)})
+            if isinstance(message, Advanced):
+                self._listener.advance(message)
+            else:
+                self.ending = message
+
+    def read_log(self, pipe: IO[bytes]) -> None:
+        """Of a flood, keep the start and the end, where the cause of a crash is."""
+        surplus = -MAX_LOG_LINES
+        for line in map(self._clean, _lines(pipe)):
+            self.last_lines.append(line)
+            surplus += 1
+            if surplus <= 0:
+                self._listener.log(line)
+        if surplus > _LAST_LINES:
+            self._listener.log(f"({surplus - _LAST_LINES} lines left out)")
+        if surplus > 0:
+            for line in list(self.last_lines)[-surplus:]:
+                self._listener.log(line)
+
+    def _clean(self, text: str) -> str:
+        # PostgreSQL stores no NUL, and an escape would drive the terminal of whoever reads it.
+        plain = text.replace("\0", "").replace("\x1b", "")
+        return self._hide_paths(plain)[:_MAX_LINE_CHARACTERS]
+
+
+def _lines(pipe: IO[bytes]) -> Iterator[str]:
+    with pipe:
+        for line in iter(lambda: pipe.readline(_MAX_MESSAGE_BYTES), b""):
+            if text := line.decode(errors="replace").rstrip():
+                yield text

@@ -1,0 +1,122 @@
+"""Runs a job's child process to its end, whatever it does."""
+
+import os
+import signal
+import site
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from optimizer.child import Failed, Request, Succeeded, out_of_memory, reads_as_out_of_memory
+from optimizer.errors import ErrorCode
+from worker.output import Listener, Output
+from worker.scratch import Scratch
+
+# -P keeps the working folder off the import path.
+CHILD_COMMAND = (sys.executable, "-P", "-m", "optimizer")
+# All that a child inherits. A list of what to withhold would miss the next kind of credential.
+_INHERITED = (
+    "FUSEWRIGHT_ISA",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PATH",
+    "PYTHONHOME",
+    "PYTHONPATH",
+    "TZ",
+)
+_POLL_S = 0.1
+_DRAIN_S = 5
+
+
+def supervise(
+    request: Request,
+    scratch: Scratch,
+    listener: Listener,
+    *,
+    timeout_s: float,
+    should_stop: Callable[[], bool],
+    command: Sequence[str] = CHILD_COMMAND,
+) -> Succeeded | Failed | None:
+    """None if it was stopped. No process that it started outlives this call."""
+    deadline = time.monotonic() + timeout_s
+    output = Output(listener, scratch.hide_paths)
+    # The child dies with the *thread* that starts it, so this one also waits for it.
+    child = _start(command, request, scratch)
+    readers = [
+        threading.Thread(target=output.read_messages, args=[child.stdout], daemon=True),
+        threading.Thread(target=output.read_log, args=[child.stderr], daemon=True),
+    ]
+    try:
+        for reader in readers:
+            reader.start()
+        while child.poll() is None and not should_stop() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        exit_status = child.returncode
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    for reader in readers:
+        reader.join(_DRAIN_S)
+
+    if output.ending is not None:
+        return output.ending
+    if should_stop():
+        return None
+    if exit_status is None:
+        return _timed_out(timeout_s)
+    if reads_as_out_of_memory("\n".join(output.last_lines)):
+        return out_of_memory(request.memory_mb)
+    return _crashed(exit_status)
+
+
+def _start(command: Sequence[str], request: Request, scratch: Scratch) -> subprocess.Popen[bytes]:
+    request_file = scratch.root / "request.json"
+    request_file.write_text(request.model_dump_json(), encoding="utf-8")
+    with request_file.open("rb") as standard_input:
+        return subprocess.Popen(
+            command,
+            stdin=standard_input,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=scratch.root,
+            env=_environment(scratch),
+            start_new_session=True,
+        )
+
+
+def _environment(scratch: Scratch) -> dict[str, str]:
+    return {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        "HOME": str(scratch.temp),
+        "TMPDIR": str(scratch.temp),
+        # `pip install --user` puts us under the real home.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+    }
+
+
+def _timed_out(timeout_s: float) -> Failed:
+    return Failed(
+        code=ErrorCode.TIMEOUT,
+        message=f"The job passed the server's deadline of {timeout_s:g} s. Send fewer samples or a "
+        "lower time_budget_s, or raise FUSEWRIGHT_JOB_TIMEOUT_S on the worker.",
+    )
+
+
+def _crashed(exit_status: int) -> Failed:
+    cause = f"exited with status {exit_status} and no result"
+    if exit_status < 0:
+        cause = f"was ended by signal {-exit_status} ({signal.strsignal(-exit_status)})"
+    advice = "Its log has what it last wrote."
+    if exit_status == -signal.SIGKILL:
+        advice = "The system does that when it runs short of memory; free some and retry the job."
+    return Failed(code=ErrorCode.CRASHED, message=f"The job's process {cause}. {advice}")
