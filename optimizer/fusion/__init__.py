@@ -1,0 +1,1 @@
+"""Lossless graph rewriting. `fuse.fuse` is the way in, and `catalogue` lists the rules."""

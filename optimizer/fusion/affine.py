@@ -1,0 +1,96 @@
+"""Reads BatchNorm, and arithmetic with a constant, as the one thing they are: x * scale + shift."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from optimizer.fusion.rewriter import is_unused
+from optimizer.fusion.rule import DeclinedError
+from optimizer.graph.query import attribute, constant_of, is_constant, is_op, required_input
+
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+
+# All folding is done in float64, and rounded once.
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`scale` and `shift` have one shape, which broadcasts against `operand`."""
+
+    operand: ir.Value
+    scale: Floats
+    shift: Floats
+
+    def along(self, axis: int, channels: int) -> tuple[Floats, Floats]:
+        """Both as vectors, if they vary along this axis alone. It counts from the end."""
+        sizes = dict(enumerate(self.scale.shape, -self.scale.ndim))
+        if sizes.pop(axis, 1) not in (1, channels) or any(size != 1 for size in sizes.values()):
+            raise DeclinedError("it does not hold one value for each channel of the layer")
+        scale, shift = (np.broadcast_to(a.ravel(), channels) for a in (self.scale, self.shift))
+        return scale, shift
+
+
+def affine_of(node: ir.Node | None, rank: int | None) -> Affine | None:
+    """What the node computes, if it is affine. BatchNorm needs the rank of its input."""
+    if node is not None and is_op(node, *ARITHMETIC):
+        return _arithmetic(node)
+    if node is not None and is_op(node, "BatchNormalization"):
+        scale, shift = batchnorm_terms(node)
+        if rank is None:
+            raise DeclinedError("the rank of the BatchNorm's input is unknown")
+        shape = (-1, *[1] * (rank - 2))
+        return Affine(required_input(node, 0), scale.reshape(shape), shift.reshape(shape))
+    return None
+
+
+def batchnorm_terms(node: ir.Node) -> tuple[Floats, Floats]:
+    """scale = gamma / sqrt(var + eps), and shift = beta - mean * scale."""
+    if attribute(node, "training_mode", 0) or any(value.name for value in node.outputs[1:]):
+        raise DeclinedError("the BatchNorm is in training mode")
+    if not all(map(is_constant, node.inputs[1:])) or not all(map(is_unused, node.outputs[1:])):
+        raise DeclinedError("the BatchNorm's statistics are not constant")
+    gamma, beta, mean, variance = (floats_of(value) for value in node.inputs[1:])
+    if gamma.ndim != 1:
+        raise DeclinedError("the BatchNorm has statistics for each position")
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        return scale, beta - mean * scale
+
+
+def _arithmetic(node: ir.Node) -> Affine | None:
+    left, right = required_input(node, 0), required_input(node, 1)
+    constant_first = is_constant(left)
+    operand, fixed = (right, left) if constant_first else (left, right)
+    if is_constant(operand) or not is_constant(fixed) or fixed.dtype not in FLOAT_TYPES:
+        return None
+    constant = floats_of(fixed)
+    one, zero = np.ones_like(constant), np.zeros_like(constant)
+    match node.op_type:
+        case "Add":
+            return Affine(operand, one, constant)
+        case "Sub":
+            return Affine(operand, *((-one, constant) if constant_first else (one, -constant)))
+        case "Mul":
+            return Affine(operand, constant, zero)
+    with np.errstate(all="ignore"):
+        return None if constant_first else Affine(operand, np.asarray(one / constant), zero)
+
+
+def floats_of(value: ir.Value | None) -> Floats:
+    return np.asarray(constant_of(value), dtype=np.float64)
+
+
+def rounded(exact: Floats, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The array in the model's type, unless that type cannot hold it."""
+    with np.errstate(all="ignore"):
+        stored = np.asarray(exact).astype(dtype)
+    if not np.isfinite(stored).all():
+        raise DeclinedError(f"the folded values would not be finite in {dtype}")
+    if 0 < max(exact.max(initial=0), -exact.min(initial=0)) < np.finfo(dtype).tiny:
+        raise DeclinedError(f"the folded values would be too small for {dtype}")
+    return stored

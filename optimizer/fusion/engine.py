@@ -1,0 +1,61 @@
+"""Applies rules until none fires.
+
+A sweep visits the nodes in order and infers each one's shapes just before its rules are tried, so
+what one rewrite reveals serves the next node in the same sweep. Few sweeps are needed, however
+large the graph, and the time is linear in its size.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import onnx_ir as ir
+
+from optimizer.fusion.rewriter import OldOpsetError, Rewriter, subgraphs_of
+from optimizer.fusion.rule import DeclinedError, Draft, Rule, RuleFailedError
+from optimizer.graph.query import name_of
+
+_MAX_SWEEPS = 12
+
+
+def apply_rules(draft: Draft, rewriter: Rewriter, rules: Sequence[Rule]) -> list[Rule]:
+    """Rewrite the draft in place, and return the rules that wait for a newer opset."""
+    waiting: dict[str, Rule] = {}
+
+    @cache
+    def rules_at(op_type: str) -> list[Rule]:
+        return [rule for rule in rules if op_type in rule.op_types or not rule.op_types]
+
+    def fires(rule: Rule, node: ir.Node) -> bool:
+        name = name_of(node)
+        draft.declined[rule.id].pop(name, None)
+        try:
+            fired = rule.rewrite(rewriter, node)
+        except DeclinedError as reason:
+            draft.declined[rule.id][name] = str(reason)
+            if isinstance(reason, OldOpsetError):
+                waiting[rule.id] = rule
+            return False
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise RuleFailedError(rule.id, error) from error
+        if fired:
+            draft.fired[rule.id].append(name)
+        return fired
+
+    def sweep(graph: ir.Graph) -> bool:
+        changed = False
+        for node in graph:
+            for body in subgraphs_of(node):
+                changed |= sweep(body)
+            rewriter.shapes.infer(node)
+            if node.domain == "":
+                changed |= any(fires(rule, node) for rule in rules_at(node.op_type))
+        return changed
+
+    for _ in range(_MAX_SWEEPS):
+        rewriter.seen.clear()
+        if not sweep(draft.model.graph):
+            break
+    rewriter.drop_unused_constants()
+    return list(waiting.values())

@@ -1,0 +1,107 @@
+"""Brings any model into the one form that the rules and the later stages expect."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from optimizer.fusion.rewriter import detach, is_unused, subgraphs_of
+from optimizer.fusion.rule import Draft, Step
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import name_of
+from optimizer.intake.types import SourceModel
+
+# Before this version, every initializer had to be listed as an input.
+_IR_WITH_CONSTANTS = 4
+
+
+def working_copy(source: SourceModel) -> ir.Model:
+    """The model sorted and named, with only the outputs to keep. It shares the weights."""
+    try:
+        model = source.model.clone()
+    except (RuntimeError, ValueError):  # Only a sorted graph can be cloned.
+        model = ir.load(source.path)
+        for graph in (model.graph, *model.functions.values()):
+            graph.sort()
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    for value in list(model.graph.outputs):
+        if value.name not in source.outputs:
+            model.graph.outputs.remove(value)
+    tidy(model)
+    return model
+
+
+def tidy(model: ir.Model) -> None:
+    """Make every name unique across all graphs, and forget the shapes that nothing enforces."""
+    editor = Editor(model)
+    node_names: set[str | None] = {None, ""}
+    value_names: set[str | None] = set()
+    for graph in model.graphs():
+        for node in graph:
+            if node.name in node_names:
+                node.name = editor.fresh_name(node.name or node.op_type)
+            node_names.add(node.name)
+        results = [value for node in graph for value in node.outputs if value.name]
+        for value in dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results]):
+            if value.name in value_names:
+                value.name = editor.fresh_name(name_of(value))
+            value_names.add(value.name)
+            if not value.is_graph_input() and not value.is_graph_output():
+                _forget_declared_shape(value)
+
+
+def _forget_declared_shape(value: ir.Value) -> None:
+    tensor = value.const_value
+    value.shape = None if tensor is None else ir.Shape(tensor.shape.numpy())
+    if tensor is not None:
+        value.type = ir.TensorType(tensor.dtype)
+
+
+def _inline_functions(draft: Draft) -> list[str]:
+    model = draft.model
+    calls = [name_of(n) for n in model.graph.all_nodes() if n.op_identifier() in model.functions]
+    if not calls:
+        return []
+    domains = {function.domain for function in model.functions.values()}
+    for function in model.functions.values():
+        # The runtime reads a body at the model's opset; the inliner wants them to say so.
+        for domain in function.opset_imports.keys() & model.opset_imports.keys():
+            function.opset_imports[domain] = model.opset_imports[domain]
+    InlinePass()(model)
+    model.functions.clear()
+    for domain in domains - {"", *(node.domain for node in model.graph.all_nodes())}:
+        model.opset_imports.pop(domain, None)
+    tidy(model)
+    return calls
+
+
+def _freeze_weights(draft: Draft) -> list[str]:
+    model = draft.model
+    inputs = list(model.graph.inputs)
+    weights = [value for value in inputs if value.is_initializer()]
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(value for value in inputs if not value.is_initializer())
+    for value in weights:
+        _forget_declared_shape(value)
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+    return [name_of(value) for value in weights]
+
+
+def _remove_dead_code(draft: Draft) -> list[str]:
+    return _remove_dead_nodes(draft.model.graph)
+
+
+def _remove_dead_nodes(graph: ir.Graph) -> list[str]:
+    removed = []
+    for node in reversed(graph):
+        if all(map(is_unused, node.outputs)):
+            removed.append(name_of(node))
+            detach(node)
+        else:
+            for body in subgraphs_of(node):
+                removed += _remove_dead_nodes(body)
+    return removed
+
+
+INLINE_FUNCTIONS = Step("inline-functions", "Local functions inlined", _inline_functions)
+FREEZE_WEIGHTS = Step("freeze-weights", "Weights listed as inputs made constant", _freeze_weights)
+DEAD_CODE = Step("dead-code", "Nodes that no output needs removed", _remove_dead_code)

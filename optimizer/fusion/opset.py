@@ -1,0 +1,87 @@
+"""Raises a model's opset with ONNX's converter, and corrects what the converter gets wrong."""
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+
+from optimizer.fusion.normalize import tidy
+from optimizer.fusion.rule import Draft, Step
+from optimizer.fusion.shapes import Shapes
+from optimizer.graph.query import is_op, name_of, standard_opset
+
+# Per-channel QuantizeLinear and DequantizeLinear begin here.
+MIN_OPSET = 13
+_MAX_CONVERTED_SIZE = 128
+
+
+def raise_opset(model: ir.Model, target: int) -> None:
+    """Give the model a new graph, at the target opset."""
+    original = standard_opset(model) or target
+    Shapes(model).annotate()
+    weights = _set_weights_aside(model.graph)
+    converted = ir.serde.deserialize_model(
+        onnx.version_converter.convert_version(ir.serde.serialize_model(model), target)
+    )
+    _put_weights_back(converted.graph, weights)
+    _restore_declarations(model.graph, converted.graph)
+    if original < 11:
+        _keep_resize_sampling(converted.graph)
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", target)])
+    model.graph, model.ir_version = converted.graph, max(model.ir_version, needed)
+    tidy(model)
+
+
+def _set_weights_aside(graph: ir.Graph) -> dict[str, ir.TensorProtocol]:
+    """Turn weights into inputs: the converter copies all it gets, and cannot take over 2 GB."""
+    weights = {}
+    for name, value in list(graph.initializers.items()):
+        tensor = value.const_value
+        if tensor is None or value.is_graph_input():
+            continue
+        if tensor.size > _MAX_CONVERTED_SIZE or isinstance(tensor, ir.ExternalTensor):
+            weights[name] = tensor
+            graph.inputs.append(graph.initializers.pop(name))
+    return weights
+
+
+def _put_weights_back(graph: ir.Graph, weights: dict[str, ir.TensorProtocol]) -> None:
+    inputs = list(graph.inputs)
+    graph.inputs.clear()
+    for value in inputs:
+        if value.name in weights:
+            value.const_value = weights[value.name]
+            graph.register_initializer(value)
+        else:
+            graph.inputs.append(value)
+
+
+def _restore_declarations(original: ir.Graph, converted: ir.Graph) -> None:
+    """The converter drops metadata, and overwrites output shapes with those that it infers."""
+    converted.doc_string = original.doc_string
+    converted.metadata_props.update(original.metadata_props)
+    declared = {name_of(value): value for value in (*original.inputs, *original.outputs)}
+    for value in (*converted.inputs, *converted.outputs):
+        if before := declared.get(name_of(value)):
+            value.type, value.shape, value.doc_string = before.type, before.shape, before.doc_string
+            value.metadata_props.update(before.metadata_props)
+
+
+def _keep_resize_sampling(graph: ir.Graph) -> None:
+    """Upsample and the first Resize sample from the corner; later ones default to the centre."""
+    for node in graph.all_nodes():
+        if is_op(node, "Resize"):
+            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+
+
+def _raise_to_minimum(draft: Draft) -> list[str]:
+    opset = standard_opset(draft.model)
+    if opset is None:
+        draft.model.opset_imports[""] = MIN_OPSET
+    if opset is None or opset >= MIN_OPSET:
+        return []
+    raise_opset(draft.model, MIN_OPSET)
+    return [f"opset {opset}"]
+
+
+RAISE_OPSET = Step("raise-opset", f"Converted to opset {MIN_OPSET}", _raise_to_minimum)

@@ -1,0 +1,39 @@
+"""Ops that draw random numbers: never folded or merged, and seeded only for the check."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from optimizer.graph.query import constant_of, input_at, is_op
+
+_RANDOM_OPS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
+
+
+def is_random(node: ir.Node) -> bool:
+    if is_op(node, "Dropout") and input_at(node, 2) is not None:
+        training = constant_of(node.inputs[2])
+        return training is None or bool(training.any())
+    return is_op(node, *_RANDOM_OPS)
+
+
+def seeded_copy(model: ir.Model) -> ir.Model | None:
+    """A copy whose fresh sessions all draw the same numbers, or None if the model's own do."""
+    if not any(_unseeded(model)):
+        return None
+    copy = model.clone()
+    for node in _unseeded(copy):
+        seed = ir.AttrInt64("seed", 1) if is_op(node, "Dropout") else ir.AttrFloat32("seed", 1.0)
+        node.attributes.add(seed)
+    return copy
+
+
+def _unseeded(model: ir.Model) -> Iterator[ir.Node]:
+    for graph in (model.graph, *model.functions.values()):
+        yield from (n for n in graph.all_nodes() if is_random(n) and "seed" not in n.attributes)

@@ -1,0 +1,169 @@
+"""The edits that rules are made of. Each keeps the graph sorted, typed and free of dead nodes."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from optimizer.fusion.rule import DeclinedError
+from optimizer.fusion.shapes import Shapes
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import name_of, standard_opset
+
+# A replaced weight is let go at once. Smaller constants may have thousands of readers to count,
+# so they wait for `drop_unused_constants`.
+_WEIGHT_BYTES = 4096
+
+
+class OldOpsetError(DeclinedError):
+    """The rule would fire if the model's opset were raised."""
+
+
+class Rewriter:
+    def __init__(self, model: ir.Model, scratch: Path) -> None:
+        self.model = model
+        self.scratch = scratch
+        self.opset = standard_opset(model) or 0
+        self.shapes = Shapes(model)
+        self.editor = Editor(model)
+        self.seen: dict[Hashable, ir.Node] = {}
+        """For rules that look for an earlier node like this one. Emptied before each sweep."""
+
+    def require_opset(self, opset: int) -> None:
+        if self.opset < opset:
+            raise OldOpsetError(f"it needs opset {opset}, and the model stays at {self.opset}")
+
+    def constant(self, reader: ir.Node, data: ArrayLike | ir.TensorProtocol, stem: str) -> ir.Value:
+        """A new initializer, in the graph of the node that will read it."""
+        name = self.editor.fresh_name(stem)
+        is_tensor = isinstance(data, ir.TensorProtocol)
+        tensor = ir.tensor(data if is_tensor else np.asarray(data, order="C"))  # type: ignore[arg-type]
+        value = ir.val(name, tensor.dtype, ir.Shape(tensor.shape.numpy()), const_value=tensor)
+        graph_of(reader).register_initializer(value)
+        return value
+
+    def insert(
+        self,
+        before: ir.Node,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+    ) -> ir.Node:
+        stem = f"{before.name}_{op_type}"
+        node = self.editor.node(op_type, inputs, stem, attributes, outputs=outputs)
+        before.prepend(node)
+        self.shapes.infer(node)
+        return node
+
+    def emit(
+        self, before: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: Any
+    ) -> ir.Value:
+        """`insert`, for an op with one output."""
+        return self.insert(before, op_type, inputs, attributes).outputs[0]
+
+    def substitute(
+        self, node: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: Any
+    ) -> ir.Node:
+        """Put another op in the node's place, under the node's name."""
+        substitute = self.insert(node, op_type, inputs, attributes)
+        substitute.name = node.name
+        self.supersede(node.outputs[0], substitute.outputs[0])
+        return substitute
+
+    def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
+        if index >= len(node.inputs):
+            node.resize_inputs(index + 1)
+        previous = node.inputs[index]
+        node.replace_input_with(index, value)
+        self._release([previous])
+
+    def can_bypass(self, old: ir.Value, new: ir.Value) -> bool:
+        """Whether `replace` can do without an Identity, which an output may need for its name."""
+        return not old.is_graph_output() or (
+            new.producer() is not None and new.graph is old.graph and not new.is_graph_output()
+        )
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Make every reader of `old` read `new`, and remove what only `old` needed."""
+        if not self.can_bypass(old, new):
+            for reader, index in old.uses():
+                reader.replace_input_with(index, new)
+            new = self.emit(producer_of(old), "Identity", new)
+        if old.is_graph_output():
+            new.name, old.name = old.name, new.name
+            new.type, new.shape, new.doc_string = old.type or new.type, old.shape, old.doc_string
+            new.metadata_props.update(old.metadata_props)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self._release([old])
+
+    def supersede(self, old: ir.Value, new: ir.Value) -> None:
+        """`replace`, with `new` taking over the name too: a user's name keeps its meaning."""
+        name, renames = old.name, not old.is_graph_output()
+        if renames:
+            new.name, old.name = name, new.name
+        self.replace(old, new)
+
+    def remove(self, node: ir.Node) -> None:
+        """Remove a node whose outputs nothing reads."""
+        self._release(detach(node))
+
+    def drop_unused_constants(self) -> None:
+        for graph in self.model.graphs():
+            for value in list(graph.initializers.values()):
+                if is_unused(value) and not value.is_graph_input():
+                    del graph.initializers[name_of(value)]
+
+    def _release(self, values: list[ir.Value | None]) -> None:
+        while values:
+            value = values.pop()
+            if value is None or value.graph is None or value.is_graph_input():
+                continue
+            producer, tensor = value.producer(), value.const_value
+            if producer is not None:
+                if all(map(is_unused, producer.outputs)):
+                    values += detach(producer)
+            elif tensor is not None and tensor.size * 4 > _WEIGHT_BYTES and is_unused(value):
+                del value.graph.initializers[name_of(value)]
+                value.const_value = None
+
+
+def is_unused(value: ir.Value) -> bool:
+    return not value.is_graph_output() and not value.uses()
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    if not isinstance(node.graph, ir.Graph):
+        raise ValueError(f"node '{node.name}' is in no graph")
+    return node.graph
+
+
+def producer_of(value: ir.Value) -> ir.Node:
+    producer = value.producer()
+    if producer is None:
+        raise ValueError(f"no node produces '{value.name}'")
+    return producer
+
+
+def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.type == ir.AttributeType.GRAPH:
+            yield found.as_graph()
+        elif found.type == ir.AttributeType.GRAPHS:
+            yield from found.as_graphs()
+
+
+def detach(node: ir.Node) -> list[ir.Value | None]:
+    """Take the node out of its graph, and return the outer values that it and its bodies read."""
+    inner = [member for graph in subgraphs_of(node) for member in graph.all_nodes()]
+    inner_graphs = {member.graph for member in inner}
+    read: list[ir.Value | None] = []
+    for member in (node, *inner):
+        read += [v for v in member.inputs if v is not None and v.graph not in inner_graphs]
+        member.resize_inputs(0)
+    graph_of(node).remove(node)
+    return read

@@ -1,0 +1,57 @@
+"""What a rule is, and the record of what the rules did."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+if TYPE_CHECKING:
+    from optimizer.fusion.rewriter import Rewriter
+
+
+class DeclinedError(Exception):
+    """The pattern is there, but the rewrite would be wrong or useless. Raise before any edit."""
+
+
+class RuleFailedError(Exception):
+    """A rule raised something unforeseen, and may have left the model half edited."""
+
+    def __init__(self, rule_id: str, cause: Exception) -> None:
+        super().__init__(f"it failed with {type(cause).__name__}: {cause}")
+        self.rule_id = rule_id
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rewrite around one node."""
+
+    id: str
+    description: str
+    op_types: tuple[str, ...]
+    """The standard ops to try it at; all of them if empty."""
+    rewrite: "Callable[[Rewriter, ir.Node], bool]"
+    """Says whether it fired, or raises DeclinedError."""
+    opset: int = 0
+    """The oldest opset with the op that it writes. Such a rule calls `Rewriter.require_opset`."""
+
+
+@dataclass
+class Draft:
+    """A model under way, with what has been done to it, by rule id."""
+
+    model: ir.Model
+    fired: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    declined: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    """The reason, by node name."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A rewrite of the model as a whole."""
+
+    id: str
+    description: str
+    apply: Callable[[Draft], list[str]]
+    """Returns the names of what it changed."""

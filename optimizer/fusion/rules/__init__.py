@@ -1,0 +1,1 @@
+"""The rewrite rules, one family a file. Each file opens with its algebra."""
