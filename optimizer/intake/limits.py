@@ -42,8 +42,8 @@ SAMPLES = Limit(500_000, "samples", _SEND_FEWER)
 SAMPLE_SIZE = Limit(1 * GIB, "bytes in one sample", "Send smaller samples.")
 SAMPLES_SIZE = Limit(64 * GIB, "bytes of decoded samples", _SEND_FEWER)
 PIXELS = Limit(120_000_000, "pixels", "Scale the image down.")
-JSON_DOCUMENT = Limit(128 * MIB, "bytes in one JSON document", "Send JSON Lines or an .npz file.")
-LINE = Limit(128 * MIB, "bytes in one line", "Send an .npz file.")
+JSON_DOCUMENT = Limit(64 * MIB, "bytes in one JSON document", "Send JSON Lines or an .npz file.")
+LINE = Limit(64 * MIB, "bytes in one line", "Send JSON Lines or an .npz file.")
 
 
 def unpacked_limit(packed_bytes: int) -> Limit:

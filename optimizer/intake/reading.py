@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from optimizer.intake.uploads import UserFile, listed
 from optimizer.options import Preprocess, Preset
 
 LABELS = "labels"
+LABEL_TITLES = (LABELS, "label", "target", "class")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Piece:
     file: UserFile
     arrays: Mapping[str, NDArray[Any]]
     labels: NDArray[Any] | None = None
+    classes: int | None = None
+    """Where the labels are right only if the model has just this many classes."""
 
     @property
     def subject(self) -> str:
@@ -36,6 +40,7 @@ class Piece:
 class Reading:
     upload: UserFile
     inputs: Sequence[InputSpec]
+    model_folder: Path
     trial: Trial
     preprocess: Preset | Preprocess | None
     warnings: list[str] = field(default_factory=list)
@@ -54,7 +59,8 @@ class Reading:
         if missing := [name for name in self.names if name not in found]:
             raise InvalidSamplesError(
                 f"{subject} has no {noun} for the input {listed(missing)}: expected "
-                f"{signature(self.inputs)}, found {listed(found)}. Name each {noun} after its input."
+                f"{signature(self.inputs)}, found {listed(found)}. "
+                f"Name each {noun} after its input."
             )
         if unused := [name for name in found if name not in (*self.names, LABELS)]:
             self.warn(f"ignored {listed(unused)}: the model needs no such input.")
@@ -62,6 +68,6 @@ class Reading:
 
 @dataclass(frozen=True)
 class Reader:
-    select: Callable[[Sequence[UserFile]], list[UserFile]]
+    select: Callable[[Sequence[UserFile], Reading], list[UserFile]]
     """The files that it would read among an upload's, or none if the format is not its own."""
     read: Callable[[list[UserFile], Reading], Iterator[Piece]]

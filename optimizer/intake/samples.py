@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,12 @@ from optimizer.intake.readers import choose_reader
 from optimizer.intake.reading import Piece, Reading
 from optimizer.intake.runtime import Trial
 from optimizer.intake.spool import Spool
+from optimizer.intake.suspects import Suspects
 from optimizer.intake.types import InputSpec, Sample, SampleSet, SourceModel
 from optimizer.intake.uploads import open_upload
 from optimizer.intake.values import class_indices, converted
+from optimizer.measure.session import Outputs
 from optimizer.options import Preprocess, Preset
-
-_MOST_SHAPES_TRIED = 8
-_MOST_TRIALS = 24
 
 
 def read_samples(
@@ -27,7 +27,7 @@ def read_samples(
 ) -> SampleSet:
     """Decode and check every sample, and keep them under `scratch`. Raises BadInputError."""
     upload = open_upload(path, InvalidSamplesError)
-    reading = Reading(upload, source.inputs, Trial(source), preprocess)
+    reading = Reading(upload, source.inputs, source.path.parent, Trial(source), preprocess)
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch) as folder:
         reader, files = choose_reader(files_of(upload, Path(folder)), reading)
@@ -44,7 +44,7 @@ def _checked(piece: Piece, reading: Reading) -> Piece:
             raise _wrong_shape(piece, spec)
         arrays[spec.name] = converted(array, spec, subject)
     labels = None if piece.labels is None else class_indices(piece.labels, subject)
-    return Piece(piece.name, piece.file, arrays, labels)
+    return replace(piece, arrays=arrays, labels=labels)
 
 
 def _wrong_shape(piece: Piece, spec: InputSpec) -> InvalidSamplesError:
@@ -95,12 +95,12 @@ def _joined(rows: Sequence[Piece], reading: Reading) -> Piece:
             raise _wrong_shape(rows[0], spec)
     labels = [row.labels for row in rows if row.labels is not None]
     joined_labels = np.concatenate(labels) if len(labels) == len(rows) else None
-    return Piece(rows[0].name, rows[0].file, arrays, joined_labels)
+    return replace(rows[0], arrays=arrays, labels=joined_labels)
 
 
 def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sample]:
     samples: list[Sample] = []
-    suspects = _Suspects()
+    suspects = Suspects(reading.trial)
     upload = str(reading.upload)
     with tempfile.NamedTemporaryFile(prefix="samples-", dir=scratch, delete=False) as stream:
         spool = Spool(stream)
@@ -112,55 +112,36 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
             suspects.consider(piece, samples[-1])
             if len(samples) == 1:
                 stream.flush()
-                _check_runs(piece.subject, samples[0], reading)
+                outputs = suspects.run(piece.subject, samples[0])
     if not samples:
         raise reading.upload.refusal("holds no samples. Send at least one.")
-    for subject, sample in suspects.found():
-        if sample is not samples[0]:
-            _check_runs(subject, sample, reading)
-    return _labelled_throughout(samples, reading)
-
-
-class _Suspects:
-    """The samples that a model is likeliest to reject: new shapes, and extreme sizes or integers."""
-
-    def __init__(self) -> None:
-        self._by_shape: dict[object, tuple[str, Sample]] = {}
-        self._extremes: dict[tuple[str, str], tuple[int, tuple[str, Sample]]] = {}
-
-    def consider(self, piece: Piece, sample: Sample) -> None:
-        suspect = (piece.subject, sample)
-        if len(self._by_shape) < _MOST_SHAPES_TRIED:
-            self._by_shape.setdefault(tuple(a.shape for a in piece.arrays.values()), suspect)
-        for name, array in piece.arrays.items():
-            scores = {"largest": array.size, "smallest": -array.size}
-            if array.dtype.kind in "iu" and array.size:
-                scores |= {"highest": int(array.max()), "lowest": -int(array.min())}
-            for trait, score in scores.items():
-                best = self._extremes.get((name, trait))
-                if best is None or score > best[0]:
-                    self._extremes[name, trait] = (score, suspect)
-
-    def found(self) -> list[tuple[str, Sample]]:
-        suspects = [*(suspect for _, suspect in self._extremes.values()), *self._by_shape.values()]
-        return list(dict(suspects).items())[:_MOST_TRIALS]
-
-
-def _check_runs(subject: str, sample: Sample, reading: Reading) -> None:
-    feed = sample.load()
-    if reason := reading.trial.objection(feed):
-        found = ", ".join(f"'{name}' {list(array.shape)}" for name, array in feed.items())
-        raise InvalidSamplesError(
-            f"The model does not run on {subject} ({found:.300}): {reason}. "
-            "Send inputs as the model gets them in use."
-        )
-
-
-def _labelled_throughout(samples: list[Sample], reading: Reading) -> list[Sample]:
-    unlabelled = [sample.name for sample in samples if sample.labels is None]
-    if 0 < len(unlabelled) < len(samples):
-        raise reading.upload.refusal(
-            f"has labels for only {len(samples) - len(unlabelled)} of {len(samples)} samples: "
-            f"'{unlabelled[0]}' has none. Label every sample, or none."
-        )
+    suspects.run_all()
+    if doubt := _doubt_about_labels(samples, piece.classes, outputs):
+        reading.warn(f"ignored the labels, since {doubt}.")
+        return [replace(sample, labels=None) for sample in samples]
     return samples
+
+
+def _doubt_about_labels(
+    samples: Sequence[Sample], named_classes: int | None, outputs: Outputs
+) -> str | None:
+    """Wrong labels would make a good model look bad, so doubtful ones are not used."""
+    labels = [sample.labels for sample in samples if sample.labels is not None]
+    if not labels:
+        return None
+    if len(labels) < len(samples):
+        name = next(sample.name for sample in samples if sample.labels is None)
+        return f"'{name}' has none. Label every sample"
+    scores = [v for v in outputs.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"]
+    if len(scores) < len(outputs):  # The model may output its classes, whatever they are called.
+        return None
+    counts = [max(2, size) for array in scores for size in array.shape[1:] or (array.size,)]
+    if named_classes and named_classes not in counts:
+        return (
+            f"they name {named_classes} classes and the model has {max(counts)}. Use class "
+            "indices as names, or add a classes.txt that lists every class in the model's order"
+        )
+    highest = max(int(array.max(initial=0)) for array in labels)
+    if highest >= max(counts):
+        return f"they go up to {highest} and the model's class indices end at {max(counts) - 1}"
+    return None

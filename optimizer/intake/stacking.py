@@ -121,7 +121,9 @@ def _extra_axis(shape: Shape) -> _Cut:
 
 def _along_batch(spec: InputSpec, shape: Shape, is_one: bool) -> _Cut | None:
     axis, fixed = shapes.batch_axis(spec), shapes.fixed_batch(spec)
-    is_kept_whole = is_one and fixed is None and shapes.named_batch_axis(spec) is None
+    is_kept_whole = (
+        is_one and fixed is None and shapes.named_batch_axis(spec) is None and len(shape) < 4
+    )
     step = fixed or 1
     if axis is None or not shape or is_kept_whole or shape[axis] <= step:
         return _Cut(shape) if _is_run_or_row(spec, shape) else None

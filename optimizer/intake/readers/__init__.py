@@ -4,12 +4,26 @@ from collections.abc import Sequence
 
 from optimizer.errors import BadInputError
 from optimizer.intake.kinds import ARCHIVES, GENERAL_FIXES, Kind
-from optimizer.intake.readers import numpy_files
+from optimizer.intake.readers import (
+    csv_files,
+    images,
+    json_files,
+    numpy_files,
+    tensor_files,
+    text_lines,
+)
 from optimizer.intake.reading import Reader, Reading
 from optimizer.intake.uploads import UserFile, listed
 
 # The first that finds its files reads the upload.
-READERS = (numpy_files.READER,)
+READERS = (
+    tensor_files.READER,
+    numpy_files.READER,
+    images.READER,
+    text_lines.READER,
+    json_files.READER,
+    csv_files.READER,
+)
 
 _FORMATS = (
     "Send an .npz file with one array for each input, or .npy, JSON, JSON Lines, CSV or TSV, "
@@ -29,10 +43,12 @@ def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, 
         if file.kind is Kind.LFS_POINTER:
             raise _not_samples(file)
     for reader in READERS:
-        if chosen := reader.select(files):
+        if chosen := reader.select(files, reading):
             taken = {file.name for file in chosen}
             if others := [file.name for file in files if file.name not in taken]:
                 reading.warn(f"ignored {listed(others)}.")
+            if reading.preprocess and reader is not images.READER:
+                reading.warn("holds no images, so the option `preprocess` was not applied.")
             return reader, chosen
     if len(files) == 1:
         raise _not_samples(files[0])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from io import FileIO
 from pathlib import PurePosixPath
 from typing import IO
 
@@ -33,7 +34,7 @@ class _Entry:
 _Groups = dict[str, dict[str, _Entry]]
 
 
-def _select(files: Sequence[UserFile]) -> list[UserFile]:
+def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     arrays = [file for file in files if file.kind in (Kind.NPY, Kind.NPZ)]
     if len(arrays) < sum(file.kind is Kind.IMAGE for file in files):
         return []
@@ -51,7 +52,7 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
         if file.kind is Kind.NPZ:
             yield from _read_npz(file, reading, is_one=len(files) > 1)
     if loose:
-        entries = [_Entry(file, file.size, partial(file.path.open, "rb")) for file in loose]
+        entries = [_Entry(file, file.size, partial(FileIO, file.path)) for file in loose]
         groups = _grouped(entries, reading) or _one_each(entries, reading)
         yield from _read_groups(groups, reading.upload, reading, is_one=len(groups) > 1)
 
@@ -108,7 +109,7 @@ def _one_each(entries: list[_Entry], reading: Reading) -> _Groups:
     labels = [entry for entry in entries if PurePosixPath(entry.key).name == LABELS]
     arrays = [entry for entry in entries if PurePosixPath(entry.key).name != LABELS]
     if len(arrays) == 1:
-        return {"": {name: arrays[0]} | {LABELS: entry for entry in labels}}
+        return {"": {name: arrays[0]} | ({LABELS: labels[0]} if labels else {})}
     if labels:
         raise labels[0].file.refusal(
             f"cannot be matched to {len(arrays)} separate arrays. Stack the samples in one "

@@ -1,0 +1,58 @@
+"""Images, prepared as the option `preprocess` says. Pillow is loaded only for these."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from optimizer.intake.image_labels import LABELS_FILE, label_images
+from optimizer.intake.kinds import Kind
+from optimizer.intake.reading import Piece, Reader, Reading
+from optimizer.intake.shapes import signature
+from optimizer.intake.uploads import UserFile
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif")
+
+
+def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+    if not any(file.kind is Kind.IMAGE for file in files):
+        return []
+    # A stray plot among tables or texts does not make them an image set.
+    if not reading.preprocess and all(len(s.shape or "any") < 3 for s in reading.inputs):
+        return [] if any(file.kind is Kind.TEXT for file in files) else list(files)
+    return [file for file in files if _is_image(file) or _is_label_list(file)]
+
+
+def _is_image(file: UserFile) -> bool:
+    """The name counts too: a damaged image must be refused, not passed over."""
+    return file.kind is Kind.IMAGE or file.place.suffix.lower() in _SUFFIXES
+
+
+def _is_label_list(file: UserFile) -> bool:
+    return file.kind is Kind.TEXT and bool(LABELS_FILE.fullmatch(file.place.name))
+
+
+def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+    from optimizer.intake.pictures import decode_image
+    from optimizer.intake.preprocess import recipe_for
+
+    if len(reading.inputs) != 1:
+        raise reading.upload.refusal(
+            f"holds images, which feed one input, but the model takes {signature(reading.inputs)}. "
+            "Send an .npz file with one array for each input."
+        )
+    (spec,) = reading.inputs
+    recipe = recipe_for(spec, reading.preprocess)
+    if reading.preprocess and not recipe.mean_and_std:
+        reading.warn(f"the model takes {spec.dtype} pixels, so no mean or std was applied.")
+    images = [file for file in files if _is_image(file)]
+    labelling = label_images(images, [file for file in files if _is_label_list(file)])
+    for number, file in enumerate(images):
+        arrays = {spec.name: recipe.apply(decode_image(file))}
+        if labelling:
+            labels = np.array([labelling.indices[number]])
+            yield Piece(file.name, file, arrays, labels, labelling.classes)
+        else:
+            yield Piece(file.name, file, arrays)
+
+
+READER = Reader(_select, _read)

@@ -1,0 +1,51 @@
+"""Runs the samples that a model is likeliest to reject, so that it does not happen mid-job."""
+
+from optimizer.errors import InvalidSamplesError
+from optimizer.intake.reading import Piece
+from optimizer.intake.runtime import Trial
+from optimizer.intake.types import Sample
+from optimizer.measure.session import Outputs
+
+_MOST_SHAPES = 16
+_MOST_RUNS = 40
+
+
+class Suspects:
+    """Those of a new shape, the largest and the smallest, and those with extreme integers."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._by_shape: dict[object, tuple[str, Sample]] = {}
+        self._extremes: dict[tuple[str, str], tuple[int, tuple[str, Sample]]] = {}
+        self._cleared: set[str] = set()
+
+    def consider(self, piece: Piece, sample: Sample) -> None:
+        suspect = (piece.subject, sample)
+        if len(self._by_shape) < _MOST_SHAPES:
+            self._by_shape.setdefault(tuple(a.shape for a in piece.arrays.values()), suspect)
+        for name, array in piece.arrays.items():
+            scores = {"largest": array.size, "smallest": -array.size}
+            if array.dtype.kind in "iu" and array.size:
+                scores |= {"highest": int(array.max()), "lowest": -int(array.min())}
+            for trait, score in scores.items():
+                best = self._extremes.get((name, trait))
+                if best is None or score > best[0]:
+                    self._extremes[name, trait] = (score, suspect)
+
+    def run_all(self) -> None:
+        suspects = [*(suspect for _, suspect in self._extremes.values()), *self._by_shape.values()]
+        for subject, sample in suspects:
+            if subject not in self._cleared and len(self._cleared) < _MOST_RUNS:
+                self.run(subject, sample)
+
+    def run(self, subject: str, sample: Sample) -> Outputs:
+        feed = sample.load()
+        result = self._trial.run(feed)
+        if isinstance(result, str):
+            found = ", ".join(f"'{name}' {list(array.shape)}" for name, array in feed.items())
+            raise InvalidSamplesError(
+                f"The model does not run on {subject} ({found:.300}): {result}. "
+                "Send inputs as the model gets them in use."
+            )
+        self._cleared.add(subject)
+        return result
