@@ -1,7 +1,6 @@
 """Runs the catalogue over a model, without judging the result."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -10,11 +9,11 @@ from optimizer.fusion import catalogue
 from optimizer.fusion.engine import apply_rules
 from optimizer.fusion.opset import raise_opset
 from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import Draft, Rule, RuleFailedError
+from optimizer.fusion.rule import Draft, Rule
 
 
 def build(original: ir.Model, enabled: Collection[str], scratch: Path) -> Draft:
-    """A copy of the model with these rules applied. Raises RuleFailedError."""
+    """A copy of the model with these rules applied."""
 
     def chosen(rules: Sequence[Rule]) -> list[Rule]:
         return [rule for rule in rules if rule.id in enabled]
@@ -22,27 +21,14 @@ def build(original: ir.Model, enabled: Collection[str], scratch: Path) -> Draft:
     draft = Draft(original.clone())
     for step in catalogue.STEPS:
         if step.id in enabled:
-            with _blaming(step.id):
-                draft.fired[step.id] += step.apply(draft)
+            draft.fired[step.id] += step.apply(draft)
 
     rewriter = Rewriter(draft.model, scratch)
     apply_rules(draft, rewriter, chosen(catalogue.CLEANUP))
     if waiting := apply_rules(draft, rewriter, chosen(catalogue.PATTERNS)):
-        newest = max(waiting, key=lambda rule: rule.opset)
-        with _blaming(newest.id):
-            raise_opset(draft.model, newest.opset)
+        raise_opset(draft.model, max(rule.opset for rule in waiting))
         rewriter = Rewriter(draft.model, scratch)
         apply_rules(draft, rewriter, chosen((*catalogue.CLEANUP, *catalogue.PATTERNS)))
     apply_rules(draft, rewriter, chosen((*catalogue.CLEANUP, *catalogue.FOLDS)))
     rewriter.shapes.annotate()
     return draft
-
-
-@contextmanager
-def _blaming(rule_id: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise RuleFailedError(rule_id, error) from error

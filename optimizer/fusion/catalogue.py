@@ -1,8 +1,32 @@
 """Every rule, in the order in which they apply. A new rule is one more entry here."""
 
+from enum import Enum, auto
+
 from optimizer.fusion import normalize, opset
 from optimizer.fusion.rule import Rule, Step
-from optimizer.fusion.rules import cleanup, fold_backward
+from optimizer.fusion.rules import (
+    activations,
+    chains,
+    cleanup,
+    constants,
+    fold_backward,
+    fold_forward,
+    integer_ops,
+    layernorm,
+    layout,
+    operands,
+    qdq,
+    siblings,
+)
+
+
+class Keep(Enum):
+    """When a rule that passed the check is worth having."""
+
+    ALWAYS = auto()
+    UNLESS_SLOWER = auto()
+    IF_FASTER = auto()
+
 
 STEPS: tuple[Step, ...] = (
     normalize.INLINE_FUNCTIONS,
@@ -10,9 +34,19 @@ STEPS: tuple[Step, ...] = (
     normalize.DEAD_CODE,
     opset.RAISE_OPSET,
 )
-CLEANUP: tuple[Rule, ...] = (*cleanup.RULES,)
+CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *constants.RULES, *layout.RULES, *qdq.RULES)
 # Whole patterns come before folding, which would take their constants away.
-PATTERNS: tuple[Rule, ...] = ()
-FOLDS: tuple[Rule, ...] = (*fold_backward.RULES,)
+PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
+FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *operands.RULES)
 
+# What the float model and the quantized ones have in common.
 SHARED: tuple[Step | Rule, ...] = (*STEPS, *CLEANUP, *PATTERNS, *FOLDS)
+
+# Only for the float model, each on trial by itself.
+FINAL: tuple[tuple[Rule, Keep], ...] = (
+    (fold_forward.BATCHNORM_INTO_NEXT, Keep.ALWAYS),
+    (fold_forward.ARITHMETIC_INTO_NEXT, Keep.ALWAYS),
+    *((rule, Keep.UNLESS_SLOWER) for rule in integer_ops.RULES),
+    (siblings.MERGE_CONVS, Keep.IF_FASTER),
+    (siblings.MERGE_PROJECTIONS, Keep.IF_FASTER),
+)

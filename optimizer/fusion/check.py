@@ -1,6 +1,7 @@
 """The lossless check: a saved model against the original run without optimizations."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.errors import InvalidSamplesError
+from optimizer.fusion import ties
 from optimizer.fusion.compare import Gap, gap_between
 from optimizer.fusion.randomness import seeded_copy
+from optimizer.fusion.rewriter import every_node
 from optimizer.graph.files import save_model
-from optimizer.graph.query import attribute, is_op
+from optimizer.graph.query import attribute, is_op, name_of
 from optimizer.measure.session import Feed, Outputs, RuntimeRefusalError, Session
 
 # As shares of an output's peak.
@@ -20,8 +23,16 @@ _TOLERANCE_BY_TYPE = {ir.DataType.FLOAT16: 2e-3, ir.DataType.BFLOAT16: 2e-2}
 _QUANTIZED_TOLERANCE = 2e-2
 # Two roundings of one computation differ by a few times what either differs from a third.
 _NOISE_MARGIN = 4
-# No measured noise excuses more, or a model with a step in it would excuse anything.
+# Measured noise excuses no more in float32, or a model with a step in it would excuse anything.
 _MAX_NOISE = 1e-3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fault: str | None = None
+    """Why the model cannot stand in for the original."""
+    error: float = 0.0
+    """Of the worst output under default session options, in tolerances."""
 
 
 class LosslessCheck:
@@ -29,32 +40,38 @@ class LosslessCheck:
         self, original: ir.Model, path: Path, feeds: Sequence[Feed], scratch: Path
     ) -> None:
         """`original` is the model at `path`, with only the outputs to compare."""
+        self._original = original
         self._feeds = feeds
         self._scratch = scratch
-        self._names = [value.name or "" for value in original.graph.outputs]
+        self._names = [name_of(value) for value in original.graph.outputs]
         self._tolerance = _tolerance_of(original)
         self._path = self._repeatable(original, path, "original")
         try:
-            self._expected = self._run(self._path, feeds, optimize=False)
+            self._expected = _run(self._path, feeds, self._names, optimize=False)
         except RuntimeRefusalError as error:
             raise InvalidSamplesError(f"The model cannot run on its samples: {error}") from error
 
-    def fault_of(self, model: ir.Model, path: Path) -> str | None:
-        """Why the model, saved at `path`, cannot stand in for the original. None if it can."""
-        path = self._repeatable(model, path, "candidate")
+    def judge(self, model: ir.Model, path: Path) -> Verdict:
+        """Compare the model, saved at `path`, without and with the runtime's optimizations."""
+        verdict = self._compare(self._repeatable(model, path, "candidate"))
+        if verdict.fault and self._only_ties_flipped(model):
+            return Verdict()
+        return verdict
+
+    def _compare(self, path: Path) -> Verdict:
         for optimize in (False, True):
             try:
-                found = self._run(path, self._feeds, optimize=optimize)
+                gaps = self._gaps(path, self._feeds, optimize=optimize)
             except RuntimeRefusalError as error:
-                if optimize and self._drift is None:
-                    return None
-                return f"the runtime refused the result: {error}"
-            for name, gap in self._gaps(found).items():
-                if fault := self._judge(name, gap, optimize):
-                    return f"output '{name}' {fault}" + " once the runtime optimizes it" * optimize
-        return None
+                excused = optimize and self._drift is None
+                return Verdict(None if excused else f"the runtime refused the result: {error}")
+            for name, gap in gaps.items():
+                if fault := self._fault(name, gap, optimize):
+                    when = " once the runtime optimized it" if optimize else ""
+                    return Verdict(f"output '{name}' {fault}{when}")
+        return Verdict(error=max(gap.error for gap in gaps.values()) / self._tolerance)
 
-    def _judge(self, name: str, gap: Gap, optimized: bool) -> str | None:
+    def _fault(self, name: str, gap: Gap, optimized: bool) -> str | None:
         if gap.mismatch is None and gap.error <= self._tolerance:
             return None
         drift = self._drift[name] if self._drift else Gap()
@@ -62,8 +79,9 @@ class LosslessCheck:
             return None
         if gap.mismatch:
             return gap.mismatch
-        noise = min(_NOISE_MARGIN * max(drift.error, self._jitter[name].error), _MAX_NOISE)
-        allowed = max(self._tolerance, noise) + (2 * drift.error if optimized else 0)
+        noise = _NOISE_MARGIN * max(drift.error, self._jitter[name].error)
+        allowed = max(self._tolerance, min(noise, max(_MAX_NOISE, _NOISE_MARGIN * self._tolerance)))
+        allowed += 2 * drift.error if optimized else 0
         if gap.error <= allowed:
             return None
         return f"moved by {gap.error:.1e} of its peak, where {allowed:.1e} is allowed"
@@ -72,37 +90,66 @@ class LosslessCheck:
     def _drift(self) -> dict[str, Gap] | None:
         """What the runtime's optimizations do to the original. None if they break it."""
         try:
-            return self._gaps(self._run(self._path, self._feeds, optimize=True))
+            return self._gaps(self._path, self._feeds, optimize=True)
         except RuntimeRefusalError:
             return None
 
     @cached_property
     def _jitter(self) -> dict[str, Gap]:
         """The original's own rounding noise: its answer to inputs that differ in the last bit."""
-        nudged = [
-            {k: np.asarray(np.nextafter(v, 2 * v)) if v.dtype.kind == "f" else v for k, v in items}
-            for items in (feed.items() for feed in self._feeds)
-        ]
         try:
-            return self._gaps(self._run(self._path, nudged, optimize=False))
+            return self._gaps(self._path, [_nudged(feed) for feed in self._feeds], optimize=False)
         except RuntimeRefusalError:
             return dict.fromkeys(self._names, Gap())
 
-    def _gaps(self, found: Sequence[Outputs]) -> dict[str, Gap]:
-        return {name: gap_between(self._expected, found, name) for name in self._names}
+    def _only_ties_flipped(self, model: ir.Model) -> bool:
+        nodes = {name_of(node) for node in self._original.graph}
+        decisions = {d: dtype for d, dtype in ties.decisions_in(model).items() if d[0] in nodes}
+        if not decisions:
+            return False
+        folder = self._scratch / "ties"
+        exposed = ties.exposed(self._original, decisions)
+        path = save_model(seeded_copy(exposed) or exposed, folder / "exposed.onnx")
+        try:
+            runs = _run(path, self._feeds, list(map(ties.computed_name, decisions)), optimize=False)
+        except RuntimeRefusalError:
+            return False
+        feeds = [
+            {**feed, **{ties.given_name(d): run[ties.computed_name(d)] for d in decisions}}
+            for feed, run in zip(self._feeds, runs, strict=True)
+        ]
+        original, candidate = ties.cut(self._original, decisions), ties.cut(model, decisions)
+        check = LosslessCheck(original, save_model(original, folder / "cut.onnx"), feeds, folder)
+        return not check.judge(candidate, save_model(candidate, folder / "candidate.onnx")).fault
 
-    def _run(self, path: Path, feeds: Sequence[Feed], *, optimize: bool) -> list[Outputs]:
-        session = Session(path, optimize=optimize)
-        return [session.run(feed, self._names) for feed in feeds]
+    def _gaps(self, path: Path, feeds: Sequence[Feed], *, optimize: bool) -> dict[str, Gap]:
+        found = _run(path, feeds, self._names, optimize=optimize)
+        return {name: gap_between(self._expected, found, name) for name in self._names}
 
     def _repeatable(self, model: ir.Model, path: Path, role: str) -> Path:
         seeded = seeded_copy(model)
         return path if seeded is None else save_model(seeded, self._scratch / f"seeded_{role}.onnx")
 
 
+def _run(path: Path, feeds: Sequence[Feed], names: list[str], *, optimize: bool) -> list[Outputs]:
+    """In a fresh session, so that seeded random ops start over."""
+    session = Session(path, optimize=optimize)
+    return [session.run(feed, names) for feed in feeds]
+
+
+def _nudged(feed: Feed) -> Feed:
+    with np.errstate(all="ignore"):
+        return {
+            name: np.asarray(np.nextafter(array, 2 * array))
+            if isinstance(array, np.ndarray) and array.dtype.kind == "f"
+            else array
+            for name, array in feed.items()
+        }
+
+
 def _tolerance_of(model: ir.Model) -> float:
     """By the coarsest numbers that the model computes with."""
-    nodes = [n for graph in (model.graph, *model.functions.values()) for n in graph.all_nodes()]
+    nodes = list(every_node(model))
     if any(is_op(node, "DequantizeLinear", "DynamicQuantizeLinear") for node in nodes):
         return _QUANTIZED_TOLERANCE
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value}

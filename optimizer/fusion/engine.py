@@ -11,7 +11,7 @@ from functools import cache
 import onnx_ir as ir
 
 from optimizer.fusion.rewriter import OldOpsetError, Rewriter, subgraphs_of
-from optimizer.fusion.rule import DeclinedError, Draft, Rule, RuleFailedError
+from optimizer.fusion.rule import DeclinedError, Draft, Rule
 from optimizer.graph.query import name_of
 
 _MAX_SWEEPS = 12
@@ -35,10 +35,6 @@ def apply_rules(draft: Draft, rewriter: Rewriter, rules: Sequence[Rule]) -> list
             if isinstance(reason, OldOpsetError):
                 waiting[rule.id] = rule
             return False
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise RuleFailedError(rule.id, error) from error
         if fired:
             draft.fired[rule.id].append(name)
         return fired
@@ -53,7 +49,7 @@ def apply_rules(draft: Draft, rewriter: Rewriter, rules: Sequence[Rule]) -> list
                 changed |= any(fires(rule, node) for rule in rules_at(node.op_type))
         return changed
 
-    for _ in range(_MAX_SWEEPS):
+    for _ in range(_MAX_SWEEPS if rules else 0):
         rewriter.seen.clear()
         if not sweep(draft.model.graph):
             break

@@ -1,20 +1,16 @@
 """Fusion from start to end: rewrite, check, and leave out any rule that fails the check."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.errors import UnsupportedModelError
 from optimizer.fusion import catalogue
-from optimizer.fusion.build import build
-from optimizer.fusion.check import LosslessCheck
 from optimizer.fusion.groups import report_groups
 from optimizer.fusion.normalize import FREEZE_WEIGHTS, working_copy
-from optimizer.fusion.rule import Draft, RuleFailedError
-from optimizer.graph.files import save_model
+from optimizer.fusion.rule import Draft
+from optimizer.fusion.trials import Trials
 from optimizer.graph.query import name_of, standard_opset
 from optimizer.intake.types import SourceModel
 from optimizer.measure.session import Feed
@@ -46,51 +42,18 @@ def fuse(
     scratch = scratch / "fusion"
     scratch.mkdir(parents=True, exist_ok=True)
     original = working_copy(source)
-    check = LosslessCheck(original, source.path, feeds, scratch)
-    path = scratch / "shared" / "model.onnx"
-    draft, left_out = _build_verified(original, check, path)
-    model = draft.model
-    fusions = _report(draft, left_out)
-    notes = _notes(source, draft, left_out)
+    trials = Trials(original, source.path, feeds, scratch, is_faster)
+    shared = trials.shared_rules()
+    final = trials.final_rules(shared)
+    drops_outputs = len(original.graph.outputs) < len(source.model.graph.outputs)
     return Fused(
-        model=model,
-        lossless=draft.model,
-        lossless_path=path,
-        fusions=fusions + report_groups(model),
-        notes=notes,
-        changed=any(draft.fired.values()) or len(source.outputs) < len(source.model.graph.outputs),
+        model=shared.draft.model,
+        lossless=final.draft.model,
+        lossless_path=final.path,
+        fusions=_report(final.draft, trials.left_out) + report_groups(shared.draft.model),
+        notes=_notes(source, final.draft, trials.left_out),
+        changed=drops_outputs or any(final.draft.fired.values()),
     )
-
-
-def _build_verified(
-    original: ir.Model, check: LosslessCheck, path: Path
-) -> tuple[Draft, dict[str, str]]:
-    """The draft, saved at `path`, and why each rule that it does without was left out."""
-
-    def attempt(rule_ids: Sequence[str]) -> tuple[Draft | None, str]:
-        try:
-            draft = build(original, rule_ids, path.parent)
-        except RuleFailedError as error:
-            return None, str(error)
-        fault = check.fault_of(draft.model, save_model(draft.model, path))
-        return (None, fault) if fault else (draft, "")
-
-    enabled = [rule.id for rule in catalogue.SHARED]
-    left_out: dict[str, str] = {}
-    while True:
-        draft, fault = attempt(enabled)
-        if draft is not None:
-            return draft, left_out
-        faults = {len(enabled): fault}
-
-        def fails(count: int, faults: dict[int, str] = faults) -> bool:
-            faults[count] = attempt(enabled[:count])[1]
-            return bool(faults[count])
-
-        count = bisect_left(range(len(enabled)), True, key=fails)
-        if count == 0:
-            raise UnsupportedModelError(f"The model changes when it is only saved: {faults[0]}.")
-        left_out[enabled.pop(count - 1)] = faults[count]
 
 
 def _report(draft: Draft, left_out: dict[str, str]) -> list[Fusion]:
@@ -107,7 +70,7 @@ def _report(draft: Draft, left_out: dict[str, str]) -> list[Fusion]:
             ],
             left_out=left_out.get(rule.id),
         )
-        for rule in catalogue.SHARED
+        for rule in (*catalogue.SHARED, *(rule for rule, _ in catalogue.FINAL))
     ]
     return [fusion for fusion in fusions if fusion.fired or fusion.declined or fusion.left_out]
 

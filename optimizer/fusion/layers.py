@@ -69,6 +69,7 @@ class Layer:
 
     def followed_by(self, scale: Floats, shift: Floats) -> Parameters:
         """The parameters that compute `layer(x) * scale + shift`."""
+        blocks: NDArray[Any]
         if is_op(self.node, "ConvTranspose"):  # Its weight is [in, out / groups, ...].
             blocks = self.weight.reshape(self._groups, -1, self.weight.shape[1], self._taps)
             factor = scale.reshape(self._groups, 1, -1, 1)

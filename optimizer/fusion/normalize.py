@@ -1,5 +1,9 @@
 """Brings any model into the one form that the rules and the later stages expect."""
 
+from pathlib import Path
+
+import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
@@ -17,10 +21,12 @@ def working_copy(source: SourceModel) -> ir.Model:
     """The model sorted and named, with only the outputs to keep. It shares the weights."""
     try:
         model = source.model.clone()
-    except (RuntimeError, ValueError):  # Only a sorted graph can be cloned.
-        model = ir.load(source.path)
-        for graph in (model.graph, *model.functions.values()):
-            graph.sort()
+    except (RuntimeError, ValueError):  # It is unsorted, or has sparse initializers.
+        model = ir.load(source.path, "protobuf")
+        _densify(model.graph, source.path)
+        model.graph.sort()
+        for function in model.functions.values():
+            function.sort()
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     for value in list(model.graph.outputs):
@@ -28,6 +34,22 @@ def working_copy(source: SourceModel) -> ir.Model:
             model.graph.outputs.remove(value)
     tidy(model)
     return model
+
+
+def _densify(graph: ir.Graph, path: Path) -> None:
+    """onnx_ir skips sparse initializers, and the runtime would make them dense anyway."""
+    read = {value.name: value for node in graph.all_nodes() for value in node.inputs if value}
+    for sparse in onnx.load(path, "protobuf", load_external_data=False).graph.sparse_initializer:
+        values, indices = (
+            onnx.numpy_helper.to_array(tensor, str(path.parent))
+            for tensor in (sparse.values, sparse.indices)
+        )
+        dense = np.zeros(sparse.dims, values.dtype)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        dense.flat[flat] = values
+        if value := read.get(sparse.values.name):
+            value.const_value = ir.tensor(dense)
+            graph.register_initializer(value)
 
 
 def tidy(model: ir.Model) -> None:

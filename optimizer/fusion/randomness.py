@@ -1,9 +1,8 @@
 """Ops that draw random numbers: never folded or merged, and seeded only for the check."""
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
+from optimizer.fusion.rewriter import every_node
 from optimizer.graph.query import constant_of, input_at, is_op
 
 _RANDOM_OPS = (
@@ -25,7 +24,7 @@ def is_random(node: ir.Node) -> bool:
 
 def seeded_copy(model: ir.Model) -> ir.Model | None:
     """A copy whose fresh sessions all draw the same numbers, or None if the model's own do."""
-    if not any(_unseeded(model)):
+    if not _unseeded(model):
         return None
     copy = model.clone()
     for node in _unseeded(copy):
@@ -34,6 +33,5 @@ def seeded_copy(model: ir.Model) -> ir.Model | None:
     return copy
 
 
-def _unseeded(model: ir.Model) -> Iterator[ir.Node]:
-    for graph in (model.graph, *model.functions.values()):
-        yield from (n for n in graph.all_nodes() if is_random(n) and "seed" not in n.attributes)
+def _unseeded(model: ir.Model) -> list[ir.Node]:
+    return [node for node in every_node(model) if is_random(node) and "seed" not in node.attributes]

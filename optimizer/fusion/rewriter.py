@@ -39,8 +39,8 @@ class Rewriter:
     def constant(self, reader: ir.Node, data: ArrayLike | ir.TensorProtocol, stem: str) -> ir.Value:
         """A new initializer, in the graph of the node that will read it."""
         name = self.editor.fresh_name(stem)
-        is_tensor = isinstance(data, ir.TensorProtocol)
-        tensor = ir.tensor(data if is_tensor else np.asarray(data, order="C"))  # type: ignore[arg-type]
+        is_array = isinstance(data, np.ndarray | np.generic)
+        tensor = ir.tensor(np.asarray(data, order="C") if is_array else data)
         value = ir.val(name, tensor.dtype, ir.Shape(tensor.shape.numpy()), const_value=tensor)
         graph_of(reader).register_initializer(value)
         return value
@@ -103,14 +103,9 @@ class Rewriter:
 
     def supersede(self, old: ir.Value, new: ir.Value) -> None:
         """`replace`, with `new` taking over the name too: a user's name keeps its meaning."""
-        name, renames = old.name, not old.is_graph_output()
-        if renames:
-            new.name, old.name = name, new.name
+        if not old.is_graph_output():
+            new.name, old.name = old.name, new.name
         self.replace(old, new)
-
-    def remove(self, node: ir.Node) -> None:
-        """Remove a node whose outputs nothing reads."""
-        self._release(detach(node))
 
     def drop_unused_constants(self) -> None:
         for graph in self.model.graphs():
@@ -149,12 +144,23 @@ def producer_of(value: ir.Value) -> ir.Node:
     return producer
 
 
+def every_node(model: ir.Model) -> Iterator[ir.Node]:
+    """Those in bodies and local functions too."""
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
+
+
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
     for found in node.attributes.values():
         if found.type == ir.AttributeType.GRAPH:
             yield found.as_graph()
         elif found.type == ir.AttributeType.GRAPHS:
             yield from found.as_graphs()
+
+
+def has_body(node: ir.Node) -> bool:
+    return next(subgraphs_of(node), None) is not None
 
 
 def detach(node: ir.Node) -> list[ir.Value | None]:

@@ -1,7 +1,8 @@
 """What a rule is, and the record of what the rules did."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,9 +19,15 @@ class DeclinedError(Exception):
 class RuleFailedError(Exception):
     """A rule raised something unforeseen, and may have left the model half edited."""
 
-    def __init__(self, rule_id: str, cause: Exception) -> None:
-        super().__init__(f"it failed with {type(cause).__name__}: {cause}")
-        self.rule_id = rule_id
+
+@contextmanager
+def contained_failures() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise RuleFailedError(f"it failed with {type(error).__name__}: {error}") from error
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Shapes:
         if value is None:
             return None
         if value.const_value is not None and not value.is_graph_input():
-            return value.const_value.shape.numpy()
+            return tuple(value.const_value.shape.numpy())
         return self._dims.get(value)
 
     def rank(self, value: ir.Value | None) -> int | None:

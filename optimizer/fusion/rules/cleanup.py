@@ -1,23 +1,27 @@
-"""Nodes that do nothing, or that repeat another."""
+"""Nodes that do nothing, or that repeat another.
+
+Constants are matched exactly, so x + 1e-12 stays. Left alone: Dropout that may be in training or
+whose mask is read, random ops, ops with bodies, and an Identity that gives an output its name.
+"""
+
+from collections.abc import Callable, Hashable
 
 import onnx_ir as ir
 
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import Rule
-from optimizer.graph.query import name_of, required_input
+from optimizer.fusion.randomness import is_random
+from optimizer.fusion.rewriter import Rewriter, graph_of, has_body, is_unused
+from optimizer.fusion.rule import DeclinedError, Rule
+from optimizer.fusion.shapes import Shapes
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
 
-
-def bypass(rewriter: Rewriter, node: ir.Node, source: ir.Value) -> bool:
-    """Let the node's readers read `source`, unless that only trades one Identity for another."""
-    if node.op_type == "Identity" and not rewriter.can_bypass(node.outputs[0], source):
-        return False
-    rewriter.replace(node.outputs[0], source)
-    return True
+# Larger constants count as equal only where they are the same tensor.
+_MAX_COMPARED_SIZE = 256
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 
 def _lift_constant(rewriter: Rewriter, node: ir.Node) -> bool:
     result = node.outputs[0]
-    if "sparse_value" in node.attributes or result.is_graph_output():
+    if result.is_graph_output() or "value_string" in node.attributes:
         return False
     tensor = ir.convenience.get_const_tensor(result)
     if tensor is None:
@@ -27,10 +31,126 @@ def _lift_constant(rewriter: Rewriter, node: ir.Node) -> bool:
 
 
 def _identity(rewriter: Rewriter, node: ir.Node) -> bool:
-    return bypass(rewriter, node, required_input(node, 0))
+    if not rewriter.can_bypass(node.outputs[0], required_input(node, 0)):
+        return False
+    rewriter.replace(node.outputs[0], required_input(node, 0))
+    return True
+
+
+def _dropout(rewriter: Rewriter, node: ir.Node) -> bool:
+    if is_random(node):
+        raise DeclinedError("it may be in training mode")
+    if not all(map(is_unused, node.outputs[1:])):
+        raise DeclinedError("its mask is used")
+    rewriter.replace(node.outputs[0], required_input(node, 0))
+    return True
+
+
+def _keeps_shape(shapes: Shapes, node: ir.Node) -> bool:
+    dims = shapes.dims(node.outputs[0])
+    return dims is not None and dims == shapes.dims(node.inputs[0])
+
+
+def _keeps_type(_: Shapes, node: ir.Node) -> bool:
+    return node.outputs[0].type is not None and node.outputs[0].type == required_input(node, 0).type
+
+
+def _slices_nothing_off(shapes: Shapes, node: ir.Node) -> bool:
+    steps = shapes.entries(input_at(node, 4)) if input_at(node, 4) else (1,)
+    return steps is not None and set(steps) == {1} and _keeps_shape(shapes, node)
+
+
+_DOES_NOTHING: dict[str, Callable[[Shapes, ir.Node], bool]] = {
+    **dict.fromkeys(("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), _keeps_shape),
+    **dict.fromkeys(("Cast", "CastLike"), _keeps_type),
+    **dict.fromkeys(("Concat", "Max", "Mean", "Min", "Sum"), lambda _, n: len(n.inputs) == 1),
+    "Pad": lambda shapes, node: set(shapes.entries(input_at(node, 1)) or ()) == {0},
+    "Slice": _slices_nothing_off,
+    "Split": lambda _, node: len(node.outputs) == 1,
+}
+
+
+def _no_op(rewriter: Rewriter, node: ir.Node) -> bool:
+    if not _DOES_NOTHING[node.op_type](rewriter.shapes, node):
+        return False
+    rewriter.replace(node.outputs[0], required_input(node, 0))
+    return True
+
+
+def _neutral_arithmetic(rewriter: Rewriter, node: ir.Node) -> bool:
+    for side in (1, 0) if is_op(node, "Add", "Mul") else (1,):
+        constant, operand = constant_of(node.inputs[side]), required_input(node, 1 - side)
+        if constant is None or (constant != _NEUTRAL[node.op_type]).any():
+            continue
+        dims = rewriter.shapes.dims(operand)
+        if constant.ndim and (dims is None or dims != rewriter.shapes.dims(node.outputs[0])):
+            raise DeclinedError("the constant may broadcast the result to a larger shape")
+        rewriter.replace(node.outputs[0], operand)
+        return True
+    return False
+
+
+def _duplicate(rewriter: Rewriter, node: ir.Node) -> bool:
+    # The runtime fuses a DequantizeLinear into its reader, so each reader may keep its own.
+    if is_op(node, "DequantizeLinear", "Identity") or is_random(node) or has_body(node):
+        return False
+    twin = rewriter.seen.setdefault(_signature(node), node)
+    if twin is node:
+        return False
+    if twin.graph is None or _signature(twin) != _signature(node):  # It was rewritten since.
+        rewriter.seen[_signature(node)] = node
+        return False
+    pairs = [(a, b) for a, b in zip(node.outputs, twin.outputs, strict=True) if not is_unused(a)]
+    for old, new in pairs:
+        rewriter.replace(old, new)
+    return bool(pairs)
+
+
+def _signature(node: ir.Node) -> Hashable:
+    attributes = tuple(
+        (name, _tensor_key(found.value) if found.type == ir.AttributeType.TENSOR else repr(found))
+        for name, found in sorted(node.attributes.items())
+    )
+    operands = tuple(
+        _tensor_key(value.const_value)
+        if value is not None and value.const_value is not None and not value.is_graph_input()
+        else value
+        for value in node.inputs
+    )
+    outputs = tuple(bool(value.name) for value in node.outputs)
+    return node.graph, node.op_type, operands, attributes, outputs
+
+
+def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
+    if tensor.size > _MAX_COMPARED_SIZE or tensor.dtype == ir.DataType.STRING:
+        return id(tensor)
+    return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
+
+
+def _constant_if(rewriter: Rewriter, node: ir.Node) -> bool:
+    condition = constant_of(node.inputs[0])
+    if condition is None:
+        return False
+    branch: ir.Graph = attribute(node, "then_branch" if condition.all() else "else_branch")
+    results, members = list(branch.outputs), list(branch)
+    branch.outputs.clear()
+    branch.remove(members)
+    for name in list(branch.initializers):
+        graph_of(node).register_initializer(branch.initializers.pop(name))
+    node.prepend(members)
+    for old, new in [
+        (a, b) for a, b in zip(node.outputs, results, strict=True) if not is_unused(a)
+    ]:
+        rewriter.replace(old, new)
+    return True
 
 
 RULES = (
     Rule("lift-constants", "Constant node made an initializer", ("Constant",), _lift_constant),
     Rule("identity", "Identity removed", ("Identity",), _identity),
+    Rule("dropout", "Dropout removed", ("Dropout",), _dropout),
+    Rule("no-op", "Node that leaves its input as it is removed", tuple(_DOES_NOTHING), _no_op),
+    Rule("neutral-arithmetic", "x + 0 and x * 1 removed", tuple(_NEUTRAL), _neutral_arithmetic),
+    Rule("constant-if", "If replaced by the branch that it always takes", ("If",), _constant_if),
+    Rule("duplicates", "Node that repeats another removed", (), _duplicate),
 )

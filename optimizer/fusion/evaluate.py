@@ -1,0 +1,69 @@
+"""Computes one node whose inputs are all constant.
+
+The runtime does the arithmetic, so a folded value is the one that it would have computed. Ops
+that only move elements skip the cost of a session, and work for types that it cannot return.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from optimizer.fusion.rewriter import Rewriter
+from optimizer.fusion.rule import DeclinedError
+from optimizer.fusion.shape_values import static
+from optimizer.graph.files import save_model
+from optimizer.graph.query import attribute, constant_of, is_op
+from optimizer.measure.session import RuntimeRefusalError, Session
+
+Array = NDArray[Any]
+
+_MOVES: dict[str, Callable[[ir.Node, list[Array]], Array]] = {
+    "Concat": lambda node, arrays: np.concatenate(arrays, attribute(node, "axis")),
+    "Gather": lambda node, arrays: np.take(arrays[0], arrays[1], attribute(node, "axis", 0)),
+    "Transpose": lambda node, arrays: arrays[0].transpose(attribute(node, "perm")),
+}
+
+
+def evaluate(rewriter: Rewriter, node: ir.Node) -> list[Array]:
+    """An array for each output that has a name."""
+    arrays = [array for array in map(constant_of, node.inputs) if array is not None]
+    shape = static(rewriter.shapes.dims(node.outputs[0]))
+    try:
+        if shape is not None and is_op(node, "Flatten", "Reshape", "Squeeze", "Unsqueeze"):
+            return [arrays[0].reshape(shape)]
+        if node.op_type in _MOVES:
+            return [np.asarray(_MOVES[node.op_type](node, arrays))]
+        return _run(rewriter, node)
+    except (IndexError, RuntimeRefusalError, ValueError) as error:
+        raise DeclinedError(f"it cannot be computed ahead of time: {error}") from error
+
+
+def _run(rewriter: Rewriter, node: ir.Node) -> list[Array]:
+    operands = [
+        None if value is None else ir.val(f"in{index}", const_value=_tensor_of(value))
+        for index, value in enumerate(node.inputs)
+    ]
+    results = [
+        ir.val(f"out{index}" if value.name else "", value.dtype)
+        for index, value in enumerate(node.outputs)
+    ]
+    graph = ir.Graph(
+        [],
+        [value for value in results if value.name],
+        nodes=[ir.node(node.op_type, operands, node.attributes, outputs=results)],
+        initializers=[value for value in operands if value is not None],
+        opset_imports={"": rewriter.opset},
+        name="constant",
+    )
+    model = ir.Model(graph, ir_version=max(rewriter.model.ir_version, 4))
+    path = save_model(model, rewriter.scratch / "constant.onnx")
+    outputs = Session(path, threads=1, optimize=False).run({})
+    # A copy, since the runtime's own buffer would keep the whole session's memory alive.
+    return [np.array(array) for array in outputs.values()]
+
+
+def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
+    return ir.convenience.get_const_tensor(value)

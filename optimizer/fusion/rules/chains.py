@@ -1,0 +1,106 @@
+"""Runs of constant arithmetic become one scale and one shift.
+
+    (x * a + b) * c + d  =  x * (a * c) + (b * c + d)
+
+After a BatchNorm that no layer took, they become part of it. Left alone: integers, whose division
+truncates, c / x, and constants that would broadcast into a larger one.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.fusion.affine import ARITHMETIC, Affine, Floats, affine_of, floats_of, rounded
+from optimizer.fusion.rewriter import Rewriter, producer_of
+from optimizer.fusion.rule import DeclinedError, Rule
+from optimizer.graph.query import is_op, required_input, sole_consumer
+
+# A run is merged as it grows, so it never holds more than a Mul, an Add and the newest node.
+_MAX_RUN = 3
+
+
+def _merge_arithmetic(rewriter: Rewriter, node: ir.Node) -> bool:
+    total = affine_of(node, None)
+    for length in range(2, _MAX_RUN + 1):
+        if total is None or not is_op(total.operand.producer(), *ARITHMETIC):
+            break
+        earlier = affine_of(total.operand.producer(), None)
+        if earlier is None or sole_consumer(total.operand) is None:
+            break
+        total = _composed(earlier, total)
+        steps = _steps(total)
+        if len(steps) < length:
+            _write(rewriter, node, total.operand, steps)
+            return True
+    return False
+
+
+def _composed(first: Affine, second: Affine) -> Affine:
+    shape = np.broadcast_shapes(first.scale.shape, second.scale.shape)
+    if np.prod(shape) > max(first.scale.size, second.scale.size):
+        raise DeclinedError("the constants would broadcast into a larger one")
+    with np.errstate(all="ignore"):
+        scale, shift = first.scale * second.scale, first.shift * second.scale + second.shift
+    return Affine(first.operand, np.asarray(scale), np.asarray(shift))
+
+
+def _steps(affine: Affine) -> list[tuple[str, Floats]]:
+    if not affine.shift.any():
+        return [("Mul", affine.scale)]
+    if (affine.scale == 1).all():
+        return [("Add", affine.shift)]
+    uniform = (affine.scale == affine.scale.flat[0]).all()
+    scale = np.asarray(affine.scale.flat[0]) if uniform else affine.scale
+    return [("Mul", scale), ("Add", affine.shift)]
+
+
+def _write(
+    rewriter: Rewriter, node: ir.Node, value: ir.Value, steps: list[tuple[str, Floats]]
+) -> None:
+    dtype = next(v.dtype for v in node.inputs if v is not None and v.dtype is not None).numpy()
+    for op_type, array in [(op_type, rounded(exact, dtype)) for op_type, exact in steps]:
+        constant = rewriter.constant(node, array, f"{node.name}_constant")
+        value = rewriter.emit(node, op_type, value, constant)
+    producer_of(value).name = node.name
+    rewriter.supersede(node.outputs[0], value)
+
+
+def _into_batchnorm(rewriter: Rewriter, node: ir.Node) -> bool:
+    if is_op(node, "BatchNormalization") and not is_op(
+        required_input(node, 0).producer(), "BatchNormalization"
+    ):
+        return False
+    rank = rewriter.shapes.rank(node.outputs[0])
+    affine = affine_of(node, rank)
+    batchnorm = None if affine is None else affine.operand.producer()
+    if affine is None or batchnorm is None or not is_op(batchnorm, "BatchNormalization"):
+        return False
+    if sole_consumer(affine.operand) is None:
+        raise DeclinedError(f"the result of '{batchnorm.name}' is also needed as it is")
+    if rank is None or rewriter.shapes.rank(affine.operand) != rank:
+        raise DeclinedError("the constant may add axes to the result")
+    affine_of(batchnorm, rank)  # Declines one that is in training.
+    gamma, beta = (floats_of(value) for value in batchnorm.inputs[1:3])
+    scale, shift = affine.along(1 - rank, len(gamma))
+    dtype = (required_input(batchnorm, 1).dtype or ir.DataType.FLOAT).numpy()
+    arrays = rounded(gamma * scale, dtype), rounded(beta * scale + shift, dtype)
+    for index, array in enumerate(arrays, 1):
+        constant = rewriter.constant(batchnorm, array, f"{batchnorm.name}_constant")
+        rewriter.set_input(batchnorm, index, constant)
+    rewriter.supersede(node.outputs[0], affine.operand)
+    return True
+
+
+RULES = (
+    Rule(
+        "arithmetic-into-batchnorm",
+        "Constant arithmetic, or a second BatchNorm, folded into the BatchNorm before it",
+        (*ARITHMETIC, "BatchNormalization"),
+        _into_batchnorm,
+    ),
+    Rule(
+        "merge-arithmetic",
+        "Run of constant Add, Sub, Mul and Div merged",
+        ARITHMETIC,
+        _merge_arithmetic,
+    ),
+)
