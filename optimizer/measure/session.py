@@ -77,6 +77,10 @@ class Session:
         with _translated_errors():
             return dict(zip(names, self._session.run(names, feed), strict=True))
 
+    def run_bare(self, feed: Feed) -> None:
+        """For timing: the call that a user makes, with nothing of ours around it."""
+        self._session.run(None, feed)
+
     def kernel_calls(self) -> list[KernelCall]:
         """End the profile that `profile_in` began, and return every call since, in order."""
         path = Path(self._session.end_profiling())

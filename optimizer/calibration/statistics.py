@@ -1,0 +1,100 @@
+"""Streams samples through a float model and keeps statistics whose size is fixed."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.calibration.histogram import Histogram
+from optimizer.calibration.moments import Floats, MomentAccumulator, Moments
+from optimizer.calibration.padding import real_tokens, without_padding
+from optimizer.graph.query import name_of
+from optimizer.layers import Layer
+from optimizer.measure.session import Feed
+from optimizer.measure.tap import Tap
+
+_COVARIANCE_BYTES = 1 << 30
+_MAX_COVARIANCE_DEPTH = 8192
+# Rows to draw for a covariance: enough to pin it down, few enough to stay cheap.
+_ROWS_PER_DIMENSION = 4
+_MIN_ROWS = 8192
+
+
+@dataclass
+class TensorStatistics:
+    halves: tuple[Histogram, Histogram] = field(default_factory=lambda: (Histogram(), Histogram()))
+    """Of the even and the odd samples."""
+    channel_low: Floats | None = None
+    channel_high: Floats | None = None
+    elements: int = 0
+    """In the largest sample."""
+
+    @property
+    def has_masks(self) -> bool:
+        return any(half.has_masks for half in self.halves)
+
+    def add(self, tensor: Floats, half: int, channel_axis: int | None) -> None:
+        self.elements = max(self.elements, tensor.size)
+        self.halves[half].add(tensor)
+        if channel_axis is None or not tensor.size:
+            return
+        others = tuple(axis for axis in range(tensor.ndim) if axis != channel_axis % tensor.ndim)
+        low, high = tensor.min(axis=others), tensor.max(axis=others)
+        self.channel_low = low if self.channel_low is None else np.minimum(self.channel_low, low)
+        self.channel_high = (
+            high if self.channel_high is None else np.maximum(self.channel_high, high)
+        )
+
+
+@dataclass(frozen=True)
+class Statistics:
+    tensors: dict[str, TensorStatistics]
+    moments: dict[str, Moments]
+    """By layer name."""
+    samples: int
+
+
+def collect_statistics(
+    model: ir.Model,
+    channel_axes: Mapping[str, int | None],
+    layers: Sequence[Layer],
+    feeds: Iterable[Feed],
+    expected_samples: int,
+    scratch: Path,
+) -> Statistics:
+    """Histograms of the tensors in `channel_axes`, and the moments of the layers' inputs."""
+    outputs = [name_of(value) for value in model.graph.outputs]
+    tap = Tap(model, dict.fromkeys([*channel_axes, *outputs]), scratch)
+    tensors = {name: TensorStatistics() for name in channel_axes}
+    readers = {layer.rows_key: layer for layer in layers}
+    accumulators = _accumulators(readers)
+    random = np.random.default_rng(0)
+    samples = 0
+    for feed in feeds:
+        activations = tap(feed)
+        tokens = real_tokens(feed, {name: activations[name] for name in outputs})
+        for name, axis in channel_axes.items():
+            if axis == -1:
+                activations[name] = without_padding(activations[name], tokens)
+            tensors[name].add(activations[name], samples % 2, axis)
+        for key, layer in readers.items():
+            if not tensors[layer.input_name].has_masks:
+                wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * layer.depth)
+                count = math.ceil(wanted / expected_samples)
+                accumulators[key].add(layer.draw_rows(activations[layer.input_name], count, random))
+        samples += 1
+    moments = {key: accumulator.finish() for key, accumulator in accumulators.items()}
+    return Statistics(tensors, {layer.name: moments[layer.rows_key] for layer in layers}, samples)
+
+
+def _accumulators(readers: Mapping[Hashable, Layer]) -> dict[Hashable, MomentAccumulator]:
+    """Covariances for as many layers as fit in memory, the smallest first."""
+    accumulators, room = {}, _COVARIANCE_BYTES
+    for key, layer in sorted(readers.items(), key=lambda item: item[1].depth):
+        room -= 4 * layer.groups * layer.depth**2
+        fits = room >= 0 and layer.depth <= _MAX_COVARIANCE_DEPTH
+        accumulators[key] = MomentAccumulator(layer.groups, layer.depth, fits)
+    return accumulators

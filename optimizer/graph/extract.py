@@ -1,0 +1,52 @@
+"""Models that show the inside of another: with more outputs, or with only a few of its nodes."""
+
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from optimizer.graph.query import is_constant, name_of
+
+
+def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
+    """The inputs and node outputs of the main graph."""
+    produced = (value for node in model.graph for value in node.outputs)
+    return {name_of(value): value for value in (*model.graph.inputs, *produced)}
+
+
+def with_outputs(model: ir.Model, names: Iterable[str]) -> ir.Model:
+    """A copy that also returns these tensors."""
+    copy = model.clone()
+    values = values_by_name(copy)
+    for name in names:
+        if not values[name].is_graph_output():
+            copy.graph.outputs.append(values[name])
+    return copy
+
+
+def isolate(model: ir.Model, nodes: Sequence[ir.Node]) -> ir.Model:
+    """A model of these nodes alone, which returns the last one's output.
+
+    Constants come along. Anything else that they read becomes an input, float32 if untyped.
+    """
+    copies: dict[ir.Value | None, ir.Value | None] = {None: None}
+    graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="isolated")
+    for node in nodes:
+        for value in node.inputs:
+            if value is None or value in copies:
+                continue
+            if is_constant(value):
+                copy = ir.val(value.name, const_value=ir.convenience.get_const_tensor(value))
+                graph.register_initializer(copy)
+            else:
+                copy = ir.val(value.name, value.dtype or ir.DataType.FLOAT)
+                graph.inputs.append(copy)
+            copies[value] = copy
+        results = [ir.val(value.name) for value in node.outputs]
+        copies.update(zip(node.outputs, results, strict=True))
+        inputs = [copies[value] for value in node.inputs]
+        attributes = list(node.attributes.values())
+        graph.append(
+            ir.Node(node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name)
+        )
+    graph.outputs.append(graph[-1].outputs[0])
+    return ir.Model(graph, ir_version=model.ir_version)

@@ -1,0 +1,111 @@
+"""Paired timing. Models take turns in shuffled rounds, so that a slow moment hits all alike."""
+
+import gc
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from optimizer.measure.intervals import Doubles, median_interval
+from optimizer.measure.session import Feed, Session
+from optimizer.report import Timing
+
+WIN = 1.02
+"""A speed-up counts once its interval's lower bound is above this."""
+
+_MIN_ROUNDS, _MAX_ROUNDS = 7, 41
+# A turn of this length outlasts the clock's grain and a stray interrupt.
+_TURN_S, _MAX_CALLS_PER_TURN = 0.004, 25
+# Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
+_LONG_CALL_S = 0.15
+_NOISY = 1.05
+
+
+@dataclass(frozen=True)
+class Laps:
+    """Milliseconds by model name."""
+
+    rounds: dict[str, Doubles]
+    """The median call of each turn, shaped (rounds, feeds)."""
+    calls: dict[str, list[list[float]]]
+    """Every timed call, by feed."""
+
+    def timing(self, name: str, baseline: str, feed: int | None = None) -> Timing:
+        """On one of the feeds, or as the mean over all of them."""
+        feeds = list(range(len(self.calls[name]))) if feed is None else [feed]
+        own, base = (self.rounds[key][:, feeds].mean(axis=1) for key in (name, baseline))
+        return Timing(
+            p50_ms=float(np.median(own)),
+            p95_ms=float(np.mean([np.percentile(self.calls[name][index], 95) for index in feeds])),
+            p50_ci_ms=median_interval(own),
+            delta_ms=float(np.median(own - base)),
+            speedup=float(np.median(base / own)),
+            speedup_ci=median_interval(base / own),
+            rounds=len(own),
+        )
+
+    def is_noisy(self, control: str, baseline: str) -> bool:
+        """Whether a model, timed against itself, could pass for faster or slower."""
+        low, high = self.timing(control, baseline).speedup_ci
+        return low < 1 / _NOISY or high > _NOISY
+
+
+def race(
+    sessions: Mapping[str, Session],
+    feeds: Sequence[Feed],
+    seconds: float,
+    on_round: Callable[[float], None] = lambda share: None,
+) -> Laps:
+    """Time the sessions for about this long, but for seven rounds at least."""
+    names = list(sessions)
+    calls_per_turn = {
+        (name, index): _calls_per_turn(sessions[name], feed)
+        for name in names
+        for index, feed in enumerate(feeds)
+    }
+    turns: dict[str, list[list[list[float]]]] = {name: [[] for _ in feeds] for name in names}
+    order, started = np.random.default_rng(0), time.perf_counter()
+    gc.collect()
+    for finished in range(1, _MAX_ROUNDS + 1):
+        for index, feed in enumerate(feeds):
+            for name in (names[at] for at in order.permutation(len(names))):
+                turns[name][index].append(_turn(sessions[name], feed, calls_per_turn[name, index]))
+        spent = (time.perf_counter() - started) / seconds
+        on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
+        if finished >= _MIN_ROUNDS and spent >= 1:
+            break
+    return Laps(
+        {name: np.array([np.median(feed, axis=1) for feed in turns[name]]).T for name in names},
+        {name: [np.ravel(feed).tolist() for feed in turns[name]] for name in names},
+    )
+
+
+def is_faster(candidate: Path, incumbent: Path, feeds: Sequence[Feed], threads: int) -> bool:
+    sessions = {
+        "new": Session(candidate, threads=threads),
+        "old": Session(incumbent, threads=threads),
+    }
+    return race(sessions, feeds, seconds=2).timing("new", "old").speedup_ci[0] > 1
+
+
+def _calls_per_turn(session: Session, feed: Feed) -> int:
+    _timed(session, feed)  # The first call allocates.
+    seconds = _timed(session, feed) / 1e3
+    if seconds > _LONG_CALL_S:
+        return 1
+    return min(max(math.ceil(_TURN_S / seconds), 3), _MAX_CALLS_PER_TURN)
+
+
+def _turn(session: Session, feed: Feed, calls: int) -> list[float]:
+    if calls > 1:
+        _timed(session, feed)  # The model before this one has filled the caches.
+    return [_timed(session, feed) for _ in range(calls)]
+
+
+def _timed(session: Session, feed: Feed) -> float:
+    start = time.perf_counter()
+    session.run_bare(feed)
+    return 1e3 * (time.perf_counter() - start)

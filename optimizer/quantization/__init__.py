@@ -1,0 +1,1 @@
+"""The quantization plan, what recovers accuracy, and the writer of Q/DQ graphs."""

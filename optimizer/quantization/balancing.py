@@ -1,0 +1,28 @@
+"""Evens out the input channels of a MatMul, in the manner of SmoothQuant.
+
+A few channels of a transformer's activations are far larger than the rest, and leave those only
+a level or two. Each channel is centred and divided by a power of its spread; the weights and the
+bias take the inverse, so the product is unchanged.
+"""
+
+import numpy as np
+
+from optimizer.calibration.moments import Floats, Moments
+from optimizer.calibration.statistics import TensorStatistics
+from optimizer.quantization.weights import InputMap
+
+# 1 would move all of the difficulty into the weights, and 0 none of it.
+_STRENGTH = 0.5
+
+
+def balance(seen: TensorStatistics, moments: Moments) -> InputMap | None:
+    if seen.channel_low is None or seen.channel_high is None:
+        return None
+    centre = moments.mean[0]
+    spread: Floats = np.maximum(seen.channel_high - centre, centre - seen.channel_low)
+    typical = np.median(spread)
+    if not typical > 0:
+        return None
+    # Quiet channels are left alone: amplified, they would blow up on unseen inputs.
+    scale = np.maximum(spread / typical, 1) ** _STRENGTH
+    return InputMap(scale.astype(np.float32), centre)

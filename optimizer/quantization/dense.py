@@ -1,0 +1,110 @@
+"""Writes a Gemm or MatMul in each of its INT8 forms. All of them leave the output in float.
+
+static      Q -> DQ -> MatMul(DQ(weights))
+dynamic     DynamicQuantizeLinear -> MatMulInteger -> Cast -> Mul, which ONNX Runtime fuses
+per token   dynamic, on rows divided by their own peak, with the result multiplied back
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import is_op, required_input, standard_opset
+from optimizer.layers import Dense
+from optimizer.quantization.plan import Form, TensorPlan
+from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
+from optimizer.quantization.weights import InputMap, LayerWeights
+
+_AXES_AS_INPUT_SINCE = 18
+
+
+class DenseWriter:
+    """Layers that read one tensor in one way, such as Q, K and V, share its preparation."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._prepared: dict[tuple[str, ir.Value], list[ir.Value]] = {}
+
+    def write_static(self, layer: Dense, weights: LayerWeights, input_plan: TensorPlan) -> None:
+        editor, node = self._editor, layer.node
+        key = ("static", required_input(node, 0))
+        if key not in self._prepared:
+            pair = quantize_pair(editor, key[1], input_plan, f"{layer.name}/input")
+            node.prepend(pair)
+            self._prepared[key] = list(pair[-1].outputs)
+        node.replace_input_with(0, self._prepared[key][0])
+        if is_op(node, "Gemm"):
+            weights, bias = weights.with_integer_bias(input_plan.scale)
+            scales = weights.scales * np.float32(input_plan.scale)
+            node.attributes.clear()
+            node.resize_inputs(3)
+            node.replace_input_with(
+                2, dequantized_constant(editor, node, bias, scales, 0, f"{layer.name}/bias")
+            )
+        elif weights.bias.any() or layer.epilogue:
+            add = editor.node(
+                "Add", [node.outputs[0], self._bias(layer, weights)], f"{layer.name}/add"
+            )
+            node.append(add)
+            take_over(layer.output, add.outputs[0], add)
+        stem = f"{layer.name}/weight"
+        node.replace_input_with(
+            1, dequantized_constant(editor, node, weights.levels[0], weights.scales, 1, stem)
+        )
+
+    def write_dynamic(self, layer: Dense, weights: LayerWeights, form: Form) -> None:
+        editor, rows, row_peaks = self._editor, required_input(layer.node, 0), None
+        if weights.input_map:
+            rows = self._balanced(layer, rows, weights.input_map)
+        if form == Form.PER_TOKEN:
+            rows, row_peaks = self._normalized(layer, rows)
+        levels, scale, zero_point = self._quantized(layer, rows)
+        matrix = editor.constant(weights.levels[0], f"{layer.name}/weight")
+        scales = editor.constant(weights.scales, f"{layer.name}/weight_scale")
+        sums = self._emit(layer, "MatMulInteger", levels, matrix, zero_point)
+        result = self._emit(layer, "Cast", sums, to=ir.DataType.FLOAT.value)
+        result = self._emit(layer, "Mul", result, self._emit(layer, "Mul", scale, scales))
+        if row_peaks is not None:
+            result = self._emit(layer, "Mul", result, row_peaks)
+        if weights.bias.any():
+            result = self._emit(layer, "Add", result, self._bias(layer, weights))
+        take_over(layer.output, result)
+
+    def _balanced(self, layer: Dense, rows: ir.Value, input_map: InputMap) -> ir.Value:
+        if ("balanced", rows) not in self._prepared:
+            shift = self._editor.constant(input_map.shift, f"{layer.name}/input_shift")
+            factor = self._editor.constant(1 / input_map.scale, f"{layer.name}/input_factor")
+            centred = self._emit(layer, "Sub", rows, shift)
+            self._prepared["balanced", rows] = [self._emit(layer, "Mul", centred, factor)]
+        return self._prepared["balanced", rows][0]
+
+    def _normalized(self, layer: Dense, rows: ir.Value) -> list[ir.Value]:
+        """The rows, each with a peak of 1, and their peaks."""
+        if ("normalized", rows) not in self._prepared:
+            magnitudes = self._emit(layer, "Abs", rows)
+            if (standard_opset(self._editor.model) or 0) >= _AXES_AS_INPUT_SINCE:
+                axes = self._editor.constant(np.array([-1], np.int64), f"{layer.name}/axes")
+                peaks = self._emit(layer, "ReduceMax", magnitudes, axes)
+            else:
+                peaks = self._emit(layer, "ReduceMax", magnitudes, axes=[-1])
+            floor = self._editor.constant(np.float32(1e-20), f"{layer.name}/smallest_peak")
+            peaks = self._emit(layer, "Max", peaks, floor)
+            self._prepared["normalized", rows] = [self._emit(layer, "Div", rows, peaks), peaks]
+        return self._prepared["normalized", rows]
+
+    def _quantized(self, layer: Dense, rows: ir.Value) -> list[ir.Value]:
+        if ("dynamic", rows) not in self._prepared:
+            stem = f"{layer.name}/quantize"
+            node = self._editor.node("DynamicQuantizeLinear", [rows], stem, outputs=3)
+            layer.node.prepend(node)
+            self._prepared["dynamic", rows] = list(node.outputs)
+        return self._prepared["dynamic", rows]
+
+    def _bias(self, layer: Dense, weights: LayerWeights) -> ir.Value:
+        return self._editor.constant(weights.bias, f"{layer.name}/bias")
+
+    def _emit(
+        self, layer: Dense, op_type: str, *inputs: ir.Value, **attributes: object
+    ) -> ir.Value:
+        stem = f"{layer.name}/{op_type.lower()}"
+        return self._editor.insert_before(layer.node, op_type, inputs, stem, attributes)

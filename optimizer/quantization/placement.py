@@ -1,0 +1,108 @@
+"""Decides which nodes around the INT8 Convs run on integers too, and which tensors share a scale.
+
+ONNX Runtime runs a node on integers only with a DequantizeLinear on every input and a
+QuantizeLinear on its output. A node without weights joins in where its inputs are quantized anyway
+and its output leads to an INT8 Conv. So a run of layers never leaves INT8, while whatever follows
+the last Conv, such as the decoding of boxes, stays in float.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from scipy.cluster.hierarchy import DisjointSet
+
+from optimizer.graph.query import is_op, name_of, sole_consumer
+from optimizer.layers import Layer
+from optimizer.quantization.plan import TensorPlan
+
+# They only move or pick values. With one scale on both sides, they work on the levels as they are.
+MOVING_OPS = (
+    "DepthToSpace",
+    "Flatten",
+    "MaxPool",
+    "Reshape",
+    "Resize",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
+_COMPUTING_OPS = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid")
+_JOINING_OPS = ("Add", "Concat", "Mul")
+CARRIER_OPS = (*MOVING_OPS, *_COMPUTING_OPS, *_JOINING_OPS)
+CLAMPS = ("Relu", "Clip")
+
+
+@dataclass(frozen=True)
+class Placement:
+    nodes: list[ir.Node]
+    """Those that run on integers, in the graph's order."""
+    tensors: list[ir.Value]
+    """Those that are quantized. The input of a clamp is not: its output's range does the job."""
+
+
+def data_inputs(node: ir.Node) -> list[ir.Value]:
+    """The inputs that are activations, as opposed to weights, shapes or bounds."""
+    inputs = node.inputs if is_op(node, *_JOINING_OPS) else node.inputs[:1]
+    return [value for value in inputs if value is not None]
+
+
+def place(model: ir.Model, layers: Iterable[Layer], barred: Collection[str] = ()) -> Placement:
+    """`layers` are the INT8 Convs, and `barred` names tensors that cannot be quantized."""
+    in_layers = {node for layer in layers for node in layer.nodes}
+    quantized = {value for node in in_layers for value in (*data_inputs(node), *node.outputs)}
+    possible = []
+    for node in model.graph:
+        if node not in in_layers and _can_carry(node, quantized, barred):
+            possible.append(node)
+            quantized.update(node.outputs)
+    integer = set(in_layers)
+    for node in reversed(possible):
+        if any(reader in integer for value in node.outputs for reader in value.consumers()):
+            integer.add(node)
+
+    nodes = [node for node in model.graph if node in integer]
+    tensors = dict.fromkeys(v for node in nodes for v in (*data_inputs(node), *node.outputs))
+    return Placement(nodes, [value for value in tensors if not _feeds_clamp(value, integer)])
+
+
+def shared_scales(placement: Placement, planned: Mapping[str, TensorPlan]) -> dict[str, TensorPlan]:
+    """The plan's parameters, widened so that moving ops and Concats are plain copies."""
+    names = [name_of(value) for value in placement.tensors]
+    tied = DisjointSet(names)
+    for node in placement.nodes:
+        for output in node.outputs if is_op(node, "Concat", *MOVING_OPS) else ():
+            for value in data_inputs(node):
+                if not is_op(node, "Concat") or _can_share(value, output, planned):
+                    tied.merge(value.name, output.name)
+    shared = {}
+    for members in tied.subsets():
+        ranges = [planned[name].range for name in members]
+        cover = TensorPlan.covering(min(r[0] for r in ranges), max(r[1] for r in ranges), "shared")
+        shared.update({name: cover if len(members) > 1 else planned[name] for name in members})
+    return shared
+
+
+def _can_carry(node: ir.Node, quantized: Collection[ir.Value], barred: Collection[str]) -> bool:
+    return (
+        is_op(node, *CARRIER_OPS)
+        and (len(node.outputs) == 1 or is_op(node, "Split"))
+        and all(value in quantized for value in data_inputs(node))
+        and not any(value.name in barred for value in node.outputs)
+    )
+
+
+def _feeds_clamp(value: ir.Value, integer: Collection[ir.Node]) -> bool:
+    reader, writer = sole_consumer(value), value.producer()
+    computed = writer in integer and not is_op(writer, "Concat", *MOVING_OPS, *CLAMPS)
+    return computed and reader in integer and is_op(reader, *CLAMPS)
+
+
+def _can_share(part: ir.Value, whole: ir.Value, planned: Mapping[str, TensorPlan]) -> bool:
+    """Whether a Concat's input loses nothing much by taking the scale of the whole."""
+    own, wide = planned[name_of(part)], planned[name_of(whole)]
+    if is_op(part.producer(), *CLAMPS) and own.zero_point == 0 < wide.zero_point:
+        return False  # Its range would no longer do the clamp's job.
+    return sole_consumer(part) is not None or own.scale >= wide.scale / 2

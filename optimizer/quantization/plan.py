@@ -1,0 +1,109 @@
+"""The quantization plan: plain data that, with the samples, determines a model."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
+
+from optimizer.calibration.ranges import STEPS
+from optimizer.errors import InvalidOptionsError
+
+# Small enough to be no limit, large enough that a product of two scales is a normal float32.
+MIN_SCALE = 1e-16
+
+
+class Form(StrEnum):
+    """How a layer computes."""
+
+    FLOAT = "fp32"
+    STATIC = "int8"
+    DYNAMIC = "int8-dynamic"
+    """The input's scale is found as the model runs."""
+    PER_TOKEN = "int8-per-token"
+    """As DYNAMIC, with a scale for each row of the input."""
+    WEIGHTS = "int8-weights"
+    """Stored in INT8 and computed in float."""
+
+
+class _Data(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class LayerPlan(_Data):
+    precision: Form
+    balanced: bool = Field(False, description="Input channels are evened out before quantizing")
+
+
+FLOAT = LayerPlan(precision=Form.FLOAT)
+STATIC = LayerPlan(precision=Form.STATIC)
+DYNAMIC = LayerPlan(precision=Form.DYNAMIC)
+
+
+class TensorPlan(_Data):
+    """A uint8 tensor: value = (level - zero_point) * scale."""
+
+    scale: float = Field(ge=MIN_SCALE / 2)
+    zero_point: int = Field(ge=0, le=STEPS)
+    method: str
+
+    @classmethod
+    def covering(cls, low: float, high: float, method: str) -> Self:
+        scale = max((high - low) / STEPS, MIN_SCALE) if high > low else 1.0
+        zero_point = min(round(-low / scale), STEPS)
+        return cls(scale=float(np.float32(scale)), zero_point=zero_point, method=method)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def range(self) -> tuple[float, float]:
+        return -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale
+
+
+class Recovery(_Data):
+    """The steps that win accuracy back."""
+
+    bias_correction: bool = False
+    compensated_rounding: bool = False
+    equalization: float = Field(0.0, ge=0, le=1, description="Its strength; 0 is off")
+
+
+class Plan(_Data):
+    recovery: Recovery
+    layers: dict[str, LayerPlan]
+    tensors: dict[str, TensorPlan]
+
+    def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
+        return self.model_copy(update={"layers": {**self.layers, **layers}})
+
+    @property
+    def quantized(self) -> list[str]:
+        return [name for name, layer in self.layers.items() if layer.precision != Form.FLOAT]
+
+
+class PlanFile(_Data):
+    """`plan.json`. Stored plans must open in every later release."""
+
+    schema_version: Literal[1] = 1
+    seed: int = Field(description="It decides which samples calibrate")
+    calibration_samples: int
+    left_out_rules: list[str] = Field([], description="Fusions that were measured and lost")
+    portable: Plan | None = Field(description="Of model.onnx; null where that is a float model")
+    native: Plan | None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        except OSError as error:
+            raise InvalidOptionsError(
+                f"Cannot read the plan {path.name}: {error.strerror}."
+            ) from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "the file"
+            raise InvalidOptionsError(
+                f"{path.name} is not a plan ({place}: {first['msg']}). "
+                "Send the plan.json of an earlier job."
+            ) from None

@@ -1,0 +1,91 @@
+"""Brings the layers of a fused model into the one form that the quantizer reads: float32 weights.
+
+Float16 layers are widened, with Casts at the edges of each run of them, so that the model's inputs
+and outputs keep their types. Weights that are stored as integers but multiply a float input are
+dequantized. Layers whose input is quantized already are left as they are.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from optimizer.graph.editor import Editor
+from optimizer.graph.extract import isolate
+from optimizer.graph.query import constant_of, is_constant, is_op, name_of, required_input
+from optimizer.measure.tap import open_model
+from optimizer.quantization.placement import CARRIER_OPS
+from optimizer.quantization.qdq import take_over
+
+_WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+
+
+def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
+    model = model.clone()
+    editor = Editor(model)
+    for node in list(model.graph):
+        if is_op(node, *_WEIGHTED_OPS) and not _is_dequantized(required_input(node, 0)):
+            _dequantize_weights(editor, node, scratch)
+    _widen_float16(editor)
+    RemoveUnusedNodesPass()(model)
+    return model
+
+
+def _is_dequantized(value: ir.Value) -> bool:
+    return is_op(value.producer(), "DequantizeLinear")
+
+
+def _dequantize_weights(editor: Editor, node: ir.Node, scratch: Path) -> None:
+    for index, value in enumerate(node.inputs[1:], start=1):
+        chain = _constant_chain(value)
+        if chain:
+            session = open_model(isolate(editor.model, chain), scratch, optimize=False)
+            (array,) = session.run({}).values()
+            node.replace_input_with(index, editor.constant(array, f"{node.name}/float_weight"))
+
+
+def _constant_chain(value: ir.Value | None) -> list[ir.Node]:
+    """The nodes from a constant's DequantizeLinear to this value, if that is how it is made."""
+    chain: list[ir.Node] = []
+    while value is not None and (writer := value.producer()) is not None:
+        carries = is_op(
+            writer, "Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Transpose"
+        )
+        if not carries or not all(
+            other is None or is_constant(other) for other in writer.inputs[1:]
+        ):
+            return []
+        chain.insert(0, writer)
+        value = writer.inputs[0]
+    return chain if is_constant(value) else []
+
+
+def _widen_float16(editor: Editor) -> None:
+    wide: dict[ir.Value, ir.Value] = {}
+    for node in list(editor.model.graph):
+        weights = constant_of(node.inputs[1]) if is_op(node, *_WEIGHTED_OPS) else None
+        is_layer = weights is not None and weights.dtype == np.float16
+        follows_one = is_op(node, "Clip", *CARRIER_OPS) and any(v in wide for v in node.inputs)
+        is_typed = all(value is None or value.dtype is not None for value in node.inputs)
+        if not ((is_layer or (follows_one and is_typed)) and len(node.outputs) == 1):
+            continue
+        for index, value in enumerate(node.inputs):
+            if value is not None and (is_layer or value.dtype == _HALF):
+                node.replace_input_with(index, wide.get(value) or _widened(editor, value, node))
+        result = node.outputs[0]
+        narrow = editor.node("Cast", [result], f"{node.name}/narrow", {"to": _HALF.value})
+        node.append(narrow)
+        take_over(result, narrow.outputs[0], narrow)
+        result.type, narrow.outputs[0].type = ir.TensorType(_SINGLE), ir.TensorType(_HALF)
+        wide[narrow.outputs[0]] = result
+
+
+def _widened(editor: Editor, value: ir.Value, reader: ir.Node) -> ir.Value:
+    stem, array = f"{name_of(value)}/wide", constant_of(value)
+    if array is not None:
+        return editor.constant(array.astype(np.float32), stem)
+    widened = editor.insert_before(reader, "Cast", [value], stem, {"to": _SINGLE.value})
+    widened.type, widened.shape = ir.TensorType(_SINGLE), value.shape
+    return widened

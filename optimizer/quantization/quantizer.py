@@ -1,0 +1,127 @@
+"""Builds the model that a plan describes. A search tries many, so shared work is remembered."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from optimizer.calibration.ranges import choose_range
+from optimizer.calibration.statistics import Statistics, TensorStatistics, collect_statistics
+from optimizer.graph.extract import isolate
+from optimizer.graph.query import name_of
+from optimizer.layers import Convolution, Dense, Layer, find_layers
+from optimizer.measure.session import Feed
+from optimizer.options import CalibrationMethod
+from optimizer.quantization.balancing import balance
+from optimizer.quantization.equalization import Factors, equalize, find_factors
+from optimizer.quantization.placement import place
+from optimizer.quantization.plan import Plan, Recovery, TensorPlan
+from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
+from optimizer.quantization.writer import write_qdq
+
+
+@dataclass(frozen=True)
+class FloatModel:
+    """The fused model at one strength of equalization."""
+
+    model: ir.Model
+    layers: dict[str, Layer]
+    factors: Factors
+
+
+def calibrate(
+    model: ir.Model, feeds: Iterable[Feed], expected_samples: int, scratch: Path
+) -> Statistics:
+    """All that any plan may need to know about a fused model."""
+    layers = [
+        layer for layer in find_layers(model).values() if isinstance(layer, Convolution | Dense)
+    ]
+    axes = _channel_axes(model, layers)
+    return collect_statistics(model, axes, layers, feeds, expected_samples, scratch)
+
+
+def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int | None]:
+    """The tensors that some plan would quantize, with their channel axis where it is known."""
+    convolutions = [layer for layer in layers if isinstance(layer, Convolution)]
+    axes: dict[str, int | None] = {name_of(v): None for v in place(model, convolutions).tensors}
+    for layer in convolutions:
+        ends = {layer.input_name, *(name_of(node.outputs[0]) for node in layer.nodes)}
+        axes.update(dict.fromkeys(ends & axes.keys(), 1))
+        axes[name_of(layer.output)] = 1
+    axes.update({layer.input_name: -1 for layer in layers if isinstance(layer, Dense)})
+    return axes
+
+
+class Quantizer:
+    """`feeds` yields the calibration samples again; `fixed` names tensors that are judged."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        statistics: Statistics,
+        feeds: Callable[[], Iterable[Feed]],
+        scratch: Path,
+        fixed: Collection[str] = (),
+    ) -> None:
+        self.statistics = statistics
+        self._feeds = feeds
+        self._scratch = scratch
+        self._fixed = fixed
+        self._floats = {0.0: FloatModel(model, find_layers(model), Factors({}, {}))}
+        self._tensors = {0.0: statistics.tensors}
+        self._weights: dict[tuple[str, Recovery, bool], LayerWeights] = {}
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        return self._floats[0.0].layers
+
+    def float_model(self, equalization: float = 0.0) -> FloatModel:
+        if equalization not in self._floats:
+            plain = self._floats[0.0].model
+            factors = find_factors(plain, self.statistics.tensors, equalization, self._fixed)
+            model = equalize(plain, factors)
+            self._floats[equalization] = FloatModel(model, find_layers(model), factors)
+        return self._floats[equalization]
+
+    def ranges(self, method: CalibrationMethod, equalization: float) -> dict[str, TensorPlan]:
+        """Parameters for every tensor that can be quantized."""
+        planned = {}
+        for name, seen in self._tensor_statistics(equalization).items():
+            if not seen.has_masks:
+                (low, high), chosen = choose_range(seen.halves, method)
+                planned[name] = TensorPlan.covering(low, high, chosen)
+        return planned
+
+    def build(self, plan: Plan) -> ir.Model:
+        source = self.float_model(plan.recovery.equalization)
+        return write_qdq(source.model, plan, lambda name: self._layer_weights(name, plan))
+
+    def build_layer(self, name: str, plan: Plan) -> ir.Model:
+        """One layer as a model of its own, from float inputs to a float output."""
+        source = self.float_model(plan.recovery.equalization)
+        alone = isolate(source.model, source.layers[name].nodes)
+        return write_qdq(alone, plan, lambda name: self._layer_weights(name, plan))
+
+    def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
+        if equalization not in self._tensors:
+            model, samples = self.float_model(equalization).model, self.statistics.samples
+            axes = _channel_axes(
+                model,
+                [self.float_model(equalization).layers[name] for name in self.statistics.moments],
+            )
+            again = collect_statistics(model, axes, [], self._feeds(), samples, self._scratch)
+            self._tensors[equalization] = again.tensors
+        return self._tensors[equalization]
+
+    def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
+        key = (name, plan.recovery, plan.layers[name].balanced)
+        if key not in self._weights:
+            source = self.float_model(plan.recovery.equalization)
+            layer, moments = source.layers[name], self.statistics.moments[name]
+            if name in source.factors.inputs:
+                moments = rescaled(moments, source.factors.inputs[name])
+            seen = self.statistics.tensors[layer.input_name]
+            input_map = balance(seen, moments) if plan.layers[name].balanced else None
+            self._weights[key] = quantize_weights(layer, moments, plan.recovery, input_map)
+        return self._weights[key]

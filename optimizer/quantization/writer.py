@@ -1,0 +1,158 @@
+"""Turns a plan into a Q/DQ graph for ONNX Runtime on any CPU."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import constant_of, input_at, is_op, name_of, required_input
+from optimizer.layers import Convolution, Dense, Layer, TransposedConvolution, find_layers
+from optimizer.quantization.dense import DenseWriter
+from optimizer.quantization.placement import (
+    CLAMPS,
+    MOVING_OPS,
+    Placement,
+    data_inputs,
+    place,
+    shared_scales,
+)
+from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan
+from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
+from optimizer.quantization.rounding import round_to_nearest
+from optimizer.quantization.weights import LayerWeights
+
+
+def write_qdq(model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeights]) -> ir.Model:
+    """A quantized copy of the model. Every tensor that is left keeps its name."""
+    model = model.clone()
+    editor = Editor(model)
+    layers = find_layers(model)
+    forms = {name: plan.layers.get(name, FLOAT).precision for name in layers}
+    convolutions = [
+        layer
+        for name, layer in layers.items()
+        if isinstance(layer, Convolution) and forms[name] == Form.STATIC
+    ]
+    barred = {name_of(v) for node in model.graph for v in node.outputs} - plan.tensors.keys()
+    placement = place(model, convolutions, barred)
+    scales = shared_scales(placement, plan.tensors)
+
+    for convolution in convolutions:
+        weights = weights_of(convolution.name)
+        _write_convolution(editor, convolution, weights, scales[convolution.input_name])
+    _write_activations(editor, placement, scales)
+    dense_writer = DenseWriter(editor)
+    for name, layer in layers.items():
+        if forms[name] == Form.WEIGHTS:
+            _write_weights_only(editor, layer)
+        elif isinstance(layer, Dense) and forms[name] == Form.STATIC:
+            dense_writer.write_static(layer, weights_of(name), plan.tensors[layer.input_name])
+        elif isinstance(layer, Dense) and forms[name] != Form.FLOAT:
+            dense_writer.write_dynamic(layer, weights_of(name), forms[name])
+    _shield(editor, (layers[name] for name, form in forms.items() if form == Form.FLOAT))
+    RemoveUnusedNodesPass()(model)
+    return model
+
+
+def _write_convolution(
+    editor: Editor, layer: Convolution, weights: LayerWeights, input_plan: TensorPlan
+) -> None:
+    weights, bias = weights.with_integer_bias(input_plan.scale)
+    parts = {
+        "weight": (layer.from_matrix(weights.levels), weights.scales),
+        "bias": (bias, weights.scales * np.float32(input_plan.scale)),
+    }
+    layer.node.resize_inputs(3)
+    for index, (part, (levels, scales)) in enumerate(parts.items(), start=1):
+        value = dequantized_constant(editor, layer.node, levels, scales, 0, f"{layer.name}/{part}")
+        layer.node.replace_input_with(index, value)
+
+
+def _write_weights_only(editor: Editor, layer: Layer) -> None:
+    axis = 1 if isinstance(layer, TransposedConvolution) else 0
+    by_channel = np.moveaxis(layer.weights, axis, -1)
+    rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]))
+    levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)
+    stem = f"{layer.name}/weight"
+    value = dequantized_constant(editor, layer.node, levels, rounded.scales.ravel(), axis, stem)
+    layer.node.replace_input_with(1, value)
+
+
+def _write_activations(
+    editor: Editor, placement: Placement, scales: Mapping[str, TensorPlan]
+) -> None:
+    integer = set(placement.nodes)
+    planned = {value: scales[name_of(value)] for value in placement.tensors}
+    for node in placement.nodes:
+        source = data_inputs(node)[0]
+        if is_op(node, *CLAMPS) and source not in planned:
+            # The runtime drops a clamp only where the range makes it needless.
+            own = planned[node.outputs[0]]
+            if not _range_implies(node, own):
+                planned[source] = own
+
+    for value, plan in planned.items():
+        pair = quantize_pair(editor, value, plan, name_of(value))
+        writer, restored = value.producer(), pair[-1].outputs[0]
+        if writer is not None and writer in integer:
+            writer.append(pair)
+            take_over(value, restored, pair[0])
+            if is_op(writer, "Clip") and _range_implies(writer, plan):
+                pair[0].replace_input_with(0, writer.inputs[0])
+            continue
+        # Float nodes go on reading the float tensor.
+        if writer is None:
+            editor.model.graph[0].prepend(pair)
+        else:
+            writer.append(pair)
+        for use in value.uses():
+            if use.node in integer and (use.idx == 0 or value in data_inputs(use.node)[1:]):
+                use.node.replace_input_with(use.idx, restored)
+
+
+def _range_implies(clamp: ir.Node, plan: TensorPlan) -> bool:
+    """Whether quantizing to this range gives the same levels with and without the clamp."""
+    if is_op(clamp, "Relu"):
+        return plan.zero_point == 0
+    low, high = plan.range
+    for index, sign, end in ((1, -1, low), (2, 1, high)):
+        if input_at(clamp, index) is not None:
+            bound = constant_of(clamp.inputs[index])
+            if bound is None or sign * (end - bound.item()) >= plan.scale / 2:
+                return False
+    return True
+
+
+def _shield(editor: Editor, float_layers: Iterable[Layer]) -> None:
+    """Keep ONNX Runtime from quantizing a float layer that lies between INT8 ones.
+
+    It does so on its own, per tensor and open to saturation, unless a node stands between the
+    DequantizeLinear and the layer. Max of one input is the cheapest that it does not remove.
+    """
+    for layer in float_layers:
+        value = required_input(layer.node, 0)
+        if _comes_from_dequantize(value) and _leads_to_quantize(layer.node):
+            copy = editor.insert_before(layer.node, "Max", [value], f"{layer.name}/stay_float")
+            layer.node.replace_input_with(0, copy)
+
+
+def _comes_from_dequantize(value: ir.Value) -> bool:
+    writer = value.producer()
+    while writer is not None and is_op(writer, *MOVING_OPS):
+        writer = required_input(writer, 0).producer()
+    return is_op(writer, "DequantizeLinear")
+
+
+def _leads_to_quantize(node: ir.Node) -> bool:
+    return any(
+        is_op(reader, "QuantizeLinear") or (_is_transparent(reader) and _leads_to_quantize(reader))
+        for reader in node.outputs[0].consumers()
+    )
+
+
+def _is_transparent(node: ir.Node) -> bool:
+    """Whether the runtime may move a QuantizeLinear across it, or fold it into the layer."""
+    is_bias = is_op(node, "Add") and any(constant_of(value) is not None for value in node.inputs)
+    return is_bias or is_op(node, *CLAMPS, *MOVING_OPS)
