@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
 CPP_FILES = $(shell find optimizer tests -name '*.cc' -o -name '*.h')
 
-.PHONY: install serve test lint format lock clean
+.PHONY: install serve test test-install lint format lock clean
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ serve: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Installs the last commit from a wheel and from a git URL, and runs a job on each.
+test-install: install
+	$(BIN)/pytest -m packaging tests/packaging
 
 lint: install
 	$(BIN)/ruff check
