@@ -63,7 +63,7 @@ class Layout:
         if quantize is None or grid is None:
             return None
         real = required_input(quantize, 0)
-        name = self._editor.fresh_name(f"{name_of(quantize)}_channels_last")
+        name = self._editor.fresh_name(f"{name_of(quantize)}_and_transpose")
         if name in skip or is_constant(real) or _ends_an_integer_op(real):
             return None
         attributes = {"scale": grid.scale, "output_zero_point": grid.zero_point}

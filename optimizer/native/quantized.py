@@ -143,6 +143,7 @@ def _parameters(node: ir.Node) -> tuple[NDArray[np.float32], NDArray[Any]] | Non
     if attribute(node, "block_size", 0):
         return None
     source_type, output_type = required_input(node, 0).dtype, attribute(node, "output_dtype", 0)
+    level_type: ir.DataType | None
     if is_op(node, QUANTIZE):
         real_type, level_type = source_type, ir.DataType(output_type or ir.DataType.UINT8)
     else:
