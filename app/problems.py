@@ -1,7 +1,7 @@
 """Every refusal and failure is an RFC 9457 problem document."""
 
 from collections.abc import Mapping
-from http import HTTPStatus
+from http import HTTPMethod, HTTPStatus
 from typing import Any, ClassVar
 
 import structlog
@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match, Mount
 
 from optimizer.errors import BadInputError, ErrorCode
 from store import errors as store_errors
@@ -101,7 +102,7 @@ def problem_for(request: Request, error: Exception) -> JSONResponse:
         case RequestValidationError():
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, _complaints(error))
         case HTTPException():
-            return problem(error.status_code, _explain(request, error), headers=error.headers)
+            return _routing_problem(request, error)
         case ClientDisconnect():
             return problem(HTTPStatus.BAD_REQUEST, "The request was cut short.")
         case OperationalError():
@@ -136,9 +137,19 @@ def _complaints(error: RequestValidationError) -> str:
     )
 
 
-def _explain(request: Request, error: HTTPException) -> str:
-    if error.status_code == HTTPStatus.NOT_FOUND:
-        return f"There is nothing at {request.url.path:.200}. /docs lists the routes."
-    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
-        return f"{request.url.path:.200} does not take {request.method}. /docs lists the routes."
-    return error.detail
+def _routing_problem(request: Request, error: HTTPException) -> JSONResponse:
+    path, status = f"{request.url.path:.200}", error.status_code
+    if status == HTTPStatus.NOT_FOUND:
+        return problem(status, f"There is nothing at {path}. /docs lists the routes.")
+    if status == HTTPStatus.METHOD_NOT_ALLOWED:
+        # Starlette names the methods of only the first route with this path.
+        allowed = ", ".join(method for method in HTTPMethod if _takes(request, method))
+        detail = f"{path} does not take {request.method}. /docs lists the routes."
+        return problem(status, detail, headers={"Allow": allowed} if allowed else error.headers)
+    return problem(status, error.detail, headers=error.headers)
+
+
+def _takes(request: Request, method: str) -> bool:
+    scope = {"type": "http", "path": request.scope["path"], "method": method}
+    routes = (route for route in request.app.routes if not isinstance(route, Mount))
+    return any(route.matches(dict(scope))[0] == Match.FULL for route in routes)

@@ -32,13 +32,15 @@ class Queue:
             # A busy worker must hold no second message. On SQLite that takes a late
             # acknowledgement, with which Redis would deliver a long task twice.
             task_acks_late=self._is_embedded,
-            worker_disable_prefetch=True,
+            worker_disable_prefetch=url.startswith("redis"),
             worker_prefetch_multiplier=1,
             worker_enable_remote_control=False,
         )
 
     def prepare(self) -> None:
-        """Create the embedded broker's tables, which kombu cannot do from two processes at once."""
+        """Refuse a URL of an unknown kind. A server that is down is no reason not to start."""
+        self.celery.connection_for_write().get_transport_cls()
+        # Kombu cannot create the embedded broker's tables from two processes at once.
         if self._is_embedded:
             self._execute("PRAGMA journal_mode=WAL")
             self.check()

@@ -5,7 +5,7 @@ import warnings
 
 import structlog
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import SecurityWarning, WorkerShutdown
 
 from store.backends import Backends
 from store.queue import RUN_JOB
@@ -24,9 +24,15 @@ def run_worker(backends: Backends) -> int:
     def run_job(job_id: str) -> None:
         runner.run(job_id)
 
+    def stop(**_: object) -> None:
+        """Left to itself, Celery would go on taking messages for up to 4 s after the signal."""
+        if not stopping.is_set():
+            stopping.set()
+            raise WorkerShutdown(0)
+
     celery.task(name=RUN_JOB, shared=False)(run_job)
     signals.worker_ready.connect(lambda **_: log.info("Worker ready"), weak=False)
-    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+    signals.worker_shutting_down.connect(stop, weak=False)
     # With a receiver here, Celery leaves our logging as it is.
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its advice to a worker that runs as root names flags that our command does not have.

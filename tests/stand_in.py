@@ -1,0 +1,88 @@
+"""A pipeline that misbehaves on request: the job's `name` option says how.
+
+Run as a script, it is a job's child process in every other respect.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from optimizer.child import main
+from optimizer.errors import InvalidModelError
+from optimizer.progress import Progress, Stage
+from tests.optimizer.reports import make_report
+
+ROOT = Path(__file__).parents[1]
+COMMAND = (
+    sys.executable,
+    "-c",
+    f"import sys; sys.path.insert(0, {str(ROOT)!r}); import tests.stand_in as s; s.serve()",
+)
+
+
+def serve():
+    sys.exit(main(lambda: optimize))
+
+
+def optimize(model, out, *, calibration, evaluation, plan, options, on_progress):
+    print("printed by a library")
+    on_progress(Progress(stage=Stage.FUSE, progress=0.25, message=f"Read {model}"))
+    if misbehave := _WAYS.get(options.get("name")):
+        misbehave(model)
+    out.mkdir()
+    files = {"model": model, "calibration": calibration, "evaluation": evaluation, "plan": plan}
+    seen = {
+        "files": {role: [f.name, f.read_text()] for role, f in files.items() if f},
+        "options": options,
+        "environment": dict(os.environ),
+    }
+    (out / "model.onnx").write_text(json.dumps(seen))
+    if options.get("name") != "forget the report":
+        (out / "report.json").write_text(make_report().model_dump_json())
+
+
+def _hang(_model):
+    print(f"child {os.getpid()}")
+    time.sleep(600)
+
+
+def _hang_with_helper(model):
+    helper = subprocess.Popen(["sleep", "600"])
+    print(f"helper {helper.pid}")
+    _hang(model)
+
+
+def _refuse(model):
+    raise InvalidModelError(f"{model} is not an ONNX model.")
+
+
+def _abort_for_memory(_model):
+    print("terminate called after throwing an instance of 'std::bad_alloc'")
+    os.abort()
+
+
+def _fail_to_allocate(_model):
+    raise RuntimeError("[ONNXRuntimeError] Failed to allocate memory for requested buffer")
+
+
+def _flood(_model):
+    print("\n".join(f"line {number}\0" for number in range(5000)))
+
+
+_WAYS = {
+    "hang": _hang,
+    "hang with a helper": _hang_with_helper,
+    "refuse": _refuse,
+    "raise": lambda _: {}["missing"],
+    "segfault": lambda _: signal.raise_signal(signal.SIGSEGV),
+    "be killed": lambda _: signal.raise_signal(signal.SIGKILL),
+    "exit": lambda _: os._exit(0),
+    "allocate": lambda _: bytearray(600 << 20),
+    "fail to allocate": _fail_to_allocate,
+    "abort for memory": _abort_for_memory,
+    "flood": _flood,
+}

@@ -1,0 +1,56 @@
+import pytest
+
+from store.backends import open_backends
+from store.errors import SetupError
+from store.settings import load_settings
+from tests.backends import add_upload, embedded_settings, queue_job, take_wake_ups
+
+
+def test_the_data_folder_comes_from_the_flag_the_environment_or_the_default(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FUSEWRIGHT_DATA_DIR", raising=False)
+    assert load_settings().data_dir == tmp_path / "fusewright-data"
+    monkeypatch.setenv("FUSEWRIGHT_DATA_DIR", "named")
+    assert load_settings().data_dir == tmp_path / "named"
+    assert load_settings(tmp_path / "flag").data_dir == tmp_path / "flag"
+
+
+def test_a_wrong_setting_is_named(monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_JOB_MEMORY_MB", "lots")
+    with pytest.raises(SetupError, match="FUSEWRIGHT_JOB_MEMORY_MB: Input should be a valid int"):
+        load_settings()
+
+
+def test_urls_move_each_part_out_of_the_data_folder(tmp_path):
+    settings = embedded_settings(
+        tmp_path / "data",
+        database_url=f"sqlite:///{tmp_path}/records.db",
+        broker_url=f"sqla+sqlite:///{tmp_path}/messages.db",
+        blob_url=(tmp_path / "files").as_uri(),
+    )
+    upload = add_upload(open_backends(settings))
+    assert {path.name for path in (tmp_path / "data").iterdir()} == {"scratch", "start.lock"}
+    assert (tmp_path / "records.db").exists()
+    assert (tmp_path / "messages.db").exists()
+    assert (tmp_path / "files/sha256" / upload.sha256[:2] / upload.sha256).exists()
+
+
+def test_the_data_folder_may_have_any_name(tmp_path):
+    backends = open_backends(embedded_settings(tmp_path / "my 100%25 dätä?#;@"))
+    job_id = queue_job(backends)
+    backends.queue.wake(job_id)
+    assert take_wake_ups(backends) == [job_id]
+    assert list(tmp_path.iterdir()) == [backends.settings.data_dir]
+    assert (backends.settings.data_dir / "broker.db").exists()
+
+
+@pytest.mark.parametrize("name", ["database_url", "blob_url", "broker_url"])
+def test_a_url_that_cannot_work_names_its_setting(tmp_path, name):
+    with pytest.raises(SetupError, match=f"Check FUSEWRIGHT_{name.upper()}"):
+        open_backends(embedded_settings(tmp_path, **{name: "nonsense://"}))
+
+
+def test_a_file_in_place_of_the_data_folder_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SetupError, match="Cannot open the data folder"):
+        open_backends(embedded_settings(tmp_path / "file"))

@@ -1,0 +1,164 @@
+import errno
+import io
+import json
+import os
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from store import events, jobs, leases
+from store.tables import UploadKind
+from tests.backends import add_upload, eventually, queue_job, transact
+from tests.processes import is_alive
+from tests.stand_in import COMMAND
+from worker.runner import Runner
+
+
+def runner_for(backends, **settings):
+    changed = replace(backends, settings=backends.settings.model_copy(update=settings))
+    return Runner(changed, threading.Event(), COMMAND)
+
+
+def run(backends, job_id, **settings):
+    runner_for(backends, **settings).run(job_id)
+    assert list(backends.settings.scratch_dir.iterdir()) == []
+    return transact(backends, jobs.get, job_id), transact(backends, events.log_of, job_id)
+
+
+@contextmanager
+def hanging_job(backends, **settings):
+    """On leaving, the runner must return by itself and leave nothing behind."""
+    job_id = queue_job(backends, {"name": "hang with a helper"})
+    runner = runner_for(backends, **settings)
+
+    def pids():
+        found = re.findall(r"(?:helper|child) (\d+)", transact(backends, events.log_of, job_id))
+        return len(found) == 2 and found
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(runner.run, job_id)
+        try:
+            started = eventually(pids)
+            assert all(map(is_alive, started))
+            yield job_id, runner
+            running.result(60)
+        finally:
+            runner.stopping.set()
+    eventually(lambda: not any(map(is_alive, started)))
+    assert list(backends.settings.scratch_dir.iterdir()) == []
+
+
+def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monkeypatch):
+    for name in ("FUSEWRIGHT_DATABASE_URL", "AWS_SECRET_ACCESS_KEY", "SOME_NEW_TOKEN"):
+        monkeypatch.setenv(name, "secret-value")
+    job_id = queue_job(
+        backends,
+        {"precision": "int8"},
+        model=add_upload(backends, name="my:net.tar.gz", content=b"m"),
+        calibration=add_upload(backends, UploadKind.DATASET, "samples.npz", b"c"),
+        evaluation=add_upload(backends, UploadKind.DATASET, "samples.npz", b"e"),
+        plan_sha256=backends.blobs.put(io.BytesIO(b"p")).sha256,
+    )
+    job, log = run(backends, job_id)
+
+    assert (job.status, job.progress, job.gate_passed) == ("succeeded", 1, True)
+    assert [a.name for a in job.artifacts] == ["model.onnx", "report.json", "bundle.zip"]
+    seen = json.loads(b"".join(backends.blobs.read(job.artifacts[0].sha256)))
+    assert seen["files"] == {
+        "model": ["my_net.tar.gz", "m"],
+        "calibration": ["samples.npz", "c"],
+        "evaluation": ["samples.npz", "e"],
+        "plan": ["plan.json", "p"],
+    }
+    assert seen["options"] == {"precision": "int8"}
+    assert "secret-value" not in seen["environment"].values()
+    assert seen["environment"]["TMPDIR"].startswith(str(backends.settings.scratch_dir))
+    assert "Read my_net.tar.gz\n" in log
+    assert "printed by a library\n" in log
+
+    assert run(backends, job_id)[1] == log, "a second wake-up does nothing"
+
+
+@pytest.mark.parametrize(
+    ("way", "code", "message", "logged"),
+    [
+        ("refuse", "invalid_model", "^model.onnx is not an ONNX model", "invalid_model"),
+        ("raise", "internal", "KeyError: 'missing'", "Traceback"),
+        ("segfault", "crashed", r"signal 11 \(Segmentation fault", "stand_in.py"),
+        ("be killed", "crashed", "signal 9.*short of memory", "crashed"),
+        ("exit", "crashed", "status 0 and no result", "crashed"),
+        ("allocate", "out_of_memory", "500 MB", "MemoryError"),
+        ("fail to allocate", "out_of_memory", "500 MB", "Failed to allocate"),
+        ("abort for memory", "out_of_memory", "500 MB", "bad_alloc"),
+        ("forget the report", "internal", "FileNotFoundError", "internal"),
+    ],
+)
+def test_a_failure_gets_its_code(backends, way, code, message, logged):
+    job, log = run(backends, queue_job(backends, {"name": way}), job_memory_mb=500)
+    assert (job.status, job.error_code, job.artifacts) == ("failed", code, [])
+    assert re.search(message, job.error_message)
+    assert logged in log
+    assert str(backends.settings.data_dir) not in log
+
+
+def test_a_job_fails_at_the_deadline(backends):
+    job, _ = run(backends, queue_job(backends, {"name": "hang"}), job_timeout_s=0.3)
+    assert (job.status, job.error_code) == ("failed", "timeout")
+
+
+def test_a_flood_of_output_keeps_its_start_and_its_end(backends):
+    job, log = run(backends, queue_job(backends, {"name": "flood"}))
+    assert job.status == "succeeded"
+    assert "line 0\n" in log
+    assert "(2951 lines left out)\n" in log
+    assert "line 4999\n" in log
+    assert "line 3000" not in log
+
+
+def test_progress_shows_while_it_runs_and_cancel_ends_every_process(backends):
+    with hanging_job(backends) as (job_id, _):
+        eventually(lambda: transact(backends, jobs.get, job_id).progress == 0.25)
+        assert transact(backends, jobs.get, job_id).stage == "fuse"
+        transact(backends, jobs.cancel, job_id)
+    assert transact(backends, jobs.status_of, job_id) == "cancelled"
+
+
+def test_the_lease_is_renewed_until_the_worker_stops_and_hands_the_job_back(backends):
+    with hanging_job(backends, lease_s=1) as (job_id, runner):
+        first = transact(backends, jobs.get, job_id).lease_expires_at
+        eventually(lambda: transact(backends, jobs.get, job_id).lease_expires_at > first)
+        runner.stopping.set()
+    job = transact(backends, jobs.get, job_id)
+    assert (job.status, job.stage, job.progress, job.attempts) == ("queued", None, 0, 0)
+
+
+def test_a_worker_whose_job_went_to_another_lets_go(backends):
+    def take_over(session, job_id):
+        leases.hand_back(session, leases.Lease(job_id, fence=1))
+        return leases.claim(session, job_id, "another", 30)
+
+    with hanging_job(backends) as (job_id, _):
+        lease = transact(backends, take_over, job_id)
+    assert transact(backends, leases.held) == {lease}
+
+
+def test_a_damaged_input_fails_the_job(backends):
+    job_id = queue_job(backends)
+    [blob] = (backends.settings.data_dir / "blobs").glob("sha256/*/*")
+    blob.write_bytes(b"damaged")
+    job, _ = run(backends, job_id)
+    assert job.error_code == "internal"
+    assert "fails its checksum" in job.error_message
+
+
+def test_a_full_disk_is_named(backends, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(backends.blobs, "download", refuse)
+    job, _ = run(backends, queue_job(backends))
+    assert "disk is full" in job.error_message

@@ -1,0 +1,40 @@
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+from sqlalchemy import update
+
+from store.tables import Job, now
+from tests.backends import queue_job, start_job, take_wake_ups, transact
+from worker.scratch import scratch_for
+from worker.sweeper import sweep
+
+
+def test_a_dead_workers_job_is_woken_and_its_folder_removed(backends):
+    parent = backends.settings.scratch_dir
+    dead = start_job(backends, queue_job(backends), seconds=-1)
+    alive = start_job(backends, queue_job(backends))
+    (parent / "not-ours").mkdir()
+    with scratch_for(parent, dead), scratch_for(parent, alive) as kept:
+        sweep(backends)
+        assert set(parent.iterdir()) == {kept.root, parent / "not-ours"}
+    assert take_wake_ups(backends) == [dead.job_id]
+
+
+def test_a_lost_wake_up_is_sent_again_once(backends):
+    lost, _recent = queue_job(backends), queue_job(backends)
+    long_ago = update(Job).where(Job.id == lost).values(woken_at=now() - timedelta(minutes=1))
+    transact(backends, lambda session: session.execute(long_ago))
+    sweep(backends)
+    sweep(backends)
+    assert take_wake_ups(backends) == [lost]
+
+
+def test_the_embedded_broker_keeps_only_undelivered_messages(backends):
+    backends.queue.wake("delivered")
+    take_wake_ups(backends)
+    backends.queue.wake("waiting")
+    sweep(backends)
+    with closing(sqlite3.connect(backends.settings.data_dir / "broker.db")) as broker:
+        assert broker.execute("SELECT count(*) FROM kombu_message").fetchone() == (1,)
+    assert take_wake_ups(backends) == ["waiting"]
