@@ -39,6 +39,7 @@ endif()
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # nodelete: the runtime's threads hold our scratch buffers for longer than a session lives.
   target_link_options(fusewright_ops PRIVATE -static-libstdc++ -static-libgcc
+    LINKER:--gc-sections
     LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 

@@ -115,8 +115,9 @@ INLINED void FinishTile(__m256 (&values)[2 * Height], const Epilogue& epilogue,
 // The 16-bit lanes take every register, so the 32-bit sums wait in L1 from one run to the next.
 template <int Height, int RunLength>
 [[gnu::noinline]] void AddRuns(const uint8_t* input, size_t stride, const QuadWeights* quads,
-                               size_t runs, __m256i* sums) {
+                               size_t runs, const QuadWeights* upcoming, __m256i* sums) {
   for (; runs > 0; --runs, input += RunLength * kQuad, quads += RunLength) {
+    _mm_prefetch(upcoming++, _MM_HINT_T1);
     __m256i lanes[2 * Height];
     UNROLLED for (int quad = 0; quad < RunLength; ++quad) {
       const __m256i weights[2] = {Load(quads[quad].weights), Load(quads[quad].weights + 32)};
@@ -141,12 +142,13 @@ INLINED void AddSingles(const uint8_t* input, size_t stride, const QuadWeights* 
                         __m256i (&sums)[2 * Height]) {
   const auto* offsets = reinterpret_cast<const uint32_t*>(quads + count);
   for (size_t single = 0; single < count; ++single) {
-    UNROLLED for (int half = 0; half < 2; ++half) {
-      const __m256i weights = Load(quads[single].weights + half * 32);
-      UNROLLED for (int row = 0; row < Height; ++row) {
-        const __m256i bytes = BroadcastQuad(input + row * stride + offsets[single]);
+    const __m256i weights[2] = {Load(quads[single].weights), Load(quads[single].weights + 32)};
+    const uint8_t* quad = input + offsets[single];
+    UNROLLED for (int row = 0; row < Height; ++row) {
+      const __m256i bytes = BroadcastQuad(quad + row * stride);
+      UNROLLED for (int half = 0; half < 2; ++half) {
         __m256i& sum = sums[2 * row + half];
-        sum = _mm256_add_epi32(sum, Widen(_mm256_maddubs_epi16(bytes, weights)));
+        sum = _mm256_add_epi32(sum, Widen(_mm256_maddubs_epi16(bytes, weights[half])));
         Pin(sum);
       }
     }
@@ -164,12 +166,15 @@ void MultiplyTile(const Rows& rows, const Avx2Panel& panel, const int32_t* initi
   const auto add_runs = panel.run_length == 8   ? AddRuns<Height, 8>
                         : panel.run_length == 4 ? AddRuns<Height, 4>
                                                 : AddRuns<Height, 2>;
-  add_runs(input, rows.stride, quads, panel.runs, run_sums);
+  const QuadWeights* singles = quads + panel.runs * panel.run_length;
+  // Each tile fetches a part of the next panel, so that its first tile does not wait on memory.
+  const QuadWeights* upcoming =
+      singles + panel.singles + (row / kTileRows & (panel.run_length - 1)) * panel.runs;
+  add_runs(input, rows.stride, quads, panel.runs, upcoming, run_sums);
 
   __m256i sums[2 * Height];
   UNROLLED for (int i = 0; i < 2 * Height; ++i) sums[i] = run_sums[i];
-  AddSingles<Height>(input, rows.stride, quads + panel.runs * panel.run_length, panel.singles,
-                     sums);
+  AddSingles<Height>(input, rows.stride, singles, panel.singles, sums);
 
   if (epilogue.type == OutputType::kSums) {
     int32_t* output = static_cast<int32_t*>(target.output) + row * target.stride;
