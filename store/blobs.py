@@ -102,8 +102,16 @@ def _open(url: str) -> ObjectStore:
         return LocalStore(Path(url).resolve(), mkdir=True)
     if url.startswith("file://"):
         return LocalStore.from_url(url, mkdir=True)
-    # The default timeout of 30 s covers a whole body, which a large model outlasts.
-    return from_url(url, client_options={"timeout": "1h", "read_timeout": "60s"})
+    return from_url(
+        url,
+        client_options={
+            # The default of 30 s covers a whole body, which a large model outlasts.
+            "timeout": "1h",
+            "read_timeout": "60s",
+            # Giving any option hides this variable from obstore.
+            "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true"),
+        },
+    )
 
 
 def _key(sha256: str) -> str:
