@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from app.api import artifacts, health, jobs, uploads
+from app.draining import DrainBeforeClosing
 from app.guard import LocalOnly
 from app.openapi import add_schemas
 from app.problems import answer_errors_with_problems, documented
@@ -32,6 +33,7 @@ def create_app(backends: Backends, stopping: threading.Event) -> FastAPI:
     app.state.backends = backends
     app.state.stopping = stopping
     app.add_middleware(LocalOnly)
+    app.add_middleware(DrainBeforeClosing)
     answer_errors_with_problems(app)
     for router in (jobs.router, artifacts.router, *map(uploads.router_for, UploadKind)):
         app.include_router(router)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import BaseModel, Field
 
 from app import submission, waiting
 from app.dependencies import Records, TheBackends
@@ -19,9 +20,14 @@ from store import events, jobs, tables
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-Wait = Annotated[
-    float, Query(ge=0, le=86_400, description="Seconds to wait for the job to end, at most")
-]
+
+class _WaitQuery(BaseModel, extra="forbid"):
+    """Refuses other parameters, or `?precision=int8` would be ignored without a word."""
+
+    wait: float = Field(0, ge=0, le=86_400, description="Seconds to wait for the job to end")
+
+
+WaitQuery = Annotated[_WaitQuery, Query()]
 IdempotencyKey = Annotated[
     str | None,
     Header(min_length=1, max_length=255, description="A repeat with this key gets the first job"),
@@ -42,13 +48,13 @@ async def submit_job(
     response: Response,
     backends: TheBackends,
     records: Records,
-    wait: Wait = 0,
+    query: WaitQuery,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Optimize a model. A job that is accepted reaches a final state, whatever dies."""
     async with read_form(request, submission.JOB_FIELDS, backends.settings) as form:
         job = await run_in_threadpool(submission.submit_job, backends, form, idempotency_key)
-    return await _accepted(job, wait, request, response, records)
+    return await _accepted(job, query.wait, request, response, records)
 
 
 @router.get("")
@@ -59,8 +65,8 @@ async def list_jobs(records: Records, query: Annotated[jobs.JobQuery, Query()]) 
 
 
 @router.get("/{job_id}", responses=_NO_JOB)
-async def get_job(job_id: str, request: Request, records: Records, wait: Wait = 0) -> Job:
-    return Job.of(await waiting.job_after(wait, request, records, job_id))
+async def get_job(job_id: str, request: Request, records: Records, query: WaitQuery) -> Job:
+    return Job.of(await waiting.job_after(query.wait, request, records, job_id))
 
 
 async def _require_job(job_id: str, records: Records) -> None:
@@ -112,12 +118,12 @@ async def retry_job(
     response: Response,
     backends: TheBackends,
     records: Records,
-    wait: Wait = 0,
+    query: WaitQuery,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Make a new job with the same files and options."""
     job = await run_in_threadpool(submission.retry_job, backends, job_id, idempotency_key)
-    return await _accepted(job, wait, request, response, records)
+    return await _accepted(job, query.wait, request, response, records)
 
 
 @router.delete("/{job_id}", status_code=204, responses=_NO_JOB | documented({409: "It is running"}))

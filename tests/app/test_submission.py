@@ -130,6 +130,12 @@ def test_a_body_that_is_no_whole_form_is_refused(api, backends, headers, body, s
     assert_nothing_stored(api, backends)
 
 
+def test_an_option_in_the_query_is_not_ignored(api, backends):
+    response = submit(api, MODEL, params={"precision": "int8"})
+    assert_problem(response, 422, "Unknown query parameter 'precision'")
+    assert_nothing_stored(api, backends)
+
+
 @pytest.mark.parametrize("send", [b"".join, iter], ids=["declared", "chunked"])
 def test_an_upload_over_the_limit_is_refused(api, backends, send):
     small = backends.settings.model_copy(update={"max_upload_mb": 1})
