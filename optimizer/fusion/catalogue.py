@@ -34,7 +34,7 @@ STEPS: tuple[Step, ...] = (
     normalize.DEAD_CODE,
     opset.RAISE_OPSET,
 )
-CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *constants.RULES, *layout.RULES, *qdq.RULES)
+CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *layout.RULES, *constants.RULES, *qdq.RULES)
 # Whole patterns come before folding, which would take their constants away.
 PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
 FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *operands.RULES)

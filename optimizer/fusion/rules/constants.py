@@ -14,7 +14,14 @@ from optimizer.fusion.randomness import is_random
 from optimizer.fusion.rewriter import Rewriter, has_body, is_unused
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import Dim, Dims, static
-from optimizer.graph.query import attribute, is_constant, is_op, name_of, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    is_constant,
+    is_op,
+    name_of,
+    required_input,
+)
 
 _MAX_GROWTH_BYTES = 16 * 1024
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
@@ -110,7 +117,17 @@ def _constant_target(source: Dims, target: Dims) -> tuple[int, ...] | None:
     return static(tuple(copied))
 
 
+def _scalar_range(rewriter: Rewriter, node: ir.Node) -> bool:
+    """The runtime takes a one-element vector for a scalar, but only until it is a constant."""
+    arrays = {index: constant_of(value) for index, value in enumerate(node.inputs)}
+    vectors = {i: array for i, array in arrays.items() if array is not None and array.shape == (1,)}
+    for index, vector in vectors.items():
+        rewriter.set_input(node, index, rewriter.constant(node, vector[0], f"{node.name}_scalar"))
+    return bool(vectors)
+
+
 RULES = (
+    Rule("scalar-range", "Constant operands of a Range made scalars", ("Range",), _scalar_range),
     Rule("fold-constants", "Node with constant inputs computed ahead", (), _fold_constants),
     Rule(
         "fold-shapes",

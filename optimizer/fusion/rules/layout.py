@@ -2,10 +2,13 @@
 
 Transpose(f(Transpose(x, p)), q)  =  Transpose(f(x), p[q])    for f that works on each element
 Reshape(Reshape(x, a), b)         =  Reshape(x, b)            where b copies no size from a
+
+Opset conversion wraps each Softmax in a Flatten and a Reshape, which the last axis does not need.
 """
 
 import onnx_ir as ir
 
+from optimizer.fusion.expressions import made_by
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import static
@@ -84,7 +87,32 @@ def _merge_reshapes(rewriter: Rewriter, node: ir.Node) -> bool:
     return True
 
 
+def _unflatten_softmax(rewriter: Rewriter, node: ir.Node) -> bool:
+    softmax = made_by(node.inputs[0], "Softmax", "LogSoftmax", "Hardmax")
+    flatten = made_by(softmax.inputs[0], "Flatten") if softmax else None
+    if softmax is None or flatten is None or attribute(softmax, "axis", -1) not in (1, -1):
+        return False
+    source, shape = required_input(flatten, 0), made_by(node.inputs[1], "Shape")
+    dims = rewriter.shapes.dims(source)
+    restores = (dims is not None and dims == rewriter.shapes.dims(node.outputs[0])) or (
+        shape is not None and shape.inputs[0] is source and not shape.attributes
+    )
+    last_axes = (-1,) if dims is None else (-1, len(dims) - 1)
+    if not restores or attribute(flatten, "axis", 1) not in last_axes:
+        return False
+    if sole_consumer(softmax.outputs[0]) is None:
+        raise DeclinedError("the flattened result is also needed as it is")
+    rewriter.substitute(node, softmax.op_type, source, axis=-1).name = softmax.name
+    return True
+
+
 RULES = (
+    Rule(
+        "unflatten-softmax",
+        "Flatten and Reshape around a Softmax over the last axis removed",
+        ("Reshape",),
+        _unflatten_softmax,
+    ),
     Rule("merge-transposes", "Transposes cancelled or merged", ("Transpose",), _merge_transposes),
     Rule("merge-reshapes", "Reshapes cancelled or merged", _RESHAPES, _merge_reshapes),
 )
