@@ -15,29 +15,26 @@ _SPACE = re.compile(r"\s*")
 def is_json(file: UserFile) -> bool:
     opening = opening_of(file)
     if file.place.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return opening.startswith(("{", "["))
+        return not opening[:1].isalnum()
     return bool(re.match(r'\{\s*["}]|\[\s*([\[{"\]]|(-?[\d.eE+-]+|true|false)\s*[,\]])', opening))
 
 
 def json_values(file: UserFile) -> Iterator[tuple[int, Any]]:
     """Each top-level value, with the line on which it starts."""
-    lines = ((number, line) for number, line in enumerate(lines_of(file), 1) if line.strip())
-    for number, line in lines:
-        try:
-            values = list(_parse(line, number, file))
-        except json.JSONDecodeError:
-            break
-        yield from values
-    else:
-        return
-    # A value that spans lines, so this is a document; or else the line is broken.
-    first = number
-    rest = (line for number, line in enumerate(lines_of(file), 1) if number >= first)
+    texts: Iterator[tuple[int, str]]
+    texts = ((number, line) for number, line in enumerate(lines_of(file), 1) if line.strip())
+    number, first = next(texts, (1, ""))
     try:
-        yield from _parse(_joined(rest, file), first, file)
+        try:
+            yield from list(_parse(first, number, file))
+        except json.JSONDecodeError:
+            # The first value spans lines, so this is a document and not JSON Lines.
+            texts = iter([(1, _joined(lines_of(file), file))])
+        for number, text in texts:
+            yield from _parse(text.rstrip(), number, file)
     except json.JSONDecodeError as error:
         raise file.refusal(
-            f"is not valid JSON: {error.msg} on line {first + error.lineno - 1}, column "
+            f"is not valid JSON: {error.msg} on line {number + error.lineno - 1}, column "
             f"{error.colno}. Correct it, or check that the file is complete."
         ) from None
 

@@ -92,7 +92,7 @@ def _parse(file: UserFile) -> onnx.ModelProto:
     limits.MODEL_FILE.check(file.size, str(file))
     try:
         structure.check_encoding(file)
-        proto = onnx.ModelProto.FromString(file.path.read_bytes())
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(file.path.read_bytes())
     except (DecodeError, EOFError, ValueError) as error:
         raise (file.damaged(error) if is_likely else not_onnx) from None
     if not proto.HasField("graph"):

@@ -11,6 +11,9 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{2})*(,\d{3})+(\.\d*)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", re.ASCII),
 }
+_TO_ASCII = {0x2212: "-"} | {
+    full_width: chr(full_width - 0xFEE0) for full_width in range(0xFF0B, 0xFF1A)
+}
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -19,9 +22,11 @@ def number_in(cell: str, decimal_mark: str) -> int | float | None:
     text = cell.strip().lower()
     if text in _TRUTH:
         return _TRUTH[text]
-    text = _SPACED_GROUP.sub("", text.replace("\u2212", "-").removeprefix("'"))
+    text = _SPACED_GROUP.sub("", text.translate(_TO_ASCII).removeprefix("'"))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if (group_mark := _OTHER_MARK[decimal_mark]) in text:
         if not _GROUPED[decimal_mark].fullmatch(text):
             return None
@@ -34,6 +39,11 @@ def number_in(cell: str, decimal_mark: str) -> int | float | None:
 
 def is_number(cell: str) -> bool:
     return any(number_in(cell, mark) is not None for mark in ".,")
+
+
+def class_index_in(cell: str) -> int | None:
+    value = number_in(cell.replace(",", "."), ".")
+    return int(value) if value is not None and 0 <= value < 2**31 and value % 1 == 0 else None
 
 
 def is_missing(cell: str) -> bool:

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from optimizer.errors import LimitExceededError
 from optimizer.intake import limits
@@ -24,7 +24,7 @@ def decode_image(file: UserFile) -> Image.Image:
             raise LimitExceededError(
                 f"{file} is over the limit of {limits.PIXELS.most:,} pixels. {limits.PIXELS.fix}"
             ) from None
-        except (Image.UnidentifiedImageError, LookupError, SyntaxError, TypeError):
+        except (UnidentifiedImageError, LookupError, SyntaxError, TypeError):
             raise file.damaged("it cannot be decoded as an image") from None
         return _in_eight_bits(image)
 

@@ -55,7 +55,7 @@ class Recipe:
         if self.mean_and_std:
             mean, std = self.mean_and_std
             pixels = (pixels.astype(np.float32) / 255 - mean) / std
-        return np.einsum(f"nhwc->{self.axes}", pixels)
+        return np.asarray(np.einsum(f"nhwc->{self.axes}", pixels))
 
     def _centre_cropped(self, image: Image.Image, share: float) -> Image.Image:
         """Rounds as torchvision's Resize and CenterCrop do."""
@@ -161,7 +161,7 @@ def _per_channel(
     if values.size in (1, channels):
         return values
     if getattr(given, key) is None:  # A colour preset on a grey model.
-        return values.mean(keepdims=True)
+        return np.array([values.mean()])
     raise InvalidOptionsError(
         f"`preprocess.{key}` does not fit the model: expected one value for each of its "
         f"{channels} channels, or a single one, found {values.size}."

@@ -18,8 +18,11 @@ _SOURCE_PLACE = re.compile(
 )
 _STANDARD_OPS = "Export the model with standard ONNX ops in its place."
 _UNSUPPORTED = {
-    r"is not a registered function/op|No Op registered for": ("an op", _STANDARD_OPS),
-    r"Could not find an implementation|Failed to find kernel|Kernel not found": (
+    r"not a registered function/op|No Op registered for|No opset import for": (
+        "an op",
+        _STANDARD_OPS,
+    ),
+    r"Could not find an implementation|Failed to find kernel|Kernel not found|MLDataType for": (
         "an op, or a data type or opset for it,",
         "Export the model in float32 with opset 7 or later, or replace that op.",
     ),
@@ -70,5 +73,7 @@ def _load_refusal(reason: str, file: UserFile) -> BadInputError:
 
 def _plain_reason(error: RuntimeRefusalError, path: Path) -> str:
     reason = str(error).replace(f"Load model from {path} failed:", "")
+    reason = reason.replace("Non-zero status code returned while running", "In the")
+    reason = reason.replace(" Name:''", "").replace("Status Message: ", "")
     reason = _SOURCE_PLACE.sub("", reason.replace(f"{path.parent}/", ""))
     return " ".join(reason.replace(str(path.parent), ".").split())[:600].rstrip(". ")

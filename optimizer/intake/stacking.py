@@ -78,7 +78,7 @@ def _choose_layout(
     if unknown := [s.name for s in reading.inputs if s.shape is None and arrays[s.name].shape]:
         others.append(usual | {name: _extra_axis(arrays[name].shape) for name in unknown})
         others.append(usual | {name: _Cut((1, *arrays[name].shape)) for name in unknown})
-    if all(shapes.fits(spec, arrays[spec.name].shape) for spec in reading.inputs):
+    if _could_be_one_run(arrays, reading):
         others.append({name: _Cut(arrays[name].shape) for name in usual})
     others = [layout for layout in others if layout != usual and _is_worth_trying(layout)]
     is_even = _is_even(usual, reading)
@@ -94,6 +94,17 @@ def _choose_layout(
     return usual
 
 
+def _could_be_one_run(arrays: Mapping[str, Array], reading: Reading) -> bool:
+    batches = set()
+    for spec in reading.inputs:
+        shape = arrays[spec.name].shape
+        if not shapes.fits(spec, shape):
+            return False
+        if (axis := shapes.named_batch_axis(spec)) is not None:
+            batches.add(shape[axis])
+    return len(batches) <= 1
+
+
 def _cut(spec: InputSpec, shape: Shape, subject: str, is_one: bool) -> _Cut:
     if shape[:1] == (0,) and (spec.shape or ())[:1] != (0,) and not is_one:
         raise InvalidSamplesError(
@@ -107,6 +118,8 @@ def _cut(spec: InputSpec, shape: Shape, subject: str, is_one: bool) -> _Cut:
         cut = _along_batch(spec, shape, is_one)
     elif len(shape) == rank - 1:
         cut = _with_axis_restored(spec, shape)
+    elif not shape and _is_run_or_row(spec, (1,) * rank):
+        cut = _Cut((1,) * rank)
     if cut is None:
         raise InvalidSamplesError(
             f"{subject} has the wrong shape for input '{spec.name}': expected "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.intake import shapes
-from optimizer.intake.numbers import is_missing, is_number, number_in, proven_mark
+from optimizer.intake.numbers import class_index_in, is_missing, is_number, number_in, proven_mark
 from optimizer.intake.reading import LABEL_TITLES, Piece, Reader, Reading
 from optimizer.intake.tables import Table, find_table, plain_title
 from optimizer.intake.text import text_files
@@ -49,10 +49,10 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
         if label is not None and not survey[label].is_class_index:
             reading.warn(f"ignored the column {table.title(label)}, which holds no class indices.")
             label = None
-        cells = _Cells(table, survey)
+        cells = _Cells(table, survey, used)
         for line, row in table.rows():
             arrays = {s.name: cells.array(s, columns[s.name], row, line) for s in reading.inputs}
-            labels = None if label is None else np.array([cells.number(label, row, line)])
+            labels = None if label is None else np.array([class_index_in(row[label])])
             yield Piece(f"{file.name} line {line}", file, arrays, labels)
 
 
@@ -64,7 +64,7 @@ def _survey(table: Table) -> list[_Column]:
                 column.marks.add(mark)
             column.has_numbers = column.has_numbers or is_number(cell)
             if column.is_class_index:
-                column.is_class_index = bool(re.fullmatch(r"(?i)\d+([.,]0+)?|true|false", cell))
+                column.is_class_index = class_index_in(cell) is not None
     return columns
 
 
@@ -133,8 +133,10 @@ def _by_order(
             for n, spec in enumerate(reading.inputs)
         }
     found = f" ({listed(table.header[n] for n in columns)})" if table.header else ""
+    suffix = table.file.place.suffix
+    misnamed = f"is text, no {suffix} file, and " if suffix in (".npz", ".npy", ".zip") else ""
     raise table.file.refusal(
-        f"does not fit the model as a table: expected {sum(map(abs, widths))} columns for "
+        f"{misnamed}does not fit the model as a table: expected {sum(map(abs, widths))} columns for "
         f"{shapes.signature(reading.inputs)}, found {len(columns)}{found}. Keep only the model's "
         "features, with any class indices under the heading 'labels'."
     )
@@ -157,9 +159,9 @@ def _feature_choices(
 class _Cells:
     """Reads cells with the decimal mark that their column, or else the table, is proven to use."""
 
-    def __init__(self, table: Table, survey: list[_Column]) -> None:
+    def __init__(self, table: Table, survey: list[_Column], used: set[int | None]) -> None:
         self._table = table
-        anywhere = {mark for column in survey for mark in column.marks}
+        anywhere = {mark for n, column in enumerate(survey) if n in used for mark in column.marks}
         self._marks = [column.marks or anywhere for column in survey]
 
     def array(self, spec: InputSpec, columns: list[int], row: list[str], line: int) -> NDArray[Any]:

@@ -40,6 +40,7 @@ def _read_document(
     document: Any, file: UserFile, reading: Reading, *, is_one: bool
 ) -> Iterator[Piece]:
     document = _unwrapped(document, reading)
+    records: list[Any] | None
     if isinstance(document, list) and any(isinstance(item, dict) for item in document):
         records = document
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.intake.json_text import is_json, json_values
-from optimizer.intake.numbers import is_number
+from optimizer.intake.numbers import class_index_in, is_number
 from optimizer.intake.reading import LABEL_TITLES, Piece, Reader, Reading
 from optimizer.intake.tables import find_table, plain_title
 from optimizer.intake.text import lines_of, text_files
@@ -140,7 +140,7 @@ def _table_records(file: UserFile, delimiters: str) -> Iterator[tuple[str, dict[
     for line, cells in table.rows():
         # With no header, a number beside a text is its label.
         titles = table.header or [
-            "label" if cell.isdecimal() and len(cells) == 2 else f"column {number + 1}"
+            "label" if is_number(cell) and len(cells) == 2 else f"column {number + 1}"
             for number, cell in enumerate(cells)
         ]
         yield f"line {line}", dict(zip(titles, cells, strict=True))
@@ -149,8 +149,8 @@ def _table_records(file: UserFile, delimiters: str) -> Iterator[tuple[str, dict[
 def _class_index(label: Any, reading: Reading) -> NDArray[np.int64] | None:
     if label is None:
         return None
-    if str(label).isdecimal() and len(str(label)) < 10:
-        return np.array([int(label)])
+    if (index := class_index_in(str(label))) is not None:
+        return np.array([index])
     reading.warn("ignored labels that are no class indices.")
     return None
 

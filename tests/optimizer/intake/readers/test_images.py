@@ -1,0 +1,150 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from optimizer.intake import limits, preprocess
+from optimizer.options import Preprocess
+from tests.optimizer.intake.support import labels_of, passing, picture, stacked, zipped
+
+PHOTO = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)
+RAW = Preprocess(std=1 / 255)
+SMALL = passing("float[N, 3, 4, 6] x")
+THREE_CLASSES = """g (float[N, 3, 4, 6] x) => (float[N, 3] y) {
+    y = ReduceMean<axes = [2, 3], keepdims = 0>(x) }"""
+FLAT = picture(np.full((4, 6, 3), (200, 100, 50), np.uint8))
+
+
+def tensor(desk, declared, option, content=None):
+    return stacked(desk.read(passing(f"{declared} x"), "a", content or picture(PHOTO), option))
+
+
+def test_imagenet_scales_the_short_side_to_256_and_crops_224(desk):
+    scaled = np.asarray(Image.fromarray(PHOTO).resize((342, 256), Image.Resampling.BILINEAR))
+    expected = (scaled[16:240, 59:283] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    found = tensor(desk, "float[N, 3, H, W]", "imagenet")
+    np.testing.assert_allclose(found[0].transpose(1, 2, 0), expected, atol=1e-5)
+
+
+def test_inception_on_a_channels_last_model(desk):
+    scaled = np.asarray(Image.fromarray(PHOTO).resize((299, 299), Image.Resampling.BICUBIC))
+    found = tensor(desk, "float[?, ?, ?, 3]", "inception")
+    np.testing.assert_allclose(found[0], scaled / 127.5 - 1, atol=1e-5)
+
+
+def test_yolo_letterboxes(desk):
+    found = tensor(desk, "float[1, 3, 12, 12]", "yolo", FLAT) * 255
+    assert found[0, 0, :, 5].round().tolist() == [114] * 2 + [200] * 8 + [114] * 2
+
+
+def test_scaling_only_the_kept_part_gives_the_same_picture(desk, monkeypatch):
+    whole = tensor(desk, "uint8[1, 32, 32, 3]", Preprocess(crop=0.9))
+    monkeypatch.setattr(preprocess, "_MOST_SCALED_PIXELS", 0)
+    part = tensor(desk, "uint8[1, 32, 32, 3]", Preprocess(crop=0.9))
+    assert np.abs(whole.astype(int) - part).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("declared", "option", "shape", "pixel"),
+    [
+        ("uint8[1, 4, 6, 3]", None, (1, 4, 6, 3), [200, 100, 50]),
+        ("float[3, 1, 1]", RAW, (3, 1, 1), [200, 100, 50]),
+        ("float[N, 1, 2, 2]", RAW, (1, 1, 2, 2), [124] * 3),
+        ("float[N, 5, 5]", RAW, (1, 5, 5), [124] * 3),
+        ("float[]", Preprocess(size=(1, 2), std=1 / 255), (1, 3, 1, 2), [200, 200, 100]),
+        (
+            "float[N, 3, 1, 1]",
+            Preprocess(channel_order="bgr", mean=[10 / 255, 0, 0], std=1 / 255),
+            (1, 3, 1, 1),
+            [40, 100, 200],
+        ),
+    ],
+)
+def test_layouts_and_fields(desk, declared, option, shape, pixel):
+    found = tensor(desk, declared, option, FLAT)
+    assert found.shape == shape
+    np.testing.assert_allclose(found.ravel()[:3], pixel, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("image", "file_format", "colour"),
+    [
+        (Image.new("L", (6, 4), 90), "JPEG", [90, 90, 90]),
+        (Image.new("RGBA", (6, 4), (200, 100, 50, 128)), "PNG", [200, 100, 50]),
+        (Image.new("CMYK", (6, 4), (55, 155, 205, 0)), "JPEG", [200, 100, 50]),
+        (Image.new("I;16", (6, 4), 90 * 257), "PNG", [90, 90, 90]),
+        (Image.new("F", (6, 4), 0.2), "TIFF", [51, 51, 51]),
+        (Image.new("RGB", (6, 4), (200, 100, 50)), "GIF", [200, 100, 50]),
+        (Image.new("RGB", (6, 4), (200, 100, 50)), "BMP", [200, 100, 50]),
+        (Image.new("RGB", (6, 4), (200, 100, 50)), "WEBP", [200, 100, 50]),
+        (Image.new("RGB", (6, 4), (200, 100, 50)), "PPM", [200, 100, 50]),
+    ],
+)
+def test_colour_modes_and_formats(desk, image, file_format, colour):
+    found = tensor(desk, "float[1, 3, 4, 6]", RAW, picture(image, file_format))
+    np.testing.assert_allclose(found[0, :, 0, 0], colour, atol=2.01)
+
+
+def test_exif_rotation(desk):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    content = picture(np.rot90(PHOTO[:4, :6]), exif=exif)
+    np.testing.assert_array_equal(
+        tensor(desk, "uint8[1, 4, 6, 3]", None, content)[0], PHOTO[:4, :6]
+    )
+
+
+LOOSE = ["a.png", "b.png", "c.png"]
+FOLDERS = ["set/cat/1.png", "set/dog/1.png", "set/eel/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("images", "others", "labels"),
+    [
+        (FOLDERS, {"__MACOSX/set/cat/._1.png": "x"}, [0, 1, 2]),
+        (["0/a.png", "2/b.png"], {}, [0, 2]),
+        (FOLDERS[:2], {"classes.txt": "dog\neel\ncat\n"}, [2, 0]),
+        (FOLDERS[:2], {"labels.json": json.dumps(["dog", "eel", "cat"])}, [2, 0]),
+        (FOLDERS, {"labels.csv": "cat/1.png,2\ndog/1.png,0\neel/1.png,1"}, [2, 0, 1]),
+        (LOOSE, {"labels.csv": "label;filename\n1;c.png\n2;a.png\n0;b.png"}, [2, 0, 1]),
+        (LOOSE, {"labels.csv": "id,class\na,eel\nb,cat\nc,dog"}, [2, 0, 1]),
+        (LOOSE, {"labels.txt": "c.png 1\na.png 2\nb.png 0\n"}, [2, 0, 1]),
+        (LOOSE, {"labels.txt": "2\n0\n1\n"}, [2, 0, 1]),
+        (LOOSE, {"labels.json": json.dumps({"a.png": 2, "b.png": 0, "c.png": 1})}, [2, 0, 1]),
+        (LOOSE, {}, None),
+        (["train/a.png", "val/b.png"], {}, None),
+    ],
+)
+def test_labels(desk, images, others, labels):
+    found = desk.read(THREE_CLASSES, "s.zip", zipped(dict.fromkeys(images, FLAT) | others), RAW)
+    assert labels_of(found) == labels and not found.warnings
+
+
+def test_folders_for_only_some_classes_give_no_labels(desk):
+    found = desk.read(THREE_CLASSES, "s", dict.fromkeys(FOLDERS[1:], FLAT), RAW)
+    assert labels_of(found) is None and "2 classes and the model has 3" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("graph", "files", "option", "words"),
+    [
+        (SMALL, {}, None, "invalid_options: The samples are images"),
+        (SMALL, {}, Preprocess(size=8), "expected [N, 3, 4, 6], found 8 by 8"),
+        (SMALL, {}, Preprocess(mean=[0, 1]), "`preprocess.mean`"),
+        (passing("float[N, 3, H, W] x"), {}, RAW, "Give `preprocess.size`"),
+        (passing("float[N, 4] x"), {}, RAW, "1 or 3 channels"),
+        (SMALL, {"b.png": FLAT[:50]}, RAW, "'b.png' in 's' is truncated or damaged"),
+        (SMALL, {"b.jpg": b""}, RAW, "'b.jpg' in 's' is truncated or damaged"),
+        (SMALL, {"b.png": FLAT, "labels.csv": "a.png,1"}, RAW, "no label for 'b.png'"),
+        (SMALL, {"labels.csv": "z.png,1"}, RAW, "names none of the images"),
+    ],
+)
+def test_refusals(desk, graph, files, option, words):
+    assert words in desk.refusal(desk.read, graph, "s", {"a.png": FLAT} | files, option)
+
+
+@pytest.mark.parametrize("side", [12_000, 60_000])
+def test_pixel_limit_applies_before_decoding(desk, side):
+    refusal = desk.refusal(desk.read, SMALL, "a.ppm", f"P6 {side} {side} 255\n", RAW)
+    assert refusal.startswith("limit_exceeded") and f"{limits.PIXELS.most:,} pixels" in refusal
