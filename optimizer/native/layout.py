@@ -9,10 +9,10 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_constant, name_of, required_input
+from optimizer.graph.query import attribute, is_constant, name_of, required_input
 from optimizer.native import ops
 from optimizer.native.definitions import native_node
-from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, producer
+from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, producer, quantize_after
 
 _TO_LAST = [0, 2, 3, 1]
 _TO_FIRST = [0, 3, 1, 2]
@@ -41,6 +41,32 @@ class Layout:
     def is_native(self, value: ir.Value) -> bool:
         return value in self._exits
 
+    def carry_through_concat(self, concat: ir.Node) -> tuple[list[ir.Node], ir.Value] | None:
+        """Copy DQ -> Concat -> Q as channels-last, where all that it joins comes from native ops.
+
+        Returns the nodes that the copy replaces, and its result. The runtime runs it on uint8.
+        """
+        output = quantize_after(concat)
+        parts = [n for value in concat.inputs if (n := producer(value, DEQUANTIZE)) is not None]
+        if output is None or len(parts) != len(concat.inputs):
+            return None
+        if not all(grid_of(part) and self.is_native(required_input(part, 0)) for part in parts):
+            return None
+        quantize, _ = output
+        reals = [
+            self._copy(part, self.enter(required_input(part, 0), quantize), quantize)
+            for part in parts
+        ]
+        axis = _TO_FIRST[attribute(concat, "axis")]
+        joined = self._editor.insert_before(
+            quantize,
+            "Concat",
+            [real.outputs[0] for real in reals],
+            f"{name_of(concat)}_channels_last",
+            {"axis": axis},
+        )
+        return [concat, quantize], self.leave(self._copy(quantize, joined, quantize))
+
     def join_runs(self, skip: Collection[str]) -> None:
         """Bypass every Transpose that can be. The caller removes the nodes left unused."""
         channels_last = dict(self._exits)
@@ -51,6 +77,14 @@ class Layout:
                 channels_last[source] = self._fused_with_quantize(entry, skip) or entry.outputs[0]
             if channels_last[source] is not entry.outputs[0]:
                 entry.outputs[0].replace_all_uses_with(channels_last[source])
+
+    def _copy(self, node: ir.Node, source: ir.Value, anchor: ir.Node) -> ir.Node:
+        """A Q or DQ node like this one, of another tensor."""
+        stem = f"{name_of(node)}_channels_last"
+        copy = self._editor.node(node.op_type, [source, *node.inputs[1:]], stem)
+        copy.outputs[0].type = node.outputs[0].type
+        anchor.prepend(copy)
+        return copy
 
     def _transpose(self, value: ir.Value, order: list[int], stem: str) -> ir.Node:
         node = self._editor.node("Transpose", [value], stem, {"perm": order})

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import name_of
+from optimizer.graph.query import is_op, name_of
 from optimizer.native import ops
 from optimizer.native.definitions import native_node
 from optimizer.native.epilogue import find_epilogue
@@ -43,8 +43,11 @@ def lower(model: ir.Model, skip: Collection[str] = ()) -> Lowering:
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if rewriter.lower_layer(node)]
     rewriter.declined.reverse()
-    for node in [node for node in model.graph if is_pool(node)]:
-        rewriter.lower_pool(node)
+    for node in list(model.graph):
+        if is_pool(node):
+            rewriter.lower_pool(node)
+        elif is_op(node, "Concat"):
+            rewriter.lower_concat(node)
     rewriter.layout.join_runs(skip)
     RemoveUnusedNodesPass()(model)
     in_use = {name_of(node) for node in ops.native_nodes(model)}
@@ -70,7 +73,7 @@ class _Rewriter:
         return True
 
     def lower_pool(self, node: ir.Node) -> None:
-        """Only to carry on a run of native layers: the runtime's own pooling is as good."""
+        """Only to carry on a run of native layers, which saves two changes of layout."""
         source = activation_behind(node.inputs[0])
         if source is None or not self.layout.is_native(source.levels):
             return
@@ -86,6 +89,10 @@ class _Rewriter:
         )
         pool.quantize.prepend(native)
         self._replace([node, pool.quantize], self.layout.leave(native))
+
+    def lower_concat(self, node: ir.Node) -> None:
+        if carried := self.layout.carry_through_concat(node):
+            self._replace(*carried)
 
     def _check_wanted(self, node: ir.Node) -> None:
         if name_of(node) in self._skip:

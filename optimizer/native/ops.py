@@ -20,6 +20,7 @@ ABI_VERSION = 1
 CONV = "Int8Conv"
 MATMUL = "Int8MatMul"
 MAX_POOL = "Int8MaxPool"
+AVERAGE_POOL = "Int8AveragePool"
 GLOBAL_AVERAGE_POOL = "Int8GlobalAveragePool"
 QUANTIZE = "QuantizeToChannelsLast"
 # After CONV or MATMUL: the output stays in float.

@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute, is_op, sole_consumer
+from optimizer.graph.query import attribute, is_op
 from optimizer.native import ops
 from optimizer.native.products import window_attributes
-from optimizer.native.quantized import QUANTIZE, NotLowerableError, activation_behind, grid_of
+from optimizer.native.quantized import NotLowerableError, activation_behind, quantize_after
 
 
 @dataclass(frozen=True)
@@ -20,33 +20,43 @@ class Pool:
 
 
 def is_pool(node: ir.Node) -> bool:
-    return is_op(node, "MaxPool", "GlobalAveragePool")
+    return is_op(node, "MaxPool", "AveragePool", "GlobalAveragePool")
 
 
 def read_pool(node: ir.Node) -> Pool:
     """Raises NotLowerableError."""
     source = activation_behind(node.inputs[0])
-    quantize = sole_consumer(node.outputs[0])
-    grid = grid_of(quantize) if quantize is not None and is_op(quantize, QUANTIZE) else None
-    if source is None or quantize is None or grid is None:
+    output = quantize_after(node)
+    if source is None or output is None:
         raise NotLowerableError("its output stays in float")
+    quantize, grid = output
 
-    if is_op(node, "GlobalAveragePool"):
-        scaling = {
-            "scale": source.grid.scale / grid.scale,
-            "input_zero_point": source.grid.zero_point,
-            "output_zero_point": grid.zero_point,
-        }
-        return Pool(ops.GLOBAL_AVERAGE_POOL, source.levels, scaling, quantize)
+    if is_op(node, "MaxPool"):
+        if grid != source.grid:
+            raise NotLowerableError("its input and output are quantized differently")
+        return Pool(ops.MAX_POOL, source.levels, _max_attributes(node), quantize)
+    scaling = {
+        "scale": source.grid.scale / grid.scale,
+        "input_zero_point": source.grid.zero_point,
+        "output_zero_point": grid.zero_point,
+    }
+    if is_op(node, "AveragePool"):
+        return Pool(ops.AVERAGE_POOL, source.levels, scaling | _average_attributes(node), quantize)
+    return Pool(ops.GLOBAL_AVERAGE_POOL, source.levels, scaling, quantize)
 
-    if grid != source.grid:
-        raise NotLowerableError("its input and output are quantized differently")
+
+def _max_attributes(node: ir.Node) -> dict[str, Any]:
     if any(indices.uses() or indices.is_graph_output() for indices in node.outputs[1:]):
         raise NotLowerableError("its indices are used")
+    return _window(node) | {"ceil_mode": attribute(node, "ceil_mode", 0)}
+
+
+def _average_attributes(node: ir.Node) -> dict[str, Any]:
+    if attribute(node, "ceil_mode", 0):
+        raise NotLowerableError("it rounds its output's size up")
+    return _window(node) | {"count_include_pad": attribute(node, "count_include_pad", 0)}
+
+
+def _window(node: ir.Node) -> dict[str, Any]:
     kernel = tuple(attribute(node, "kernel_shape"))
-    window = {
-        "kernel_shape": list(kernel),
-        "ceil_mode": attribute(node, "ceil_mode", 0),
-        **window_attributes(node, kernel),
-    }
-    return Pool(ops.MAX_POOL, source.levels, window, quantize)
+    return {"kernel_shape": list(kernel), **window_attributes(node, kernel)}

@@ -16,6 +16,7 @@ from optimizer.graph.query import (
     is_op,
     name_of,
     required_input,
+    sole_consumer,
 )
 
 QUANTIZE = "QuantizeLinear"
@@ -73,6 +74,13 @@ def activation_behind(value: ir.Value | None) -> Activation | None:
     node = producer(value, DEQUANTIZE)
     grid = grid_of(node) if node is not None else None
     return Activation(required_input(node, 0), grid) if node is not None and grid else None
+
+
+def quantize_after(node: ir.Node) -> tuple[ir.Node, Grid] | None:
+    """The Q node to uint8 that alone reads the node's output."""
+    reader = sole_consumer(node.outputs[0])
+    grid = grid_of(reader) if reader is not None and is_op(reader, QUANTIZE) else None
+    return (reader, grid) if reader is not None and grid else None
 
 
 def weights_behind(value: ir.Value, rank: int, output_axis: int) -> Weights:

@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from optimizer.graph.extract import with_outputs
 from optimizer.graph.files import save_model
 from optimizer.graph.query import constant_of, name_of
 from optimizer.measure.session import Feed, KernelCall, Outputs, RuntimeRefusalError, Session
@@ -55,12 +56,12 @@ class Verifier:
 
     def _trace_definitions(self, model: ir.Model) -> list[Outputs]:
         """For each feed, everything that the native nodes read and write."""
-        probe = model.clone()
-        for node in ops.native_nodes(probe):
-            for value in (*fed_inputs(node).values(), node.outputs[0]):
-                if not value.is_graph_output():
-                    probe.graph.outputs.append(value)
-        session = self._open(probe, optimize=False)
+        names = [
+            name_of(value)
+            for node in ops.native_nodes(model)
+            for value in (*fed_inputs(node).values(), node.outputs[0])
+        ]
+        session = self._open(with_outputs(model, names), optimize=False)
         return [session.run(feed) for feed in self.feeds]
 
     def _check_alone(

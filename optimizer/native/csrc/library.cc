@@ -34,6 +34,7 @@ std::vector<Op> Ops() {
       {"Int8MatMul", layer, 4, Type::kUint8, MakeMatMul},
       {"Int8MatMulToFloat", layer, 4, Type::kFloat, MakeMatMul},
       {"Int8MaxPool", {Type::kUint8}, 1, Type::kUint8, MakeMaxPool},
+      {"Int8AveragePool", {Type::kUint8}, 1, Type::kUint8, MakeAveragePool},
       {"Int8GlobalAveragePool", {Type::kUint8}, 1, Type::kUint8, MakeGlobalAveragePool},
       {"QuantizeToChannelsLast", {Type::kFloat}, 1, Type::kUint8, MakeQuantizeToChannelsLast},
       // A layer taken apart, for verification. No delivered model holds these.

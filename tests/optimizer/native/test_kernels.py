@@ -177,6 +177,24 @@ def test_max_pool(kernel, strides, dilations, pads, ceil_mode, tmp_path):
     assert_matches_definition(model, {"x": random_levels(2, 9, 10, 19)}, tmp_path)
 
 
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+@pytest.mark.parametrize(
+    ("kernel", "strides", "pads"),
+    [
+        ([3, 3], [1, 1], [1, 1, 1, 1]),
+        ([2, 2], [2, 2], [0, 0, 0, 0]),
+        ([5, 2], [3, 1], [2, 0, 4, 1]),
+    ],
+)
+def test_average_pool(kernel, strides, pads, count_include_pad, tmp_path):
+    window = {"kernel_shape": kernel, "strides": strides, "dilations": [1, 1], "pads": pads}
+    scaling = {"scale": 1.7, "input_zero_point": 125, "output_zero_point": 90}
+    model = one_node(
+        ops.AVERAGE_POOL, [], {**window, **scaling, "count_include_pad": count_include_pad}
+    )
+    assert_matches_definition(model, {"x": random_levels(2, 9, 10, 19)}, tmp_path)
+
+
 def test_global_average_pool(tmp_path):
     attributes = {"scale": 9.7, "input_zero_point": 125, "output_zero_point": 40}
     model = one_node(ops.GLOBAL_AVERAGE_POOL, [], attributes)

@@ -163,6 +163,22 @@ def test_a_run_resumes_after_other_layers(tmp_path):
     assert op_types(lowering.model).count(ops.QUANTIZE) == 2
 
 
+@pytest.mark.parametrize(("axis", "count_include_pad"), [(1, 0), (0, 1), (2, 0), (-1, 1)])
+def test_branches_stay_channels_last_through_a_concat(axis, count_include_pad, tmp_path):
+    model = after_conv(f"""
+        a = QDQ[0.04, 128](conv)
+        pool = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1],
+                           count_include_pad={count_include_pad}>(a)
+        b = QDQ[0.02, 100](pool)
+        joined = Concat<axis={axis}>(a, b)
+        c = QDQ[0.05, 128](joined)
+        largest = MaxPool<kernel_shape=[2,2]>(c)
+        y = QDQ[0.05, 128](largest)""")
+    lowered = op_types(lower_and_compare(model, IMAGES, tmp_path).model)
+    assert {ops.AVERAGE_POOL, ops.MAX_POOL} <= set(lowered)
+    assert lowered.count("Transpose") == 1
+
+
 def test_int8_activations(tmp_path):
     model = qdq_model(
         """g (float[N,8,H,W] x) => (float[N,8,?,?] y) {

@@ -11,6 +11,7 @@ std::unique_ptr<Kernel> MakeConv(const Node& node);
 std::unique_ptr<Kernel> MakeMatMul(const Node& node);
 std::unique_ptr<Kernel> MakeEpiloguePass(const Node& node);
 std::unique_ptr<Kernel> MakeMaxPool(const Node& node);
+std::unique_ptr<Kernel> MakeAveragePool(const Node& node);
 std::unique_ptr<Kernel> MakeGlobalAveragePool(const Node& node);
 std::unique_ptr<Kernel> MakeQuantizeToChannelsLast(const Node& node);
 

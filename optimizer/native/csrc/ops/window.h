@@ -1,4 +1,4 @@
-// The attributes that Conv and MaxPool share.
+// The attributes that Conv and the pools share.
 #pragma once
 
 #include "kernels/patches.h"
