@@ -38,9 +38,8 @@ def residual_network(nodes: int, folder: Path) -> SourceModel:
     blocks = nodes // BLOCK_NODES
     tensor = f"float[N,{CHANNELS},4,4]"
     body = "".join(BLOCK.format(i=i, next=i + 1) for i in range(blocks))
-    proto = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> g ({tensor} x0) => ({tensor} x{blocks}) {{{body}}}'
-    )
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    proto = onnx.parser.parse_model(f"{header} g ({tensor} x0) => ({tensor} x{blocks}) {{{body}}}")
     weights = np.random.default_rng(0).normal(0, 0.01, (blocks, CHANNELS, CHANNELS, 3, 3))
     constants = {
         "pads": np.array([0, 0, 1, 1, 0, 0, 1, 1]),

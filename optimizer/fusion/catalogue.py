@@ -26,6 +26,8 @@ class Keep(Enum):
     ALWAYS = auto()
     UNLESS_SLOWER = auto()
     IF_FASTER = auto()
+    IF_IT_REPAIRS = auto()
+    """Tried only where the runtime's own optimizations take the model out of tolerance."""
 
 
 STEPS: tuple[Step, ...] = (
@@ -47,6 +49,7 @@ FINAL: tuple[tuple[Rule, Keep], ...] = (
     (fold_forward.BATCHNORM_INTO_NEXT, Keep.ALWAYS),
     (fold_forward.ARITHMETIC_INTO_NEXT, Keep.ALWAYS),
     *((rule, Keep.UNLESS_SLOWER) for rule in integer_ops.RULES),
+    (qdq.DEQUANTIZE_IN_FLOAT, Keep.IF_IT_REPAIRS),
     (siblings.MERGE_CONVS, Keep.IF_FASTER),
     (siblings.MERGE_PROJECTIONS, Keep.IF_FASTER),
 )

@@ -33,6 +33,8 @@ class Verdict:
     """Why the model cannot stand in for the original."""
     error: float = 0.0
     """Of the worst output under default session options, in tolerances."""
+    drifts: bool = False
+    """The runtime's optimizations take it out of tolerance, as they do the original."""
 
 
 class LosslessCheck:
@@ -69,7 +71,12 @@ class LosslessCheck:
                 if fault := self._fault(name, gap, optimize):
                     when = " once the runtime optimized it" if optimize else ""
                     return Verdict(f"output '{name}' {fault}{when}")
-        return Verdict(error=max(gap.error for gap in gaps.values()) / self._tolerance)
+        worst = max(gap.error for gap in gaps.values())
+        drifts = self._far_off(gaps) and self._far_off(self._drift or {})
+        return Verdict(None, worst / self._tolerance, drifts)
+
+    def _far_off(self, gaps: dict[str, Gap]) -> bool:
+        return any(g.mismatch or g.error > max(_MAX_NOISE, self._tolerance) for g in gaps.values())
 
     def _fault(self, name: str, gap: Gap, optimized: bool) -> str | None:
         if gap.mismatch is None and gap.error <= self._tolerance:

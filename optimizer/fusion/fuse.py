@@ -10,7 +10,7 @@ from optimizer.fusion import catalogue
 from optimizer.fusion.groups import report_groups
 from optimizer.fusion.normalize import FREEZE_WEIGHTS, working_copy
 from optimizer.fusion.rule import Draft
-from optimizer.fusion.trials import Trials
+from optimizer.fusion.trials import Trials, Verified
 from optimizer.graph.query import name_of, standard_opset
 from optimizer.intake.types import SourceModel
 from optimizer.measure.session import Feed
@@ -44,19 +44,19 @@ def fuse(
     original = working_copy(source)
     trials = Trials(original, source.path, feeds, scratch, is_faster)
     shared = trials.shared_rules()
-    final = trials.final_rules(shared)
+    final = trials.float_model(shared)
     drops_outputs = len(original.graph.outputs) < len(source.model.graph.outputs)
     return Fused(
         model=shared.draft.model,
         lossless=final.draft.model,
         lossless_path=final.path,
-        fusions=_report(final.draft, trials.left_out) + report_groups(shared.draft.model),
-        notes=_notes(source, final.draft, trials.left_out),
+        fusions=_report(final.draft) + report_groups(shared.draft.model),
+        notes=_notes(source, shared.draft.model, final),
         changed=drops_outputs or any(final.draft.fired.values()),
     )
 
 
-def _report(draft: Draft, left_out: dict[str, str]) -> list[Fusion]:
+def _report(draft: Draft) -> list[Fusion]:
     remaining = {node.name for node in draft.model.graph.all_nodes()}
     fusions = [
         Fusion(
@@ -68,25 +68,32 @@ def _report(draft: Draft, left_out: dict[str, str]) -> list[Fusion]:
                 for node, reason in draft.declined[rule.id].items()
                 if node in remaining
             ],
-            left_out=left_out.get(rule.id),
+            left_out=draft.left_out.get(rule.id),
         )
         for rule in (*catalogue.SHARED, *(rule for rule, _ in catalogue.FINAL))
     ]
     return [fusion for fusion in fusions if fusion.fired or fusion.declined or fusion.left_out]
 
 
-def _notes(source: SourceModel, draft: Draft, left_out: dict[str, str]) -> list[str]:
-    notes = []
+def _notes(source: SourceModel, shared: ir.Model, final: Verified) -> list[str]:
+    draft, notes = final.draft, []
     if frozen := draft.fired[FREEZE_WEIGHTS.id]:
         notes.append(
             f"Weights that were also listed as inputs ({len(frozen)}) were frozen, "
             "so callers can no longer override them."
         )
-    before, after = standard_opset(source.model), standard_opset(draft.model)
+    before, after = standard_opset(source.model), standard_opset(shared)
     if before is not None and before != after:
-        notes.append(f"The opset was raised from {before} to {after}.")
+        scope = "" if standard_opset(draft.model) == after else " for quantized models"
+        notes.append(f"The opset was raised from {before} to {after}{scope}.")
     names = (name_of(value) for value in source.model.graph.outputs)
     if dropped := [name for name in names if name not in source.outputs]:
         notes.append(f"These outputs were dropped, as asked: {', '.join(dropped)}.")
-    notes += [f"The rule {rule} was left out: {why.rstrip('.')}." for rule, why in left_out.items()]
+    for rule, reason in draft.left_out.items():
+        notes.append(f"The rule {rule} was left out: {reason.rstrip('.')}.")
+    if final.verdict.drifts:
+        notes.append(
+            "The float model's outputs move by more than rounding under ONNX Runtime's default "
+            "optimizations, and so do the original's."
+        )
     return notes

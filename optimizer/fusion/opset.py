@@ -7,7 +7,7 @@ import onnx_ir as ir
 from optimizer.fusion.normalize import tidy
 from optimizer.fusion.rule import Draft, Step
 from optimizer.fusion.shapes import Shapes
-from optimizer.graph.query import is_op, name_of, standard_opset
+from optimizer.graph.query import constant_of, input_at, is_op, name_of, standard_opset
 
 # Per-channel QuantizeLinear and DequantizeLinear begin here.
 MIN_OPSET = 13
@@ -19,9 +19,9 @@ def raise_opset(model: ir.Model, target: int) -> None:
     original = standard_opset(model) or target
     Shapes(model).annotate()
     weights = _set_weights_aside(model.graph)
-    converted = ir.serde.deserialize_model(
-        onnx.version_converter.convert_version(ir.serde.serialize_model(model), target)
-    )
+    proto = ir.serde.serialize_model(model)
+    _blur_declarations(proto.graph)
+    converted = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, target))
     _put_weights_back(converted.graph, weights)
     _restore_declarations(model.graph, converted.graph)
     if original < 11:
@@ -42,6 +42,17 @@ def _set_weights_aside(graph: ir.Graph) -> dict[str, ir.TensorProtocol]:
             weights[name] = tensor
             graph.inputs.append(graph.initializers.pop(name))
     return weights
+
+
+def _blur_declarations(graph: onnx.GraphProto) -> None:
+    """The converter refuses what the runtime lets pass: sizes of -1, and stale output shapes."""
+    for value in graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_value < 0:
+                dim.Clear()
+    for value in graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
 
 
 def _put_weights_back(graph: ir.Graph, weights: dict[str, ir.TensorProtocol]) -> None:
@@ -71,7 +82,9 @@ def _keep_resize_sampling(graph: ir.Graph) -> None:
     for node in graph.all_nodes():
         if is_op(node, "Resize"):
             node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+            scales = constant_of(input_at(node, 2))
+            shrinks = scales is not None and (scales < 1).any()
+            node.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
 
 
 def _raise_to_minimum(draft: Draft) -> list[str]:

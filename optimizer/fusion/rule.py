@@ -52,6 +52,7 @@ class Draft:
     fired: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     declined: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
     """The reason, by node name."""
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,30 +3,40 @@
 import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
 
 from optimizer.errors import UnsupportedModelError
 from optimizer.fusion import catalogue
-from optimizer.fusion.attention import AttentionGuard
+from optimizer.fusion.attention import attends, fused_attention_blocks
 from optimizer.fusion.build import build
 from optimizer.fusion.catalogue import Keep
-from optimizer.fusion.check import LosslessCheck
+from optimizer.fusion.check import LosslessCheck, Verdict
 from optimizer.fusion.engine import apply_rules
+from optimizer.fusion.opset import RAISE_OPSET
 from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import Draft, Rule, RuleFailedError, contained_failures
+from optimizer.fusion.rule import Draft, Rule, RuleFailedError, Step, contained_failures
 from optimizer.graph.files import save_model
+from optimizer.graph.query import standard_opset
 from optimizer.measure.session import Feed
+
+_LOSES_ATTENTION = "the runtime would no longer fuse the float model's attention blocks"
 
 
 @dataclass(frozen=True)
 class Verified:
     draft: Draft
     path: Path
-    error: float
-    """Under default session options, in tolerances."""
+    verdict: Verdict
+    attention_blocks: int
+    """That the runtime fuses. Counted only where it fuses some in the original."""
+
+
+# From rule ids to the model that they make, or to what is wrong with it.
+Attempt = Callable[[Sequence[str]], Verified | str]
 
 
 class Trials:
@@ -42,30 +52,25 @@ class Trials:
         self._scratch = scratch
         self._is_faster = is_faster
         self._check = LosslessCheck(original, path, feeds, scratch)
-        self._attention = AttentionGuard(original, path, feeds[0], scratch)
-        self.left_out: dict[str, str] = {}
-        """Why, by rule id."""
+        self._count_attention = partial(fused_attention_blocks, feed=feeds[0], scratch=scratch)
+        self._attention_blocks = self._count_attention(path) if attends(original) else 0
 
     def shared_rules(self) -> Verified:
-        """All of them at once. While that fails, the first one that makes it fail is left out."""
-        enabled = [rule.id for rule in catalogue.SHARED]
-        while isinstance(outcome := self._attempt(enabled), str):
-            culprit, fault = self._first_to_fail(enabled, outcome)
-            enabled.remove(culprit)
-            self.left_out[culprit] = fault
-        return outcome
+        return _leave_out_faults(partial(self._attempt, "shared", 0), {})
 
-    def final_rules(self, shared: Verified) -> Verified:
-        """One at a time, on top of those kept so far. Their record joins that of `shared`."""
-        best, rewriter = shared, None
+    def float_model(self, shared: Verified) -> Verified:
+        """The final rules, one at a time, each on top of those kept so far."""
+        best, rewriter = self._with_attention_fused(shared), None
         for rule, keep in catalogue.FINAL:
+            if keep is Keep.IF_IT_REPAIRS and not best.verdict.drifts:
+                continue
             rewriter = rewriter or Rewriter(best.draft.model.clone(), self._scratch)
             trial = Draft(rewriter.model)
             try:
                 with contained_failures():
                     apply_rules(trial, rewriter, [rule])
             except RuleFailedError as error:
-                self.left_out[rule.id], rewriter = str(error), None
+                best.draft.left_out[rule.id], rewriter = str(error), None
                 continue
             best.draft.declined[rule.id] = trial.declined[rule.id]
             if trial.fired[rule.id]:
@@ -73,62 +78,94 @@ class Trials:
                 best, rewriter = self._better_of(best, trial, rule, keep), None
         return best
 
-    def _attempt(self, rule_ids: Sequence[str]) -> Verified | str:
-        """The model that these rules make, or what is wrong with it."""
+    def _with_attention_fused(self, shared: Verified) -> Verified:
+        """Quantization needs the newer opset, but the float model can do without it."""
+        if shared.attention_blocks >= self._attention_blocks:
+            return shared
+        left_out = dict(shared.draft.left_out)
+        if standard_opset(shared.draft.model) != standard_opset(self._original):
+            # The usual cause. Trying it first saves a bisection for each of these rules.
+            suspects: tuple[Step | Rule, ...] = (RAISE_OPSET, *catalogue.PATTERNS)
+            left_out |= {r.id: _LOSES_ATTENTION for r in suspects if shared.draft.fired[r.id]}
+        spared = _leave_out_faults(
+            partial(self._attempt, "attention", self._attention_blocks), left_out
+        )
+        return shared if self._is_faster(shared.path, spared.path) else spared
+
+    def _attempt(self, folder: str, attention: int, rule_ids: Sequence[str]) -> Verified | str:
         try:
             with contained_failures():
                 draft = build(self._original, rule_ids, self._scratch)
         except RuleFailedError as error:
             return str(error)
-        outcome = self._verify(draft, "shared")
-        return (
-            outcome
-            if isinstance(outcome, str)
-            else self._attention.loss_in(outcome.path) or outcome
-        )
-
-    def _first_to_fail(self, rule_ids: Sequence[str], fault: str) -> tuple[str, str]:
-        faults = {len(rule_ids): fault}
-
-        def fails(count: int) -> bool:
-            if isinstance(outcome := self._attempt(rule_ids[:count]), str):
-                faults[count] = outcome
-            return count in faults
-
-        count = bisect_left(range(len(rule_ids)), True, key=fails)
-        if count == 0:
-            raise UnsupportedModelError(
-                f"The model does not give the same answers once it is saved again: {faults[0]}. "
-                "Export it without ops whose results change from run to run."
-            )
-        return rule_ids[count - 1], faults[count]
+        outcome = self._verify(draft, folder)
+        if isinstance(outcome, Verified) and outcome.attention_blocks < attention and rule_ids:
+            return _LOSES_ATTENTION
+        return outcome
 
     def _verify(self, draft: Draft, folder: str) -> Verified | str:
         path = save_model(draft.model, self._scratch / folder / "model.onnx")
         verdict = self._check.judge(draft.model, path)
-        return verdict.fault or Verified(draft, path, verdict.error)
+        if verdict.fault:
+            return verdict.fault
+        blocks = self._count_attention(path) if self._attention_blocks else 0
+        return Verified(draft, path, verdict, blocks)
 
     def _better_of(self, best: Verified, trial: Draft, rule: Rule, keep: Keep) -> Verified:
-        sites, outcome = trial.fired[rule.id], self._verify(trial, rule.id)
+        record, sites = best.draft, trial.fired[rule.id]
+        outcome = self._verify(trial, rule.id)
         if isinstance(outcome, str):
-            self.left_out[rule.id] = outcome
+            record.left_out[rule.id] = outcome
         elif objection := self._objection(outcome, best, keep):
-            best.draft.declined[rule.id].update(dict.fromkeys(sites, objection))
+            record.declined[rule.id].update(dict.fromkeys(sites, objection))
         else:
             shutil.rmtree(best.path.parent)
-            best.draft.fired[rule.id] = sites
-            trial.fired, trial.declined = best.draft.fired, best.draft.declined
-            return outcome
+            record.fired[rule.id] = sites
+            return replace(outcome, draft=replace(record, model=trial.model))
         shutil.rmtree(self._scratch / rule.id)
         return best
 
     def _objection(self, candidate: Verified, incumbent: Verified, keep: Keep) -> str | None:
-        if loss := self._attention.loss_in(candidate.path):
-            return loss
-        if keep is Keep.IF_FASTER and not self._is_faster(candidate.path, incumbent.path):
-            return "it measured no faster"
-        # The runtime's own integer kernels may saturate. Speed does not make up for that.
-        repairs = incumbent.error > 0.5 and candidate.error < incumbent.error / 2
-        if keep is Keep.UNLESS_SLOWER and not repairs:
-            return "it measured slower" if self._is_faster(incumbent.path, candidate.path) else None
+        if candidate.attention_blocks < incumbent.attention_blocks:
+            return _LOSES_ATTENTION
+        # The runtime's own integer kernels may saturate or misread an axis. No speed is worth that.
+        if (
+            incumbent.verdict.error > max(0.5, 2 * candidate.verdict.error)
+            and keep is not Keep.IF_FASTER
+        ):
+            return None
+        match keep:
+            case Keep.IF_FASTER if not self._is_faster(candidate.path, incumbent.path):
+                return "it measured no faster"
+            case Keep.UNLESS_SLOWER if self._is_faster(incumbent.path, candidate.path):
+                return "it measured slower"
+            case Keep.IF_IT_REPAIRS:
+                return "it did not bring the runtime's results closer"
         return None
+
+
+def _leave_out_faults(attempt: Attempt, left_out: dict[str, str]) -> Verified:
+    """All other rules at once. While that fails, the first one that makes it fail is left out."""
+    enabled = [rule.id for rule in catalogue.SHARED if rule.id not in left_out]
+    while isinstance(outcome := attempt(enabled), str):
+        culprit, left_out[culprit] = _first_to_fail(attempt, enabled, outcome)
+        enabled.remove(culprit)
+    outcome.draft.left_out = left_out
+    return outcome
+
+
+def _first_to_fail(attempt: Attempt, rule_ids: Sequence[str], fault: str) -> tuple[str, str]:
+    faults = {len(rule_ids): fault}
+
+    def fails(count: int) -> bool:
+        if isinstance(outcome := attempt(rule_ids[:count]), str):
+            faults[count] = outcome
+        return count in faults
+
+    count = bisect_left(range(len(rule_ids)), True, key=fails)
+    if count == 0:
+        raise UnsupportedModelError(
+            f"The model does not give the same answers once it is saved again: {faults[0]}. "
+            "Export it without ops whose results change from run to run."
+        )
+    return rule_ids[count - 1], faults[count]

@@ -3,9 +3,11 @@
     Quantize(Dequantize(q))     =  q                         on the same grid
     Transpose(Dequantize(w, a)) =  Dequantize(w transposed)  with the axis a moved along
 
-Dequantize(Quantize(x)) rounds x, so that pair is never needless.
+Dequantize(Quantize(x)) rounds x, so that pair is never needless. Only as a repair of the float
+model is Dequantize(w) spelled out, as (Cast(w) - zero_point) * scale.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from optimizer.fusion.expressions import made_by
@@ -42,6 +44,28 @@ def _transpose_weights(rewriter: Rewriter, node: ir.Node) -> bool:
     return True
 
 
+def _dequantize_in_float(rewriter: Rewriter, node: ir.Node) -> bool:
+    """The runtime folds these ops as it loads the model, and then runs the layer in float."""
+    weight = constant_of(node.inputs[0])
+    if weight is None or weight.ndim < 2:
+        return False
+    w = quantized_at(node)
+    shape = [-1 if w.axis in (axis, axis - weight.ndim) else 1 for axis in range(weight.ndim)]
+    zero_point, scale = (
+        rewriter.constant(node, array.astype(np.float32).reshape(shape), f"{node.name}_constant")
+        for array in (w.zero_point, w.scale)
+    )
+    steps = rewriter.emit(node, "Cast", w.integers, to=ir.DataType.FLOAT)
+    rewriter.substitute(node, "Mul", rewriter.emit(node, "Sub", steps, zero_point), scale)
+    return True
+
+
+DEQUANTIZE_IN_FLOAT = Rule(
+    "dequantize-in-float",
+    "Weights dequantized by plain arithmetic, where the runtime's integer kernels are wrong",
+    ("DequantizeLinear",),
+    _dequantize_in_float,
+)
 RULES = (
     Rule(
         "needless-requantize",
