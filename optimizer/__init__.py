@@ -12,13 +12,16 @@ from optimizer.report import Report
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from optimizer.measure.metrics.metric import CustomMetric
     from optimizer.pipeline import optimize
 
-__all__ = ["ErrorCode", "OptimizerError", "Options", "Report", "optimize"]
+__all__ = ["CustomMetric", "ErrorCode", "OptimizerError", "Options", "Report", "optimize"]
+
+# Loaded on first use, so that the API and the worker never import NumPy or onnx.
+_HEAVY = {"CustomMetric": "optimizer.measure.metrics.metric", "optimize": "optimizer.pipeline"}
 
 
 def __getattr__(name: str) -> Any:
-    """Load the pipeline on first use, so that the API and the worker never import onnx."""
-    if name == "optimize":
-        return import_module("optimizer.pipeline").optimize
+    if name in _HEAVY:
+        return getattr(import_module(_HEAVY[name]), name)
     raise AttributeError(f"module 'optimizer' has no attribute {name!r}")

@@ -98,9 +98,9 @@ class Convolution(Layer):
         reach = (kernel - 1) * dilations + 1
         pads = self._pads(np.array(tensor.shape[2:]), reach, strides)
         padded = np.pad(tensor, [(0, 0), (0, 0), *pads]) if np.any(pads) else tensor
-        windows = np.lib.stride_tricks.sliding_window_view(
-            padded, tuple(reach), axis=tuple(range(2, tensor.ndim))
-        )[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
+        spatial = tuple(range(2, tensor.ndim))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, tuple(reach), axis=spatial)
+        windows = windows[tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))]
         by_position = np.moveaxis(windows, 1, tensor.ndim - 1)
         grid = by_position.shape[: tensor.ndim - 1]
         chosen = np.unravel_index(_draw(math.prod(grid), count, random), grid)
@@ -147,7 +147,8 @@ class Dense(Layer):
         return (weights if alpha == 1 else np.float32(alpha) * weights)[None]
 
     def bias(self) -> Floats:
-        given = _constant_operand(self.epilogue[0]) if self.epilogue else super().bias()
+        added = _constant_operand(self.epilogue[0]) if self.epilogue else None
+        given = super().bias() if added is None else added
         beta = np.float32(attribute(self.node, "beta", 1.0))
         return np.broadcast_to(beta * np.ravel(given), self.channels).astype(np.float32)
 

@@ -132,7 +132,7 @@ class Layer(_Record):
 
     name: str
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
-    precision: Literal["fp32", "int8", "int8-dynamic"]
+    precision: str = Field(description="fp32, int8, int8-dynamic, int8-per-token or int8-weights")
     reason: str | None = Field(None, description="Why it stays in float")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(

@@ -1,8 +1,10 @@
 """Streams samples through a float model and keeps statistics whose size is fixed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from optimizer.graph.query import name_of
 from optimizer.layers import Layer
 from optimizer.measure.session import Feed
 from optimizer.measure.tap import Tap
+from optimizer.parallel import workers
 
 _COVARIANCE_BYTES = 1 << 30
 _MAX_COVARIANCE_DEPTH = 8192
@@ -71,22 +74,35 @@ def collect_statistics(
     tensors = {name: TensorStatistics() for name in channel_axes}
     readers = {layer.rows_key: layer for layer in layers}
     accumulators = _accumulators(readers)
-    random = np.random.default_rng(0)
+    keys_by_input = defaultdict(list)
+    for key, layer in readers.items():
+        keys_by_input[layer.input_name].append(key)
+
+    def record(name: str, tensor: Floats, number: int) -> None:
+        tensors[name].add(tensor, number % 2, channel_axes[name])
+        if tensors[name].has_masks:
+            return
+        for key in keys_by_input[name]:
+            wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * readers[key].depth)
+            count, random = math.ceil(wanted / expected_samples), np.random.default_rng(number)
+            accumulators[key].add(readers[key].draw_rows(tensor, count, random))
+
     samples = 0
-    for feed in feeds:
-        activations = tap(feed)
-        tokens = real_tokens(feed, {name: activations[name] for name in outputs})
-        for name, axis in channel_axes.items():
-            if axis == -1:
-                activations[name] = without_padding(activations[name], tokens)
-            tensors[name].add(activations[name], samples % 2, axis)
-        for key, layer in readers.items():
-            if not tensors[layer.input_name].has_masks:
-                wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * layer.depth)
-                count = math.ceil(wanted / expected_samples)
-                accumulators[key].add(layer.draw_rows(activations[layer.input_name], count, random))
-        samples += 1
-    moments = {key: accumulator.finish() for key, accumulator in accumulators.items()}
+    with workers() as pool:
+        for feed in feeds:
+            seen = tap(feed)
+            tokens = real_tokens(feed, {name: seen[name] for name in outputs})
+            real = [
+                without_padding(seen[name], tokens if axis == -1 else None)
+                for name, axis in channel_axes.items()
+            ]
+            list(pool.map(record, channel_axes, real, repeat(samples)))
+            samples += 1
+        moments = dict(
+            zip(
+                accumulators, pool.map(MomentAccumulator.finish, accumulators.values()), strict=True
+            )
+        )
     return Statistics(tensors, {layer.name: moments[layer.rows_key] for layer in layers}, samples)
 
 

@@ -73,14 +73,12 @@ class Judge:
             )
         return self._summarize(comparisons, spans)
 
-    def noise_of(self, results: Iterable[Outputs]) -> float:
-        """`Assessment.noise`, from as many of the first samples as there are results."""
-        noise, tallies = [], []
-        for result, want in zip(results, self.reference, strict=False):
-            got = want | as_arrays(result)
-            noise.append([part.noise(want, got) for part in self._parts])
-            tallies += [] if self._parts else [m.tally(want, got) or (0, 0) for m in self._metrics]
-        return self._relative_noise(np.array(noise), tallies)
+    def noise_in(self, want: Arrays, result: Outputs) -> float:
+        """One sample's share of `Assessment.noise`, which is the mean of these."""
+        got = want | as_arrays(result)
+        noise = [part.noise(want, got) for part in self._parts]
+        tallies = [] if self._parts else [m.tally(want, got) or (0, 0) for m in self._metrics]
+        return self._relative_noise(np.array([noise]), tallies)
 
     def _visible(self, arrays: Arrays) -> Arrays:
         return {name: array for name, array in arrays.items() if name not in self._inner}

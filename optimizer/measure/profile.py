@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from optimizer.graph.query import name_of
 from optimizer.layers import Layer
-from optimizer.measure.session import Feed, KernelCall, Session
+from optimizer.measure.session import Feed, Session
 
-_MIN_RUNS, _MAX_RUNS, _SECONDS = 4, 20, 2.0
+_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 4, 20, 2.0
 
 
 @dataclass(frozen=True)
@@ -25,37 +25,45 @@ class Profiler:
     """
 
     owners: Mapping[str, str | None]
-    feed: Feed
+    feeds: Sequence[Feed]
     threads: int
     scratch: Path
 
     @classmethod
     def for_layers(
-        cls, model: ir.Model, layers: Mapping[str, Layer], feed: Feed, threads: int, scratch: Path
+        cls,
+        model: ir.Model,
+        layers: Mapping[str, Layer],
+        feeds: Sequence[Feed],
+        threads: int,
+        scratch: Path,
     ) -> "Profiler":
         layer_of = {node: name for name, layer in layers.items() for node in layer.nodes}
         owners = {name_of(node): layer_of.get(node) for node in model.graph}
         owners |= {name_of(v): layer_of.get(node) for node in model.graph for v in node.outputs}
-        return cls(owners, feed, threads, scratch)
+        return cls(owners, feeds, threads, scratch)
 
     def layer_times(self, path: Path, ops_library: Path | None = None) -> dict[str, float]:
         """Milliseconds by layer name. A layer that the runtime merged into another is missing."""
         session = Session(
             path, threads=self.threads, ops_library=ops_library, profile_in=self.scratch
         )
-        runs, started = 0, time.perf_counter()
-        while runs < _MIN_RUNS or (runs < _MAX_RUNS and time.perf_counter() - started < _SECONDS):
-            session.run(self.feed)
-            runs += 1
-        by_kernel: dict[tuple[str, str], list[KernelCall]] = defaultdict(list)
+        rounds, started = 0, time.perf_counter()
+        while rounds < _MIN_ROUNDS or (
+            rounds < _MAX_ROUNDS and time.perf_counter() - started < _SECONDS
+        ):
+            for feed in self.feeds:
+                session.run(feed)
+            rounds += 1
+        by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)
         for call in session.kernel_calls():
-            by_kernel[call.node, call.op_type].append(call)
+            by_kernel[call.node, call.op_type].append(call.milliseconds)
         times: dict[str, float] = defaultdict(float)
         for (kernel, _), calls in by_kernel.items():
             if layer := self._owner(kernel):
+                per_round = [part.sum() for part in np.array_split(calls, rounds)]
                 # Interference only ever adds time, so a low quantile is the steadiest figure.
-                typical = float(np.quantile([call.milliseconds for call in calls], 0.25))
-                times[layer] += typical * len(calls) / runs
+                times[layer] += float(np.quantile(per_round, 0.25)) / len(self.feeds)
         return dict(times)
 
     def _owner(self, kernel: str) -> str | None:

@@ -99,7 +99,7 @@ class _OutputSummary:
         centre = self._centre()
         yield Part(name, centre)
         for axis, peaks in self._channel_peaks.items():
-            if small := _small_channels(peaks):
+            if small := small_channels(peaks):
                 yield Part(name, centre, axis, small)
 
     def _centre(self) -> Doubles:
@@ -109,7 +109,7 @@ class _OutputSummary:
         return self._sum / self._samples if varies else np.asarray(0.0)
 
 
-def _small_channels(peaks: Doubles) -> tuple[int, ...]:
+def small_channels(peaks: Doubles) -> tuple[int, ...]:
     """The channels below a wide gap in magnitude, as scores are beside boxes."""
     ordered = np.sort(peaks[peaks > ROUNDING_NOISE * peaks.max(initial=0)])
     gaps = np.flatnonzero(ordered[1:] >= _MIXED_RANGE_GAP * np.maximum(ordered[:-1], 1))

@@ -13,12 +13,17 @@ from optimizer.measure.session import Feed, Outputs, Session
 
 
 def open_model(
-    model: ir.Model, scratch: Path, *, optimize: bool = True, ops_library: Path | None = None
+    model: ir.Model,
+    scratch: Path,
+    *,
+    threads: int | None = None,
+    optimize: bool = True,
+    ops_library: Path | None = None,
 ) -> Session:
     """A session on a model that need not outlive it as a file."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = save_model(model, Path(folder) / "model.onnx")
-        return Session(path, optimize=optimize, ops_library=ops_library)
+        return Session(path, threads=threads, optimize=optimize, ops_library=ops_library)
 
 
 class Tap:

@@ -49,13 +49,13 @@ def data_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in inputs if value is not None]
 
 
-def place(model: ir.Model, layers: Iterable[Layer], barred: Collection[str] = ()) -> Placement:
-    """`layers` are the INT8 Convs, and `barred` names tensors that cannot be quantized."""
+def place(model: ir.Model, layers: Iterable[Layer], float_nodes: Collection[str] = ()) -> Placement:
+    """`layers` are the INT8 Convs, and `float_nodes` names other nodes that must not join."""
     in_layers = {node for layer in layers for node in layer.nodes}
     quantized = {value for node in in_layers for value in (*data_inputs(node), *node.outputs)}
     possible = []
     for node in model.graph:
-        if node not in in_layers and _can_carry(node, quantized, barred):
+        if node not in in_layers and node.name not in float_nodes and _can_carry(node, quantized):
             possible.append(node)
             quantized.update(node.outputs)
     integer = set(in_layers)
@@ -85,12 +85,11 @@ def shared_scales(placement: Placement, planned: Mapping[str, TensorPlan]) -> di
     return shared
 
 
-def _can_carry(node: ir.Node, quantized: Collection[ir.Value], barred: Collection[str]) -> bool:
+def _can_carry(node: ir.Node, quantized: Collection[ir.Value]) -> bool:
     return (
         is_op(node, *CARRIER_OPS)
         and (len(node.outputs) == 1 or is_op(node, "Split"))
         and all(value in quantized for value in data_inputs(node))
-        and not any(value.name in barred for value in node.outputs)
     )
 
 

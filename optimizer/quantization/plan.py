@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_fie
 
 from optimizer.calibration.ranges import STEPS
 from optimizer.errors import InvalidOptionsError
+from optimizer.report import Outcome
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16
+PLAN_REMEDY = "Send the plan with the model, the samples and the `outputs` that it was made from."
 
 
 class Form(StrEnum):
@@ -72,6 +74,7 @@ class Recovery(_Data):
 class Plan(_Data):
     recovery: Recovery
     layers: dict[str, LayerPlan]
+    float_nodes: list[str] = Field([], description="Nodes without weights that stay in float")
     tensors: dict[str, TensorPlan]
 
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
@@ -88,8 +91,9 @@ class PlanFile(_Data):
     schema_version: Literal[1] = 1
     seed: int = Field(description="It decides which samples calibrate")
     calibration_samples: int
-    left_out_rules: list[str] = Field([], description="Fusions that were measured and lost")
-    portable: Plan | None = Field(description="Of model.onnx; null where that is a float model")
+    measured_fusions: list[bool] = Field(description="Whether each that was timed was faster")
+    outcome: Outcome = Field(description="Of model.onnx")
+    portable: Plan | None = Field(description="Of model.onnx, if that is quantized")
     native: Plan | None
 
     @classmethod

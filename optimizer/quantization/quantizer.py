@@ -13,10 +13,11 @@ from optimizer.graph.query import name_of
 from optimizer.layers import Convolution, Dense, Layer, find_layers
 from optimizer.measure.session import Feed
 from optimizer.options import CalibrationMethod
+from optimizer.parallel import parallel_map
 from optimizer.quantization.balancing import balance
 from optimizer.quantization.equalization import Factors, equalize, find_factors
 from optimizer.quantization.placement import place
-from optimizer.quantization.plan import Plan, Recovery, TensorPlan
+from optimizer.quantization.plan import STATIC, Form, Plan, Recovery, TensorPlan
 from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
@@ -86,16 +87,32 @@ class Quantizer:
 
     def ranges(self, method: CalibrationMethod, equalization: float) -> dict[str, TensorPlan]:
         """Parameters for every tensor that can be quantized."""
-        planned = {}
-        for name, seen in self._tensor_statistics(equalization).items():
-            if not seen.has_masks:
-                (low, high), chosen = choose_range(seen.halves, method)
-                planned[name] = TensorPlan.covering(low, high, chosen)
-        return planned
+        seen = {n: t for n, t in self._tensor_statistics(equalization).items() if not t.has_masks}
+        chosen = parallel_map(lambda tensor: choose_range(tensor.halves, method), seen.values())
+        return {
+            name: TensorPlan.covering(*ends, how)
+            for name, (ends, how) in zip(seen, chosen, strict=True)
+        }
+
+    def missing_ranges(self, plan: Plan) -> list[str]:
+        """The tensors that the plan quantizes without saying how."""
+        plain = self.float_model()
+        static = [plain.layers[name] for name, form in plan.layers.items() if form == STATIC]
+        convolutions = [layer for layer in static if isinstance(layer, Convolution)]
+        needed = [name_of(v) for v in place(plain.model, convolutions, plan.float_nodes).tensors]
+        needed += [layer.input_name for layer in static]
+        return [name for name in needed if name not in plan.tensors]
 
     def build(self, plan: Plan) -> ir.Model:
+        self.prepare(plan)
         source = self.float_model(plan.recovery.equalization)
         return write_qdq(source.model, plan, lambda name: self._layer_weights(name, plan))
+
+    def prepare(self, plan: Plan) -> None:
+        """Round the weights that the plan needs, on all cores."""
+        self.float_model(plan.recovery.equalization)
+        rounded = [name for name in plan.quantized if plan.layers[name].precision != Form.WEIGHTS]
+        parallel_map(lambda name: self._layer_weights(name, plan), rounded)
 
     def build_layer(self, name: str, plan: Plan) -> ir.Model:
         """One layer as a model of its own, from float inputs to a float output."""
@@ -106,10 +123,7 @@ class Quantizer:
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:
             model, samples = self.float_model(equalization).model, self.statistics.samples
-            axes = _channel_axes(
-                model,
-                [self.float_model(equalization).layers[name] for name in self.statistics.moments],
-            )
+            axes = dict.fromkeys(self.statistics.tensors)
             again = collect_statistics(model, axes, [], self._feeds(), samples, self._scratch)
             self._tensors[equalization] = again.tensors
         return self._tensors[equalization]

@@ -35,8 +35,7 @@ def write_qdq(model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeig
         for name, layer in layers.items()
         if isinstance(layer, Convolution) and forms[name] == Form.STATIC
     ]
-    barred = {name_of(v) for node in model.graph for v in node.outputs} - plan.tensors.keys()
-    placement = place(model, convolutions, barred)
+    placement = place(model, convolutions, plan.float_nodes)
     scales = shared_scales(placement, plan.tensors)
 
     for convolution in convolutions:

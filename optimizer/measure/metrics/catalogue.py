@@ -24,6 +24,8 @@ def choose_metrics(
 ) -> list[Metric]:
     """The task's metric and any that has a limit. Of several with one name, the worst counts."""
     metrics = [same_values(name) for name in discrete_outputs(example)]
+    # The search foresees a drop in top-1 from the agreement.
+    limited = {"agreement" if name == "top1_drop" else name for name in limited}
     have = {metric.name for metric in metrics}
     for its_task, metric in OF_TASK.items():
         if its_task != task and (metric.name not in limited or metric.name in have):

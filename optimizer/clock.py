@@ -1,0 +1,35 @@
+"""Shares the time budget out among the stages, so that the last ones are not starved."""
+
+import time
+from enum import Enum
+
+
+class Phase(Enum):
+    """What can be cut short, and the share of the budget by which it must be over."""
+
+    CALIBRATION = ("calibration", 0.25)
+    RECOVERY = ("accuracy recovery", 0.48)
+    SENSITIVITY = ("measuring the layers' sensitivity", 0.62)
+    SEARCH = ("the search", 0.72)
+    NATIVE_SEARCH = ("the search for the native model", 0.80)
+
+
+class Clock:
+    def __init__(self, budget_s: float) -> None:
+        self.budget_s = budget_s
+        self.cut_short: list[str] = []
+        self._started = time.monotonic()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def left_for(self, phase: Phase) -> float:
+        return phase.value[1] * self.budget_s - self.elapsed_s
+
+    def allows(self, phase: Phase) -> bool:
+        """Whether there is time for another step. A refusal is remembered for the report."""
+        allowed = self.left_for(phase) > 0
+        if not allowed and phase.value[0] not in self.cut_short:
+            self.cut_short.append(phase.value[0])
+        return allowed

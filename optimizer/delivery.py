@@ -1,0 +1,136 @@
+"""Writes the chosen models, then reloads those very files to time and judge them afresh.
+
+The contest picked the luckiest of several timings, so its figures would flatter the winner.
+"""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from optimizer import artifacts
+from optimizer.fusion.fuse import Fused
+from optimizer.graph.files import save_model
+from optimizer.job import Job
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.latency import WIN, Laps, race
+from optimizer.measure.session import Session
+from optimizer.report import Fidelity
+from optimizer.search.choice import Choice, lossless_choice
+from optimizer.search.contender import FUSED, ORIGINAL, Contender
+from optimizer.search.contest import Contest, timing_seconds
+from optimizer.search.gate import accuracy_checks
+
+CONTROL = "control"
+UNOPTIMIZED = "unoptimized"
+
+
+@dataclass(frozen=True)
+class Delivered:
+    contender: Contender
+    path: Path
+    fidelity: Fidelity
+    """On the evaluation samples."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    models: dict[str, Delivered]
+    """By artifact name."""
+    laps: Laps
+    """Of the artifacts, the original, its control, and the original without optimizations."""
+    verdicts: dict[str, str]
+
+
+def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Path) -> Delivery:
+    """Unless a format or a plan was demanded, a model that fails its second test is withdrawn."""
+    job.tracker.advance(0.45, f"Judging the result on {len(job.roles.evaluation)} samples")
+    examiner = job.examiner(fused.model, job.roles.evaluation, "evaluation")
+    save_model(fused.lossless, folder / artifacts.FUSED_MODEL)
+    verdicts = dict(choice.verdicts)
+    chosen = {artifacts.MODEL: choice.portable}
+    if choice.native:
+        chosen[artifacts.NATIVE_MODEL] = choice.native
+    while True:
+        models = {
+            name: _write(job, fused, each, folder / name, examiner) for name, each in chosen.items()
+        }
+        laps = _time_afresh(job, models)
+        if job.options.precision != "auto" or job.replay:
+            return Delivery(models, laps, verdicts)
+        if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, laps)):
+            verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."
+            _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
+        fault = _portable_fault(models[artifacts.MODEL], laps)
+        fallback = _fallback(job, contest, chosen[artifacts.MODEL])
+        if not fault or fallback is None:
+            return Delivery(models, laps, verdicts)
+        verdicts[chosen[artifacts.MODEL].name] = f"Withdrawn: {fault}."
+        verdicts[fallback.name] = "Delivered in place of a model that was withdrawn."
+        chosen[artifacts.MODEL] = fallback
+
+
+def _write(
+    job: Job, fused: Fused, contender: Contender, path: Path, examiner: Examiner
+) -> Delivered:
+    _remove(path)
+    is_one_file = job.source.size_bytes == job.source.path.stat().st_size
+    if contender.name == ORIGINAL and is_one_file:
+        shutil.copyfile(job.source.path, path)
+    else:
+        lossless = fused.lossless if contender.name == FUSED else job.source.model
+        save_model(contender.model or lossless, path)
+    if contender.ops_library:
+        library = Path(shutil.copy(contender.ops_library, path.with_name(artifacts.NATIVE_LIBRARY)))
+        contender = replace(contender, ops_library=library)
+    assessment = examiner.examine(path, contender.model, contender.ops_library)
+    # A channel is constant only if it was so on every sample that it was seen on.
+    collapsed = assessment.spans.merged(contender.assessment.spans).collapsed()
+    return Delivered(
+        contender, path, assessment.fidelity.model_copy(update={"collapsed_channels": collapsed})
+    )
+
+
+def _remove(model: Path, *others: Path) -> None:
+    for path in (model, model.with_name(artifacts.weights_of(model.name)), *others):
+        path.unlink(missing_ok=True)
+
+
+def _time_afresh(job: Job, models: dict[str, Delivered]) -> Laps:
+    job.tracker.advance(0.7, "Timing the result afresh")
+    threads = job.options.threads
+    original = Session(job.source.path, threads=threads)
+    sessions = {
+        ORIGINAL: original,
+        CONTROL: original,
+        UNOPTIMIZED: Session(job.source.path, threads=threads, optimize=False),
+        **{
+            name: Session(each.path, threads=threads, ops_library=each.contender.ops_library)
+            for name, each in models.items()
+        },
+    }
+    seconds = timing_seconds(job)
+    return race(sessions, job.timing_feeds, seconds, lambda s: job.tracker.advance(0.7 + 0.3 * s))
+
+
+def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps) -> str | None:
+    checks = accuracy_checks(models[artifacts.NATIVE_MODEL].fidelity, job.limits)
+    if missed := [check.name for check in checks if not check.passed]:
+        return f"it misses {' and '.join(missed)} on the evaluation samples"
+    if laps.timing(artifacts.NATIVE_MODEL, artifacts.MODEL).speedup <= 1:
+        return "timed afresh, it was no faster than model.onnx"
+    return None
+
+
+def _portable_fault(model: Delivered, laps: Laps) -> str | None:
+    is_quantized = model.contender.outcome == "quantized"
+    if is_quantized and model.fidelity.collapsed_channels:
+        return "output channels became constant on the evaluation samples"
+    if laps.timing(artifacts.MODEL, ORIGINAL).speedup < (1 if is_quantized else 1 / WIN):
+        return "timed afresh, it was slower than the original"
+    return None
+
+
+def _fallback(job: Job, contest: Contest, withdrawn: Contender) -> Contender | None:
+    if withdrawn.outcome == "quantized":
+        return lossless_choice(job, contest)
+    return contest.contenders[0] if withdrawn.name == FUSED and job.keeps_all_outputs else None

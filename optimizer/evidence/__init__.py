@@ -1,0 +1,1 @@
+"""Assembles the report from what the stages found."""

@@ -1,0 +1,88 @@
+"""The report's table of layers, as they stand in model.onnx."""
+
+from itertools import islice
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.delivery import Delivered
+from optimizer.graph.query import name_of
+from optimizer.intake.types import feeds_of
+from optimizer.job import Job
+from optimizer.layers import find_layers
+from optimizer.measure.profile import Profiler
+from optimizer.measure.sqnr import decibels
+from optimizer.measure.tap import Tap
+from optimizer.quantization.plan import FLOAT, LayerPlan
+from optimizer.report import Layer
+from optimizer.search.int8 import Int8Result
+from optimizer.search.survey import Survey
+
+_SQNR_SAMPLES = 4
+
+
+def describe_layers(
+    job: Job, fused: ir.Model, int8: Int8Result, delivered: Delivered
+) -> list[Layer]:
+    plan, survey = delivered.contender.plan, int8.findings.survey
+    equalization = plan.recovery.equalization if plan else 0.0
+    float_model = int8.quantizer.float_model(equalization).model if int8.quantizer else fused
+    layers = find_layers(float_model)
+    if not layers:
+        return []
+    profiler = Profiler.for_layers(
+        float_model, layers, job.timing_feeds, job.options.threads, job.scratch
+    )
+    after = profiler.layer_times(delivered.path)
+    before = survey.float_ms if survey else {} if plan else after
+    outputs = {name: name_of(layer.output) for name, layer in layers.items()}
+    quantized = delivered.contender.model
+    sqnr = (
+        _sqnr_of_tensors(job, float_model, quantized, list(outputs.values())) if quantized else {}
+    )
+
+    def describe(name: str, form: LayerPlan) -> Layer:
+        noise = survey.sensitivity(name, form) if survey else None
+        reason = int8.findings.float_reasons.get(name) or _why_float(name, survey, plan is not None)
+        return Layer(
+            name=name,
+            op=layers[name].label,
+            precision=form.precision,
+            reason=reason if form == FLOAT else None,
+            sqnr_db=sqnr.get(outputs[name]),
+            sensitivity_db=None
+            if noise is None
+            else float(decibels(np.ones(1), np.array([noise]))[0]),
+            before_ms=before.get(name),
+            after_ms=after.get(name),
+        )
+
+    return [describe(name, plan.layers.get(name, FLOAT) if plan else FLOAT) for name in layers]
+
+
+def _why_float(name: str, survey: Survey | None, others_are_int8: bool) -> str | None:
+    if survey is None or not others_are_int8:
+        return None
+    if survey.saves_time(name):
+        return "too much error for the time that INT8 would save"
+    return "no faster in INT8"
+
+
+def _sqnr_of_tensors(
+    job: Job, exact: ir.Model, quantized: ir.Model, names: list[str]
+) -> dict[str, float]:
+    """Against each tensor's variation around its own mean."""
+    want_tap, got_tap = (Tap(model, names, job.scratch) for model in (exact, quantized))
+    signal, noise = np.zeros(len(names)), np.zeros(len(names))
+    for feed in islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES):
+        want, got = want_tap(feed), got_tap(feed)
+        for index, name in enumerate(names):
+            if want[name].size and want[name].shape == got[name].shape:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    signal[index] += want[name].size * float(want[name].var())
+                    noise[index] += float(np.square(got[name] - want[name]).sum())
+    return {
+        name: float(db)
+        for name, db, s in zip(names, decibels(signal, noise), signal, strict=True)
+        if s > 0
+    }

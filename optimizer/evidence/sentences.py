@@ -1,0 +1,86 @@
+"""What was done and why, and what would help, in plain sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from optimizer import artifacts
+from optimizer.delivery import Delivery
+from optimizer.job import Job
+from optimizer.report import Gate, Layer, Summary
+from optimizer.search.budget import shortfalls
+from optimizer.search.contest import Contest
+
+_NAMES_SHOWN = 4
+
+
+def verdict(summary: Summary, gate: Gate) -> str:
+    if summary.outcome == "unchanged":
+        sentence = "Nothing beat the original within the budget, so it is delivered unchanged"
+    elif summary.outcome == "fused":
+        sentence = (
+            f"The fused float model is {_pace(summary.speedup)} the original, with the same outputs"
+        )
+    else:
+        sentence = (
+            f"The INT8 model is {_pace(summary.speedup)} the original, "
+            f"at {summary.sqnr_db:.1f} dB and {summary.size_ratio:.0%} of the size"
+        )
+    if summary.native:
+        sentence += f"; with the native kernels it is {_pace(summary.native.speedup)} the original"
+    failed = [check.name for check in gate.checks if not check.passed]
+    return sentence + (f"; the gate failed on {' and '.join(failed)}." if failed else ".")
+
+
+def _pace(speedup: float | None) -> str:
+    if speedup is None or 0.97 <= speedup <= 1.03:
+        return "about as fast as"
+    return (
+        f"{speedup:.2f}x as fast as" if speedup > 1 else f"slower, at {speedup:.2f}x the speed of"
+    )
+
+
+def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iterator[str]:
+    is_quantized = delivery.models[artifacts.MODEL].contender.outcome == "quantized"
+    if is_quantized:
+        count = sum(layer.precision != "fp32" for layer in layers)
+        yield f"{count} of {len(layers)} layers with weights are in INT8."
+    by_reason = defaultdict(list)
+    for layer in layers:
+        if layer.reason:
+            by_reason[layer.reason].append(layer.name)
+    for reason, names in by_reason.items():
+        subject = "1 layer stays" if len(names) == 1 else f"{len(names)} layers stay"
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        yield f"{subject} in float ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
+
+    portable = [each for each in contest.contenders if each.model and not each.is_native]
+    if portable and not is_quantized:
+        if all(each.shortfalls for each in portable):
+            best = min(portable, key=lambda each: each.noise)
+            yield f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."
+        else:
+            yield "No INT8 model within the budget was clearly faster, so the model stays in float."
+    for each in contest.contenders:
+        if each.is_native and artifacts.NATIVE_MODEL not in delivery.models:
+            yield f"No native model is delivered. {delivery.verdicts[each.name]}"
+
+
+def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
+    if stages := ", ".join(job.clock.cut_short):
+        yield (
+            f"The time budget of {job.clock.budget_s:g} s cut short {stages}, "
+            "so this is the best found until then. A larger time_budget_s may find more."
+        )
+    if summary.noisy:
+        yield (
+            "The machine was busy: the original, timed against itself, did not come out level. "
+            "Run the job on a quiet machine for sharper latencies."
+        )
+    if job.options.precision == "int8" and summary.outcome != "quantized":
+        yield "INT8 was asked for, but no layer was quantized. The notes and warnings say why."
+    original = contest.contenders[0].assessment
+    if missed := shortfalls(job.limits, original):
+        yield (
+            "Even the original, with the runtime's default optimizations, strays from its own "
+            f"plain run: {missed[0]}. It may draw random numbers, or its integer ops may saturate."
+        )

@@ -1,0 +1,154 @@
+"""One run's inputs, validated, and what its stages share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from optimizer.clock import Clock
+from optimizer.errors import InvalidOptionsError
+from optimizer.intake.generated import feed_at_shapes, generate_samples
+from optimizer.intake.model import load_model
+from optimizer.intake.plausibility import sample_warnings
+from optimizer.intake.samples import read_samples
+from optimizer.intake.types import Sample, SampleSet, SourceModel
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.metrics.metric import CustomMetric
+from optimizer.measure.session import Feed, RuntimeRefusalError, Session
+from optimizer.options import Options, Task
+from optimizer.progress import Stage, Tracker
+from optimizer.quantization.plan import PLAN_REMEDY, PlanFile
+from optimizer.roles import Roles, assign_roles
+from optimizer.search.budget import Limit, accuracy_limits, given_limits
+
+_GENERATED_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    calibration: Path | None
+    evaluation: Path | None
+    plan: Path | None
+    options: Options
+    metric: CustomMetric | None
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    source: SourceModel
+    roles: Roles
+    task: Task
+    metric: CustomMetric | None
+    replay: PlanFile | None
+    timing_feeds: Sequence[Feed]
+    scratch: Path
+    clock: Clock
+    tracker: Tracker
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def keeps_all_outputs(self) -> bool:
+        return len(self.source.outputs) == len(self.source.model.graph.outputs)
+
+    def examiner(self, fused: ir.Model, samples: Sequence[Sample], role: str) -> Examiner:
+        limited = {limit.metric for limit in self.limits if limit.strict}
+        folder = self.scratch / role
+        return Examiner(self.source, fused, samples, self.task, limited, self.metric, folder)
+
+    @property
+    def gate_limits(self) -> list[Limit]:
+        budget = accuracy_limits(self.task, self.options.accuracy, self.metric)
+        return list((budget | given_limits(self.options.gate)).values())
+
+    @property
+    def limits(self) -> list[Limit]:
+        """What the search aims at: the budget, and whatever the gate asks beyond it."""
+        budget = accuracy_limits(self.task, self.options.accuracy, self.metric)
+        limits = [*budget.values(), *given_limits(self.options.gate).values()]
+        has_labels = _have_labels(self.roles.evaluation)
+        return [limit for limit in limits if has_labels or limit.metric != "top1_drop"]
+
+
+def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
+    """Read and check all that the user sent, before any slow work begins."""
+    options, clock = request.options, Clock(request.options.time_budget_s)
+    tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
+    replay = PlanFile.read(request.plan) if request.plan else None
+    source = load_model(request.model, scratch, options.outputs)
+    calibration, evaluation = (
+        read_samples(path, source, options.preprocess, scratch) if path else SampleSet([])
+        for path in (request.calibration, request.evaluation)
+    )
+    roles = assign_roles(calibration.samples, evaluation.samples, (replay or options).seed)
+    if not roles.evaluation:
+        shapes = next(iter(options.timing_shapes), None)
+        made_up = generate_samples(source, _GENERATED_SAMPLES, options.seed, shapes)
+        roles = replace(assign_roles([], made_up, options.seed), generated=True)
+    has_labels = _have_labels(roles.evaluation)
+    job = Job(
+        options=options,
+        source=source,
+        roles=roles,
+        task=options.task or ("classification" if has_labels else "generic"),
+        metric=request.metric,
+        replay=replay,
+        timing_feeds=_timing_feeds(source, roles.held_out, options),
+        scratch=scratch,
+        clock=clock,
+        tracker=tracker,
+    )
+    if not has_labels and any(
+        limit.strict and limit.metric == "top1_drop" for limit in job.gate_limits
+    ):
+        raise InvalidOptionsError(
+            "max_top1_drop needs labels, and the evaluation samples have none. "
+            "Add them, or limit min_agreement instead."
+        )
+    if replay:
+        _check_replayable(job, replay)
+    job.warnings.extend([*calibration.warnings, *evaluation.warnings])
+    job.warnings.extend(sample_warnings(calibration.samples, evaluation.samples))
+    if roles.overlap:
+        job.warnings.append(
+            "There were too few samples to hold any out, so fidelity was measured on samples "
+            "that the ranges were fitted to, and may be too good."
+        )
+    return job
+
+
+def _check_replayable(job: Job, stored: PlanFile) -> None:
+    if job.options.precision == "fp32" and (stored.portable or stored.native):
+        raise InvalidOptionsError(
+            "The plan describes an INT8 model, but precision is 'fp32'. Leave one of them out."
+        )
+    if len(job.roles.calibration) < stored.calibration_samples:
+        raise InvalidOptionsError(
+            f"The plan was fitted to {stored.calibration_samples} calibration samples, but only "
+            f"{len(job.roles.calibration)} are left after holding some out. {PLAN_REMEDY}"
+        )
+
+
+def _have_labels(samples: Sequence[Sample]) -> bool:
+    return any(sample.labels is not None for sample in samples)
+
+
+def _timing_feeds(source: SourceModel, samples: Sequence[Sample], options: Options) -> list[Feed]:
+    """At the shapes that were asked for, or else a sample of middling size."""
+    sizes = [sum(array.size for array in sample.load().values()) for sample in samples]
+    typical = samples[sizes.index(sorted(sizes)[len(sizes) // 2])].load()
+    if not options.timing_shapes:
+        return [typical]
+    feeds = [feed_at_shapes(source, typical, shapes) for shapes in options.timing_shapes]
+    session = Session(source.path, optimize=False)
+    for shapes, feed in zip(options.timing_shapes, feeds, strict=True):
+        try:
+            session.run(feed)
+        except RuntimeRefusalError as error:
+            raise InvalidOptionsError(
+                f"The model does not run at the shapes {shapes}: {error} Correct `shapes`."
+            ) from None
+    return feeds

@@ -1,0 +1,41 @@
+"""The output folder. It gets a run's files all at once, so a failed run leaves it as it was."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from optimizer import artifacts
+from optimizer.errors import InvalidOptionsError
+
+
+@contextmanager
+def staged(out: Path, inputs: Iterable[Path | None]) -> Iterator[Path]:
+    """A folder whose files replace the artifacts in `out` if the block ends well."""
+    targets = {(out / name).resolve() for name in artifacts.ALL}
+    for path in inputs:
+        if path and (path.resolve() in targets or path.resolve() == out.resolve()):
+            raise InvalidOptionsError(
+                f"The results would overwrite {path.name}, which is an input. "
+                "Choose another output folder."
+            )
+    is_new = not out.exists()
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=out))
+    except OSError as error:
+        raise InvalidOptionsError(
+            f"Cannot write to the folder {out}: {error.strerror}. Choose another output folder."
+        ) from None
+    try:
+        yield staging
+        for name in artifacts.ALL:
+            if (staging / name).exists():
+                (staging / name).replace(out / name)
+            else:
+                (out / name).unlink(missing_ok=True)  # It would pass for part of this run.
+    finally:
+        shutil.rmtree(staging)
+        if is_new and not any(out.iterdir()):
+            out.rmdir()

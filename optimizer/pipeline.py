@@ -1,0 +1,107 @@
+"""The stages in order."""
+
+import tempfile
+from collections.abc import Mapping
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from optimizer import artifacts
+from optimizer.delivery import Delivery, deliver
+from optimizer.errors import OutOfMemoryError
+from optimizer.evidence.assemble import assemble_report
+from optimizer.fusion.fuse import Fused, fuse
+from optimizer.intake.types import feeds_of
+from optimizer.job import Job, Request, take_in
+from optimizer.measure.latency import is_faster
+from optimizer.measure.metrics.metric import CustomMetric
+from optimizer.options import Options, parse_options
+from optimizer.output import staged
+from optimizer.progress import ProgressCallback, Stage, Tracker
+from optimizer.quantization.plan import PlanFile
+from optimizer.render.write import write_reports
+from optimizer.report import Report
+from optimizer.search.choice import choose
+from optimizer.search.contest import hold_contest
+from optimizer.search.int8 import build_int8
+
+File = str | PathLike[str]
+
+_FUSION_CHECK_SAMPLES = 4
+
+
+def optimize(
+    model: File,
+    out: File,
+    *,
+    calibration: File | None = None,
+    evaluation: File | None = None,
+    plan: File | None = None,
+    options: Options | Mapping[str, Any] | str | None = None,
+    metric: CustomMetric | None = None,
+    on_progress: ProgressCallback | None = None,
+) -> Report:
+    """Write the fastest model within the accuracy budget, and the evidence, into `out`.
+
+    Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
+    """
+    calibration, evaluation, plan = (
+        Path(p) if p else None for p in (calibration, evaluation, plan)
+    )
+    request = Request(Path(model), calibration, evaluation, plan, parse_options(options), metric)
+    try:
+        with (
+            staged(Path(out), [request.model, calibration, evaluation]) as folder,
+            tempfile.TemporaryDirectory(prefix="fusewright-") as scratch,
+        ):
+            return _run(take_in(request, Path(scratch), Tracker(on_progress)), folder)
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            "The job ran out of memory. Give it more, or time at smaller `shapes`."
+        ) from error
+
+
+def _run(job: Job, folder: Path) -> Report:
+    fused, measured_fusions = _fuse(job)
+    held_out = job.examiner(fused.model, job.roles.held_out, "held-out")
+    int8 = build_int8(job, fused.model, held_out)
+    contest = hold_contest(job, fused, int8.findings, held_out)
+    delivery = deliver(job, fused, contest, choose(job, contest), folder)
+    report = assemble_report(job, fused, int8, contest, delivery)
+    _write_plan(job, report, delivery, measured_fusions, folder)
+    write_reports(report, folder)
+    job.tracker.advance(1.0, report.verdict)
+    return report
+
+
+def _fuse(job: Job) -> tuple[Fused, list[bool]]:
+    """Also returns what timing said of each optional fusion, which a replay must repeat."""
+    job.tracker.start(Stage.FUSE, "Fusing")
+    answers: list[bool] = []
+    stored = job.replay.measured_fusions if job.replay else []
+
+    def judge(candidate: Path, incumbent: Path) -> bool:
+        if len(answers) < len(stored):
+            answers.append(stored[len(answers)])
+        else:
+            answers.append(is_faster(candidate, incumbent, job.timing_feeds, job.options.threads))
+        return answers[-1]
+
+    feeds = list(islice(feeds_of(job.roles.held_out), _FUSION_CHECK_SAMPLES))
+    return fuse(job.source, feeds, job.scratch, judge), answers
+
+
+def _write_plan(
+    job: Job, report: Report, delivery: Delivery, measured_fusions: list[bool], folder: Path
+) -> None:
+    plans = {name: model.contender.plan for name, model in delivery.models.items()}
+    plan = PlanFile(
+        seed=(job.replay or job.options).seed,
+        calibration_samples=report.samples.calibration,
+        measured_fusions=measured_fusions,
+        outcome=report.summary.outcome,
+        portable=plans[artifacts.MODEL],
+        native=plans.get(artifacts.NATIVE_MODEL),
+    )
+    (folder / artifacts.PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")

@@ -1,0 +1,85 @@
+"""Which layers and nodes must stay in float whatever the search finds, and why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.calibration.ranges import STEPS
+from optimizer.calibration.statistics import TensorStatistics
+from optimizer.graph.query import name_of
+from optimizer.layers import Convolution, Layer, TransposedConvolution
+from optimizer.measure.sqnr import ROUNDING_NOISE, small_channels
+from optimizer.quantization.placement import data_inputs
+
+EXCLUDED = "excluded by the options"
+# An output channel that spans fewer levels than this may come out constant.
+_FEWEST_LEVELS = 4
+
+
+def is_excluded(node: ir.Node, patterns: Sequence[str]) -> bool:
+    """A name counts as it stands before it counts as a pattern, since it may hold brackets."""
+    name = name_of(node)
+    return any(p in (name, node.op_type) or fnmatchcase(name, p) for p in patterns)
+
+
+def float_nodes(
+    model: ir.Model, seen: Mapping[str, TensorStatistics], exclude: Sequence[str]
+) -> list[str]:
+    """The nodes that must not be drawn into a run of INT8 layers."""
+    masked = {name for name, tensor in seen.items() if tensor.has_masks}
+    return [
+        name_of(node)
+        for node in model.graph
+        if is_excluded(node, exclude) or any(value.name in masked for value in node.outputs)
+    ]
+
+
+def float_layers(
+    layers: Mapping[str, Layer], seen: Mapping[str, TensorStatistics], exclude: Sequence[str]
+) -> dict[str, str]:
+    """The reason, by layer name."""
+    heads = set(_heads(layers))
+    reasons = {}
+    for name, layer in layers.items():
+        touched = (v for node in layer.nodes for v in (*data_inputs(node), *node.outputs))
+        if any(is_excluded(node, exclude) for node in layer.nodes):
+            reasons[name] = EXCLUDED
+        elif isinstance(layer, TransposedConvolution):
+            reasons[name] = "the runtime has no INT8 kernel for ConvTranspose"
+        elif not np.isfinite(layer.weights).all() or not np.isfinite(layer.bias()).all():
+            reasons[name] = "its weights are not all finite"
+        elif any(seen[name_of(v)].has_masks for v in touched if v.name in seen):
+            reasons[name] = "it handles infinite or mask values"
+        elif not seen[layer.input_name].elements:
+            reasons[name] = "its input was empty in every sample"
+        elif name in heads and _mixes_ranges(seen[name_of(layer.output)]):
+            reasons[name] = "one scale for its output would erase the smaller channels"
+    return reasons
+
+
+def _heads(layers: Mapping[str, Layer]) -> Iterator[str]:
+    """The Convs whose result reaches a graph output without passing another layer."""
+    owner = {node: layer for layer in layers.values() for node in layer.nodes}
+    graph = next(iter(owner)).graph if owner else None
+    waiting = [value.producer() for value in graph.outputs] if graph is not None else []
+    visited = set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in visited:
+            continue
+        visited.add(node)
+        if node not in owner:
+            waiting += node.predecessors() if node.op_type != "Shape" else []
+        elif isinstance(owner[node], Convolution):
+            yield owner[node].name
+
+
+def _mixes_ranges(seen: TensorStatistics) -> bool:
+    if seen.channel_low is None or seen.channel_high is None:
+        return False
+    low, high = seen.channel_low.astype(np.float64), seen.channel_high.astype(np.float64)
+    spans, whole = high - low, max(high.max(), 0) - min(low.min(), 0)
+    erased = (spans > ROUNDING_NOISE * whole) & (spans < _FEWEST_LEVELS * whole / STEPS)
+    return bool(erased.any() or small_channels(np.maximum(high, -low)))

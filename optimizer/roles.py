@@ -1,0 +1,53 @@
+"""The three roles of samples: they fit the ranges, steer the search, or judge the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from optimizer.intake.types import Sample
+from optimizer.report import SampleCounts
+
+_HELD_OUT_SHARE = 0.2
+# The search runs every candidate on the held-out samples, so their number sets its pace.
+_MAX_HELD_OUT = 100
+_MAX_SPLIT_OFF_FOR_EVALUATION = 1000
+
+
+@dataclass(frozen=True)
+class Roles:
+    calibration: Sequence[Sample]
+    held_out: Sequence[Sample]
+    evaluation: Sequence[Sample]
+    generated: bool = False
+
+    @property
+    def overlap(self) -> bool:
+        """Whether there were too few samples to keep the roles apart."""
+        return any(sample is other for sample in self.held_out for other in self.calibration[:1])
+
+    def counts(self, calibrated_on: int) -> SampleCounts:
+        return SampleCounts(
+            calibration=calibrated_on,
+            held_out=len(self.held_out),
+            evaluation=len(self.evaluation),
+            generated=self.generated,
+        )
+
+
+def assign_roles(calibration: Sequence[Sample], evaluation: Sequence[Sample], seed: int) -> Roles:
+    """Hold out a seeded part of `calibration`, and another if there is no `evaluation`."""
+    if not calibration:
+        return Roles([], evaluation[:_MAX_HELD_OUT], evaluation)
+    rest = [
+        calibration[index] for index in np.random.default_rng(seed).permutation(len(calibration))
+    ]
+    # It takes two samples to see what varies between them.
+    part = max(round(_HELD_OUT_SHARE * len(rest)), 2)
+    if len(rest) <= part * (1 if evaluation else 2):
+        return Roles(rest, rest, evaluation or rest)
+    if not evaluation:
+        count = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
+        rest, evaluation = rest[:-count], rest[-count:]
+    count = min(part, _MAX_HELD_OUT)
+    return Roles(rest[:-count], rest[-count:], evaluation)

@@ -1,0 +1,82 @@
+"""The choice among timed contenders, and the reason why each won or lost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optimizer.job import Job
+from optimizer.measure.latency import WIN, Laps
+from optimizer.search.contender import FUSED, ORIGINAL, Contender
+from optimizer.search.contest import Contest
+
+
+@dataclass(frozen=True)
+class Choice:
+    portable: Contender
+    native: Contender | None
+    verdicts: dict[str, str]
+    """By contender name."""
+
+
+def choose(job: Job, contest: Contest) -> Choice:
+    contenders, laps = contest.contenders, contest.laps
+    is_demanded = job.options.precision == "int8" or job.replay is not None
+    lossless = lossless_choice(job, contest)
+    quantized = [each for each in contenders if each.model and not each.is_native]
+    within = [each for each in quantized if not each.shortfalls]
+    if is_demanded and quantized:
+        portable = _best(within, laps) if within else min(quantized, key=lambda each: each.noise)
+    else:
+        winners = [each for each in within if beats(each.name, ORIGINAL, laps)]
+        portable = _best([lossless, *winners], laps)
+
+    native = next((each for each in contenders if each.is_native), None)
+    if native and not is_demanded:
+        is_better = not native.shortfalls and beats(native.name, portable.name, laps)
+        native = native if is_better and beats(native.name, ORIGINAL, laps) else None
+    verdicts = {each.name: _verdict(each, portable, native, laps) for each in contenders}
+    return Choice(portable, native, verdicts)
+
+
+def lossless_choice(job: Job, contest: Contest) -> Contender:
+    """The fused model, unless it measures slower and the user did not ask for it."""
+    by_name = {each.name: each for each in contest.contenders}
+    if FUSED not in by_name:
+        return by_name[ORIGINAL]
+    if job.options.precision == "fp32" or not job.keeps_all_outputs:
+        return by_name[FUSED]
+    if job.replay:
+        return by_name[ORIGINAL if job.replay.outcome == "unchanged" else FUSED]
+    return by_name[ORIGINAL if contest.laps.timing(FUSED, ORIGINAL).speedup < 1 / WIN else FUSED]
+
+
+def beats(name: str, rival: str, laps: Laps) -> bool:
+    """Clearly faster over all of the shapes, and at none of them clearly slower."""
+    shapes = range(len(laps.calls[name]))
+    never_slower = all(laps.timing(name, rival, shape).speedup > 1 / WIN for shape in shapes)
+    return laps.timing(name, rival).speedup_ci[0] > WIN and never_slower
+
+
+def _best(contenders: Sequence[Contender], laps: Laps) -> Contender:
+    """The most accurate of those that are within a near tie of the fastest."""
+    fastest = max(contenders, key=lambda each: laps.timing(each.name, ORIGINAL).speedup)
+    tied = [each for each in contenders if laps.timing(fastest.name, each.name).speedup <= WIN]
+    return min(tied, key=lambda each: each.noise)
+
+
+def _verdict(each: Contender, portable: Contender, native: Contender | None, laps: Laps) -> str:
+    missed = "; ".join(each.shortfalls)
+    if each is portable or each is native:
+        if missed:
+            return f"Delivered as asked, although {missed}."
+        return "Delivered: nothing beat it within the budget."
+    if each.name == ORIGINAL:
+        return "The baseline."
+    if missed:
+        return f"Outside the budget: {missed}."
+    if not beats(each.name, ORIGINAL, laps):
+        return "Not clearly faster than the original."
+    if each.is_native:
+        return "Not clearly faster than model.onnx."
+    if laps.timing(portable.name, each.name).speedup > WIN:
+        return "Slower than model.onnx."
+    return "Level with model.onnx, and less accurate." if each.model else "Not in INT8."

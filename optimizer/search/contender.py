@@ -1,0 +1,38 @@
+"""A model that was built, saved and judged on the held-out samples."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from optimizer.measure.fidelity import Assessment
+from optimizer.quantization.plan import Plan
+from optimizer.report import Outcome
+
+ORIGINAL = "original"
+FUSED = "fused"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    path: Path
+    assessment: Assessment
+    shortfalls: list[str]
+    """How it misses the budget. The original and its lossless fusion never do."""
+    plan: Plan | None = None
+    model: ir.Model | None = None
+    """What `path` holds, unless that is lossless."""
+    ops_library: Path | None = None
+
+    @property
+    def is_native(self) -> bool:
+        return self.ops_library is not None
+
+    @property
+    def outcome(self) -> Outcome:
+        return "unchanged" if self.name == ORIGINAL else "quantized" if self.model else "fused"
+
+    @property
+    def noise(self) -> float:
+        return self.assessment.noise

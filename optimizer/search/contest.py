@@ -1,0 +1,64 @@
+"""Times all contenders against the original, in turns, and measures their memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from optimizer.fusion.fuse import Fused
+from optimizer.job import Job
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.latency import Laps, race
+from optimizer.measure.memory import peak_memory_mb
+from optimizer.measure.session import Session
+from optimizer.progress import Stage
+from optimizer.search.contender import FUSED, ORIGINAL, Contender
+from optimizer.search.search import Findings
+
+_TIMING_SHARE_OF_BUDGET = 0.03
+_MEMORY_PROBES_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class Contest:
+    contenders: Sequence[Contender]
+    """The original is first."""
+    laps: Laps
+    peak_memory_mb: dict[str, float | None]
+
+
+def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner) -> Contest:
+    job.tracker.start(Stage.MEASURE, "Timing the candidates")
+    lossless = {ORIGINAL: job.source.path} | ({FUSED: fused.lossless_path} if fused.changed else {})
+    contenders = [
+        Contender(name, path, examiner.examine(path), []) for name, path in lossless.items()
+    ]
+    contenders += _with_unique_names([*findings.portable, *findings.native])
+    threads = job.options.threads
+    laps = race(
+        {c.name: Session(c.path, threads=threads, ops_library=c.ops_library) for c in contenders},
+        job.timing_feeds,
+        timing_seconds(job),
+        lambda share: job.tracker.advance(0.4 * share),
+    )
+    with ThreadPoolExecutor(_MEMORY_PROBES_AT_ONCE) as pool:
+        peaks = pool.map(
+            lambda c: peak_memory_mb(c.path, job.timing_feeds[0], threads, c.ops_library),
+            contenders,
+        )
+    return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
+
+
+def timing_seconds(job: Job) -> float:
+    return _TIMING_SHARE_OF_BUDGET * job.clock.budget_s
+
+
+def _with_unique_names(contenders: Sequence[Contender]) -> list[Contender]:
+    seen: Counter[str] = Counter()
+    renamed = []
+    for each in contenders:
+        seen[each.name] += 1
+        renamed.append(
+            each if seen[each.name] == 1 else replace(each, name=f"{each.name} #{seen[each.name]}")
+        )
+    return renamed

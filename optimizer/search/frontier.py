@@ -1,0 +1,122 @@
+"""The plans that trade time against noise best, from the fastest to the most accurate.
+
+For a price p of noise in milliseconds, the best plan minimizes
+
+    sum over layers of (time + p * noise)  +  sum over neighbours of unlike precision of conversion
+
+which is a minimum cut. Paying for conversions is what keeps float layers together in runs. Raising
+the price from zero walks along the frontier.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+from optimizer.quantization.plan import FLOAT, LayerPlan
+
+_PRICES = 240
+_CAPACITY = 2**30
+# Plans this close in time cannot be told apart by measuring, so the more accurate one stands in.
+_SAME_SPEED = 1.005
+
+
+@dataclass(frozen=True)
+class Option:
+    form: LayerPlan
+    ms: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class Costs:
+    float_ms: Mapping[str, float]
+    options: Mapping[str, Sequence[Option]]
+    """The INT8 forms of each layer that may have one."""
+    conversion_ms: Mapping[tuple[str, str], float]
+    """Paid where one of the two layers is in INT8 and the other is not."""
+
+
+@dataclass(frozen=True)
+class Point:
+    layers: dict[str, LayerPlan]
+    ms: float
+    noise: float
+
+
+def frontier(costs: Costs) -> list[Point]:
+    """The last point is the plan in which every layer is in float."""
+    points: list[Point] = []
+    for price in _prices(costs):
+        point = _cheapest(costs, price)
+        if not points or point.noise < points[-1].noise:
+            points.append(point)
+    all_float = _point(costs, {})
+    if points[-1].layers != all_float.layers:
+        points.append(all_float)
+    thinned, anchor = [points[0]], points[0].ms
+    for point in points[1:]:
+        if point.ms <= anchor * _SAME_SPEED:
+            thinned[-1] = point
+        else:
+            thinned.append(point)
+            anchor = point.ms
+    return thinned
+
+
+def _prices(costs: Costs) -> list[float]:
+    ratios = [
+        max(costs.float_ms[name], option.ms) / option.noise
+        for name, options in costs.options.items()
+        for option in options
+        if option.noise > 0 and option.ms > 0
+    ]
+    return [0.0, *np.geomspace(min(ratios) / 1e3, max(ratios) * 10, _PRICES)] if ratios else [0.0]
+
+
+def _cheapest(costs: Costs, price: float) -> Point:
+    best = {
+        name: min(options, key=lambda option: option.ms + price * option.noise)
+        for name, options in costs.options.items()
+    }
+    index = {name: number for number, name in enumerate(best)}
+    int8_side, float_side = len(index), len(index) + 1
+    # A layer that would lose more than all its conversions cost is decided; capping it keeps the
+    # other capacities precise.
+    ceiling = 2 * sum(costs.conversion_ms.values()) + sum(costs.float_ms.values())
+    edges = []
+    for name, option in best.items():
+        gain = costs.float_ms[name] - option.ms - price * option.noise
+        ends = (int8_side, index[name]) if gain > 0 else (index[name], float_side)
+        edges.append((*ends, min(abs(gain), ceiling)))
+    for pair, ms in costs.conversion_ms.items():
+        first, second = (index.get(name, float_side) for name in pair)
+        edges += [(first, second, ms), (second, first, ms)]
+    reached = _source_side_of_minimum_cut(edges, int8_side, float_side)
+    return _point(costs, {name: option for name, option in best.items() if index[name] in reached})
+
+
+def _source_side_of_minimum_cut(
+    edges: Sequence[tuple[int, int, float]], source: int, sink: int
+) -> set[int]:
+    proper = [edge for edge in edges if edge[0] != edge[1] and edge[2] > 0]
+    if not proper:
+        return {source}
+    tails, heads, weights = map(np.array, zip(*proper, strict=True))
+    capacities = np.ceil(weights * (_CAPACITY / weights.sum())).astype(np.int32)
+    graph = csr_array((capacities, (tails, heads)), shape=(sink + 1, sink + 1))
+    residual = graph - maximum_flow(graph, source, sink).flow
+    residual.eliminate_zeros()
+    return set(breadth_first_order(residual, source, return_predecessors=False).tolist())
+
+
+def _point(costs: Costs, int8: Mapping[str, Option]) -> Point:
+    conversions = (ms for (a, b), ms in costs.conversion_ms.items() if (a in int8) != (b in int8))
+    layer_ms = (int8[name].ms if name in int8 else ms for name, ms in costs.float_ms.items())
+    return Point(
+        layers={name: int8[name].form if name in int8 else FLOAT for name in costs.float_ms},
+        ms=sum(layer_ms) + sum(conversions),
+        noise=sum(option.noise for option in int8.values()),
+    )

@@ -1,0 +1,61 @@
+"""The gate: whether a delivered model does what the user's pipeline demands."""
+
+from collections.abc import Iterator, Sequence
+
+from optimizer.artifacts import MODEL
+from optimizer.options import GateOptions
+from optimizer.report import Fidelity, Gate, GateCheck, ModelSummary, Summary
+from optimizer.search.budget import Limit
+
+
+def judge_gate(summary: Summary, limits: Sequence[Limit], options: GateOptions) -> Gate:
+    judged = summary if options.artifact == MODEL else summary.native
+    if judged is None:
+        detail = f"{options.artifact} was not delivered. The notes say why."
+        checks = [GateCheck(name="artifact", limit=1, value=0, passed=False, detail=detail)]
+    else:
+        checks = [*accuracy_checks(judged.fidelity, limits), *_cost_checks(judged, options)]
+    passed = all(check.passed for check in checks)
+    return Gate(passed=passed, checks=checks, artifact=options.artifact)
+
+
+def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[GateCheck]:
+    for limit in limits:
+        estimate = fidelity.metrics.get(limit.metric)
+        if estimate is not None:
+            low, high = estimate.interval
+            detail = f"95% interval {low:.4g} to {high:.4g} on {estimate.samples} samples."
+            if not limit.strict:
+                detail += " A default limit fails only if the whole interval misses it."
+            yield GateCheck(
+                name=limit.name,
+                limit=limit.bound,
+                value=estimate.value,
+                passed=limit.is_met(estimate),
+                detail=detail,
+            )
+        elif limit.strict:
+            detail = "It could not be measured: the outputs and the labels do not match."
+            yield GateCheck(
+                name=limit.name, limit=limit.bound, value=None, passed=False, detail=detail
+            )
+    if fidelity.collapsed_channels:
+        yield GateCheck(
+            name="max_collapsed_channels",
+            limit=0,
+            value=fidelity.collapsed_channels,
+            passed=False,
+            detail="Output channels that vary in the original are constant in this model.",
+        )
+
+
+def _cost_checks(summary: ModelSummary, options: GateOptions) -> Iterator[GateCheck]:
+    lower_bound = summary.speedup_ci[0] if summary.speedup_ci else None
+    for name, bound, value, detail in (
+        ("min_speedup", options.min_speedup, lower_bound, "The lower end of the 95% interval."),
+        ("max_latency_ms", options.max_latency_ms, summary.optimized_ms, "The median."),
+        ("max_size_mb", options.max_size_mb, summary.size_bytes / 1e6, "In millions of bytes."),
+    ):
+        if bound is not None:
+            passed = value is not None and Limit(name, bound, strict=True).admits(value)
+            yield GateCheck(name=name, limit=bound, value=value, passed=passed, detail=detail)

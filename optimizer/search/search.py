@@ -1,0 +1,106 @@
+"""From a calibrated model to the INT8 contenders that are worth timing, portable and native."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from optimizer.layers import Dense
+from optimizer.progress import Stage
+from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
+from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, Form, LayerPlan, Plan, Recovery
+from optimizer.search.contender import Contender
+from optimizer.search.descent import descend
+from optimizer.search.frontier import Costs
+from optimizer.search.recovery import recover
+from optimizer.search.survey import Survey, favouring_int8
+from optimizer.search.workbench import Workbench
+
+# Slower and more accurate than the plain ones, so worth measuring only where those fall short.
+_CAREFUL_FORMS = (
+    LayerPlan(precision=Form.PER_TOKEN),
+    LayerPlan(precision=Form.DYNAMIC, balanced=True),
+    LayerPlan(precision=Form.PER_TOKEN, balanced=True),
+)
+
+
+@dataclass
+class Findings:
+    portable: list[Contender] = field(default_factory=list)
+    native: list[Contender] = field(default_factory=list)
+    """The one that would be delivered comes first."""
+    float_reasons: dict[str, str] = field(default_factory=dict)
+    survey: Survey | None = None
+
+
+def search(bench: Workbench) -> Findings:
+    job, quantizer = bench.job, bench.quantizer
+    job.tracker.start(Stage.QUANTIZE, "Quantizing")
+    seen, exclude = quantizer.statistics.tensors, job.options.exclude
+    reasons = float_layers(quantizer.layers, seen, exclude)
+    plan = Plan(
+        recovery=Recovery(),
+        layers={
+            name: FLOAT if name in reasons else DYNAMIC if isinstance(layer, Dense) else STATIC
+            for name, layer in quantizer.layers.items()
+        },
+        float_nodes=float_nodes(quantizer.float_model().model, seen, exclude),
+        tensors=quantizer.ranges(job.options.calibration_method, 0),
+    )
+    if not plan.quantized:
+        return Findings(_weights_only(plan, reasons, bench), float_reasons=reasons)
+
+    plan = recover(plan, bench)
+    job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
+    survey = Survey(plan, bench)
+    uniform = [bench.attempt(survey.with_dense_as(form)) for form in (STATIC, DYNAMIC)]
+    survey.add([DYNAMIC, STATIC] if _static_may_serve(*uniform) else [DYNAMIC])
+    if survey.dense and uniform[-1].shortfalls:
+        survey.add(_CAREFUL_FORMS)
+    job.tracker.advance(0.8, "Searching for the fastest plan within the budget")
+    tried = descend(plan, _as_asked(survey.costs(), bench), bench, native=False)
+    findings = Findings(_distinct([*_finalists(tried), *uniform]), [], reasons, survey)
+    if job.options.native:
+        findings.native = _search_native(plan, survey, bench)
+    return findings
+
+
+def _search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
+    bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
+    all_static = bench.attempt(survey.with_dense_as(STATIC), native=True)
+    if all_static.ops_library is None:
+        return []
+    costs = _as_asked(survey.native_costs(all_static.path, all_static.ops_library), bench)
+    tried = [each for each in descend(plan, costs, bench, native=True) if each.is_native]
+    if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
+        return tried[:1]
+    return _finalists(tried)[:1] or [all_static]
+
+
+def _static_may_serve(static: Contender, dynamic: Contender) -> bool:
+    """Static scales save little time, so are not worth probing if they cost 6 dB or more."""
+    return not static.shortfalls or static.noise < 4 * dynamic.noise
+
+
+def _as_asked(costs: Costs, bench: Workbench) -> Costs:
+    return favouring_int8(costs) if bench.job.options.precision == "int8" else costs
+
+
+def _finalists(tried: Sequence[Contender]) -> list[Contender]:
+    """The fastest within budget, or else the most accurate; then the ends of the frontier."""
+    if not tried:
+        return []
+    within = [each for each in tried if not each.shortfalls]
+    most_accurate = min(tried, key=lambda each: each.noise)
+    return _distinct([*within[:1], most_accurate, tried[0]])
+
+
+def _distinct(contenders: Sequence[Contender]) -> list[Contender]:
+    return list({each.path: each for each in contenders}.values())
+
+
+def _weights_only(plan: Plan, reasons: dict[str, str], bench: Workbench) -> list[Contender]:
+    """Where INT8 is demanded and no layer can compute in it, its weights are at least stored so."""
+    allowed = [name for name, reason in reasons.items() if reason != EXCLUDED]
+    if bench.job.options.precision != "int8" or not allowed:
+        return []
+    stored = dict.fromkeys(allowed, LayerPlan(precision=Form.WEIGHTS))
+    return [bench.attempt(plan.with_layers(stored))]

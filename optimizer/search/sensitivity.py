@@ -1,0 +1,91 @@
+"""How much each layer, alone in INT8, disturbs the model's outputs.
+
+Building a model for every layer would take minutes. Instead each layer is quantized as a model of
+its own, and the error that it makes on its real input is added to the one float model, which has
+an extra input for that after every layer.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.clock import Phase
+from optimizer.graph.editor import Editor
+from optimizer.graph.extract import values_by_name, with_outputs
+from optimizer.graph.query import name_of
+from optimizer.measure.session import Session
+from optimizer.measure.tap import Tap, open_model
+from optimizer.quantization.plan import LayerPlan, Plan
+from optimizer.quantization.qdq import take_over
+from optimizer.search.workbench import Workbench
+
+Probe = tuple[str, LayerPlan]
+
+_MAX_SAMPLES = 16
+_ENOUGH_SAMPLES = 4
+
+
+def measure_noise(
+    probes: Sequence[Probe], plan: Plan, bench: Workbench, seconds: float
+) -> dict[Probe, float]:
+    """The noise at the outputs for each layer in each form. Empty if there is no time for it.
+
+    It takes more samples while `seconds` last, and fewer only if the time budget forces it.
+    """
+    job, examiner = bench.job, bench.examiner
+    if not probes or not job.clock.allows(Phase.SENSITIVITY):
+        return {}
+    source = bench.quantizer.float_model(plan.recovery.equalization)
+    ends = {name: name_of(source.layers[name].output) for name, _ in probes}
+    for form in dict.fromkeys(form for _, form in probes):
+        bench.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
+    alone: dict[Probe, tuple[Session, list[str]]] = {}
+    for name, form in probes:
+        model = bench.quantizer.build_layer(name, plan.with_layers({name: form}))
+        alone[name, form] = (
+            open_model(model, job.scratch, threads=1),
+            [*map(name_of, model.graph.inputs)],
+        )
+    needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])
+    tap = Tap(source.model, needed, job.scratch)
+    disturbable, error_inputs = _with_error_inputs(with_outputs(source.model, examiner.inner), ends)
+    session = open_model(disturbable, job.scratch)
+    silence = {name: np.zeros((), np.float32) for name in error_inputs.values()}
+
+    rounds: list[list[float]] = []
+    started = time.monotonic()
+    for sample, want in zip(
+        examiner.samples[:_MAX_SAMPLES], examiner.judge.reference, strict=False
+    ):
+        feed = sample.load()
+        tensors = tap(feed)
+        rounds.append([])
+        for (name, _), (layer, inputs) in alone.items():
+            (result,) = layer.run({key: tensors[key] for key in inputs}).values()
+            error = {error_inputs[name]: result - tensors[ends[name]]}
+            rounds[-1].append(
+                examiner.judge.noise_in(want, session.run({**feed, **silence, **error}))
+            )
+        spent = time.monotonic() - started
+        no_time = spent / len(rounds) > job.clock.left_for(Phase.SENSITIVITY)
+        if no_time or (len(rounds) >= _ENOUGH_SAMPLES and spent > seconds):
+            break
+    return dict(zip(alone, np.mean(rounds, axis=0).tolist(), strict=True))
+
+
+def _with_error_inputs(model: ir.Model, ends: Mapping[str, str]) -> tuple[ir.Model, dict[str, str]]:
+    """Add a new input to each of these tensors. Returns its name, by the same key."""
+    editor, values = Editor(model), values_by_name(model)
+    names = {}
+    for key, end in ends.items():
+        names[key] = editor.fresh_name(f"{end}/error")
+        error = ir.val(names[key], ir.DataType.FLOAT)
+        model.graph.inputs.append(error)
+        add = editor.node("Add", [values[end], error], f"{end}/disturb")
+        writer = values[end].producer()
+        if writer is not None:
+            writer.append(add)
+        take_over(values[end], add.outputs[0], add)
+    return model, names

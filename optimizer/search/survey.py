@@ -1,0 +1,98 @@
+"""Measures what each layer costs in each form: its time within the model, and its noise."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from optimizer.layers import Dense
+from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
+from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
+from optimizer.search.frontier import Costs, Option
+from optimizer.search.sensitivity import Probe, measure_noise
+from optimizer.search.workbench import Workbench
+
+_PROBING_SHARE_OF_BUDGET = 0.02
+
+
+class Survey:
+    """`plan` has every layer that may be quantized in INT8."""
+
+    def __init__(self, plan: Plan, bench: Workbench) -> None:
+        self._plan = plan
+        self._bench = bench
+        layers = bench.quantizer.layers
+        self.dense = [name for name in plan.quantized if isinstance(layers[name], Dense)]
+        self.noise: dict[Probe, float] = {}
+        self._ms: dict[Probe, float] = {}
+        float_model = bench.quantizer.float_model().model
+        self.float_ms = bench.profiler.layer_times(bench.save(float_model))
+        unit = conversion_ms_per_element(bench.job.scratch) / bench.job.options.threads
+        elements = converted_elements(float_model, layers, bench.quantizer.statistics.tensors)
+        self._conversion_ms = {pair: unit * count for pair, count in elements.items()}
+
+    def with_dense_as(self, form: LayerPlan) -> Plan:
+        return self._plan.with_layers(dict.fromkeys(self.dense, form))
+
+    def add(self, dense_forms: Iterable[LayerPlan]) -> None:
+        """Measure the Convs, which have one INT8 form, and the MatMuls in each of these."""
+        plans = [self.with_dense_as(form) for form in dense_forms]
+        probes = dict.fromkeys((name, p.layers[name]) for p in plans for name in p.quantized)
+        new = [probe for probe in probes if probe not in self.noise]
+        seconds = _PROBING_SHARE_OF_BUDGET * self._bench.job.clock.budget_s
+        self.noise |= measure_noise(new, self._plan, self._bench, seconds)
+        for plan in plans:
+            if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items()):
+                path = self._bench.save(self._bench.quantizer.build(plan))
+                self._ms = self._times(plan, path, None) | self._ms
+
+    def sensitivity(self, name: str, form: LayerPlan) -> float | None:
+        """In that form if it was measured, or else in the one that the layer would get first."""
+        known = (self.noise.get((name, each)) for each in (form, DYNAMIC, STATIC))
+        return next((noise for noise in known if noise is not None), None)
+
+    def saves_time(self, name: str) -> bool:
+        """Whether the layer is faster in some INT8 form, leaving conversions aside."""
+        return any(
+            ms < self.float_ms.get(name, 0) for (its, _), ms in self._ms.items() if its == name
+        )
+
+    def costs(self) -> Costs:
+        return self._costs(self._ms)
+
+    def native_costs(self, path: Path, library: Path) -> Costs:
+        """`path` holds the lowered model in which all is static, the form that our kernels take."""
+        return self._costs(self._ms | self._times(self.with_dense_as(STATIC), path, library))
+
+    def _times(self, plan: Plan, path: Path, library: Path | None) -> dict[Probe, float]:
+        times = self._bench.profiler.layer_times(path, library)
+        return {(name, plan.layers[name]): times.get(name, 0.0) for name in plan.quantized}
+
+    def _costs(self, ms: Mapping[Probe, float]) -> Costs:
+        options: dict[str, list[Option]] = defaultdict(list)
+        for (name, form), noise in self.noise.items():
+            options[name].append(Option(form, ms[name, form], noise))
+        float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
+        return Costs(float_ms, dict(options), self._conversion_ms)
+
+
+def favouring_int8(costs: Costs, preferred: Collection[LayerPlan] = (STATIC,)) -> Costs:
+    """Costs under which a layer leaves INT8 only for its noise, never for its speed.
+
+    Likewise a layer leaves its preferred form only for its noise.
+    """
+    floor = max(sum(costs.float_ms.values()), 1e-3) / len(costs.float_ms) / 10
+    float_ms = {name: max(ms, floor) for name, ms in costs.float_ms.items()}
+    options = {
+        name: [
+            replace(option, ms=float_ms[name] * (0.5 if option.form in preferred else 0.55))
+            for option in listed
+        ]
+        for name, listed in costs.options.items()
+    }
+    conversions = {
+        pair: min(ms, *(float_ms[name] / 16 for name in pair))
+        for pair, ms in costs.conversion_ms.items()
+        if FLOAT_CODE not in pair
+    }
+    return Costs(float_ms, options, conversions)

@@ -1,0 +1,71 @@
+"""Turns plans into contenders: build, perhaps lower, save, and judge on the held-out samples."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from optimizer.graph.files import save_model
+from optimizer.job import Job
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.profile import Profiler
+from optimizer.native.library import library_path
+from optimizer.native.lower import lower
+from optimizer.quantization.plan import Form, Plan
+from optimizer.quantization.quantizer import Quantizer
+from optimizer.search.budget import shortfalls
+from optimizer.search.contender import Contender
+
+_FORM_NAMES = {Form.STATIC: "static", Form.WEIGHTS: "weights"}
+
+
+@dataclass
+class Workbench:
+    job: Job
+    quantizer: Quantizer
+    examiner: Examiner
+    profiler: Profiler
+    _saved: int = 0
+    _tried: list[Contender] = field(default_factory=list)
+
+    def attempt(self, plan: Plan, native: bool = False) -> Contender:
+        """A plan of which nothing can be lowered gives its portable model, even if `native`."""
+        for earlier in self._tried:
+            if earlier.plan == plan and earlier.is_native == native:
+                return earlier
+        model = self.quantizer.build(plan)
+        if native:
+            lowering = lower(model)
+            if not lowering.layers:
+                return self.attempt(plan)
+            model = lowering.model
+        self._tried.append(self.judge(plan, model, native))
+        return self._tried[-1]
+
+    def judge(self, plan: Plan, model: ir.Model, native: bool) -> Contender:
+        path, library = self.save(model), library_path() if native else None
+        assessment = self.examiner.examine(path, model, library)
+        name = ("native " if native else "") + _describe(plan)
+        sqnr = assessment.fidelity.metrics["sqnr_db"].value
+        self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
+        missed = shortfalls(self.job.limits, assessment)
+        return Contender(name, path, assessment, missed, plan, model, library)
+
+    def save(self, model: ir.Model) -> Path:
+        self._saved += 1
+        return save_model(model, self.job.scratch / "candidates" / f"{self._saved}.onnx")
+
+
+def _describe(plan: Plan) -> str:
+    """Such as `int8 static`, or `mixed (4 in float, 12 dynamic)`."""
+    kinds = Counter(
+        "in float" if layer.precision == Form.FLOAT else _FORM_NAMES.get(layer.precision, "dynamic")
+        for layer in plan.layers.values()
+    )
+    if not plan.quantized:
+        return "int8 as uploaded"
+    if len(kinds) == 1:
+        return f"int8 {next(iter(kinds))}"
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+    return f"{'mixed' if 'in float' in kinds else 'int8'} ({counts})"
