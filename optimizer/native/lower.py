@@ -14,7 +14,7 @@ from optimizer.native import ops
 from optimizer.native.definitions import native_node
 from optimizer.native.epilogue import find_epilogue
 from optimizer.native.layout import Layout
-from optimizer.native.pooling import is_pool, read_pool
+from optimizer.native.pooling import is_int8_pool, read_pool
 from optimizer.native.products import is_int8_layer, read_product
 from optimizer.native.quantized import (
     NotLowerableError,
@@ -35,8 +35,7 @@ class Lowering:
 def lower(model: ir.Model, skip: Collection[str] = ()) -> Lowering:
     """Lower a copy of the model, but for the nodes named in `skip`."""
     model = model.clone()
-    # Lowering needs ranks, and the runtime cannot infer a shape through our ops.
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    _infer_inner_shapes(model)
     candidates = [node for node in model.graph.all_nodes() if is_int8_layer(node)]
     rewriter = _Rewriter(model, skip)
     make_activations_unsigned(rewriter.editor)
@@ -44,7 +43,7 @@ def lower(model: ir.Model, skip: Collection[str] = ()) -> Lowering:
     lowered = [name_of(node) for node in reversed(candidates) if rewriter.lower_layer(node)]
     rewriter.declined.reverse()
     for node in list(model.graph):
-        if is_pool(node):
+        if is_int8_pool(node):
             rewriter.lower_pool(node)
         elif is_op(node, "Concat"):
             rewriter.lower_concat(node)
@@ -138,6 +137,14 @@ class _Rewriter:
         result.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(result, replace_graph_outputs=True)
         self._graph.remove(nodes, safe=True)
+
+
+def _infer_inner_shapes(model: ir.Model) -> None:
+    """Lowering needs ranks, and the runtime cannot infer a shape through our ops."""
+    declared = [(output, output.shape) for output in model.graph.outputs]
+    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    for output, shape in declared:
+        output.shape = shape
 
 
 def _check_fit_float32(*arrays: NDArray[np.float64]) -> None:

@@ -19,8 +19,9 @@ class Pool:
     quantize: ir.Node
 
 
-def is_pool(node: ir.Node) -> bool:
-    return is_op(node, "MaxPool", "AveragePool", "GlobalAveragePool")
+def is_int8_pool(node: ir.Node) -> bool:
+    is_pool = is_op(node, "MaxPool", "AveragePool", "GlobalAveragePool")
+    return is_pool and quantize_after(node) is not None
 
 
 def read_pool(node: ir.Node) -> Pool:
@@ -28,7 +29,7 @@ def read_pool(node: ir.Node) -> Pool:
     source = activation_behind(node.inputs[0])
     output = quantize_after(node)
     if source is None or output is None:
-        raise NotLowerableError("its output stays in float")
+        raise NotLowerableError("it is not between two uint8 tensors")
     quantize, grid = output
 
     if is_op(node, "MaxPool"):

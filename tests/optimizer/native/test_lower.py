@@ -38,6 +38,7 @@ def lower_and_compare(model, feed, folder, tolerance=STEP, skip=()):
     """The lowered model must answer like the Q/DQ graph, with the library and without it."""
     lowering = lower(model, skip)
     onnx.checker.check_model(ir.to_proto(lowering.model), full_check=True)
+    assert ir.to_proto(lowering.model).graph.output == ir.to_proto(model).graph.output
     expected = run_model(model, feed, folder, optimize=False)
     for got in (run_kernels(lowering.model, feed, folder), run_model(lowering.model, feed, folder)):
         assert list(got) == list(expected)
