@@ -1,0 +1,57 @@
+"""The real service with the real pipeline."""
+
+import io
+import sqlite3
+import urllib.error
+import urllib.request
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from optimizer.example import write_example
+from tests.processes import Service
+from tests.service.main_job import check_main_job
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    write_example(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def api(folder):
+    with Service(folder) as service:
+        yield service.api
+
+
+def test_the_example_comes_back_in_int8_with_verified_kernels(api, folder, tmp_path):
+    job, report = check_main_job(api, folder, tmp_path)
+    query = "SELECT name, p50_ms FROM candidates WHERE job_id = ? ORDER BY position"
+    with closing(sqlite3.connect(folder / "fusewright-data/fusewright.db")) as database:
+        stored = database.execute(query, [job["id"]]).fetchall()
+    assert stored == [(each["name"], each["timing"]["p50_ms"]) for each in report["candidates"]]
+    assert list((folder / "fusewright-data/scratch").iterdir()) == []
+
+
+def test_something_that_is_not_onnx_fails_under_its_own_name(api):
+    job = api.post("/v1/jobs?wait=280", files={"model": ("notes.onnx", b"not a model")}).json()
+    assert (job["status"], job["error"]["code"]) == ("failed", "invalid_model")
+    assert "notes.onnx" in job["error"]["message"]
+
+
+def test_a_client_that_closes_its_connection_can_read_an_early_refusal(api):
+    headers = {"Content-Type": "application/octet-stream"}
+    request = urllib.request.Request(str(api.base_url.join("/v1/jobs")), bytes(50 << 20), headers)
+    with pytest.raises(urllib.error.HTTPError, match="415"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+
+
+def test_samples_that_do_not_fit_fail_the_job(api, folder):
+    samples = io.BytesIO()
+    np.savez(samples, one=np.zeros((8, 5), np.float32), other=np.zeros((8, 5), np.float32))
+    files = {"model": (folder / "model.onnx").read_bytes(), "calibration": ("s.npz", samples)}
+    job = api.post("/v1/jobs?wait=280", files=files).json()
+    assert (job["status"], job["error"]["code"]) == ("failed", "invalid_samples")
