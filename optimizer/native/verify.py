@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -73,6 +72,8 @@ class Verifier:
         try:
             bench = bench_of(node, model)
             session = self._open(bench, ops_library=self.library, profile_in=self.scratch)
+            for _ in range(_TIMED_RUNS):
+                session.run(feeds[0])
             for feed, trace in zip(feeds, traces, strict=True):
                 got = session.run(feed)
                 error = max(error, _error_steps(node, got[FUSED], trace[name_of(node.outputs[0])]))
@@ -80,12 +81,10 @@ class Verifier:
                     sums = exact_sums(node, feed["input0"], np.asarray(constant_of(node.inputs[1])))
                     sums_exact &= np.array_equal(got[SUMS], sums)
                     passes_agree &= np.array_equal(got[UNFUSED], got[FUSED])
-            for _ in range(_TIMED_RUNS):
-                session.run(feeds[0])
         except RuntimeRefusalError as refusal:
             return _not_run(node, f"its kernel refused it: {refusal}")
 
-        times = _median_times(session.kernel_calls())
+        times = _best_times(session.kernel_calls())
         fused_ms = times.pop(FUSED)
         problem = _problem(sums_exact, error, passes_agree)
         return NativeLayerCheck(
@@ -155,9 +154,9 @@ def _error_steps(node: ir.Node, got: NDArray[Any], expected: NDArray[Any]) -> fl
     return np.inf if np.isnan(largest) else largest
 
 
-def _median_times(calls: Sequence[KernelCall]) -> dict[str, float]:
-    """Over the timed runs, which come last."""
+def _best_times(calls: Sequence[KernelCall]) -> dict[str, float]:
+    """Of the timed runs, which come first. Other work on the host can only add to a time."""
     times = defaultdict(list)
     for call in calls:
         times[call.node].append(call.milliseconds)
-    return {node: median(values[-_TIMED_RUNS:]) for node, values in times.items()}
+    return {node: min(values[:_TIMED_RUNS]) for node, values in times.items()}
