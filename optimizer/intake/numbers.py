@@ -20,6 +20,8 @@ _OTHER_MARK = {".": ",", ",": "."}
 def number_in(cell: str, decimal_mark: str) -> int | float | None:
     """The cell's value, if it is a number when read with this decimal mark."""
     text = cell.strip().lower()
+    if (decimal_mark == "." or "." not in text) and (value := _plain_number(text)) is not None:
+        return value
     if text in _TRUTH:
         return _TRUTH[text]
     text = _SPACED_GROUP.sub("", text.translate(_TO_ASCII).removeprefix("'"))
@@ -31,7 +33,10 @@ def number_in(cell: str, decimal_mark: str) -> int | float | None:
         if not _GROUPED[decimal_mark].fullmatch(text):
             return None
         text = text.replace(group_mark, "")
-    text = text.replace(",", ".")
+    return _plain_number(text.replace(",", "."))
+
+
+def _plain_number(text: str) -> int | float | None:
     if _WHOLE.fullmatch(text) and abs(int(text)) < 2**63:
         return int(text)
     return float(text) if _PLAIN.fullmatch(text) else None

@@ -30,6 +30,7 @@ _UNSUPPORTED = {
         "an ONNX version",
         "Export the model with an older opset and IR version.",
     ),
+    r"not supported": ("a feature", "Export the model without it."),
 }
 
 

@@ -136,9 +136,9 @@ def _by_order(
     suffix = table.file.place.suffix
     misnamed = f"is text, no {suffix} file, and " if suffix in (".npz", ".npy", ".zip") else ""
     raise table.file.refusal(
-        f"{misnamed}does not fit the model as a table: expected {sum(map(abs, widths))} columns for "
-        f"{shapes.signature(reading.inputs)}, found {len(columns)}{found}. Keep only the model's "
-        "features, with any class indices under the heading 'labels'."
+        f"{misnamed}does not fit the model as a table: expected {sum(map(abs, widths))} columns "
+        f"for {shapes.signature(reading.inputs)}, found {len(columns)}{found}. "
+        "Keep only the model's features, with any class indices under the heading 'labels'."
     )
 
 

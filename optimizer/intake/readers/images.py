@@ -17,8 +17,9 @@ def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     if not any(file.kind is Kind.IMAGE for file in files):
         return []
     # A stray plot among tables or texts does not make them an image set.
-    if not reading.preprocess and all(len(s.shape or "any") < 3 for s in reading.inputs):
-        return [] if any(file.kind is Kind.TEXT for file in files) else list(files)
+    takes_images = any(spec.shape is None or len(spec.shape) >= 3 for spec in reading.inputs)
+    if not takes_images and any(file.kind is Kind.TEXT for file in files):
+        return []
     return [file for file in files if _is_image(file) or _is_label_list(file)]
 
 

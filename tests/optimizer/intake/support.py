@@ -1,6 +1,7 @@
 """Builds the small models, arrays and archives that the intake tests read."""
 
 import io
+import json
 import tarfile
 import tempfile
 import zipfile
@@ -17,6 +18,22 @@ from optimizer.intake.samples import read_samples
 from tests.graphs import parse_model
 
 ROWS = "g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }"
+WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "good", "bad", "film", "café"]
+TOKENIZER = json.dumps(
+    {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": {word: number for number, word in enumerate(WORDS)},
+        },
+    }
+)
 
 
 def passing(*inputs):

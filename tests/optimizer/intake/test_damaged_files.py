@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optimizer.errors import BadInputError
+from optimizer.measure.session import Session
 from optimizer.options import Preprocess
 from tests.graphs import normal
 from tests.optimizer.intake.support import (
+    TOKENIZER,
     Desk,
     npy,
     npz,
@@ -25,6 +27,7 @@ from tests.optimizer.intake.support import (
 
 X = normal(3, 4)
 ROWS, IMAGES = passing("float[N, 4] x"), passing("uint8[N, 4, 4, 3] x")
+TOKENS = passing("int64[N, S] input_ids")
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
 TENSOR = onnx.numpy_helper.from_array(X, "x").SerializeToString()
 MODEL = proto_of(ROWS.replace("Identity(x)", "Add(x, w)"), w=X[0]).SerializeToString()
@@ -75,7 +78,7 @@ def shared_desk(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sources(shared_desk):
-    return {graph: shared_desk.source(graph) for graph in (ROWS, IMAGES)}
+    return {graph: shared_desk.source(graph) for graph in (ROWS, IMAGES, TOKENS)}
 
 
 def attempt(desk, action, *arguments):
@@ -120,6 +123,25 @@ def test_models_are_refused_or_whole(shared_desk, name, edits):
     source = attempt(shared_desk, shared_desk.load, content, name)
     if source or content == MODELS[name]:
         assert source.path.read_bytes() == (content if name == "m.onnx" else MODEL)
+
+
+COMPANIONS = {
+    "tokenizer.json": (TOKENS, TOKENIZER, {"a.txt": "good film\nbad"}),
+    "a.tsv": (TOKENS, "sentence\tlabel\ngood film\t1\nbad\t0\n", {"tokenizer.json": TOKENIZER}),
+    "labels.csv": (IMAGES, "file,label\na.png,1\n", {"a.png": PLAIN["a.png"]}),
+    "labels.json": (IMAGES, '{"a.png": 1}', {"a.png": PLAIN["a.png"]}),
+}
+
+
+@pytest.mark.parametrize("name", COMPANIONS)
+@seeded
+@damage
+def test_one_damaged_file_in_a_folder(shared_desk, sources, name, edits):
+    graph, text, others = COMPANIONS[name]
+    files = others | {name: damaged(text.encode(), edits)}
+    found = attempt(shared_desk, shared_desk.read, sources[graph], "folder", files)
+    if found or files[name] == text.encode():
+        assert Session(sources[graph].path).run(found.samples[-1].load())["y0"].size
 
 
 def test_every_truncation_of_a_model_is_refused(shared_desk):

@@ -1,25 +1,7 @@
-import json
-
 import pytest
 
-from tests.optimizer.intake.support import labels_of, passing, proto_of, stacked, zipped
+from tests.optimizer.intake.support import TOKENIZER, labels_of, passing, proto_of, stacked, zipped
 
-WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "good", "bad", "film", "café"]
-TOKENIZER = json.dumps(
-    {
-        "version": "1.0",
-        "added_tokens": [],
-        "pre_tokenizer": {"type": "Whitespace"},
-        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
-        "model": {
-            "type": "WordPiece",
-            "unk_token": "[UNK]",
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": {word: number for number, word in enumerate(WORDS)},
-        },
-    }
-)
 IDS = [[1, 4, 6, 2], [1, 5, 7, 0, 6, 2]]
 
 
