@@ -76,13 +76,12 @@ def _figure(figure: figures.Figure) -> Text:
 def _gate(report: Report) -> RenderableType:
     result, style = ("passed", "bold green") if report.gate.passed else ("FAILED", "bold red")
     heading = _text(f"Gate {result} for {report.gate.artifact}", style)
-    checks = _indented_grid(columns=5)
+    checks = _indented_grid(columns=2)
     for row in figures.gate_rows(report):
-        checks.add_row(
-            _text("passed", "green") if row.passed else _text("FAILED", "bold red"),
-            *map(_text, (row.name, row.value, row.limit)),
-            _text(row.detail, "dim"),
-        )
+        outcome = _text("passed", "green") if row.passed else _text("FAILED", "bold red")
+        checks.add_row(outcome, _text(f"{row.name}: {row.value}, needs {row.limit}"))
+        if row.detail:
+            checks.add_row("", _text(row.detail, "dim"))
     return Group(heading, checks)
 
 

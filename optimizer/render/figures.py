@@ -108,7 +108,10 @@ def metric_figure(name: str, estimate: Estimate | None) -> Figure:
     if estimate is None:
         return Figure(MISSING)
     unit = _METRICS[name][1] if name in _METRICS else Unit()
-    return Figure(unit.show(estimate.value), unit.span(estimate.interval))
+    value = (
+        _on_its_side_of(100, estimate.value, unit) if unit is PERCENT else unit.show(estimate.value)
+    )
+    return Figure(value, unit.span(estimate.interval))
 
 
 def leading_metric(task: str, fidelity: Fidelity) -> str | None:

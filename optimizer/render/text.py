@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
 class Unit:
     suffix: str = ""
     decimals: int | None = None
-    """None keeps three significant digits."""
+    """None keeps three significant digits, or fewer where that takes over three decimals."""
 
     def show(self, value: float | None, extra_decimals: int = 0) -> str:
         return MISSING if value is None else self._digits(value, extra_decimals) + self.suffix
@@ -58,7 +58,8 @@ class Unit:
     def _digits(self, value: float, extra_decimals: int = 0) -> str:
         decimals = self.decimals
         if decimals is None:
-            decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+            magnitude = math.floor(math.log10(abs(value))) if value else 2
+            decimals = max(0, min(2 - magnitude, 3), -magnitude)
         return f"{value:z,.{decimals + extra_decimals}f}"
 
 

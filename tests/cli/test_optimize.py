@@ -36,7 +36,7 @@ def test_the_result_has_the_verdict_figures_gate_advice_and_files(optimize):
     assert result.exit_code == 0
     assert lines[0] == make_report().verdict
     assert "Speed-up 2.00x (1.94 to 2.06) 2.50x (2.42 to 2.58)" in lines
-    assert "passed min_agreement 97.5% at least 95%" in lines
+    assert "passed min_agreement: 97.5%, needs at least 95%" in lines
     assert "- Only 60 samples fitted the ranges: send 100 or more." in lines
     assert "- 1 layer stays in float: it is slower in INT8." in lines
     assert lines[-2:] == [

@@ -1,6 +1,7 @@
 import pytest
 
 from optimizer.render import figures
+from optimizer.report import Estimate
 from tests.optimizer.reports import make_report, make_summary
 
 
@@ -14,6 +15,12 @@ def test_the_comparison_leads_with_the_speedup_and_labels_the_other_gain():
     assert rows["SQNR"] == ["", "24.6 dB (24.2 to 25.0)", "24.1 dB (23.7 to 24.5)"]
     assert rows["File size"] == ["46.8 MB", "11.7 MB (25%)", "11.7 MB (25%)"]
     assert rows["Peak memory"] == ["160 MB", "85.0 MB", "85.0 MB"]
+
+
+def test_one_miss_in_thousands_does_not_read_as_full_agreement():
+    estimate = Estimate(value=99.98, interval=(99.89, 100), samples=5000)
+
+    assert figures.metric_figure("agreement", estimate).value == "99.98%"
 
 
 def test_there_is_no_native_column_without_a_native_model():

@@ -6,7 +6,8 @@ from optimizer.render import text
 @pytest.mark.parametrize(
     ("shown", "expected"),
     [
-        (text.MILLISECONDS.show(0.012345), "0.0123 ms"),
+        (text.MILLISECONDS.show(0.012345), "0.012 ms"),
+        (text.MILLISECONDS.show(0.00042), "0.0004 ms"),
         (text.MILLISECONDS.show(12.345), "12.3 ms"),
         (text.MILLISECONDS.show(1234.6), "1,235 ms"),
         (text.MILLISECONDS.show(0), "0 ms"),
