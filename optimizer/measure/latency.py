@@ -17,8 +17,10 @@ WIN = 1.02
 """A speed-up counts once its interval's lower bound is above this."""
 
 _MIN_ROUNDS, _MAX_ROUNDS = 7, 41
+# Timing ends early once every ratio is known this closely, on this many rounds.
+_SETTLED, _SETTLED_ROUNDS = 1.02, 13
 # A turn of this length outlasts the clock's grain and a stray interrupt.
-_TURN_S, _MAX_CALLS_PER_TURN = 0.004, 25
+_TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
 _NOISY = 1.05
@@ -59,7 +61,7 @@ def race(
     seconds: float,
     on_round: Callable[[float], None] = lambda share: None,
 ) -> Laps:
-    """Time the sessions for about this long, but for seven rounds at least."""
+    """Time the sessions for up to about this long, but for seven rounds at least."""
     names = list(sessions)
     calls_per_turn = {
         (name, index): _calls_per_turn(sessions[name], feed)
@@ -75,12 +77,23 @@ def race(
                 turns[name][index].append(_turn(sessions[name], feed, calls_per_turn[name, index]))
         spent = (time.perf_counter() - started) / seconds
         on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
-        if finished >= _MIN_ROUNDS and spent >= 1:
+        if finished >= _MIN_ROUNDS and (spent >= 1 or _is_settled(_laps(turns))):
             break
+    return _laps(turns)
+
+
+def _laps(turns: Mapping[str, list[list[list[float]]]]) -> Laps:
+    """From the calls of each name, feed and round."""
     return Laps(
-        {name: np.array([np.median(feed, axis=1) for feed in turns[name]]).T for name in names},
-        {name: [np.ravel(feed).tolist() for feed in turns[name]] for name in names},
+        {name: np.array([np.median(f, axis=1) for f in feeds]).T for name, feeds in turns.items()},
+        {name: [np.ravel(feed).tolist() for feed in feeds] for name, feeds in turns.items()},
     )
+
+
+def _is_settled(laps: Laps) -> bool:
+    totals = [rounds.sum(axis=1) for rounds in laps.rounds.values()]
+    intervals = (median_interval(totals[0] / other) for other in totals)
+    return len(totals[0]) >= _SETTLED_ROUNDS and all(hi < _SETTLED * lo for lo, hi in intervals)
 
 
 def is_faster(candidate: Path, incumbent: Path, feeds: Sequence[Feed], threads: int) -> bool:

@@ -1,27 +1,34 @@
-"""The peak memory of loading a model and running it, measured in a process of its own.
+"""The peak memory of loading a model and running it, each in a process of its own.
 
-The figure leaves out the interpreter and the runtime's code, which every model pays alike.
+The figure leaves out the interpreter and the imports, which every model pays alike.
 """
 
+import multiprocessing
 import pickle
 import subprocess
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from optimizer.measure.session import Feed, Session
 
+Model = tuple[Path, Path | None]
+"""A model, and the library of kernels that it needs."""
+
 _STATUS = Path("/proc/self/status")
-_RUNS = 3
+_RUNS = 2
 
 
-def peak_memory_mb(path: Path, feed: Feed, threads: int, ops_library: Path | None) -> float | None:
-    """None on a system without /proc, or if the process could not run."""
-    if not _STATUS.exists():
-        return None
-    request = pickle.dumps((path, dict(feed), threads, ops_library))
-    command = [sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, input=request, capture_output=True, check=False)
-    return float(done.stdout) if done.returncode == 0 else None
+def peak_memory_mb(models: Sequence[Model], feed: Feed, threads: int) -> list[float | None]:
+    """None on a system without /proc, or for a model whose process could not run."""
+    peaks: list[float | None] = []
+    if _STATUS.exists():
+        request = pickle.dumps((models, dict(feed), threads))
+        command = [sys.executable, "-P", "-m", __name__]
+        done = subprocess.run(command, input=request, capture_output=True, check=False)
+        peaks += map(float, done.stdout.split())
+    return peaks + [None] * (len(models) - len(peaks))
 
 
 def _resident_mb(field: str) -> float:
@@ -29,14 +36,21 @@ def _resident_mb(field: str) -> float:
     return int(line.split()[1]) * 1024 / 1e6
 
 
-def _measure_here() -> float:
-    path, feed, threads, ops_library = pickle.load(sys.stdin.buffer)
+def _measure_here(model: Model, feed: Feed, threads: int) -> float:
     before = _resident_mb("VmRSS")
-    session = Session(path, threads=threads, ops_library=ops_library)
+    session = Session(model[0], threads=threads, ops_library=model[1])
     for _ in range(_RUNS):
         session.run(feed)
     return _resident_mb("VmHWM") - before
 
 
+def _measure_each() -> None:
+    """Fork from this clean process, which spares each model the imports."""
+    models, feed, threads = pickle.load(sys.stdin.buffer)
+    for model in models:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            print(child.submit(_measure_here, model, feed, threads).result(), flush=True)
+
+
 if __name__ == "__main__":
-    print(_measure_here())
+    _measure_each()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from optimizer.fusion.fuse import Fused
@@ -16,7 +15,6 @@ from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.search import Findings
 
 _TIMING_SHARE_OF_BUDGET = 0.03
-_MEMORY_PROBES_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,9 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
         timing_seconds(job),
         lambda share: job.tracker.advance(0.4 * share),
     )
-    with ThreadPoolExecutor(_MEMORY_PROBES_AT_ONCE) as pool:
-        peaks = pool.map(
-            lambda c: peak_memory_mb(c.path, job.timing_feeds[0], threads, c.ops_library),
-            contenders,
-        )
+    peaks = peak_memory_mb(
+        [(c.path, c.ops_library) for c in contenders], job.timing_feeds[0], threads
+    )
     return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
 
 
