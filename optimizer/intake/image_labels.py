@@ -73,7 +73,7 @@ def _is_index(text: str) -> bool:
 
 def _pairs(file: UserFile) -> list[tuple[str, str]]:
     if is_json(file):
-        document = next(json_values(file))[1]
+        document = next(json_values(file), (0, None))[1]
         if not isinstance(document, dict | list):
             raise file.refusal('holds no labels. Write them as {"cat.jpg": 281}.')
         items = document.items() if isinstance(document, dict) else enumerate(document)

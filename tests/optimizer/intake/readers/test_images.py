@@ -137,7 +137,7 @@ def test_folders_for_only_some_classes_give_no_labels(desk):
         (SMALL, {"b.png": FLAT[:50]}, RAW, "'b.png' in 's' is truncated or damaged"),
         (SMALL, {"b.jpg": b""}, RAW, "'b.jpg' in 's' is truncated or damaged"),
         (SMALL, {"b.png": FLAT, "labels.csv": "a.png,1"}, RAW, "no label for 'b.png'"),
-        (SMALL, {"labels.json": " 7"}, RAW, "names none of the images"),
+        (SMALL, {"labels.json": "\n"}, RAW, "holds no labels"),
         (SMALL, {"labels.json": "-7"}, RAW, "holds no labels"),
         (SMALL, {"labels.csv": "z.png,1"}, RAW, "names none of the images"),
     ],
