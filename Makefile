@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
 CPP_FILES = $(shell find optimizer tests -name '*.cc' -o -name '*.h')
+BENCHMARK_VENV := .venv-benchmark
+BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
 
-.PHONY: install serve test test-install lint format lock clean
+.PHONY: install serve test test-install benchmark lint format lock clean
 
 install: $(INSTALLED)
 
@@ -26,6 +28,16 @@ test: install
 test-install: install
 	$(BIN)/pytest -m packaging tests/packaging
 
+# See benchmarks/README.md. BENCHMARK_PYTHON names an environment that has its requirements.
+benchmark: install $(if $(BENCHMARK_PYTHON),,$(BENCHMARK_INSTALLED))
+	@$(or $(BENCHMARK_PYTHON),$(BENCHMARK_VENV)/bin/python) -m benchmarks.zoo \
+		--fusewright $(BIN)/fusewright $(ARGS)
+
+$(BENCHMARK_INSTALLED): benchmarks/requirements.txt
+	test -x $(BENCHMARK_VENV)/bin/pip || $(PYTHON) -m venv $(BENCHMARK_VENV)
+	$(BENCHMARK_VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -44,4 +56,5 @@ lock:
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 clean:
-	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(BENCHMARK_VENV) build dist
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,1 @@
+"""Speed and scaling measurements. They are no part of the installed package."""

@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.zoo.command import main
+
+sys.exit(main())
