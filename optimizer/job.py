@@ -149,6 +149,6 @@ def _timing_feeds(source: SourceModel, samples: Sequence[Sample], options: Optio
             session.run(feed)
         except RuntimeRefusalError as error:
             raise InvalidOptionsError(
-                f"The model does not run at the shapes {shapes}: {error} Correct `shapes`."
+                f"The model does not run at the shapes {shapes}: {error} Choose other shapes."
             ) from None
     return feeds

@@ -58,7 +58,7 @@ def optimize(
             return _run(take_in(request, Path(scratch), Tracker(on_progress)), folder)
     except MemoryError as error:
         raise OutOfMemoryError(
-            "The job ran out of memory. Give it more, or time at smaller `shapes`."
+            "The job ran out of memory. Give it more, or time at smaller shapes."
         ) from error
 
 

@@ -23,7 +23,7 @@ _SETTLED, _SETTLED_ROUNDS = 1.02, 13
 _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
-_NOISY = 1.05
+_NOISY, _UNSTEADY = 1.05, 1.25
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ class Laps:
         )
 
     def is_noisy(self, control: str, baseline: str) -> bool:
-        """Whether a model, timed against itself, could pass for faster or slower."""
-        low, high = self.timing(control, baseline).speedup_ci
-        return low < 1 / _NOISY or high > _NOISY
+        """Whether a model, timed against itself, could pass for faster or slower, or drifts."""
+        timing = self.timing(control, baseline)
+        (low, high), (fast_ms, slow_ms) = timing.speedup_ci, timing.p50_ci_ms
+        return low < 1 / _NOISY or high > _NOISY or slow_ms > _UNSTEADY * fast_ms
 
 
 def race(

@@ -33,24 +33,22 @@ class DenseWriter:
             node.prepend(pair)
             self._prepared[key] = list(pair[-1].outputs)
         node.replace_input_with(0, self._prepared[key][0])
+        # With a float bias, the runtime would make a float Gemm of MatMul and Add.
+        weights, levels = weights.with_integer_bias(input_plan.scale)
+        stem, scales = layer.name, weights.scales * np.float32(input_plan.scale)
+        matrix = dequantized_constant(
+            editor, node, weights.levels[0], weights.scales, 1, f"{stem}/weight"
+        )
+        bias = dequantized_constant(editor, node, levels, scales, 0, f"{stem}/bias")
+        node.replace_input_with(1, matrix)
         if is_op(node, "Gemm"):
-            weights, bias = weights.with_integer_bias(input_plan.scale)
-            scales = weights.scales * np.float32(input_plan.scale)
             node.attributes.clear()
             node.resize_inputs(3)
-            node.replace_input_with(
-                2, dequantized_constant(editor, node, bias, scales, 0, f"{layer.name}/bias")
-            )
-        elif weights.bias.any() or layer.epilogue:
-            add = editor.node(
-                "Add", [node.outputs[0], self._bias(layer, weights)], f"{layer.name}/add"
-            )
+            node.replace_input_with(2, bias)
+        elif levels.any() or layer.epilogue:
+            add = editor.node("Add", [node.outputs[0], bias], f"{stem}/add")
             node.append(add)
             take_over(layer.output, add.outputs[0], add)
-        stem = f"{layer.name}/weight"
-        node.replace_input_with(
-            1, dequantized_constant(editor, node, weights.levels[0], weights.scales, 1, stem)
-        )
 
     def write_dynamic(self, layer: Dense, weights: LayerWeights, form: Form) -> None:
         editor, rows, row_peaks = self._editor, required_input(layer.node, 0), None
@@ -67,7 +65,8 @@ class DenseWriter:
         if row_peaks is not None:
             result = self._emit(layer, "Mul", result, row_peaks)
         if weights.bias.any():
-            result = self._emit(layer, "Add", result, self._bias(layer, weights))
+            bias = editor.constant(weights.bias, f"{layer.name}/bias")
+            result = self._emit(layer, "Add", result, bias)
         take_over(layer.output, result)
 
     def _balanced(self, layer: Dense, rows: ir.Value, input_map: InputMap) -> ir.Value:
@@ -99,9 +98,6 @@ class DenseWriter:
             layer.node.prepend(node)
             self._prepared["dynamic", rows] = list(node.outputs)
         return self._prepared["dynamic", rows]
-
-    def _bias(self, layer: Dense, weights: LayerWeights) -> ir.Value:
-        return self._editor.constant(weights.bias, f"{layer.name}/bias")
 
     def _emit(
         self, layer: Dense, op_type: str, *inputs: ir.Value, **attributes: object

@@ -14,7 +14,7 @@ from optimizer.report import Outcome
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16
-PLAN_REMEDY = "Send the plan with the model, the samples and the `outputs` that it was made from."
+PLAN_REMEDY = "Send the plan with the model, the samples and the outputs that it was made from."
 
 
 class Form(StrEnum):

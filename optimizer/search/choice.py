@@ -68,7 +68,7 @@ def _verdict(each: Contender, portable: Contender, native: Contender | None, lap
     if each is portable or each is native:
         if missed:
             return f"Delivered as asked, although {missed}."
-        return "Delivered: nothing beat it within the budget."
+        return "Delivered: nothing beat it within the budget." + _on_agreement(each)
     if each.name == ORIGINAL:
         return "The baseline."
     if missed:
@@ -80,3 +80,11 @@ def _verdict(each: Contender, portable: Contender, native: Contender | None, lap
     if laps.timing(portable.name, each.name).speedup > WIN:
         return "Slower than model.onnx."
     return "Level with model.onnx, and less accurate." if each.model else "Not in INT8."
+
+
+def _on_agreement(each: Contender) -> str:
+    """The count on a few held-out samples may be below a limit that the expectation meets."""
+    expected = each.assessment.steering.get("agreement")
+    if expected is None or each.model is None:
+        return ""
+    return f" Its expected agreement, which the search steers by, is {expected.value:.1f}%."

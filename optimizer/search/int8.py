@@ -12,7 +12,7 @@ from optimizer.job import Job
 from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.profile import Profiler
-from optimizer.measure.session import Feed
+from optimizer.measure.session import Feed, RuntimeRefusalError
 from optimizer.native.build import build_native
 from optimizer.native.products import is_int8_layer
 from optimizer.progress import Stage
@@ -37,8 +37,19 @@ class Int8Result:
 
 
 def build_int8(job: Job, fused: ir.Model, examiner: Examiner) -> Int8Result:
+    """A model that defeats the quantizer still gets its lossless fusion, and a warning."""
     if job.options.precision == "fp32" or not _has_samples(job):
         return Int8Result()
+    try:
+        return _build(job, fused, examiner)
+    except RuntimeRefusalError as error:
+        # This raises if a sample is at fault, and names it.
+        job.examiner(fused, job.roles.calibration, "calibration")
+        job.warnings.append(f"ONNX Runtime refused the INT8 model, so none is delivered: {error}")
+        return Int8Result()
+
+
+def _build(job: Job, fused: ir.Model, examiner: Examiner) -> Int8Result:
     _warn_of_idle_exclusions(job, fused)
     model = with_float32_weights(fused, job.scratch)
     layers = find_layers(model)
@@ -69,7 +80,7 @@ def _has_samples(job: Job) -> bool:
     if not job.roles.calibration:
         job.warnings.append(
             "No calibration samples were sent, so only lossless fusion was done. "
-            "Send 100 or more real inputs as `calibration` to unlock INT8 and the native kernels."
+            "Send 100 or more real inputs for calibration to unlock INT8 and the native kernels."
         )
     return bool(job.roles.calibration)
 
@@ -78,7 +89,7 @@ def _warn_of_idle_exclusions(job: Job, fused: ir.Model) -> None:
     for pattern in job.options.exclude:
         if not any(is_excluded(node, [pattern]) for node in fused.graph):
             job.warnings.append(
-                f"`exclude` has '{pattern}', which matches no node of the fused model. "
+                f"'{pattern}' is excluded, but matches no node of the fused model. "
                 "Use an op type, or a name from the report's layers."
             )
 

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from optimizer.calibration.moments import MomentAccumulator, Moments
+from optimizer.quantization.rounding import WEIGHT_LIMIT, round_to_nearest, round_with_compensation
+from tests.graphs import normal
+
+
+def correlated_rows(groups, depth):
+    return normal(groups, 4000, 6) @ normal(groups, 6, depth) + normal(
+        groups, 4000, depth, scale=0.1
+    )
+
+
+def moments_of(rows):
+    accumulator = MomentAccumulator(len(rows), rows.shape[2], with_covariance=True)
+    accumulator.add(rows.copy())
+    return accumulator.finish()
+
+
+def output_error(rounded, matrix, rows):
+    return rows @ (rounded.levels * rounded.scales - matrix)
+
+
+@pytest.mark.parametrize(("groups", "depth"), [(1, 150), (3, 64), (2, 65)])
+def test_compensation_lowers_the_error_on_unseen_correlated_inputs(groups, depth):
+    rows, matrix = correlated_rows(groups, depth), normal(groups, depth, 10)
+    compensated = round_with_compensation(matrix, moments_of(rows[:, :2000]))
+    errors = [
+        output_error(r, matrix, rows[:, 2000:]) for r in (compensated, round_to_nearest(matrix))
+    ]
+    assert errors[0].var() < errors[1].var() / 4
+    assert np.abs(compensated.levels).max() <= WEIGHT_LIMIT
+
+
+@pytest.mark.parametrize("covariance", [None, np.zeros((1, 8, 8), np.float32)])
+def test_without_correlations_compensation_is_plain_rounding(covariance):
+    matrix = normal(1, 8, 4)
+    rounded = round_with_compensation(
+        matrix, Moments(np.zeros((1, 8), np.float32), covariance, 100)
+    )
+    np.testing.assert_array_equal(rounded.levels, round_to_nearest(matrix).levels)
+
+
+def test_the_mean_error_is_what_the_outputs_show():
+    rows, matrix = 3 + normal(2, 500, 16), normal(2, 16, 5)
+    rounded = round_to_nearest(matrix)
+    shown = output_error(rounded, matrix, rows).mean(axis=1).ravel()
+    np.testing.assert_allclose(rounded.mean_error(matrix, rows.mean(axis=1)), shown, atol=1e-5)

@@ -1,0 +1,65 @@
+import pytest
+
+from optimizer.options import Accuracy, GateOptions
+from optimizer.report import Estimate, Fidelity
+from optimizer.search.budget import Limit, accuracy_limits
+from optimizer.search.gate import accuracy_checks, judge_gate
+from tests.optimizer.reports import make_report
+
+
+def passes(limit, value, low, high):
+    metrics = {limit.metric: Estimate(value=value, interval=(low, high), samples=40)}
+    (check,) = accuracy_checks(Fidelity(samples=40, metrics=metrics), [limit])
+    return check.passed
+
+
+def test_a_given_limit_replaces_only_the_default_of_its_name():
+    limits = accuracy_limits("classification", Accuracy(min_sqnr_db=15), None)
+    assert {name: (limit.bound, limit.strict) for name, limit in limits.items()} == {
+        "min_sqnr_db": (15, True),
+        "min_agreement": (95, False),
+        "max_top1_drop": (1, False),
+    }
+
+
+def test_a_default_limit_fails_only_where_the_whole_interval_misses_it():
+    assert passes(Limit("min_agreement", 95, strict=False), 92.5, 80, 97)
+    assert not passes(Limit("min_agreement", 95, strict=False), 80, 65, 90)
+    assert passes(Limit("max_top1_drop", 1, strict=False), 2.5, -1, 6)
+    assert not passes(Limit("max_top1_drop", 1, strict=False), 5, 2, 8)
+
+
+def test_a_given_limit_is_strict():
+    assert not passes(Limit("min_agreement", 95, strict=True), 92.5, 80, 97)
+    assert passes(Limit("min_agreement", 95, strict=True), 95, 83, 99)
+
+
+def test_the_search_keeps_a_margin():
+    limit = Limit("min_sqnr_db", 18, strict=False)
+    assert not limit.is_safely_met(Estimate(value=18.2, interval=(17, 19), samples=40))
+    assert limit.is_safely_met(Estimate(value=18.7, interval=(17.5, 19.5), samples=40))
+
+
+def test_a_limit_that_cannot_be_measured_fails_only_if_it_was_given():
+    limits = [Limit("min_agreement", 95, strict=False), Limit("max_top1_drop", 1, strict=True)]
+    checks = accuracy_checks(Fidelity(samples=1, metrics={}, collapsed_channels=2), limits)
+    assert [(check.name, check.passed) for check in checks] == [
+        ("max_top1_drop", False),
+        ("max_collapsed_channels", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "easy", "hard"),
+    [("min_speedup", 1.5, 1.7), ("max_latency_ms", 5.1, 4.9), ("max_size_mb", 3.1, 2.9)],
+)
+def test_limits_on_speed_and_size(name, easy, hard):
+    figures = {"speedup": 2, "speedup_ci": (1.6, 2.2), "optimized_ms": 5, "size_bytes": 3_000_000}
+    summary = make_report().summary.model_copy(update=figures)
+    assert judge_gate(summary, [], GateOptions(**{name: easy})).passed
+    assert not judge_gate(summary, [], GateOptions(**{name: hard})).passed
+
+
+def test_a_gate_on_a_native_model_that_was_not_delivered_fails():
+    summary = make_report().summary.model_copy(update={"native": None})
+    assert not judge_gate(summary, [], GateOptions(artifact="model.native.onnx")).passed
