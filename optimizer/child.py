@@ -2,7 +2,7 @@
 
 The worker writes a `Request` to the child's standard input and reads one JSON message a line
 from its standard output. Standard error is the job's log. This module needs only pydantic, so
-that the worker can import it and the limits are in force before any model code loads.
+that the worker can import it.
 """
 
 import ctypes
@@ -65,8 +65,8 @@ Message = Advanced | Succeeded | Failed
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
-def main(pipeline: Callable[[], Callable[..., object]]) -> int:
-    """Serve one request. `pipeline` imports and returns `optimize`, once the limits are set."""
+def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
+    """Serve one request. `load_pipeline` imports and returns `optimize`."""
     request = Request.model_validate_json(sys.stdin.buffer.read())
     die_with_parent(request.parent_pid, signal.SIGKILL)
     channel = _take_standard_output()
@@ -75,8 +75,10 @@ def main(pipeline: Callable[[], Callable[..., object]]) -> int:
         print(message.model_dump_json(), file=channel, flush=True)
 
     try:
+        # In this order: OpenBLAS spins for ever if it runs out of memory while it loads.
+        optimize = load_pipeline()
         _limit_resources(request.memory_mb)
-        pipeline()(
+        optimize(
             request.model,
             request.out,
             calibration=request.calibration,

@@ -4,6 +4,7 @@ Run as a script, it is a job's child process in every other respect.
 """
 
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -25,7 +26,13 @@ COMMAND = (
 
 
 def serve():
-    sys.exit(main(lambda: optimize))
+    sys.exit(main(_load))
+
+
+def _load():
+    """Like the real pipeline's libraries, it reserves more than a small cap would allow."""
+    mmap.mmap(-1, 600 << 20, flags=mmap.MAP_PRIVATE).close()
+    return optimize
 
 
 def optimize(model, out, *, calibration, evaluation, plan, options, on_progress):
