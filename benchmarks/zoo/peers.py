@@ -1,4 +1,4 @@
-"""What a user makes of a model with today's tools, each used as its manual says."""
+"""What a user makes of a model with today's tools."""
 
 import shutil
 import tempfile
@@ -64,6 +64,9 @@ def _slim(source: Path, target: Path) -> None:
 @contextmanager
 def _scratch_model(source: Path, prepare: Callable[[Path, Path], object]) -> Iterator[Path]:
     """ONNX Runtime's quantizer writes beside its input, so that gets a folder of its own."""
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(3)  # Or it warns of every weight that is an input.
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, source.name)
         prepare(source, path)
