@@ -77,6 +77,9 @@ def assert_same_answers(outcome, folder, tolerance=1e-5, feed=None):
     """On inputs that fusion did not see, and at other sizes."""
     fused = outcome.fused
     onnx.checker.check_model(fused.lossless_path, full_check=True)
+    for model in (fused.model, fused.lossless):
+        names = [node.name for node in model.graph.all_nodes()]
+        assert all(names) and len(set(names)) == len(names)
     feed = feed or feed_for(fused.model, seed=7, dynamic_size=3)
     expected = Session(folder / "original.onnx", threads=1, optimize=False).run(feed)
     for name, found in Session(fused.lossless_path, threads=1).run(feed).items():

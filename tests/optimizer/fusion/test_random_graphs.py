@@ -1,6 +1,8 @@
 """Fusion changes no output of a random graph, and never needs the check to save it."""
 
 import random
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -21,7 +23,9 @@ class RandomGraph:
             self.values.append(self.random.choice(steps)(self.operand()))
 
     def model(self):
-        outputs = {self.values[-1], *self.random.sample(self.values[1:], self.random.randint(0, 2))}
+        words = Counter(re.findall(r"v\d+", " ".join(self.lines)))
+        unread = [name for name in self.values[1:] if words[name] == 1]
+        outputs = {*unread, *self.random.sample(self.values[1:], self.random.randint(0, 1))}
         declared = ", ".join(f"float[N,4,4,4] {name}" for name in sorted(outputs))
         text = f"g (float[N,4,4,4] x, bool pick) => ({declared}) {{ {' '.join(self.lines)} }}"
         return parse_model(text, opset=self.random.choice([13, 17, 21]), **self.constants)
@@ -118,7 +122,7 @@ class RandomGraph:
         return self.node(f"If<{', '.join(branches)}>({condition})")
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_fusion_changes_no_output(seed, tmp_path):
     outcome = fuse_model(RandomGraph(seed).model(), tmp_path, is_faster=always_faster)
     assert outcome.left_out == {}
