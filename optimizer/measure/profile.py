@@ -13,7 +13,7 @@ from optimizer.graph.query import name_of
 from optimizer.layers import Layer
 from optimizer.measure.session import Feed, Session
 
-_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 4, 20, 2.0
+_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 5, 20, 2.0
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Profiler:
         for (kernel, _), calls in by_kernel.items():
             if layer := self._owner(kernel):
                 per_round = [part.sum() for part in np.array_split(calls, rounds)]
-                # Interference only ever adds time, so a low quantile is the steadiest figure.
-                times[layer] += float(np.quantile(per_round, 0.25)) / len(self.feeds)
+                # Interference only ever adds time, so the best round is the steadiest figure.
+                times[layer] += float(min(per_round)) / len(self.feeds)
         return dict(times)
 
     def _owner(self, kernel: str) -> str | None:

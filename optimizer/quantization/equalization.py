@@ -29,7 +29,7 @@ _COMMUTING = (
     "Relu",
 )
 # A channel that was all but silent in calibration may not be on other inputs.
-_MIN_SHARE = 1 / 64
+_MIN_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from optimizer.quantization.balancing import balance
 from optimizer.quantization.equalization import Factors, equalize, find_factors
 from optimizer.quantization.placement import place
 from optimizer.quantization.plan import STATIC, Form, Plan, Recovery, TensorPlan
+from optimizer.quantization.relevance import with_irrelevant_values_clipped
 from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
@@ -39,7 +40,8 @@ def calibrate(
         layer for layer in find_layers(model).values() if isinstance(layer, Convolution | Dense)
     ]
     axes = _channel_axes(model, layers)
-    return collect_statistics(model, axes, layers, feeds, expected_samples, scratch)
+    observed = with_irrelevant_values_clipped(model)
+    return collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
 
 
 def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int | None]:
@@ -122,7 +124,8 @@ class Quantizer:
 
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:
-            model, samples = self.float_model(equalization).model, self.statistics.samples
+            model = with_irrelevant_values_clipped(self.float_model(equalization).model)
+            samples = self.statistics.samples
             axes = dict.fromkeys(self.statistics.tensors)
             again = collect_statistics(model, axes, [], self._feeds(), samples, self._scratch)
             self._tensors[equalization] = again.tensors
