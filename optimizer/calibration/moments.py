@@ -16,7 +16,7 @@ class Moments:
     mean: Floats
     """Shaped (groups, depth)."""
     covariance: Floats | None
-    """Shaped (groups, depth, depth); None where it would not fit in memory."""
+    """Shaped (groups, depth, depth); None where it does not fit in memory, or in float32."""
     rows: int
 
 
@@ -31,7 +31,8 @@ class MomentAccumulator:
         self._rows = 0
 
     def add(self, rows: Floats) -> None:
-        self._waiting.append(rows)
+        if rows.size:
+            self._waiting.append(rows)
         if sum(part.shape[1] for part in self._waiting) >= _ROWS_PER_UPDATE:
             self._update()
 
@@ -39,6 +40,8 @@ class MomentAccumulator:
         self._update()
         count = max(self._rows, 1)
         offset = (self._sum / count).astype(np.float32)
+        if self._products is not None and not np.isfinite(self._products).all():
+            self._products = None
         if self._products is not None:
             self._products /= count
             self._products -= offset[:, :, None] * offset[:, None, :]
@@ -46,7 +49,7 @@ class MomentAccumulator:
         return Moments(mean, self._products, self._rows)
 
     def _update(self) -> None:
-        if not any(part.size for part in self._waiting):
+        if not self._waiting:
             return
         rows = np.concatenate(self._waiting, axis=1)
         self._waiting.clear()
@@ -57,4 +60,5 @@ class MomentAccumulator:
         self._rows += rows.shape[1]
         self._sum += rows.sum(axis=1, dtype=np.float64)
         if self._products is not None:
-            self._products += rows.transpose(0, 2, 1) @ rows
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._products += rows.transpose(0, 2, 1) @ rows

@@ -1,6 +1,5 @@
 """Leaves the padding tokens of text models out of the statistics."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,26 +13,31 @@ def real_tokens(feed: Feed, outputs: Outputs) -> NDArray[np.bool_] | None:
 
     Padding counts where the model returns a value for each token, padded or not.
     """
-    for name, mask in feed.items():
-        is_mask = "mask" in name.lower() and mask.ndim == 2 and mask.dtype.kind in "biuf"
-        # Right or left padded, a mask whose ones mark the real tokens has some in every row.
-        if is_mask and np.isin(mask, (0, 1)).all() and mask.any(axis=1).all():
-            per_token = any(np.shape(value)[:2] == mask.shape for value in _arrays(outputs))
-            return None if per_token or _marks_padding(name) else mask.astype(bool)
-    return None
+    masks = [mask != 0 for name, mask in feed.items() if _marks_real_tokens(name, mask)]
+    if not masks:
+        return None
+    shape = masks[0].shape
+    if any(isinstance(out, np.ndarray) and out.shape[:2] == shape for out in outputs.values()):
+        return None
+    # Another mask may single out a few tokens, as Longformer's global attention does.
+    return np.asarray(np.any([mask for mask in masks if mask.shape == shape], axis=0))
 
 
 def without_padding(tensor: NDArray[Any], tokens: NDArray[np.bool_] | None) -> NDArray[Any]:
-    """The rows of a (batch, tokens, features) tensor that belong to real tokens."""
-    if tokens is None or tensor.ndim != 3 or tensor.shape[:2] != tokens.shape:
-        return tensor
-    return np.asarray(tensor[tokens])
+    """The rows that belong to real tokens, if the tensor has a row of features for each token."""
+    if tokens is not None:
+        for layout in (tokens, tokens.T, tokens.ravel()):
+            if tensor.shape[:-1] == layout.shape:
+                return np.asarray(tensor[layout])
+    return tensor
 
 
-def _arrays(outputs: Mapping[str, Any]) -> list[NDArray[Any]]:
-    return [value for value in outputs.values() if isinstance(value, np.ndarray)]
-
-
-def _marks_padding(name: str) -> bool:
-    """PyTorch's `key_padding_mask` has the opposite sense: ones are the padding."""
-    return "pad" in name.lower()
+def _marks_real_tokens(name: str, mask: NDArray[Any]) -> bool:
+    """Each row is a run of ones, padded with zeros on one side."""
+    # PyTorch's `key_padding_mask` has the opposite sense: ones are the padding.
+    if "mask" not in name.lower() or "pad" in name.lower():
+        return False
+    if mask.ndim != 2 or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
+        return False
+    edges = (mask[:, 1:] != mask[:, :-1]).sum(axis=1)
+    return bool(mask.any(axis=1).all() and (edges <= 1).all())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from optimizer.calibration.histogram import Histogram
 from optimizer.calibration.moments import Floats, MomentAccumulator, Moments
@@ -33,14 +34,13 @@ class TensorStatistics:
     channel_low: Floats | None = None
     channel_high: Floats | None = None
     elements: int = 0
-    """In the largest sample."""
+    """In the largest sample, with its padding."""
 
     @property
     def has_masks(self) -> bool:
         return any(half.has_masks for half in self.halves)
 
     def add(self, tensor: Floats, half: int, channel_axis: int | None) -> None:
-        self.elements = max(self.elements, tensor.size)
         self.halves[half].add(tensor)
         if channel_axis is None or not tensor.size:
             return
@@ -78,31 +78,28 @@ def collect_statistics(
     for key, layer in readers.items():
         keys_by_input[layer.input_name].append(key)
 
-    def record(name: str, tensor: Floats, number: int) -> None:
-        tensors[name].add(tensor, number % 2, channel_axes[name])
-        if tensors[name].has_masks:
+    def record(name: str, tensor: Floats, tokens: NDArray[np.bool_] | None, number: int) -> None:
+        statistics, axis = tensors[name], channel_axes[name]
+        statistics.elements = max(statistics.elements, tensor.size)
+        real = without_padding(tensor, tokens if axis == -1 else None)
+        statistics.add(real, number % 2, axis)
+        if statistics.has_masks or not real.size:
             return
         for key in keys_by_input[name]:
             wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * readers[key].depth)
             count, random = math.ceil(wanted / expected_samples), np.random.default_rng(number)
-            accumulators[key].add(readers[key].draw_rows(tensor, count, random))
+            accumulators[key].add(readers[key].draw_rows(real, count, random))
 
     samples = 0
     with workers() as pool:
         for feed in feeds:
             seen = tap(feed)
             tokens = real_tokens(feed, {name: seen[name] for name in outputs})
-            real = [
-                without_padding(seen[name], tokens if axis == -1 else None)
-                for name, axis in channel_axes.items()
-            ]
-            list(pool.map(record, channel_axes, real, repeat(samples)))
+            list(pool.map(record, tensors, map(seen.get, tensors), repeat(tokens), repeat(samples)))
+            seen.clear()  # Or two samples' tensors would be held while the next one runs.
             samples += 1
-        moments = dict(
-            zip(
-                accumulators, pool.map(MomentAccumulator.finish, accumulators.values()), strict=True
-            )
-        )
+        finished = pool.map(MomentAccumulator.finish, accumulators.values())
+        moments = dict(zip(accumulators, finished, strict=True))
     return Statistics(tensors, {layer.name: moments[layer.rows_key] for layer in layers}, samples)
 
 
@@ -110,7 +107,8 @@ def _accumulators(readers: Mapping[Hashable, Layer]) -> dict[Hashable, MomentAcc
     """Covariances for as many layers as fit in memory, the smallest first."""
     accumulators, room = {}, _COVARIANCE_BYTES
     for key, layer in sorted(readers.items(), key=lambda item: item[1].depth):
-        room -= 4 * layer.groups * layer.depth**2
-        fits = room >= 0 and layer.depth <= _MAX_COVARIANCE_DEPTH
+        size = 4 * layer.groups * layer.depth**2
+        fits = size <= room and layer.depth <= _MAX_COVARIANCE_DEPTH
+        room -= size if fits else 0
         accumulators[key] = MomentAccumulator(layer.groups, layer.depth, fits)
     return accumulators

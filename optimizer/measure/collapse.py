@@ -1,52 +1,109 @@
 """Finds channels that vary in the original and are constant in a candidate."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays, is_float
-from optimizer.measure.sqnr import ROUNDING_NOISE
+from optimizer.measure.reference import Arrays
+from optimizer.measure.traits import Traits, without_masks
+
+_RARELY_ACTIVE = 0.1
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """Of one output along one axis. Mask values and NaN are left out."""
+
+    lows: Doubles
+    highs: Doubles
+    """The original's in row 0, and the candidate's in row 1."""
+    error: Doubles
+    """The largest."""
+    active: Doubles
+    """How many of the original's values are not zero, out of `values`."""
+    values: int
+    rounding_noise: float
+
+    @classmethod
+    def of(cls, pair: Doubles, axis: int | None, traits: Traits) -> "_Channels":
+        by_channel = pair[:, None] if axis is None else np.moveaxis(pair, axis + 1, 1)
+        rows = by_channel.reshape(2, by_channel.shape[1], -1)
+        return cls(
+            np.fmin.reduce(rows, axis=2),
+            np.fmax.reduce(rows, axis=2),
+            np.fmax.reduce(np.abs(rows[1] - rows[0]), axis=1, initial=0),
+            np.count_nonzero(rows[0], axis=1).astype(np.float64),
+            rows.shape[2],
+            traits.rounding_noise,
+        )
+
+    def merged(self, other: "_Channels") -> "_Channels":
+        return _Channels(
+            np.fmin(self.lows, other.lows),
+            np.fmax(self.highs, other.highs),
+            np.fmax(self.error, other.error),
+            self.active + other.active,
+            self.values + other.values,
+            max(self.rounding_noise, other.rounding_noise),
+        )
+
+    def collapsed(self) -> int:
+        wanted_span, given_span = self.highs - self.lows
+        constant = given_span == 0
+        # A ReLU that barely fires, and seldom, is silenced by any error. Nothing erased it.
+        grazes_zero = (
+            (self.highs[1] == 0)
+            & (self.active < _RARELY_ACTIVE * self.values)
+            & (wanted_span <= self.error[~constant].max(initial=0))
+        )
+        return int((constant & (wanted_span > self.rounding_noise) & ~grazes_zero).sum())
 
 
 @dataclass(frozen=True)
 class ChannelSpans:
-    """Per output and channel axis: the lowest and highest value of each channel.
+    """How far each channel moves, by output name, channel axis and number of channels."""
 
-    The rows are the original's lows and highs, then the candidate's.
-    """
-
-    spans: dict[tuple[str, int, int], Doubles]
+    spans: dict[tuple[str, int | None, int], _Channels]
 
     @classmethod
-    def of(cls, want: Arrays, got: Arrays) -> "ChannelSpans":
+    def of(cls, want: Arrays, got: Arrays, outputs: Mapping[str, Traits]) -> "ChannelSpans":
         spans = {}
-        for name, given in got.items():
-            wanted = want[name]
-            if not is_float(wanted) or wanted.shape != given.shape or not wanted.size:
-                continue
-            pair = np.stack([np.atleast_2d(wanted), np.atleast_2d(given)]).astype(np.float64)
-            # Channels come first in images and last in sequences.
-            for axis in {2, 3} if pair.ndim == 4 else {2}:
-                others = tuple(other for other in range(1, pair.ndim) if other != axis)
-                low, high = pair.min(axis=others), pair.max(axis=others)
-                spans[name, axis, low.shape[1]] = np.stack([low[0], high[0], low[1], high[1]])
+        for name, traits in outputs.items():
+            if _are_comparable(want[name], got[name]):
+                pair = without_masks(np.stack([want[name], got[name]]), np.nan)
+                for axis in _channel_axes(traits):
+                    channels = _Channels.of(pair, axis, traits)
+                    spans[name, axis, len(channels.error)] = channels
         return cls(spans)
 
     def merged(self, other: "ChannelSpans") -> "ChannelSpans":
-        spans = self.spans | other.spans
-        for key in self.spans.keys() & other.spans.keys():
-            mine, theirs = self.spans[key], other.spans[key]
-            spans[key] = np.maximum(mine, theirs)
-            spans[key][::2] = np.minimum(mine[::2], theirs[::2])
-        return ChannelSpans(spans)
+        shared = self.spans.keys() & other.spans.keys()
+        both = {key: self.spans[key].merged(other.spans[key]) for key in shared}
+        return ChannelSpans(self.spans | other.spans | both)
 
     def collapsed(self) -> int:
-        count = 0
-        for want_low, want_high, got_low, got_high in self.spans.values():
-            ends = np.abs([want_low, want_high])
-            peak = ends[ends < 1e30].max(initial=0)
-            with np.errstate(invalid="ignore"):
-                varies = want_high - want_low > ROUNDING_NOISE * peak
-            count += int((varies & (got_low == got_high)).sum())
-        return count
+        by_output: dict[str, int] = defaultdict(int)
+        for (name, _, _), channels in self.spans.items():
+            by_output[name] = max(by_output[name], channels.collapsed())
+        return sum(by_output.values())
+
+
+def _are_comparable(wanted: NDArray[Any], given: NDArray[Any]) -> bool:
+    return wanted.dtype.kind in "biuf" and wanted.shape == given.shape and wanted.size > 0
+
+
+def _channel_axes(traits: Traits) -> list[int | None]:
+    """Channels come first or last, and are as many in every sample. None takes all as one."""
+    if not traits.is_float or not traits.shape:
+        return [None]
+    shape, last = traits.shape, len(traits.shape) - 1
+    first = min(1, last)
+    # In an image with fewer channels than columns, the columns are no channels.
+    is_image = last > 2 and (shape[first] or np.inf) <= (shape[last] or np.inf)
+    axes: list[int | None] = [a for a in ({first} if is_image else {first, last}) if shape[a]]
+    return axes or [None]

@@ -16,28 +16,27 @@ from optimizer.measure.session import Outputs, RuntimeRefusalError, Session
 from optimizer.measure.tap import Tap
 from optimizer.options import Task
 
+# The ops that select, and how many of their first inputs they select by.
+_SELECTIONS = {"NonMaxSuppression": 2, "TopK": 1, "ArgMax": 1, "ArgMin": 1}
+
 
 def tensors_before_selection(model: ir.Model) -> list[str]:
-    """The float inputs of NMS and TopK. What those select says little about how right they are."""
-    found = (
-        value
-        for node in model.graph
-        if is_op(node, "NonMaxSuppression", "TopK")
-        for value in node.inputs[: 2 if is_op(node, "NonMaxSuppression") else 1]
-        if value is not None and value.dtype == ir.DataType.FLOAT and not is_constant(value)
-    )
-    # Past the first selection, tensors are in the order that it chose.
-    selected = _downstream_of_selection(model)
-    hidden = (value for value in found if value not in selected and not value.is_graph_output())
-    return list(dict.fromkeys(map(name_of, hidden)))
-
-
-def _downstream_of_selection(model: ir.Model) -> set[ir.Value]:
-    reached: set[ir.Value] = set()
+    """The float inputs of NMS, TopK and ArgMax. A selection hides how right they are."""
+    found: list[ir.Value | None] = []
+    selected: set[ir.Value] = set()
     for node in model.graph:
-        if is_op(node, "NonMaxSuppression", "TopK") or not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return reached
+        selects = is_op(node, *_SELECTIONS)
+        if selects:
+            # Past the first selection, tensors are in the order that it chose.
+            found += [v for v in node.inputs[: _SELECTIONS[node.op_type]] if v not in selected]
+        if selects or not selected.isdisjoint(node.inputs):
+            selected.update(node.outputs)
+    return list(dict.fromkeys(name_of(v) for v in found if v is not None and _is_inner_float(v)))
+
+
+def _is_inner_float(value: ir.Value) -> bool:
+    is_inner = not (is_constant(value) or value.is_graph_input() or value.is_graph_output())
+    return is_inner and (value.dtype is None or value.dtype.is_floating_point())
 
 
 class Examiner:
@@ -64,11 +63,9 @@ class Examiner:
         original = self._results(
             Session(source.path, optimize=False), Tap(fused, self.inner, scratch)
         )
-        reference = Reference(samples, _blaming_samples(original, samples), scratch / "reference")
-        example = {
-            name: array for name, array in next(iter(reference)).items() if name in self._outputs
-        }
-        self.judge = Judge(reference, choose_metrics(task, limited, example, custom), self.inner)
+        results = _blaming_samples(original, samples)
+        reference = Reference(samples, results, scratch / "reference", self.inner)
+        self.judge = Judge(reference, choose_metrics(task, limited, reference, custom))
 
     def examine(
         self, path: Path, model: ir.Model | None = None, ops_library: Path | None = None

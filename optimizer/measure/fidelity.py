@@ -1,13 +1,14 @@
 """Judges a candidate's outputs against the original's, one sample at a time."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from optimizer.intake.types import Sample
 from optimizer.measure.collapse import ChannelSpans
-from optimizer.measure.intervals import Doubles, bootstrap, share
-from optimizer.measure.metrics.agreement import TOP_CLASS, class_scores, expected_agreement, margins
+from optimizer.measure.intervals import Doubles, bootstrap, ratio, share
+from optimizer.measure.metrics.margins import expected_agreement
 from optimizer.measure.metrics.metric import Metric, Tally
 from optimizer.measure.metrics.top1 import label_hits, top1_estimates
 from optimizer.measure.reference import Arrays, Reference, as_arrays
@@ -16,6 +17,8 @@ from optimizer.measure.sqnr import MAX_DB, decibels, find_parts
 from optimizer.report import Estimate, Fidelity, WorstSample
 
 _WORST_SAMPLES = 5
+# Over all samples. An output with a class for each pixel has far more than it takes.
+_MAX_MARGINS = 20_000
 # Most flips exchange one wrong class for another, or go both ways and cancel.
 _TOP1_DROP_PER_FLIP = 0.2
 
@@ -30,7 +33,7 @@ class Assessment:
     spans: ChannelSpans
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Comparison:
     """One sample."""
 
@@ -41,64 +44,93 @@ class _Comparison:
 
 
 class Judge:
-    """`inner` names tensors in the reference that are no outputs, and count for SQNR alone."""
+    """The reference's inner tensors count for SQNR alone.
 
-    def __init__(
-        self, reference: Reference, metrics: Sequence[Metric], inner: Collection[str] = ()
-    ) -> None:
+    Outputs may hold NaN and infinities. The figures account for them, so NumPy need not warn.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, reference: Reference, metrics: Sequence[Metric]) -> None:
         self.reference = reference
         self._metrics = metrics
-        self._inner = inner
+        self._margins = next((metric.margins for metric in metrics if metric.margins), None)
         self._parts = find_parts(reference)
         self._signal = np.array([[part.signal(want) for part in self._parts] for want in reference])
 
+    @np.errstate(all="ignore")
     def assess(self, results: Iterable[Outputs]) -> Assessment:
         """`results` are the candidate's outputs for the reference's samples, in order."""
         comparisons, spans = [], ChannelSpans({})
         for sample, want, result in zip(
             self.reference.samples, self.reference, results, strict=True
         ):
-            got = want | as_arrays(result)
-            noise = [part.noise(want, got) for part in self._parts]
-            want, got = self._visible(want), self._visible(got)
-            spans = spans.merged(ChannelSpans.of(want, got))
-            scores = class_scores(want, got) if TOP_CLASS in self._metrics else None
-            comparisons.append(
-                _Comparison(
-                    noise,
-                    [metric.tally(want, got) or (0, 0) for metric in self._metrics],
-                    None if sample.labels is None else label_hits(want, got, sample.labels),
-                    None if scores is None else margins(*scores),
-                )
-            )
+            got = self._completed(result, want)
+            spans = spans.merged(ChannelSpans.of(want, got, self.reference.outputs))
+            comparisons.append(self._compare(sample, want, got))
         return self._summarize(comparisons, spans)
 
+    @np.errstate(all="ignore")
     def noise_in(self, want: Arrays, result: Outputs) -> float:
         """One sample's share of `Assessment.noise`, which is the mean of these."""
-        got = want | as_arrays(result)
-        noise = [part.noise(want, got) for part in self._parts]
-        tallies = [] if self._parts else [m.tally(want, got) or (0, 0) for m in self._metrics]
-        return self._relative_noise(np.array([noise]), tallies)
+        got = self._completed(result, want)
+        if self._parts:
+            return self._relative_noise(np.array([part.noise(want, got) for part in self._parts]))
+        return self._disagreement([metric.tally(want, got) for metric in self._metrics])
 
-    def _visible(self, arrays: Arrays) -> Arrays:
-        return {name: array for name, array in arrays.items() if name not in self._inner}
+    def _completed(self, result: Outputs, want: Arrays) -> Arrays:
+        """A lossless model is not tapped, so its inner tensors are taken to be the original's."""
+        inner = want.keys() - self.reference.outputs.keys()
+        return {name: want[name] for name in inner} | as_arrays(result)
 
-    def _relative_noise(self, noise: Doubles, tallies: Sequence[Tally]) -> float:
-        if not self._parts:
-            same, total = np.sum(tallies, axis=0) if tallies else (0, 0)
-            return float((total - same) / max(total, 1))
-        return float(np.sum(10 ** (-decibels(self._signal.mean(axis=0), noise.mean(axis=0)) / 10)))
+    def _compare(self, sample: Sample, want: Arrays, got: Arrays) -> _Comparison:
+        outputs, rows = self.reference.outputs, max(_MAX_MARGINS // len(self.reference), 1)
+        return _Comparison(
+            noise=[part.noise(want, got) for part in self._parts],
+            hits=None if sample.labels is None else label_hits(want, got, sample.labels, outputs),
+            margins=self._margins(want, got, rows) if self._margins else None,
+            tallies=[metric.tally(want, got) for metric in self._metrics],
+        )
+
+    def _relative_noise(self, noise: Doubles) -> float:
+        return float(np.sum(10 ** (-decibels(self._signal.mean(axis=0), noise) / 10)))
+
+    def _disagreement(self, tallies: Sequence[Tally]) -> float:
+        """Stands in for the noise of a model without float outputs."""
+        counts = (t for metric, t in zip(self._metrics, tallies, strict=True) if metric.counts)
+        return sum(1 - same / total for same, total in counts if total)
 
     def _summarize(self, comparisons: Sequence[_Comparison], spans: ChannelSpans) -> Assessment:
         noise = np.array([comparison.noise for comparison in comparisons])
         wholes = [index for index, part in enumerate(self._parts) if part.is_whole]
-        metrics = {"sqnr_db": self._sqnr(noise, wholes)}
-        steering = {"sqnr_db": self._sqnr(noise, range(len(self._parts)))}
-        leads = [c.margins for c in comparisons if c.margins is not None and c.margins.size]
+        metrics, steering = self._task_metrics(comparisons)
+        by_part = decibels(self._signal.sum(axis=0), noise.sum(axis=0))
+        fidelity = Fidelity(
+            samples=len(comparisons),
+            metrics={"sqnr_db": self._sqnr(noise, wholes)} | metrics,
+            output_sqnr_db={self._parts[index].output: float(by_part[index]) for index in wholes},
+            collapsed_channels=spans.collapsed(),
+            worst_samples=self._worst_samples(noise, wholes),
+        )
+        steering["sqnr_db"] = self._sqnr(noise, list(range(len(self._parts))))
+        if self._parts:
+            return Assessment(fidelity, steering, self._relative_noise(noise.mean(axis=0)), spans)
+        disagreement = np.mean([self._disagreement(each.tallies) for each in comparisons])
+        return Assessment(fidelity, steering, float(disagreement), spans)
+
+    def _task_metrics(
+        self, comparisons: Sequence[_Comparison]
+    ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+        """As reported, and as they steer. Of several with one name, the worst counts."""
+        metrics: dict[str, Estimate] = {}
+        steering: dict[str, Estimate] = {}
         for index, metric in enumerate(self._metrics):
             parts, totals = np.array([c.tallies[index] for c in comparisons], np.float64).T
-            counted = share(parts, totals, metric.unit)
-            smooth = expected_agreement(leads) if metric is TOP_CLASS and leads else counted
+            # No candidate can do better than to miss nothing, so that must satisfy a search.
+            smooth = ratio(parts, totals, metric.unit)
+            counted = share(parts, totals, metric.unit) if metric.counts else smooth
+            if metric.margins and totals.any():
+                margins = [c.margins for c in comparisons if c.margins is not None]
+                smooth = expected_agreement(margins, counted)
             for estimates, estimate in ((metrics, counted), (steering, smooth)):
                 rival = estimates.get(metric.name, estimate)
                 estimates[metric.name] = min(rival, estimate, key=lambda e: e.value)
@@ -106,27 +138,16 @@ class Judge:
             metrics |= top1_estimates(np.array(hits))
         if "agreement" in steering:
             steering["top1_drop"] = _expected_drop(steering["agreement"])
+        return metrics, steering
 
-        by_part = decibels(self._signal.sum(axis=0), noise.sum(axis=0))
-        fidelity = Fidelity(
-            samples=len(comparisons),
-            metrics=metrics,
-            output_sqnr_db={self._parts[index].output: float(by_part[index]) for index in wholes},
-            collapsed_channels=spans.collapsed(),
-            worst_samples=self._worst_samples(noise, wholes),
-        )
-        tallies = [tally for comparison in comparisons for tally in comparison.tallies]
-        return Assessment(fidelity, steering, self._relative_noise(noise, tallies), spans)
-
-    def _sqnr(self, noise: Doubles, parts: Iterable[int]) -> Estimate:
+    def _sqnr(self, noise: Doubles, parts: list[int]) -> Estimate:
         """Of the worst of these parts."""
-        columns = list(parts)
 
         def worst(sums: Doubles) -> Doubles:
             signal, error = np.hsplit(sums, 2)
             return np.asarray(decibels(signal, error).min(axis=1, initial=MAX_DB))
 
-        return bootstrap(np.hstack([self._signal[:, columns], noise[:, columns]]), worst)
+        return bootstrap(np.hstack([self._signal[:, parts], noise[:, parts]]), worst)
 
     def _worst_samples(self, noise: Doubles, parts: list[int]) -> list[WorstSample]:
         by_sample = decibels(self._signal.mean(axis=0), noise)[:, parts].min(axis=1, initial=MAX_DB)

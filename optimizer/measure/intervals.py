@@ -5,51 +5,74 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
 
 from optimizer.report import Estimate, Interval
 
 Doubles = NDArray[np.float64]
 
-_Z = 1.96
+Z = 1.96
 _RESAMPLES = 1000
-
-
-def resampled_sums(table: Doubles) -> Doubles:
-    """Column sums of a table with a row per sample: as it is first, then for each resample."""
-    count = len(table)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    return np.asarray(np.vstack([np.ones(count), draws]) @ table)
+# More samples than this are pooled into as many groups, which bounds time and memory.
+_MAX_GROUPS = 1000
 
 
 def bootstrap(table: Doubles, statistic: Callable[[Doubles], Doubles]) -> Estimate:
-    """`statistic` takes rows of column sums and gives a figure for each."""
-    figures = statistic(resampled_sums(table))
-    low, high = np.percentile(figures[1:], [2.5, 97.5])
-    value = float(figures[0])
+    """`table` has a row per sample. `statistic` takes rows of column sums, and gives a figure each.
+
+    This is the Bayesian bootstrap, which reweights the samples and never drops one. A third of
+    ordinary resamples would lack the one sample that went badly wrong, so that the interval would
+    reach up to a flawless model.
+    """
+    groups = np.zeros((min(len(table), _MAX_GROUPS), table.shape[1]))
+    np.add.at(groups, np.arange(len(table)) % len(groups), table)
+    weights = np.random.default_rng(0).standard_exponential((_RESAMPLES, len(groups)))
+    weights /= weights.mean(axis=1, keepdims=True)
+    # Summed alike for every column, so that equal columns keep a ratio of exactly one.
+    figures = statistic(np.einsum("rg,gc->rc", weights, groups))
+    value = float(statistic(table.sum(axis=0, keepdims=True))[0])
+    tail = _tail(len(groups))
+    low, high = np.quantile(figures, [tail, 1 - tail])
     return Estimate(value=value, interval=(min(low, value), max(high, value)), samples=len(table))
 
 
-def share(parts: Doubles, wholes: Doubles, unit: float = 1.0) -> Estimate:
+def _tail(count: int) -> float:
+    """Under 2.5%, since few samples understate their own spread, as Student's t has it."""
+    if count < 2:
+        return 0.0
+    return float(ndtr(math.sqrt((count + 1) / (count - 1)) * stdtrit(count - 1, 0.025)))
+
+
+def ratio(parts: Doubles, wholes: Doubles, unit: float = 1.0) -> Estimate:
     """sum(parts) / sum(wholes), given per sample. Nothing out of nothing counts as all."""
-    if (wholes == 1).all() and np.isin(parts, (0, 1)).all():
-        low, high = wilson(float(parts.sum()), len(parts))
-        value = unit * float(parts.mean())
-        return Estimate(value=value, interval=(unit * low, unit * high), samples=len(parts))
-    return bootstrap(
-        np.column_stack([parts, wholes]),
-        lambda sums: (
-            unit * np.where(sums[:, 1] > 0, sums[:, 0] / np.maximum(sums[:, 1], 1e-300), 1)
-        ),
-    )
+
+    def figures(sums: Doubles) -> Doubles:
+        part, whole = sums.T
+        return np.asarray(unit * np.divide(part, whole, out=np.ones_like(part), where=whole > 0))
+
+    return bootstrap(np.column_stack([parts, wholes]), figures)
 
 
-def wilson(successes: float, trials: float) -> Interval:
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
-    half = spread / (trials + _Z**2)
-    return (0.0 if successes == 0 else centre - half), (
-        1.0 if successes == trials else centre + half
-    )
+def share(hits: Doubles, trials: Doubles, unit: float = 1.0) -> Estimate:
+    """A `ratio` of counts. Its interval allows for misses even if none was seen.
+
+    Wilson's interval takes trials as independent, so it is only a floor where a sample has many.
+    """
+    estimate = ratio(hits, trials, unit)
+    low, high = (unit * end for end in wilson(float(hits.sum()), float(trials.sum())))
+    if trials.max() > 1:
+        low, high = min(low, estimate.interval[0]), max(high, estimate.interval[1])
+    return estimate.model_copy(update={"interval": (low, high)})
+
+
+def wilson(hits: float, trials: float) -> Interval:
+    if not trials:
+        return 0.0, 1.0
+    centre = (hits + Z**2 / 2) / (trials + Z**2)
+    half = Z * math.sqrt(hits * (trials - hits) / trials + Z**2 / 4) / (trials + Z**2)
+    low = 0.0 if hits == 0 else centre - half
+    high = 1.0 if hits == trials else centre + half
+    return low, high
 
 
 def median_interval(values: Doubles) -> Interval:

@@ -1,7 +1,7 @@
 """The original's outputs on a set of samples. They are kept on disk, since they can be large."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from optimizer.intake.types import Sample
 from optimizer.measure.session import Outputs
+from optimizer.measure.traits import Traits
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -30,17 +31,26 @@ def _as_array(value: Any) -> NDArray[Any]:
     return np.concatenate([part.ravel() for part in parts]) if parts else np.empty(0)
 
 
-def is_float(array: NDArray[Any]) -> bool:
-    return array.dtype.kind == "f"
-
-
 class Reference:
-    def __init__(self, samples: Sequence[Sample], results: Iterable[Outputs], file: Path) -> None:
+    """`inner` names the tensors among the results that are no outputs of the model."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        results: Iterable[Outputs],
+        file: Path,
+        inner: Collection[str] = (),
+    ) -> None:
         self.samples = samples
+        self.tensors: dict[str, Traits] = {}
         self._file = file
         with file.open("wb") as stream:
-            for outputs in results:
-                pickle.dump(as_arrays(outputs), stream)
+            for arrays in map(as_arrays, results):
+                pickle.dump(arrays, stream)
+                for name, array in arrays.items():
+                    traits = Traits.of(array)
+                    self.tensors[name] = self.tensors.get(name, traits).merged(traits)
+        self.outputs = {name: each for name, each in self.tensors.items() if name not in inner}
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -8,18 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays, Reference, is_float
+from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.traits import ROUNDING_NOISE, Traits, is_ordinary, without_masks
+
+__all__ = ["MAX_DB", "ROUNDING_NOISE", "Part", "decibels", "find_parts", "small_channels"]
 
 MAX_DB = 150.0
-# Below this share of an output's peak, variation is the original's own rounding noise.
-ROUNDING_NOISE = 1e-5
+# Stands in for an infinite error, and leaves room to sum many.
+_RUINOUS = 1e200
 # Pixel coordinates beside probabilities are at least this large, and this much larger.
 _MIXED_RANGE_GAP = 16
+# A channel that is non-zero this much less often than the large ones is small by chance.
+_RARELY_ACTIVE = 0.25
 
 
 def decibels(signal: Doubles, noise: Doubles) -> Doubles:
     """Never NaN: no noise is MAX_DB, even on no signal."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         ratio = 10 * np.log10(signal / noise)
     return np.where(noise == 0, MAX_DB, np.clip(np.nan_to_num(ratio, nan=-MAX_DB), -MAX_DB, MAX_DB))
 
@@ -38,75 +43,33 @@ class Part:
         return self.axis is None
 
     def signal(self, want: Arrays) -> float:
-        return float(self._select(np.square(_finite(want[self.output] - self.centre))).sum())
+        """Mask values are no signal: an output of -3.4e38 would drown any error."""
+        wanted = self._select(want[self.output])
+        return float(np.square(wanted - self.centre).sum(where=is_ordinary(wanted)))
 
     def noise(self, want: Arrays, got: Arrays) -> float:
-        """A result of another shape, or with NaN of its own, is no better than no result."""
-        wanted, given = want[self.output].astype(np.float64), got[self.output]
+        """A result of another shape is no better than none. One with NaN of its own is ruinous."""
+        wanted, given = want[self.output], got[self.output]
         if given.shape != wanted.shape:
-            return max(self.signal(want), float(np.square(_finite(wanted)).sum()), 1.0)
-        same = (given == wanted) | (np.isnan(given) & np.isnan(wanted))
-        with np.errstate(invalid="ignore", over="ignore"):
-            error = np.where(same, 0, np.square(given - wanted))
-        return float(self._select(np.nan_to_num(error, nan=1e200, posinf=1e200)).sum())
+            energy = float(np.square(without_masks(self._select(wanted))).sum())
+            return max(self.signal(want), energy) or 1.0
+        wanted, given = self._select(wanted), self._select(given)
+        both_masked = ~(is_ordinary(wanted) | is_ordinary(given))
+        same_sign = (np.sign(wanted) == np.sign(given)) | (np.isnan(wanted) & np.isnan(given))
+        error = np.square(np.subtract(given, wanted, dtype=np.float64))
+        return float(np.fmin(error.sum(where=~(both_masked & same_sign)), _RUINOUS))
 
-    def _select(self, array: Doubles) -> Doubles:
+    def _select(self, array: NDArray[Any]) -> NDArray[Any]:
         return array if self.axis is None else np.take(array, self.channels, self.axis)
 
 
 def find_parts(reference: Reference) -> list[Part]:
-    summaries: dict[str, _OutputSummary] = {}
+    floats = {name: traits for name, traits in reference.tensors.items() if traits.is_float}
+    summaries = {name: _OutputSummary(traits) for name, traits in floats.items()}
     for want in reference:
-        for name, array in want.items():
-            if is_float(array):
-                summaries.setdefault(name, _OutputSummary(array)).add(array)
+        for name, summary in summaries.items():
+            summary.add(want[name])
     return [part for name, summary in summaries.items() for part in summary.parts(name)]
-
-
-def _finite(array: NDArray[Any]) -> Doubles:
-    """Mask values are no signal: an output of -3.4e38 would otherwise drown any error."""
-    with np.errstate(invalid="ignore"):
-        return np.where(np.abs(array) < np.float64(1e30), array, 0).astype(np.float64)
-
-
-class _OutputSummary:
-    def __init__(self, first: NDArray[Any]) -> None:
-        self._first = _finite(first)
-        self._sum: Doubles | None = np.zeros(first.shape)
-        self._variation = self._peak = self._total = 0.0
-        self._elements = self._samples = 0
-        self._channel_peaks = {axis: np.zeros(first.shape[axis]) for axis in range(1, first.ndim)}
-
-    def add(self, output: NDArray[Any]) -> None:
-        array = _finite(output)
-        self._samples += 1
-        self._elements += array.size
-        self._total += array.sum()
-        self._peak = max(self._peak, np.abs(array).max(initial=0))
-        if self._sum is not None and array.shape == self._sum.shape:
-            self._sum += array
-            self._variation = max(self._variation, np.abs(array - self._first).max(initial=0))
-        else:
-            self._sum = None
-        for axis, peaks in list(self._channel_peaks.items()):
-            if array.ndim != self._first.ndim or array.shape[axis] != len(peaks):
-                del self._channel_peaks[axis]
-            else:
-                others = tuple(other for other in range(array.ndim) if other != axis)
-                np.maximum(peaks, np.abs(array).max(axis=others, initial=0), out=peaks)
-
-    def parts(self, name: str) -> Iterator[Part]:
-        centre = self._centre()
-        yield Part(name, centre)
-        for axis, peaks in self._channel_peaks.items():
-            if small := small_channels(peaks):
-                yield Part(name, centre, axis, small)
-
-    def _centre(self) -> Doubles:
-        if self._sum is None:
-            return np.asarray(self._total / max(self._elements, 1))
-        varies = self._variation > ROUNDING_NOISE * self._peak
-        return self._sum / self._samples if varies else np.asarray(0.0)
 
 
 def small_channels(peaks: Doubles) -> tuple[int, ...]:
@@ -114,3 +77,53 @@ def small_channels(peaks: Doubles) -> tuple[int, ...]:
     ordered = np.sort(peaks[peaks > ROUNDING_NOISE * peaks.max(initial=0)])
     gaps = np.flatnonzero(ordered[1:] >= _MIXED_RANGE_GAP * np.maximum(ordered[:-1], 1))
     return tuple(np.flatnonzero(peaks <= ordered[gaps[-1]]).tolist()) if gaps.size else ()
+
+
+class _OutputSummary:
+    """Of each element over the samples. Axes whose size differs between them are pooled."""
+
+    def __init__(self, traits: Traits) -> None:
+        self._traits = traits
+        sizes = traits.shape or ()
+        self._has_one_shape = traits.shape is not None and None not in sizes
+        varying = tuple(axis for axis, size in enumerate(sizes) if size is None)
+        self._pooled = None if traits.shape is None else varying
+        shape = tuple(1 if size is None else size for size in sizes)
+        self._sum, self._count, self._active = (np.zeros(shape) for _ in range(3))
+        self._low, self._high = np.full(shape, np.inf), np.full(shape, -np.inf)
+
+    def add(self, output: NDArray[Any]) -> None:
+        values, ordinary = without_masks(output), is_ordinary(output)
+        axes, keep = self._pooled, self._pooled is not None
+        self._sum += values.sum(axes, keepdims=keep)
+        self._count += ordinary.sum(axes, keepdims=keep)
+        self._active += (values != 0).sum(axes, keepdims=keep)
+        low = values.min(axes, keepdims=keep, where=ordinary, initial=np.inf)
+        high = values.max(axes, keepdims=keep, where=ordinary, initial=-np.inf)
+        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
+
+    def parts(self, name: str) -> Iterator[Part]:
+        yield Part(name, self._centre(...))
+        for axis in range(self._sum.ndim):
+            if small := self._small_channels(axis):
+                yield Part(name, self._centre((*[slice(None)] * axis, list(small))), axis, small)
+
+    def _centre(self, index: Any) -> Doubles:
+        """Each element's mean, or the overall mean where shapes differ; zero if nothing varies."""
+        total, count = self._sum[index], self._count[index]
+        low, high = self._low[index], self._high[index]
+        if not self._has_one_shape:
+            total, count = total.sum(), count.sum()
+            low, high = low.min(initial=np.inf), high.max(initial=-np.inf)
+        if not (high - low > self._traits.rounding_noise).any():
+            return np.zeros(())
+        return np.asarray(total / np.maximum(count, 1))
+
+    def _small_channels(self, axis: int) -> tuple[int, ...]:
+        others = tuple(other for other in range(self._sum.ndim) if other != axis)
+        small = small_channels(np.maximum(self._high, -self._low).max(others, initial=0))
+        if not small:
+            return ()
+        active = self._active.sum(others)
+        usual = np.median(np.delete(active, small))
+        return small if active[list(small)].max() >= _RARELY_ACTIVE * usual else ()

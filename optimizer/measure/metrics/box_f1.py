@@ -5,24 +5,33 @@ import numpy as np
 from optimizer.measure.intervals import Doubles
 from optimizer.measure.metrics.detections import Detections, reader_for
 from optimizer.measure.metrics.metric import Metric, Tally
-from optimizer.measure.reference import Arrays
+from optimizer.measure.reference import Arrays, Reference
 
 _MIN_SCORE = 0.25
 _SAME_OBJECT_IOU = 0.5
 _MAX_BOXES = 300
 
 
-def _matches(want: Arrays, got: Arrays) -> Tally | None:
-    read = reader_for(want)
+def box_f1(reference: Reference) -> Metric | None:
+    read = reader_for(reference)
     if read is None:
         return None
-    truth, found = _suppressed(read(want)), _suppressed(read(got))
+
+    def tally(want: Arrays, got: Arrays) -> Tally:
+        truths, founds = ([*map(_suppressed, read(outputs))] for outputs in (want, got))
+        boxes = sum(len(image.scores) for image in (*truths, *founds))
+        return 2 * sum(map(_matches, truths, founds)), boxes
+
+    return Metric("box_f1", tally, counts=True)
+
+
+def _matches(truth: Detections, found: Detections) -> int:
     free = np.ones(len(truth.scores), bool)
     for corners, label in zip(found.corners, found.classes, strict=True):
         overlaps = _iou(corners, truth.corners) * (free & (truth.classes == label))
         if overlaps.max(initial=0) >= _SAME_OBJECT_IOU:
             free[overlaps.argmax()] = False
-    return 2 * float((~free).sum()), len(truth.scores) + len(found.scores)
+    return int((~free).sum())
 
 
 def _suppressed(raw: Detections) -> Detections:
@@ -41,11 +50,5 @@ def _iou(box: Doubles, others: Doubles) -> Doubles:
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     shared = np.maximum(sides, 0).prod(axis=1)
     union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
-    return np.where((others == box).all(axis=1), 1, shared / np.maximum(union, 1e-30))
-
-
-BOX_F1 = Metric(
-    "box_f1",
-    _matches,
-    "boxes (N, 4) beside scores, or one output laid out as (N, 6), (N, 5 + C) or (4 + C, N)",
-)
+    overlaps = np.nan_to_num(shared / np.maximum(union, 1e-30))
+    return np.where((others == box).all(axis=1), 1, overlaps)

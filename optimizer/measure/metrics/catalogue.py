@@ -1,44 +1,76 @@
 """Which metrics judge a model. A new metric is one file, and one line in OF_TASK."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
 
 from optimizer.errors import InvalidOptionsError
-from optimizer.measure.metrics.agreement import TOP_CLASS, discrete_outputs, same_values
-from optimizer.measure.metrics.box_f1 import BOX_F1
-from optimizer.measure.metrics.cosine import COSINE
-from optimizer.measure.metrics.mask_iou import MASK_IOU
-from optimizer.measure.metrics.metric import CustomMetric, Metric
-from optimizer.measure.reference import Arrays
+from optimizer.measure.metrics.agreement import same_values, top_class
+from optimizer.measure.metrics.box_f1 import box_f1
+from optimizer.measure.metrics.cosine import cosine
+from optimizer.measure.metrics.mask_iou import mask_iou
+from optimizer.measure.metrics.metric import CustomMetric, Metric, Tally
+from optimizer.measure.reference import Arrays, Reference
 from optimizer.options import Task
 
-OF_TASK: dict[Task, Metric] = {
-    "classification": TOP_CLASS,
-    "embedding": COSINE,
-    "segmentation": MASK_IOU,
-    "detection": BOX_F1,
+
+class _Entry(NamedTuple):
+    name: str
+    fit: Callable[[Reference], Metric | None]
+    """None where the outputs don't suit it."""
+    needs: str
+
+
+_BOXES = "decoded boxes (N, 4) beside scores, or one output of (N, 6), (N, 5 + C) or (4 + C, N)"
+
+OF_TASK: dict[Task, _Entry] = {
+    "classification": _Entry("agreement", top_class, "a float output of class scores"),
+    "embedding": _Entry("cosine", cosine, "a float output of vectors"),
+    "segmentation": _Entry("mask_iou", mask_iou, "an output with a height and a width"),
+    "detection": _Entry("box_f1", box_f1, _BOXES),
 }
+_BUILT_IN = {"sqnr_db", "top1", "top1_drop", *(entry.name for entry in OF_TASK.values())}
 
 
+@np.errstate(all="ignore")
 def choose_metrics(
-    task: Task, limited: Collection[str], example: Arrays, custom: CustomMetric | None = None
+    task: Task, limited: Collection[str], reference: Reference, custom: CustomMetric | None = None
 ) -> list[Metric]:
-    """The task's metric and any that has a limit. Of several with one name, the worst counts."""
-    metrics = [same_values(name) for name in discrete_outputs(example)]
+    """Agreement for each output that is not float, the task's metric, and any that has a limit."""
+    own = [_own_metric(custom, reference)] if custom else []
+    metrics = [same_values(name) for name, each in reference.outputs.items() if not each.is_float]
     # The search foresees a drop in top-1 from the agreement.
     limited = {"agreement" if name == "top1_drop" else name for name in limited}
     have = {metric.name for metric in metrics}
-    for its_task, metric in OF_TASK.items():
-        if its_task != task and (metric.name not in limited or metric.name in have):
+    for its_task, entry in OF_TASK.items():
+        if its_task != task and (entry.name not in limited or entry.name in have):
             continue
-        if metric.tally(example, example) is not None:
+        if metric := entry.fit(reference):
             metrics.append(metric)
-        elif metric.name not in have:
-            found = ", ".join(f"'{name}' {list(array.shape)}" for name, array in example.items())
+        elif entry.name not in have:
+            example = next(iter(reference))
+            found = ", ".join(f"'{name}' {list(example[name].shape)}" for name in reference.outputs)
             raise InvalidOptionsError(
-                f"The metric {metric.name} needs {metric.needs}, but the outputs are {found}. "
+                f"The metric {entry.name} needs {entry.needs}, but the outputs are {found}. "
                 "Choose another task or limit, or pick the outputs with `outputs`."
             )
-    if custom:
-        score = custom.score
-        metrics.append(Metric(custom.name, lambda want, got: (float(score(want, got)), 1), ""))
-    return metrics
+    return metrics + own
+
+
+def _own_metric(custom: CustomMetric, reference: Reference) -> Metric:
+    if custom.name in _BUILT_IN:
+        raise InvalidOptionsError(f"'{custom.name}' is a built-in metric. Give yours another name.")
+
+    def tally(want: Arrays, got: Arrays) -> Tally:
+        wanted, given = ({name: each[name] for name in reference.outputs} for each in (want, got))
+        score = float(custom.score(wanted, given))
+        if not math.isfinite(score):
+            raise InvalidOptionsError(
+                f"The metric '{custom.name}' returned {score}. "
+                "Make it return a finite number for every sample, also for identical outputs."
+            )
+        return score, 1
+
+    return Metric(custom.name, tally)

@@ -1,24 +1,33 @@
 """The mean cosine between the original's vectors and the candidate's, over the float outputs."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from optimizer.measure.metrics.metric import Metric, Tally, as_rows
-from optimizer.measure.reference import Arrays, is_float
+from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.traits import is_ordinary
 
 
-def _cosines(want: Arrays, got: Arrays) -> Tally | None:
-    """A sample counts by its worst output."""
-    names = [name for name, array in want.items() if is_float(array) and array.ndim and array.size]
-    means = []
-    for name in names:
-        if want[name].shape != got[name].shape:
-            return 0, 1
-        wanted, given = (as_rows(outputs[name]).astype(np.float64) for outputs in (want, got))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            lengths = np.linalg.norm(wanted, axis=1) * np.linalg.norm(given, axis=1)
-            cosines = np.nan_to_num((wanted * given).sum(axis=1) / lengths, posinf=0, neginf=0)
-        means.append(np.where((wanted == given).all(axis=1), 1, np.clip(cosines, -1, 1)).mean())
-    return (float(min(means)), 1) if means else None
+def cosine(reference: Reference) -> Metric | None:
+    floats = {name: traits for name, traits in reference.outputs.items() if traits.is_float}
+    # A single number has no direction.
+    names = [n for n, t in floats.items() if t.shape is None or set(t.shape) - {1}]
+
+    def tally(want: Arrays, got: Arrays) -> Tally:
+        """A sample counts by its worst output."""
+        means = [_mean_cosine(want[n], got[n]) for n in names if want[n].size or got[n].size]
+        return (min(means), 1) if means else (0, 0)
+
+    return Metric("cosine", tally) if names else None
 
 
-COSINE = Metric("cosine", _cosines, "a float output of vectors")
+def _mean_cosine(want: NDArray[Any], got: NDArray[Any]) -> float:
+    if want.shape != got.shape:
+        return 0.0
+    unmasked = is_ordinary(want) | is_ordinary(got)
+    wanted, given = (as_rows(np.where(unmasked, array, np.float64(0))) for array in (want, got))
+    lengths = np.linalg.norm(wanted, axis=1) * np.linalg.norm(given, axis=1)
+    cosines = np.nan_to_num((wanted * given).sum(axis=1) / lengths, posinf=0, neginf=0)
+    return float(np.where((wanted == given).all(axis=1), 1, np.clip(cosines, -1, 1)).mean())

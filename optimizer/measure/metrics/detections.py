@@ -1,116 +1,185 @@
 """Reads detections from the common output layouts. The original's outputs decide the layout.
 
 boxes (N, 4) beside scores (N,) and perhaps classes (N,)    after NMS
-boxes (N, 4) beside class scores (N, C)                     SSD, UltraFace, DETR
+boxes (N, 4) beside class scores (N, C) or (C, N)           SSD, UltraFace, DETR
+boxes and a score (N, 5) beside classes (N,)                after NMS, MMDetection
 one output (N, 6): corners, score, class                    after NMS, YOLOv10
-one output (N, 5 + C): centre and size, objectness, classes YOLOv5, YOLOX
+one output (N, 5 + C): centre and size, objectness, classes YOLOv5
 one output (4 + C, N): centre and size, classes             YOLOv8
+
+Each may have a batch axis in front.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays, is_float
+from optimizer.measure.metrics.metric import some_rows
+from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.traits import ROUNDING_NOISE, Shape, Traits
+
+# The rows that a layout is told from.
+_ROWS_PER_SAMPLE, _ENOUGH_ROWS = 512, 4096
+_MOST = 0.9
 
 
 @dataclass(frozen=True)
 class Detections:
+    """In one image."""
+
     corners: Doubles
     scores: Doubles
     classes: NDArray[Any]
 
 
-Reader = Callable[[Arrays], Detections]
+Reader = Callable[[Arrays], Iterator[Detections]]
+Tables = Callable[[Arrays], Doubles]
+"""From a sample's outputs to (images, rows, columns), with a box in the first four columns."""
+Scorer = Callable[[Doubles], tuple[Doubles, NDArray[Any]]]
+"""From the other columns to a score and a class for each row."""
 
 
-def reader_for(want: Arrays) -> Reader | None:
-    tables = {name: _table(array) for name, array in want.items()}
-    boxes = next((n for n, t in tables.items() if is_float(t) and t.shape[1:] == (4,)), None)
-    if boxes is not None and len(tables) > 1:
-        return _separate_outputs(tables, boxes)
-    for name, table in tables.items():
-        if is_float(table) and table.ndim == 2 and max(table.shape) >= 5:
-            return _single_output(name, table)
+def reader_for(reference: Reference) -> Reader | None:
+    for tables, columns_of in _layouts(reference.outputs):
+        rows = _typical_rows(reference, tables)
+        to_corners, scorer = _corner_converter(rows[:, :4]), columns_of(rows[:, 4:])
+        if to_corners and scorer:
+            return _reader(tables, to_corners, scorer)
     return None
 
 
-def _table(array: NDArray[Any]) -> NDArray[Any]:
-    """One image's rows."""
-    return array[0] if array.ndim == 3 and len(array) else array
-
-
-def _separate_outputs(tables: Arrays, boxes: str) -> Reader | None:
-    count, to_corners = len(tables[boxes]), _corner_converter(tables[boxes])
-    others = {name: table for name, table in tables.items() if name != boxes}
-    columns = [name for name, table in others.items() if table.size == count]
-    grid = next((n for n, t in others.items() if t.ndim == 2 and len(t) == count < t.size), None)
-    if grid is not None:
-        to_scores = _score_converter(tables[grid])
-        return lambda out: _best_class(to_corners(_table(out[boxes])), to_scores(_table(out[grid])))
-    # Classes may come as floats, but only they go beyond 1.
-    scores = next((n for n in columns if is_float(others[n]) and (others[n] <= 1).all()), None)
-    classes = next((name for name in columns if name != scores), None)
-    if scores is None:
-        return None
-    return lambda out: Detections(
-        to_corners(_table(out[boxes])),
-        out[scores].ravel(),
-        np.zeros(out[scores].size) if classes is None else out[classes].ravel(),
+def _reader(tables: Tables, to_corners: Callable[[Doubles], Doubles], scorer: Scorer) -> Reader:
+    return lambda outputs: (
+        Detections(to_corners(table[:, :4]), *scorer(table[:, 4:])) for table in tables(outputs)
     )
 
 
-def _single_output(name: str, table: Doubles) -> Reader:
-    def rows(outputs: Arrays) -> Doubles:
-        return _table(outputs[name])
+def _layouts(
+    outputs: Mapping[str, Traits],
+) -> Iterator[tuple[Tables, Callable[[Doubles], Scorer | None]]]:
+    """The readings that the shapes allow, the likeliest first."""
+    shapes = {name: each.shape for name, each in outputs.items() if each.shape}
+    floats = [name for name in shapes if outputs[name].is_float]
+    tables = [name for name in floats if len(shapes[name]) in (2, 3)]
+    for boxes in sorted(tables, key=lambda name: _unlike_boxes(name, outputs[name])):
+        *rows, width = shapes[boxes]
+        others = [name for name in shapes if name != boxes]
+        columns = [name for name in others if shapes[name] in (tuple(rows), (*rows, 1))]
+        classes = [name for name in columns if outputs[name].whole_numbers][-1:]
+        if width == 5 and classes:
+            yield _joined(boxes, classes), _score_and_class
+        if width != 4:
+            continue
+        candidates = [name for name in others if name in floats]
+        for scores in sorted(candidates, key=lambda name: _unlike_scores(outputs[name])):
+            if scores in columns and classes and scores not in classes:
+                yield _joined(boxes, [scores, *classes]), _score_and_class
+            elif scores in columns or shapes[scores][:-1] == tuple(rows):
+                yield _joined(boxes, [scores]), _class_scores
+            elif _transposed(shapes[scores])[:-1] == tuple(rows):
+                yield _joined(boxes, [scores], transposed=True), _class_scores
+    for name in tables:
+        height, width = shapes[name][-2:]
+        if width == 6:
+            yield _joined(name, []), _score_and_class
+        if height and height >= 5 and (width is None or height < width):
+            yield _turned(name), _probabilities
+        if width and width >= 5:
+            yield _joined(name, []), _objectness_and_classes
 
-    if table.shape[1] == 6 and (table[:, 5] == np.rint(table[:, 5])).all():
-        return lambda out: Detections(rows(out)[:, :4], rows(out)[:, 4], rows(out)[:, 5])
-    if 5 <= table.shape[0] < table.shape[1]:
-        return lambda out: _best_class(_from_centres(rows(out)[:4].T), rows(out)[4:].T)
 
-    def with_objectness(outputs: Arrays) -> Detections:
-        objectness, classes = rows(outputs)[:, 4:5], rows(outputs)[:, 5:]
-        scores = objectness * classes if classes.shape[1] else objectness
-        return _best_class(_from_centres(rows(outputs)[:, :4]), scores)
-
-    return with_objectness
+def _unlike_boxes(name: str, traits: Traits) -> tuple[float, ...]:
+    """Four scores, or scores for four classes, are shaped like boxes."""
+    like_logits = traits.low < -traits.high / 2
+    return -(traits.rank or 0), "box" not in name.lower(), traits.sums_to_one, like_logits
 
 
-def _corner_converter(boxes: Doubles) -> Callable[[Doubles], Doubles]:
-    in_order = (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
-    return (lambda same: same) if in_order.sum() >= 0.99 * len(boxes) else _from_centres
+def _unlike_scores(traits: Traits) -> tuple[bool, bool]:
+    return traits.whole_numbers, not traits.is_probability
+
+
+def _transposed(shape: Shape) -> Shape:
+    return (*shape[:-2], *shape[-2:][::-1])
+
+
+def _joined(first: str, others: list[str], transposed: bool = False) -> Tables:
+    def tables(outputs: Arrays) -> Doubles:
+        parts = [outputs[name].swapaxes(-1, -2) if transposed else outputs[name] for name in others]
+        parts = [part if part.ndim == outputs[first].ndim else part[..., None] for part in parts]
+        joined = np.concatenate([outputs[first], *parts], axis=-1, dtype=np.float64)
+        return joined if joined.ndim == 3 else joined[None]
+
+    return tables
+
+
+def _turned(name: str) -> Tables:
+    return lambda outputs: _joined(name, [])(outputs).swapaxes(1, 2)
+
+
+def _typical_rows(reference: Reference, tables: Tables) -> Doubles:
+    """Without rows that only pad an output to its size."""
+    found: list[Doubles] = []
+    for want in reference:
+        try:
+            table = tables(want)
+        except ValueError:  # Outputs whose sizes vary need not vary together.
+            return np.full((1, 5), np.nan)
+        rows = table.reshape(-1, table.shape[2])
+        rows = rows[np.isfinite(rows[:, :4]).all(axis=1) & (rows[:, :4] != rows[:, :1]).any(axis=1)]
+        found.append(rows[some_rows(len(rows), _ROWS_PER_SAMPLE)])
+        if sum(map(len, found)) >= _ENOUGH_ROWS:
+            break
+    return np.concatenate(found)
+
+
+def _corner_converter(boxes: Doubles) -> Callable[[Doubles], Doubles] | None:
+    """None for what are no boxes, such as offsets from anchors."""
+    if (boxes[:, 2:] >= boxes[:, :2]).all(axis=1).sum() >= _MOST * len(boxes):
+        return lambda same: same
+    return _from_centres if (boxes[:, 2:] >= 0).all(axis=1).mean() >= _MOST else None
 
 
 def _from_centres(boxes: Doubles) -> Doubles:
     return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
-def _score_converter(original: Doubles) -> Callable[[Doubles], Doubles]:
-    """To probabilities, without the background class if there is one."""
-    are_logits = original.min() < 0 or original.max() > 1
-    winners = np.bincount(original.argmax(axis=1), minlength=original.shape[1])
-    # A background class is first or last, and most boxes belong to it.
-    background = next((end for end in (0, -1) if winners[end] > len(original) / 2), None)
-    if are_logits and original.max(axis=1).mean() < 0:
-        background = None  # Each class has a sigmoid of its own, as in RT-DETR.
-    if not are_logits and not np.allclose(original.sum(axis=1), 1, atol=1e-2):
-        background = None
-
-    def convert(scores: Doubles) -> Doubles:
-        if are_logits and background is None:
-            return np.asarray(0.5 * (1 + np.tanh(scores / 2)))
-        if are_logits:
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-            scores = scores / scores.sum(axis=1, keepdims=True)
-        return scores if background is None else np.delete(scores, background, axis=1)
-
-    return convert
+def _are_probabilities(scores: Doubles) -> bool:
+    return not (np.abs(scores - 0.5) > 0.5 + ROUNDING_NOISE).any()
 
 
-def _best_class(corners: Doubles, scores: Doubles) -> Detections:
-    return Detections(corners, scores.max(axis=1), scores.argmax(axis=1))
+def _best_class(scores: Doubles) -> tuple[Doubles, NDArray[Any]]:
+    return scores.max(axis=1), scores.argmax(axis=1)
+
+
+def _score_and_class(seen: Doubles) -> Scorer | None:
+    fits = _are_probabilities(seen[:, 0]) and (seen[:, -1] == np.rint(seen[:, -1])).all()
+    return (lambda columns: (columns[:, 0], np.rint(columns[:, 1]))) if fits else None
+
+
+def _probabilities(seen: Doubles) -> Scorer | None:
+    return _best_class if _are_probabilities(seen) else None
+
+
+def _objectness_and_classes(seen: Doubles) -> Scorer | None:
+    if seen.shape[1] == 1 or not _are_probabilities(seen):
+        return _probabilities(seen)
+    return lambda columns: _best_class(columns[:, :1] * columns[:, 1:])
+
+
+def _class_scores(seen: Doubles) -> Scorer:
+    """Probabilities or logits. A background class is first or last, and most boxes belong to it."""
+    winners = np.bincount(seen.argmax(axis=1), minlength=seen.shape[1])
+    background = next((end for end in (0, -1) if winners[end] > len(seen) / 2), None)
+    are_logits = not _are_probabilities(seen)
+    # Otherwise each class has a sigmoid of its own, as in RT-DETR.
+    compete = seen.max(axis=1).mean() > 0 if are_logits else np.allclose(seen.sum(1), 1, atol=1e-2)
+    if background is None or not compete or seen.shape[1] == 1:
+        return (lambda logits: _best_class(expit(logits))) if are_logits else _best_class
+    return lambda scores: _best_class(
+        np.delete(softmax(scores, axis=1) if are_logits else scores, background, axis=1)
+    )

@@ -1,44 +1,71 @@
 """Intersection over union of the original's mask and the candidate's, averaged over classes.
 
-The first output with two spatial axes is read as class indices if it holds integers, as one
-probability or logit a pixel if it has one channel, and otherwise as scores with the classes on the
-shorter of axis 1 and the last axis.
+The first output with two spatial axes is the mask. It holds a score for each class, on axis 1 or
+the last; or class indices; or one probability or logit a pixel.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.measure.metrics.metric import Metric, Tally
-from optimizer.measure.reference import Arrays, is_float
+from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.traits import Traits
+
+# A class that covers less of a mask counts in proportion, or one stray pixel would score a zero.
+_SPECK = 0.01
 
 
-def _overlap(want: Arrays, got: Arrays) -> Tally | None:
-    name = next((n for n, a in want.items() if sum(size > 1 for size in a.shape) >= 2), None)
+def mask_iou(reference: Reference) -> Metric | None:
+    name = next((name for name, traits in reference.outputs.items() if _is_mask(traits)), None)
     if name is None:
         return None
-    if want[name].shape != got[name].shape:
-        return 0, 1
-    wanted, given = _classes(want[name], want[name]), _classes(got[name], want[name])
+    traits = reference.outputs[name]
+
+    def tally(want: Arrays, got: Arrays) -> Tally:
+        if want[name].shape != got[name].shape:
+            return 0, 1
+        return _overlap(_classes(want[name], traits), _classes(got[name], traits))
+
+    return Metric("mask_iou", tally)
+
+
+def _is_mask(traits: Traits) -> bool:
+    return traits.dtype.kind in "biuf" and sum(size != 1 for size in traits.shape or ()) >= 2
+
+
+def _overlap(wanted: NDArray[Any], given: NDArray[Any]) -> Tally:
     classes = np.union1d(wanted, given)
-    # In a two-class mask the background would hide what happens to a small object.
-    classes = classes[classes != 0] if wanted.dtype == bool else classes
-    overlaps = [
-        ((wanted == label) & (given == label)).sum() / ((wanted == label) | (given == label)).sum()
-        for label in classes
-    ]
-    return float(np.sum(overlaps)), len(overlaps)
+    in_wanted, in_given, in_both = (
+        np.bincount(np.searchsorted(classes, pixels.ravel()), minlength=len(classes))
+        for pixels in (wanted, given, wanted[wanted == given])
+    )
+    union = in_wanted + in_given - in_both
+    weights = np.minimum(union / (_SPECK * wanted.size), 1)
+    if wanted.dtype == bool:
+        weights *= classes  # The background would hide what happens to a small object.
+    return float((weights * (in_both / union)).sum()), float(weights.sum())
 
 
-def _classes(output: NDArray[Any], original: NDArray[Any]) -> NDArray[Any]:
-    if not is_float(output):
-        return output
-    axis = 1 if output.shape[1] <= output.shape[-1] else -1
-    if output.ndim >= 4 and output.shape[axis] > 1:
+def _classes(output: NDArray[Any], traits: Traits) -> NDArray[Any]:
+    """A class for each pixel; as bool if there are two."""
+    axis = _class_axis(traits)
+    if axis is not None and output.shape[axis] > 1:
         classes = np.asarray(output.argmax(axis=axis))
         return classes.astype(bool) if output.shape[axis] == 2 else classes
-    return output > (0.5 if original.min() >= 0 and original.max() <= 1 else 0)
+    if traits.whole_numbers and not traits.is_probability:
+        return np.asarray(np.rint(output)) if traits.is_float else output
+    return output > traits.threshold
 
 
-MASK_IOU = Metric("mask_iou", _overlap, "an output with a height and a width")
+def _class_axis(traits: Traits) -> int | None:
+    """Sizes that vary between samples are spatial, as are two that are equal; else the longer."""
+    if not traits.is_float or traits.shape is None or len(traits.shape) < 4:
+        return None
+    first, second, *_ = sizes = [size or math.inf for size in traits.shape[1:]]
+    *_, last_but_one, last = sizes
+    if math.inf in (first, last) or (first == second) == (last == last_but_one):
+        return 1 if first <= last else -1
+    return -1 if first == second else 1

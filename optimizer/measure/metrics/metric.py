@@ -4,21 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.reference import Arrays, is_float
+from optimizer.measure.intervals import Doubles
+from optimizer.measure.reference import Arrays
 
 Tally = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric that has learnt from the reference how to read the model's outputs."""
+
     name: str
-    tally: Callable[[Arrays, Arrays], Tally | None]
-    """Takes the original's outputs and the candidate's. None where the outputs don't suit it."""
-    needs: str
-    """The outputs that suit it, for the message that says so."""
+    tally: Callable[[Arrays, Arrays], Tally]
+    """Takes one sample's outputs: the original's and the candidate's."""
     unit: float = 1.0
+    counts: bool = False
+    """Whether a tally is hits out of trials."""
+    margins: Callable[[Arrays, Arrays, int], Doubles] | None = None
+    """For a class that is chosen by scores: the margins of at most so many rows."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,16 @@ class CustomMetric:
     minimum: float | None = None
 
 
-def first_float_output(outputs: Arrays) -> str | None:
-    return next((name for name, array in outputs.items() if is_float(array) and array.ndim), None)
-
-
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
-    """Vectors along the last axis that is longer than one, so (N, C, 1, 1) counts as (N, C)."""
+    """Vectors along the last axis, where (N, C, 1, 1) counts as (N, C)."""
+    array = np.atleast_1d(array)
     while array.ndim > 2 and array.shape[-1] == 1:
         array = array[..., 0]
     return array.reshape(-1, max(array.shape[-1], 1))
+
+
+def some_rows(count: int, most: int) -> NDArray[np.int64]:
+    """At most `most` of `count` indices. Evenly spaced ones could fall in step with a grid."""
+    if count <= most:
+        return np.arange(count)
+    return np.random.default_rng(count).choice(count, most, replace=False)

@@ -1,31 +1,41 @@
 """Top-1 accuracy against labels, and its drop from the original's."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.measure.intervals import Doubles, share, wilson
-from optimizer.measure.metrics.agreement import class_scores, discrete_outputs
+from optimizer.measure.metrics.agreement import ClassScores
 from optimizer.measure.reference import Arrays
+from optimizer.measure.traits import Traits
 from optimizer.report import Estimate
 
 
-def label_hits(want: Arrays, got: Arrays, labels: NDArray[np.int64]) -> Doubles | None:
+def label_hits(
+    want: Arrays, got: Arrays, labels: NDArray[np.int64], outputs: Mapping[str, Traits]
+) -> Doubles | None:
     """Rows that are right, that the candidate lost, that it won, and in all.
 
     None where the model does not give one class for each label.
     """
-    scores = class_scores(want, got)
-    if scores is not None:
-        before, after = (rows.argmax(axis=1) for rows in scores)
+    if scores := ClassScores.among(outputs):
+        before, after = scores.top_classes(want, got)
     else:
-        name = next(iter(discrete_outputs(want)), None)
+        name = next((name for name, each in outputs.items() if each.dtype.kind in "biu"), None)
         if name is None:
             return None
-        before, after = want[name].ravel(), got[name].ravel()
-    if not before.size == after.size == labels.size:
+        before, after = (_best(arrays[name], labels.size) for arrays in (want, got))
+    if not before.size == after.size == labels.size > 0:
         return None
     was, now = before == labels.ravel(), after == labels.ravel()
     return np.array([now.sum(), (was & ~now).sum(), (now & ~was).sum(), labels.size], np.float64)
+
+
+def _best(indices: NDArray[Any], rows: int) -> NDArray[Any]:
+    """A TopK lists several classes for each row, the best first."""
+    return indices[:, :1].ravel() if indices.ndim == 2 and len(indices) == rows else indices.ravel()
 
 
 def top1_estimates(hits: Doubles) -> dict[str, Estimate]:
