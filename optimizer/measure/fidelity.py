@@ -123,13 +123,17 @@ class Judge:
         """As reported, and as they steer. Of several with one name, the worst counts."""
         metrics: dict[str, Estimate] = {}
         steering: dict[str, Estimate] = {}
+        tallies = np.array([each.tallies for each in comparisons], np.float64).T
+        scored = [tallies[:, i] for i, metric in enumerate(self._metrics) if metric.margins]
+        margins = [each.margins for each in comparisons if each.margins is not None]
         for index, metric in enumerate(self._metrics):
-            parts, totals = np.array([c.tallies[index] for c in comparisons], np.float64).T
+            parts, totals = tallies[:, index]
             # No candidate can do better than to miss nothing, so that must satisfy a search.
             smooth = ratio(parts, totals, metric.unit)
             counted = share(parts, totals, metric.unit) if metric.counts else smooth
-            if metric.margins and totals.any():
-                margins = [c.margins for c in comparisons if c.margins is not None]
+            # A label output that flips just when the scores do is steered by their margins too.
+            is_scored = any(np.array_equal(tallies[:, index], each) for each in scored)
+            if metric.name == "agreement" and is_scored:
                 smooth = expected_agreement(margins, counted)
             for estimates, estimate in ((metrics, counted), (steering, smooth)):
                 rival = estimates.get(metric.name, estimate)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from scipy.spatial import distance
+
+from tests.graphs import normal
+
+
+def test_it_is_the_mean_over_vectors(measured):
+    want = normal(6, 3, 8)
+    got = want + normal(6, 3, 8, seed=1)
+    distances = list(map(distance.cosine, want.reshape(-1, 8), got.reshape(-1, 8)))
+    assert measured(want, got, "embedding")["cosine"] == pytest.approx(1 - np.mean(distances))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "cosine"),
+    [
+        ([0, 0], [0, 0], 1),
+        ([1, 0], [0, 0], 0),
+        ([1, 0], [np.nan, 0], 0),
+        ([1, 0], [1, 0, 0], 0),
+        ([1, 0, -np.inf], [1, 1, -np.inf], 0.5**0.5),
+    ],
+)
+def test_degenerate_vectors(measured, wanted, given, cosine):
+    figures = measured(np.float32([wanted]), np.float32([given]), "embedding")
+    assert figures["cosine"] == pytest.approx(cosine)
+
+
+def test_a_single_number_beside_the_vector_is_left_out(measured):
+    want = {"vector": normal(1, 8), "quality": np.float32([[0.01]])}
+    assert measured([want], [want | {"quality": np.float32([[-0.01]])}], "embedding")["cosine"] == 1

@@ -1,0 +1,83 @@
+"""Fake sessions advance a fake clock, so nothing here depends on the machine's speed."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from optimizer.measure import latency
+from optimizer.measure.latency import race
+
+FEED = {"size": 1}
+
+
+@pytest.fixture
+def session(monkeypatch):
+    """Makes a session whose call takes `ms`, times the feed's size and `load(now)`."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(latency, "gc", SimpleNamespace(collect=lambda: 0))
+
+    def make(ms, load=lambda now: 1):
+        def run_bare(feed):
+            clock.now += ms * feed["size"] * load(clock.now) / 1e3
+
+        return SimpleNamespace(run_bare=run_bare)
+
+    return make
+
+
+def jitter(spread):
+    random = np.random.default_rng(0)
+    return lambda now: random.lognormal(0, spread)
+
+
+def test_a_steady_race_gives_exact_figures_and_ends_early(session):
+    laps = race({"old": session(4), "new": session(1)}, [FEED], seconds=60)
+    timing = laps.timing("new", "old")
+    assert (timing.p50_ms, timing.p95_ms, timing.delta_ms) == pytest.approx((1, 1, -3))
+    assert (timing.speedup, *timing.speedup_ci) == pytest.approx((4, 4, 4))
+    assert timing.rounds < 20
+
+
+def test_each_shape_has_its_own_timing(session):
+    laps = race({"old": session(4), "new": session(2)}, [FEED, {"size": 5}], seconds=60)
+    assert [laps.timing("new", "old", feed).p50_ms for feed in (0, 1, None)] == pytest.approx(
+        [2, 10, 6]
+    )
+
+
+def test_pairing_cancels_a_machine_that_slows_down(session):
+    def load(now):
+        return 1 if now < 0.15 else 3
+
+    laps = race({"old": session(4, load), "new": session(2, load)}, [FEED], seconds=60)
+    assert np.ptp(laps.rounds["old"]) == pytest.approx(8)
+    assert laps.timing("new", "old").speedup_ci == pytest.approx((2, 2))
+
+
+def test_the_first_call_is_not_timed(session):
+    laps = race({"cold": session(1, lambda now: 1 if now else 500)}, [FEED], seconds=60)
+    assert max(laps.calls["cold"][0]) == pytest.approx(1)
+
+
+def test_a_slow_model_still_gets_seven_rounds_and_progress_ends_at_one(session):
+    shares = []
+    laps = race({"slow": session(1000)}, [FEED], seconds=1, on_round=shares.append)
+    assert len(laps.calls["slow"][0]) == 7
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
+@pytest.mark.parametrize(("spread", "noisy"), [(0.01, False), (0.6, True)])
+def test_the_control_tells_a_noisy_machine(session, spread, noisy):
+    original = session(2, jitter(spread))
+    laps = race({"original": original, "control": original}, [FEED], seconds=1)
+    assert laps.is_noisy("control", "original") is noisy
+
+
+@pytest.mark.parametrize(("ms", "faster"), [(8, True), (10, False), (12, False)])
+def test_only_a_clear_gain_is_faster(session, monkeypatch, ms, faster):
+    sessions = {"candidate": session(ms, jitter(0.05)), "incumbent": session(10, jitter(0.05))}
+    monkeypatch.setattr(latency, "Session", lambda path, threads: sessions[path])
+    assert latency.is_faster("candidate", "incumbent", [FEED], threads=1) is faster

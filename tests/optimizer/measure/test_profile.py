@@ -1,0 +1,47 @@
+from types import SimpleNamespace
+
+import pytest
+
+from optimizer.graph.files import save_model
+from optimizer.layers import find_layers
+from optimizer.measure import profile
+from optimizer.measure.profile import Profiler
+from optimizer.measure.session import KernelCall
+from tests.graphs import normal, parse_model
+
+NETWORK = """
+g (float[1, 8, 6, 6] x) => (float[1, 4] y) {
+    [conv] a = Conv(x, w)  [relu] b = Relu(a)
+    [conv2] c = Conv(b, w)
+    [conv_pool] d = GlobalMaxPool(c)  [flatten] e = Flatten(d)
+    [head] y = Gemm(e, v)
+}
+"""
+
+
+@pytest.fixture
+def model():
+    return parse_model(NETWORK, w=normal(8, 8, 1, 1), v=normal(8, 4))
+
+
+def test_the_runtimes_kernels_are_traced_back_to_every_layer(model, tmp_path):
+    feeds = [{"x": normal(1, 8, 6, 6)}]
+    profiler = Profiler.for_layers(model, find_layers(model), feeds, 1, tmp_path)
+    times = profiler.layer_times(save_model(model, tmp_path / "model.onnx"))
+    assert times.keys() == {"conv", "conv2", "head"}
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+
+
+def test_times_add_up_by_layer_average_over_feeds_and_ignore_a_hiccup(model, tmp_path, monkeypatch):
+    kernels = {"b_nchwc": 1, "conv/quantize": 2, "fused conv2": 4, "conv_pool": 8, "Reorder": 16}
+    calls = []
+
+    def run(feed):
+        slowdown = 1 if calls else 100
+        calls.extend(KernelCall(k, "Op", ms * feed["size"] * slowdown) for k, ms in kernels.items())
+
+    fake = SimpleNamespace(run=run, kernel_calls=lambda: calls)
+    monkeypatch.setattr(profile, "Session", lambda path, **options: fake)
+    feeds = [{"size": 1}, {"size": 3}]
+    profiler = Profiler.for_layers(model, find_layers(model), feeds, 1, tmp_path)
+    assert profiler.layer_times(tmp_path) == {"conv": 6, "conv2": 8}
