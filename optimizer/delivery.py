@@ -83,11 +83,7 @@ def _write(
         library = Path(shutil.copy(contender.ops_library, path.with_name(artifacts.NATIVE_LIBRARY)))
         contender = replace(contender, ops_library=library)
     assessment = examiner.examine(path, contender.model, contender.ops_library)
-    # A channel is constant only if it was so on every sample that it was seen on.
-    collapsed = assessment.spans.merged(contender.assessment.spans).collapsed()
-    return Delivered(
-        contender, path, assessment.fidelity.model_copy(update={"collapsed_channels": collapsed})
-    )
+    return Delivered(contender, path, assessment.also_seen_in(contender.assessment).fidelity)
 
 
 def _remove(model: Path, *others: Path) -> None:

@@ -69,7 +69,7 @@ def collect_statistics(
     scratch: Path,
 ) -> Statistics:
     """Histograms of the tensors in `channel_axes`, and the moments of the layers' inputs."""
-    outputs = [name_of(value) for value in model.graph.outputs if not value.is_initializer()]
+    outputs = [name_of(value) for value in model.graph.outputs]
     tap = Tap(model, dict.fromkeys([*channel_axes, *outputs]), scratch)
     tensors = {name: TensorStatistics() for name in channel_axes}
     readers = {layer.rows_key: layer for layer in layers}

@@ -78,6 +78,9 @@ def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
         )
     if job.options.precision == "int8" and summary.outcome != "quantized":
         yield "INT8 was asked for, but no layer was quantized. The notes and warnings say why."
+    boxes = summary.fidelity.metrics.get("box_f1")
+    if boxes and boxes.interval == (0, 1):
+        yield "The original detects nothing in the samples. Send images with objects in them."
     original = contest.contenders[0].assessment
     if missed := shortfalls(job.limits, original):
         yield (

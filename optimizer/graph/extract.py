@@ -8,9 +8,10 @@ from optimizer.graph.query import is_constant, name_of
 
 
 def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
-    """The inputs and node outputs of the main graph."""
+    """The inputs, initializers and node outputs of the main graph."""
     produced = (value for node in model.graph for value in node.outputs)
-    return {name_of(value): value for value in (*model.graph.inputs, *produced)}
+    given = (*model.graph.inputs, *model.graph.initializers.values())
+    return {name_of(value): value for value in (*given, *produced)}
 
 
 def with_outputs(model: ir.Model, names: Iterable[str]) -> ir.Model:

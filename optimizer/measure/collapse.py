@@ -12,8 +12,6 @@ from optimizer.measure.intervals import Doubles
 from optimizer.measure.reference import Arrays
 from optimizer.measure.traits import Traits, without_masks
 
-_RARELY_ACTIVE = 0.1
-
 
 @dataclass(frozen=True)
 class _Channels:
@@ -22,11 +20,6 @@ class _Channels:
     lows: Doubles
     highs: Doubles
     """The original's in row 0, and the candidate's in row 1."""
-    error: Doubles
-    """The largest."""
-    active: Doubles
-    """How many of the original's values are not zero, out of `values`."""
-    values: int
     rounding_noise: float
 
     @classmethod
@@ -36,9 +29,6 @@ class _Channels:
         return cls(
             np.fmin.reduce(rows, axis=2),
             np.fmax.reduce(rows, axis=2),
-            np.fmax.reduce(np.abs(rows[1] - rows[0]), axis=1, initial=0),
-            np.count_nonzero(rows[0], axis=1).astype(np.float64),
-            rows.shape[2],
             traits.rounding_noise,
         )
 
@@ -46,22 +36,12 @@ class _Channels:
         return _Channels(
             np.fmin(self.lows, other.lows),
             np.fmax(self.highs, other.highs),
-            np.fmax(self.error, other.error),
-            self.active + other.active,
-            self.values + other.values,
             max(self.rounding_noise, other.rounding_noise),
         )
 
     def collapsed(self) -> int:
         wanted_span, given_span = self.highs - self.lows
-        constant = given_span == 0
-        # A ReLU that barely fires, and seldom, is silenced by any error. Nothing erased it.
-        grazes_zero = (
-            (self.highs[1] == 0)
-            & (self.active < _RARELY_ACTIVE * self.values)
-            & (wanted_span <= self.error[~constant].max(initial=0))
-        )
-        return int((constant & (wanted_span > self.rounding_noise) & ~grazes_zero).sum())
+        return int(((given_span == 0) & (wanted_span > self.rounding_noise)).sum())
 
 
 @dataclass(frozen=True)
@@ -78,7 +58,7 @@ class ChannelSpans:
                 pair = without_masks(np.stack([want[name], got[name]]), np.nan)
                 for axis in _channel_axes(traits):
                     channels = _Channels.of(pair, axis, traits)
-                    spans[name, axis, len(channels.error)] = channels
+                    spans[name, axis, channels.lows.shape[1]] = channels
         return cls(spans)
 
     def merged(self, other: "ChannelSpans") -> "ChannelSpans":

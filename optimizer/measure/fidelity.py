@@ -1,7 +1,7 @@
 """Judges a candidate's outputs against the original's, one sample at a time."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,12 @@ class Assessment:
     noise: float
     """Noise over signal, summed over the outputs. Independent errors add up in it."""
     spans: ChannelSpans
+
+    def also_seen_in(self, other: "Assessment") -> "Assessment":
+        """A channel is constant only if it is so on every sample that the model was run on."""
+        spans = self.spans.merged(other.spans)
+        fidelity = self.fidelity.model_copy(update={"collapsed_channels": spans.collapsed()})
+        return replace(self, fidelity=fidelity, spans=spans)
 
 
 @dataclass(frozen=True, slots=True)

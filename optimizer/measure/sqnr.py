@@ -11,8 +11,6 @@ from optimizer.measure.intervals import Doubles
 from optimizer.measure.reference import Arrays, Reference
 from optimizer.measure.traits import ROUNDING_NOISE, Traits, is_ordinary, without_masks
 
-__all__ = ["MAX_DB", "ROUNDING_NOISE", "Part", "decibels", "find_parts", "small_channels"]
-
 MAX_DB = 150.0
 # Stands in for an infinite error, and leaves room to sum many.
 _RUINOUS = 1e200

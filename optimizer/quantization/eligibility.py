@@ -10,7 +10,8 @@ from optimizer.calibration.ranges import STEPS
 from optimizer.calibration.statistics import TensorStatistics
 from optimizer.graph.query import name_of
 from optimizer.layers import Convolution, Layer, TransposedConvolution
-from optimizer.measure.sqnr import ROUNDING_NOISE, small_channels
+from optimizer.measure.sqnr import small_channels
+from optimizer.measure.traits import ROUNDING_NOISE
 from optimizer.quantization.placement import data_inputs
 
 EXCLUDED = "excluded by the options"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,7 +18,14 @@ from optimizer.quantization.quantizer import Quantizer
 from optimizer.search.budget import shortfalls
 from optimizer.search.contender import Contender
 
-_FORM_NAMES = {Form.STATIC: "static", Form.WEIGHTS: "weights"}
+_SECOND_OPINION_SAMPLES = 100
+_FORM_NAMES = {
+    Form.FLOAT: "in float",
+    Form.STATIC: "static",
+    Form.DYNAMIC: "dynamic",
+    Form.PER_TOKEN: "per token",
+    Form.WEIGHTS: "weights",
+}
 
 
 @dataclass
@@ -46,11 +54,19 @@ class Workbench:
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Contender:
         path, library = self.save(model), library_path() if native else None
         assessment = self.examiner.examine(path, model, library)
+        if assessment.fidelity.collapsed_channels:
+            assessment = assessment.also_seen_in(self._second_opinion.examine(path, None, library))
         name = ("native " if native else "") + _describe(plan)
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
         missed = shortfalls(self.job.limits, assessment)
         return Contender(name, path, assessment, missed, plan, model, library)
+
+    @cached_property
+    def _second_opinion(self) -> Examiner:
+        """A channel that is rarely active may be silent on the held-out samples by chance."""
+        samples = self.job.roles.calibration[:_SECOND_OPINION_SAMPLES]
+        return self.job.examiner(self.quantizer.float_model().model, samples, "second-opinion")
 
     def save(self, model: ir.Model) -> Path:
         self._saved += 1
@@ -60,7 +76,7 @@ class Workbench:
 def _describe(plan: Plan) -> str:
     """Such as `int8 static`, or `mixed (4 in float, 12 dynamic)`."""
     kinds = Counter(
-        "in float" if layer.precision == Form.FLOAT else _FORM_NAMES.get(layer.precision, "dynamic")
+        _FORM_NAMES[layer.precision] + (" balanced" if layer.balanced else "")
         for layer in plan.layers.values()
     )
     if not plan.quantized:

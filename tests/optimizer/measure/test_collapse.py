@@ -36,10 +36,8 @@ def test_masks_do_not_pass_for_variation(assess):
     assert assess(want, got).fidelity.collapsed_channels == 1
 
 
-@pytest.mark.parametrize(("activation", "collapsed"), [(0.05, 0), (2, 1)])
-def test_a_rare_activation_counts_unless_ordinary_error_explains_its_loss(
-    assess, activation, collapsed
-):
+@pytest.mark.parametrize(("activation", "collapsed"), [(1e-7, 0), (0.05, 1)])
+def test_a_rare_activation_counts_unless_it_is_rounding_noise(assess, activation, collapsed):
     want = np.hstack([normal(40, 3), np.zeros((40, 1))])
     got = want + np.float32([0.1, 0.1, 0.1, 0])
     want[5, 3] = activation
