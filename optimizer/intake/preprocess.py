@@ -158,10 +158,12 @@ def _per_channel(
     key: str, merged: Preprocess, given: Preprocess, channels: int
 ) -> NDArray[np.float32]:
     values = np.array(getattr(merged, key), np.float32).reshape(-1)
+    if getattr(given, key) is None:  # A preset's, which are for red, green and blue.
+        if channels == 1:
+            return np.array([values.mean()])
+        return values[::-1] if merged.channel_order == "bgr" else values
     if values.size in (1, channels):
         return values
-    if getattr(given, key) is None:  # A colour preset on a grey model.
-        return np.array([values.mean()])
     raise InvalidOptionsError(
         f"`preprocess.{key}` does not fit the model: expected one value for each of its "
         f"{channels} channels, or a single one, found {values.size}."

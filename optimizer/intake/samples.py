@@ -133,14 +133,15 @@ def _doubt_about_labels(
         name = next(sample.name for sample in samples if sample.labels is None)
         return f"'{name}' has none. Label every sample"
     scores = [v for v in outputs.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"]
-    if len(scores) < len(outputs):  # The model may output its classes, whatever they are called.
-        return None
     counts = [max(2, size) for array in scores for size in array.shape[1:] or (array.size,)]
     if named_classes and named_classes not in counts:
+        has = f"has {max(counts)}" if counts else "does not show how many it has"
         return (
-            f"they name {named_classes} classes and the model has {max(counts)}. Use class "
+            f"they name {named_classes} classes and the model {has}. Use class "
             "indices as names, or add a classes.txt that lists every class in the model's order"
         )
+    if len(scores) < len(outputs):  # The model may output its classes, whatever they are called.
+        return None
     highest = max(int(array.max(initial=0)) for array in labels)
     if highest >= max(counts):
         return f"they go up to {highest} and the model's class indices end at {max(counts) - 1}"

@@ -13,6 +13,9 @@ RAW = Preprocess(std=1 / 255)
 SMALL = passing("float[N, 3, 4, 6] x")
 THREE_CLASSES = """g (float[N, 3, 4, 6] x) => (float[N, 3] y) {
     y = ReduceMean<axes = [2, 3], keepdims = 0>(x) }"""
+BEST_CLASS = """g (float[N, 3, 4, 6] x) => (int64[N] y) {
+    scores = ReduceMean<axes = [2, 3], keepdims = 0>(x)
+    y = ArgMax<axis = 1, keepdims = 0>(scores) }"""
 FLAT = picture(np.full((4, 6, 3), (200, 100, 50), np.uint8))
 
 
@@ -31,6 +34,12 @@ def test_inception_on_a_channels_last_model(desk):
     scaled = np.asarray(Image.fromarray(PHOTO).resize((299, 299), Image.Resampling.BICUBIC))
     found = tensor(desk, "float[?, ?, ?, 3]", "inception")
     np.testing.assert_allclose(found[0], scaled / 127.5 - 1, atol=1e-5)
+
+
+def test_a_presets_mean_and_std_follow_their_colours(desk):
+    rgb = tensor(desk, "float[N, 3, 4, 6]", "imagenet")
+    bgr = tensor(desk, "float[N, 3, 4, 6]", Preprocess(preset="imagenet", channel_order="bgr"))
+    np.testing.assert_array_equal(bgr, rgb[:, ::-1])
 
 
 def test_yolo_letterboxes(desk):
@@ -112,6 +121,13 @@ FOLDERS = ["set/cat/1.png", "set/dog/1.png", "set/eel/1.png"]
         (LOOSE, {"labels.txt": "c.png 1\na.png 2\nb.png 0\n"}, [2, 0, 1]),
         (LOOSE, {"labels.txt": "2\n0\n1\n"}, [2, 0, 1]),
         (LOOSE, {"labels.json": json.dumps({"a.png": 2, "b.png": 0, "c.png": 1})}, [2, 0, 1]),
+        (FOLDERS, {"labels.txt": "/d/eel/1.png 1\n/d/cat/1.png 2\n/d/dog/1.png 0"}, [2, 0, 1]),
+        (FOLDERS, {"labels.csv": "id,class\ncat/1,2\ndog/1,0\neel/1,1"}, [2, 0, 1]),
+        (["1.png", "dog/1.png"], {"labels.txt": "dog/1.png 2\n1.png 1"}, [1, 2]),
+        (FOLDERS, {"labels.json": json.dumps({"dog": 0, "eel": 1, "cat": 2})}, [2, 0, 1]),
+        (FOLDERS[:2], {"classes.txt": "dog 0\neel 1\ncat 2\n"}, [2, 0]),
+        (["0/a.png", "2/b.png"], {"labels.txt": "0\n1\n2\n"}, [0, 2]),
+        (["10/a.png", "10/b.png", "30/c.png"], {"classes.txt": "30\n20\n10\n"}, [2, 2, 0]),
         (LOOSE, {}, None),
         (["train/a.png", "val/b.png"], {}, None),
     ],
@@ -121,9 +137,27 @@ def test_labels(desk, images, others, labels):
     assert labels_of(found) == labels and not found.warnings
 
 
-def test_folders_for_only_some_classes_give_no_labels(desk):
-    found = desk.read(THREE_CLASSES, "s", dict.fromkeys(FOLDERS[1:], FLAT), RAW)
-    assert labels_of(found) is None and "2 classes and the model has 3" in found.warnings[0]
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("labels.txt", "cat/1.png 2\ndog/1.png 0", "label belongs to 'set/eel/1.png'"),
+        ("labels.txt", "1.png 2", "label belongs to 'set/dog/1.png'"),
+        ("labels.txt", "cat/1.png 2\ncat/1.png 0", "label belongs to 'set/cat/1.png'"),
+        ("labels.json", '{"dog": 0, "cat": 1}', "names none of the images"),
+    ],
+)
+def test_labels_are_never_guessed_or_passed_over(desk, name, text, words):
+    files = dict.fromkeys(FOLDERS, FLAT) | {name: text}
+    assert words in desk.refusal(desk.read, THREE_CLASSES, "s", files, RAW)
+
+
+@pytest.mark.parametrize(
+    ("graph", "words"),
+    [(THREE_CLASSES, "the model has 3"), (BEST_CLASS, "the model does not show how many it has")],
+)
+def test_folders_for_only_some_classes_give_no_labels(desk, graph, words):
+    found = desk.read(graph, "s", dict.fromkeys(FOLDERS[1:], FLAT), RAW)
+    assert labels_of(found) is None and f"2 classes and {words}" in found.warnings[0]
 
 
 @pytest.mark.parametrize(
