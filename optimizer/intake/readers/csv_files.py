@@ -42,9 +42,8 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
         label = _label_column(table, reading)
         columns = _by_name(table, reading) or _by_order(table, survey, label, reading)
         used = {label, *(column for group in columns.values() for column in group)}
-        if unused := [
-            title for n, title in enumerate(table.header or ()) if n not in used and title
-        ]:
+        titles = table.header or [f"number {n + 1}" for n in range(table.width)]
+        if unused := [title for n, title in enumerate(titles) if n not in used and title]:
             reading.warn(f"ignored the column {listed(unused)}.")
         if label is not None and not survey[label].is_class_index:
             reading.warn(f"ignored the column {table.title(label)}, which holds no class indices.")

@@ -70,6 +70,12 @@ def test_coordinates_named_like_the_input_are_all_features(desk):
     assert stacked(desk.read(WIDE, "s.csv", f"x,y,z\n{BODY}")).tolist() == X
 
 
+def test_a_column_with_no_header_is_not_left_out_in_silence(desk):
+    found = desk.read(WIDE, "s.csv", "1234.5,-2,0.25,cat\n4,5.125,6,dog\n")
+    assert stacked(found).tolist() == X
+    assert found.warnings == ("'s.csv': ignored the column 'number 4'.",)
+
+
 def test_regression_target_is_no_label(desk):
     found = desk.read(WIDE, "s.csv", "a,b,c,target\n1,2,3,0.5\n4,5,6,1\n")
     assert labels_of(found) is None and "no class indices" in found.warnings[0]
