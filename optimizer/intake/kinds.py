@@ -41,6 +41,7 @@ ARCHIVES = (Kind.FOLDER, Kind.ZIP, Kind.TAR, Kind.GZIP, Kind.BZIP2, Kind.XZ)
 
 # What to do about a file that is wrong as a model and as samples alike.
 GENERAL_FIXES = {
+    **dict.fromkeys(ARCHIVES, "An archive inside an archive is not unpacked: send the inner one."),
     Kind.EMPTY: "Check that it was saved and copied in full.",
     Kind.LFS_POINTER: "Run `git lfs pull`, and send the real file.",
     Kind.WEB_PAGE: "Download the raw file, and send that.",

@@ -13,7 +13,7 @@ from optimizer.errors import InvalidModelError, InvalidOptionsError, Unsupported
 from optimizer.graph.query import name_of
 from optimizer.intake import external_data, limits, structure
 from optimizer.intake.archives import files_of
-from optimizer.intake.kinds import ARCHIVES, GENERAL_FIXES, Kind
+from optimizer.intake.kinds import GENERAL_FIXES, Kind
 from optimizer.intake.runtime import check_loads
 from optimizer.intake.types import InputSpec, SourceModel
 from optimizer.intake.uploads import UserFile, listed, open_upload
@@ -21,7 +21,6 @@ from optimizer.intake.uploads import UserFile, listed, open_upload
 _EXPORT = "Export the model to ONNX"
 _FIXES = {
     **GENERAL_FIXES,
-    **dict.fromkeys(ARCHIVES, "An archive inside an archive is not unpacked: send the inner one."),
     **dict.fromkeys((Kind.NPY, Kind.NPZ, Kind.IMAGE), "Were the model and the samples swapped?"),
     Kind.PYTORCH: f"{_EXPORT} with `torch.onnx.export`.",
     Kind.PICKLE: f"{_EXPORT} with `torch.onnx.export` or skl2onnx.",

@@ -120,8 +120,12 @@ class UserFile:
 
 def open_upload(path: Path, error: type[BadInputError]) -> UserFile:
     upload = UserFile(path.absolute(), path.name or path.resolve().name, error)
-    if not path.exists():
-        raise upload.refusal("does not exist. Check the path.")
+    try:
+        path.stat()
+    except FileNotFoundError:
+        raise upload.refusal("does not exist. Check the path.") from None
+    except OSError as failure:
+        raise upload.refusal(f"cannot be opened: {failure.strerror}. Check the path.") from None
     if not (path.is_file() or path.is_dir()):
         raise upload.refusal("is a pipe or a device. Save it as a file first.")
     return upload

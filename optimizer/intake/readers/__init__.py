@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from optimizer.errors import BadInputError
-from optimizer.intake.kinds import ARCHIVES, GENERAL_FIXES, Kind
+from optimizer.intake.kinds import GENERAL_FIXES, Kind
 from optimizer.intake.readers import (
     csv_files,
     images,
@@ -31,7 +31,6 @@ _FORMATS = (
 )
 _FIXES = {
     **GENERAL_FIXES,
-    **dict.fromkeys(ARCHIVES, "An archive inside an archive is not unpacked: send the inner one."),
     **dict.fromkeys((Kind.PICKLE, Kind.PYTORCH), "Pickles can run code: save with `numpy.savez`."),
     **dict.fromkeys((Kind.WORKBOOK, Kind.PARQUET), "Save the table as CSV."),
     Kind.OTHER_IMAGE: "Convert it to JPEG or PNG.",

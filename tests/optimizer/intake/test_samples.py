@@ -173,6 +173,12 @@ def test_what_holds_no_samples_is_named(desk, content, words):
     assert words in desk.refusal(desk.read, ROWS, "s.npz", content)
 
 
+@pytest.mark.parametrize(("name", "words"), [("s", "does not exist"), ("s" * 300, "too long")])
+def test_a_path_that_leads_nowhere_is_bad_input(desk, name, words):
+    arguments = (desk.folder / name, desk.source(ROWS), None, desk.scratch)
+    assert words in desk.refusal(read_samples, *arguments)
+
+
 def test_loading_needs_neither_the_upload_nor_memory_for_all(desk, monkeypatch):
     monkeypatch.setattr(npy_module, "_BLOCK_BYTES", 2**17)
     array = normal(200, 2**13)
