@@ -40,6 +40,7 @@ def submit_job(backends: Backends, form: Form, idempotency_key: str | None) -> J
     # Blobs are written outside the transaction, which would otherwise lock SQLite for as long.
     sent = {role: backends.blobs.put(form[role].content) for role in _ROLES if role in form}
     plan = backends.blobs.put(form["plan"].content).sha256 if "plan" in form else None
+    plan_name = _name(form["plan"]) if plan else None
 
     def describe(session: Session) -> jobs.Submission:
         files = stored | {
@@ -47,7 +48,7 @@ def submit_job(backends: Backends, form: Form, idempotency_key: str | None) -> J
             for role, blob in sent.items()
         }
         calibration, evaluation = files.get("calibration"), files.get("evaluation")
-        return jobs.Submission(files["model"], options, calibration, evaluation, plan)
+        return jobs.Submission(files["model"], options, calibration, evaluation, plan, plan_name)
 
     return _enqueue(backends, describe, idempotency_key)
 

@@ -47,12 +47,14 @@ class Submission:
     calibration: Upload | None = None
     evaluation: Upload | None = None
     plan_sha256: str | None = None
+    plan_name: str | None = None
     retry_of: str | None = None
 
     @classmethod
     def of(cls, job: Job, retry_of: str | None) -> "Submission":
         options = parse_options(job.options)
-        return cls(job.model, options, job.calibration, job.evaluation, job.plan_sha256, retry_of)
+        samples, plan = (job.calibration, job.evaluation), (job.plan_sha256, job.plan_name)
+        return cls(job.model, options, *samples, *plan, retry_of)
 
     def essence(self) -> tuple[object, ...]:
         """Equal for submissions of the same bytes and options, however they were sent."""
@@ -74,6 +76,7 @@ def create(session: Session, submission: Submission, idempotency_key: str | None
         calibration_id=submission.calibration and submission.calibration.id,
         evaluation_id=submission.evaluation and submission.evaluation.id,
         plan_sha256=submission.plan_sha256,
+        plan_name=submission.plan_name,
         woken_at=now(),
     )
     session.add(job)

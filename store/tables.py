@@ -117,6 +117,7 @@ class Job(Base):
     calibration_id: Mapped[str | None] = mapped_column(ForeignKey(Upload.id), index=True)
     evaluation_id: Mapped[str | None] = mapped_column(ForeignKey(Upload.id), index=True)
     plan_sha256: Mapped[str | None]
+    plan_name: Mapped[str | None]
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED)
     stage: Mapped[Stage | None]

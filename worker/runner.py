@@ -81,7 +81,7 @@ class Runner:
         uploads = {"model": job.model, "calibration": job.calibration, "evaluation": job.evaluation}
         files = {role: fetch(role, f.name, f.sha256) for role, f in uploads.items() if f}
         if job.plan_sha256:
-            files["plan"] = fetch("plan", PLAN, job.plan_sha256)
+            files["plan"] = fetch("plan", job.plan_name or PLAN, job.plan_sha256)
         return Request(
             **files,
             out=scratch.out,

@@ -67,10 +67,14 @@ def test_options_come_as_text_or_as_a_file(api, options):
     assert submit(api, options, MODEL).json()["options"] == {"threads": 2}
 
 
-@pytest.mark.parametrize("plan", [text("plan", "{}"), ("plan", ("mine.json", b"{}"))])
-def test_a_plan_comes_as_text_or_as_a_file(api, backends, plan):
-    job = transact(backends, jobs.get, submit(api, MODEL, plan).json()["id"])
-    assert job.plan_sha256 == hashlib.sha256(b"{}").hexdigest()
+@pytest.mark.parametrize("name", [None, "mine.json"])
+def test_a_plan_comes_as_text_or_as_a_file_and_a_retry_keeps_it(api, backends, name):
+    first = submit(api, MODEL, ("plan", (name, b"{}"))).json()["id"]
+    api.post(f"/v1/jobs/{first}/cancel")
+    for job_id in (first, api.post(f"/v1/jobs/{first}/retry").json()["id"]):
+        job = transact(backends, jobs.get, job_id)
+        assert job.plan_sha256 == hashlib.sha256(b"{}").hexdigest()
+        assert job.plan_name == (name or "plan")
 
 
 def test_blank_fields_count_as_absent(api):

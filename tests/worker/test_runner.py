@@ -62,6 +62,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
         calibration=add_upload(backends, UploadKind.DATASET, "samples.npz", b"c"),
         evaluation=add_upload(backends, UploadKind.DATASET, "samples.npz", b"e"),
         plan_sha256=backends.blobs.put(io.BytesIO(b"p")).sha256,
+        plan_name="my plan.json",
     )
     job, log = run(backends, job_id)
 
@@ -72,7 +73,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
         "model": ["my_net.tar.gz", "m"],
         "calibration": ["samples.npz", "c"],
         "evaluation": ["samples.npz", "e"],
-        "plan": ["plan.json", "p"],
+        "plan": ["my plan.json", "p"],
     }
     assert seen["options"] == {"precision": "int8"}
     assert "secret-value" not in seen["environment"].values()

@@ -49,7 +49,7 @@ def _create_jobs() -> None:
     op.create_table(
         "jobs",
         *_required(sa.Text(), "id", "model_id"),
-        *_optional(sa.Text(), "calibration_id", "evaluation_id", "plan_sha256"),
+        *_optional(sa.Text(), "calibration_id", "evaluation_id", "plan_sha256", "plan_name"),
         *_optional(sa.Text(), "idempotency_key", "retry_of", "name", "version"),
         *_required(sa.JSON(), "options"),
         *_required(_ENUM, "status"),
