@@ -56,6 +56,15 @@ def claim(session: Session, job_id: str, worker: str, seconds: float) -> Lease |
     return Lease(job_id, session.scalars(select(Job.fence).where(Job.id == job_id)).one())
 
 
+def claim_oldest(session: Session, worker: str, seconds: float) -> Lease | None:
+    """None if no job is queued."""
+    oldest = select(Job.id).where(Job.status == Status.QUEUED).order_by(Job.created_at).limit(1)
+    while job_id := session.scalar(oldest):
+        if lease := claim(session, job_id, worker, seconds):
+            return lease
+    return None
+
+
 def renew(session: Session, lease: Lease, seconds: float, events: Sequence[Event] = ()) -> bool:
     """The heartbeat, with what has happened since the last. False if the lease is lost."""
     renewal = update(Job).where(lease.holds).values(lease_expires_at=_from_now(seconds))

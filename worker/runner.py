@@ -37,14 +37,22 @@ class Runner:
     command: Sequence[str] = CHILD_COMMAND
 
     def run(self, job_id: str) -> None:
-        """If the database fails in here, the lease runs out and the job is tried again."""
+        """Run this job or, if it is not queued, the oldest one that is.
+
+        A long wait piles up wake-ups for one job, and the next job must not queue behind those.
+        If the database fails in here, the lease runs out and the job is tried again.
+        """
+        if self.stopping.is_set():
+            return
+        worker = f"{socket.gethostname()}:{os.getpid()}"
         database, lease_s = self.backends.database, self.backends.settings.lease_s
         with database.transaction() as session:
-            lease = leases.claim(session, job_id, f"{socket.gethostname()}:{os.getpid()}", lease_s)
+            lease = leases.claim(session, job_id, worker, lease_s)
+            lease = lease or leases.claim_oldest(session, worker, lease_s)
             if lease is None:
                 return
-            job = jobs.get(session, job_id)
-        with structlog.contextvars.bound_contextvars(job=job_id):
+            job = jobs.get(session, lease.job_id)
+        with structlog.contextvars.bound_contextvars(job=job.id):
             log.info("Job started", attempt=job.attempts)
             with Heartbeat(database, lease, lease_s) as heartbeat:
                 try:

@@ -84,6 +84,21 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
     assert run(backends, job_id)[1] == log, "a second wake-up does nothing"
 
 
+def test_a_stale_wake_up_starts_the_oldest_queued_job(backends):
+    job_ids = [queue_job(backends) for _ in range(3)]
+    transact(backends, jobs.cancel, job_ids[0])
+    run(backends, job_ids[0])
+    statuses = [transact(backends, jobs.status_of, job_id) for job_id in job_ids]
+    assert statuses == ["cancelled", "succeeded", "queued"]
+
+
+def test_a_stopping_worker_starts_no_job(backends):
+    job_id, runner = queue_job(backends), runner_for(backends)
+    runner.stopping.set()
+    runner.run(job_id)
+    assert "Started" not in transact(backends, events.log_of, job_id)
+
+
 @pytest.mark.parametrize(
     ("way", "code", "message", "logged"),
     [
