@@ -1,6 +1,7 @@
 """`fusewright optimize`: a whole job in this process, with no server."""
 
 import json
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,7 +89,7 @@ def optimize(
 
 @contextmanager
 def _failures_as_exits(as_json: bool) -> Iterator[None]:
-    """Anything else is a fault of ours, and keeps its traceback for the bug report."""
+    """Only an unforeseen fault of ours shows its traceback, for the bug report."""
     from optimizer.errors import BadInputError, ErrorCode, OptimizerError
 
     def end(code: ErrorCode, message: str, exit_code: ExitCode) -> NoReturn:
@@ -107,6 +108,10 @@ def _failures_as_exits(as_json: bool) -> Iterator[None]:
         end(ErrorCode.OUT_OF_MEMORY, advice, ExitCode.FAILED)
     except OSError as error:
         end(ErrorCode.INTERNAL, f"A file could not be read or written: {error}", ExitCode.FAILED)
+    except Exception as error:
+        traceback.print_exception(error)
+        fault = f"Fusewright hit a fault of its own ({type(error).__name__}: {error!s:.500})."
+        end(ErrorCode.INTERNAL, f"{fault} Please report it with its traceback.", ExitCode.FAILED)
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(ExitCode.INTERRUPTED) from None

@@ -19,10 +19,12 @@ from typing import Annotated, Any, Literal, TextIO
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from optimizer.errors import ErrorCode, OptimizerError
+from optimizer.errors import BadInputError, ErrorCode, OptimizerError, OutOfMemoryError
 from optimizer.progress import Progress
 
 _PR_SET_PDEATHSIG = 1
+# An error may quote a name of any length, and the worker reads no message of over a megabyte.
+_MAX_ERROR_CHARACTERS = 10_000
 # How native libraries say that an allocation failed, since they raise no MemoryError.
 _OUT_OF_MEMORY_SIGNS = (
     "bad_alloc",
@@ -140,12 +142,14 @@ def _limit_resources(memory_mb: int) -> None:
 
 
 def _describe(error: Exception, memory_mb: int) -> Failed:
-    text = str(error).encode(errors="replace").decode()
-    if isinstance(error, OptimizerError) and error.code != ErrorCode.OUT_OF_MEMORY:
+    text = str(error)[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
+    if isinstance(error, BadInputError):
         return Failed(code=error.code, message=text)
     traceback.print_exception(error)
-    if isinstance(error, MemoryError | OptimizerError) or reads_as_out_of_memory(text):
+    if isinstance(error, MemoryError | OutOfMemoryError) or reads_as_out_of_memory(text):
         return out_of_memory(memory_mb)
+    if isinstance(error, OptimizerError):
+        return Failed(code=error.code, message=text)
     return Failed(
         code=ErrorCode.INTERNAL,
         message=f"Fusewright hit a fault of its own ({type(error).__name__}: {text:.500}). "

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from optimizer.child import main
-from optimizer.errors import InvalidModelError
+from optimizer.errors import InvalidModelError, OptimizerError
 from optimizer.progress import Progress, Stage
 from tests.optimizer.reports import make_report
 
@@ -67,6 +67,14 @@ def _refuse(model):
     raise InvalidModelError(f"{model} is not an ONNX model.")
 
 
+def _refuse_at_length(_model):
+    raise InvalidModelError("The node is called " + "x" * (2 << 20))
+
+
+def _give_up(_model):
+    raise OptimizerError("No model passed its checks.")
+
+
 def _abort_for_memory(_model):
     print("terminate called after throwing an instance of 'std::bad_alloc'")
     os.abort()
@@ -84,6 +92,8 @@ _WAYS = {
     "hang": _hang,
     "hang with a helper": _hang_with_helper,
     "refuse": _refuse,
+    "refuse at length": _refuse_at_length,
+    "give up": _give_up,
     "raise": lambda _: {}["missing"],
     "segfault": lambda _: signal.raise_signal(signal.SIGSEGV),
     "be killed": lambda _: signal.raise_signal(signal.SIGKILL),

@@ -119,6 +119,7 @@ def test_bad_options_exit_with_2_before_any_work(words, complaint, optimize, pip
         (errors.OptimizerError("It broke."), 1, "internal", "It broke."),
         (MemoryError(), 1, "out_of_memory", "ran out of memory"),
         (OSError(28, "No space left on device"), 1, "internal", "No space left on device"),
+        (KeyError("missing"), 1, "internal", "a fault of its own (KeyError: 'missing')"),
     ],
 )
 def test_a_failure_is_a_message_and_an_exit_code(
@@ -131,6 +132,7 @@ def test_a_failure_is_a_message_and_an_exit_code(
     assert plain.exit_code == as_json.exit_code == exit_code
     assert plain.stdout == ""
     assert message in plain.stderr
+    assert ("Traceback" in plain.stderr) == isinstance(error, KeyError)
     assert json.loads(as_json.stdout)["error"]["code"] == code
 
 

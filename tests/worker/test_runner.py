@@ -103,6 +103,8 @@ def test_a_stopping_worker_starts_no_job(backends):
     ("way", "code", "message", "logged"),
     [
         ("refuse", "invalid_model", "^model.onnx is not an ONNX model", "invalid_model"),
+        ("refuse at length", "invalid_model", "^The node is called x", "invalid_model"),
+        ("give up", "internal", "^No model passed its checks", "Traceback"),
         ("raise", "internal", "KeyError: 'missing'", "Traceback"),
         ("segfault", "crashed", r"signal 11 \(Segmentation fault", "stand_in.py"),
         ("be killed", "crashed", "signal 9.*short of memory", "crashed"),
