@@ -9,6 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 SCHEMA_VERSION = 1
+# The cap on an SQNR, which stands for no error at all: JSON has no infinity.
+MAX_DB = 150.0
 
 Outcome = Literal["quantized", "fused", "unchanged"]
 Interval = tuple[float, float]

@@ -4,10 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from optimizer.report import Interval
+from optimizer.report import MAX_DB, Interval
 
 MISSING = "not measured"
-IDENTICAL_DB = 150.0
 
 # Control characters, line separators, overrides of the writing direction, and what XML forbids.
 _UNPRINTABLE = re.compile(
@@ -67,12 +66,12 @@ class _Decibels(Unit):
     """An SQNR at its cap is no measurement: it stands for no error at all."""
 
     def show(self, value: float | None, extra_decimals: int = 0) -> str:
-        if value is not None and value >= IDENTICAL_DB:
+        if value is not None and value >= MAX_DB:
             return "identical"
         return super().show(value, extra_decimals)
 
     def span(self, interval: Interval | None) -> str:
-        return "" if interval and interval[0] >= IDENTICAL_DB else super().span(interval)
+        return "" if interval and interval[0] >= MAX_DB else super().span(interval)
 
 
 DECIBELS = _Decibels(" dB", 1)
