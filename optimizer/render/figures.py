@@ -33,6 +33,11 @@ _OTHER_LIMITS = {
     "latency_ms": ("Latency", MILLISECONDS),
     "size_mb": ("File size", MEGABYTES),
 }
+_LAYER_PRECISIONS = {
+    "int8-dynamic": "finds its input's scale as the model runs",
+    "int8-per-token": "finds a scale for each row of its input as the model runs",
+    "int8-weights": "stores its weights in INT8, but computes in float",
+}
 _BOUNDS = {"min": "at least ", "max": "at most "}
 _TASK_METRICS = {
     "classification": "agreement",
@@ -125,6 +130,12 @@ def candidate_metrics(report: Report) -> dict[str, str]:
     fidelities = [candidate.fidelity for candidate in report.candidates]
     names = [leading_metric(task, one) for task in ("generic", report.task) for one in fidelities]
     return {name: metric_label(name) for name in names if name}
+
+
+def precision_meanings(report: Report) -> dict[str, str]:
+    """Of the layers' precisions, those whose names do not say enough."""
+    used = {layer.precision for layer in report.layers}
+    return {name: meaning for name, meaning in _LAYER_PRECISIONS.items() if name in used}
 
 
 def gate_rows(report: Report) -> list[CheckRow]:

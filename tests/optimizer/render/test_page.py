@@ -68,6 +68,13 @@ def test_each_section_states_its_evidence():
     assert "60 fitted the ranges, 40 steered the search, and 200 judged" in page["method"]
 
 
+def test_only_the_kinds_of_int8_in_use_are_explained():
+    layers = Page(make_report(layers=[make_layer("up", precision="int8-weights")]))["layers"]
+
+    assert "An INT8-WEIGHTS layer stores its weights in INT8, but computes in float." in layers
+    assert "DYNAMIC" not in layers
+
+
 def test_what_went_wrong_is_said_plainly():
     failed = make_native_check("late", passed=False, sums_exact=False, problem="Sums differ.")
     undone = {"rule": "r", "description": "A rule", "fired": ["n"], "left_out": "Outputs moved."}
