@@ -11,6 +11,7 @@ from optimizer.fusion.rewriter import detach, is_unused, subgraphs_of
 from optimizer.fusion.rule import Draft, Step
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import name_of
+from optimizer.intake.external_data import set_folder
 from optimizer.intake.types import SourceModel
 
 # Before this version, every initializer had to be listed as an input.
@@ -23,6 +24,7 @@ def working_copy(source: SourceModel) -> ir.Model:
         model = source.model.clone()
     except (RuntimeError, ValueError):  # It is unsorted, or has sparse initializers.
         model = ir.load(source.path, "protobuf")
+        set_folder(model, source.path.parent)
         _densify(model.graph, source.path)
         model.graph.sort()
         for function in model.functions.values():
@@ -81,7 +83,7 @@ def _forget_declared_shape(value: ir.Value) -> None:
 def _inline_functions(draft: Draft) -> list[str]:
     model = draft.model
     calls = [name_of(n) for n in model.graph.all_nodes() if n.op_identifier() in model.functions]
-    if not calls:
+    if not model.functions:
         return []
     domains = {function.domain for function in model.functions.values()}
     for function in model.functions.values():

@@ -1,5 +1,6 @@
 """Raises a model's opset with ONNX's converter, and corrects what the converter gets wrong."""
 
+import numpy as np
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
@@ -7,7 +8,8 @@ import onnx_ir as ir
 from optimizer.fusion.normalize import tidy
 from optimizer.fusion.rule import Draft, Step
 from optimizer.fusion.shapes import Shapes
-from optimizer.graph.query import constant_of, input_at, is_op, name_of, standard_opset
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import attribute, constant_of, is_op, name_of, standard_opset
 
 # Per-channel QuantizeLinear and DequantizeLinear begin here.
 MIN_OPSET = 13
@@ -19,13 +21,14 @@ def raise_opset(model: ir.Model, target: int) -> None:
     original = standard_opset(model) or target
     Shapes(model).annotate()
     weights = _set_weights_aside(model.graph)
-    proto = ir.serde.serialize_model(model)
+    # Tensors in attributes and bodies would come back from the converter without their folder.
+    proto = ir.serde.serialize_model(ir.external_data.load_to_model(model))
     _blur_declarations(proto.graph)
     converted = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, target))
     _put_weights_back(converted.graph, weights)
     _restore_declarations(model.graph, converted.graph)
     if original < 11:
-        _keep_resize_sampling(converted.graph)
+        _keep_resize_sampling(converted, may_shrink=original == 10)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", target)])
     model.graph, model.ir_version = converted.graph, max(model.ir_version, needed)
     tidy(model)
@@ -77,14 +80,33 @@ def _restore_declarations(original: ir.Graph, converted: ir.Graph) -> None:
             value.metadata_props.update(before.metadata_props)
 
 
-def _keep_resize_sampling(graph: ir.Graph) -> None:
+def _keep_resize_sampling(model: ir.Model, may_shrink: bool) -> None:
     """Upsample and the first Resize sample from the corner; later ones default to the centre."""
-    for node in graph.all_nodes():
-        if is_op(node, "Resize"):
-            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-            scales = constant_of(input_at(node, 2))
-            shrinks = scales is not None and (scales < 1).any()
-            node.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
+    editor = Editor(model)
+    for node in [node for node in model.graph.all_nodes() if is_op(node, "Resize")]:
+        node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+        node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+        if may_shrink and attribute(node, "mode", "nearest") == "nearest":
+            _round_up_where_shrinking(editor, node)
+
+
+def _round_up_where_shrinking(editor: Editor, resize: ir.Node) -> None:
+    """Opset 10 rounds by each axis's scale. Where axes may differ, that now takes two Resizes."""
+    image, roi, scales = resize.inputs[:3]
+    known, round_up = constant_of(scales), ir.AttrString("nearest_mode", "ceil")
+    if known is not None and (known <= 1).all():
+        resize.attributes.add(round_up)
+    elif known is None or (known < 1).any():
+        one = editor.constant(np.float32(1), "one")
+        down, up = (
+            editor.insert_before(resize, op_type, [scales, one], f"{resize.name}_{op_type}")
+            for op_type in ("Min", "Max")
+        )
+        attributes = {**resize.attributes, "nearest_mode": round_up}
+        stem = f"{resize.name}_down"
+        shrunk = editor.insert_before(resize, "Resize", [image, roi, down], stem, attributes)
+        resize.replace_input_with(0, shrunk)
+        resize.replace_input_with(2, up)
 
 
 def _raise_to_minimum(draft: Draft) -> list[str]:

@@ -106,6 +106,30 @@ def test_external_weights_are_read_where_they_lie(tmp_path):
     assert_same_answers(outcome, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("body", "opset", "unsorted"),
+    [("k = {constant}", 11, False), ("k = local.Fixed()", 17, True)],
+)
+def test_external_tensors_in_attributes_are_found(tmp_path, body, opset, unsorted):
+    constant = "Constant<value = float[2] {1, 2}>()"
+    model = parse_model(
+        f"""g (float[N,2] x) => (float[N,2] y) {{ {body.format(constant=constant)} y = Add(x, k) }}
+        <domain: "local", opset_import: ["": {opset}]> Fixed() => (c) {{ c = {constant} }}""",
+        opset=opset,
+        domains={"local": 1},
+    )
+    proto = ir.to_proto(model)
+    holder = (proto.functions[0] if unsorted else proto.graph).node[0]
+    holder.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2]), "stored"))
+    if unsorted:
+        proto.graph.node.reverse()
+    onnx.external_data_helper.convert_model_to_external_data(
+        proto, location="w", size_threshold=0, convert_attribute=True
+    )
+    assert fuse_proto(proto, tmp_path).ops == "Add"
+    assert (tmp_path / "w").stat().st_size == 8
+
+
 def test_each_call_of_a_function_keeps_its_own_attribute(fused):
     outcome = fused(
         """g (float[N,4] x) => (float[N,4] y) {

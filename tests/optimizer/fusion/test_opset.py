@@ -2,8 +2,8 @@ import onnx_ir as ir
 import pytest
 
 from optimizer.graph.query import standard_opset
-from tests.graphs import parse_model
-from tests.optimizer.fusion.harness import fuse_model
+from tests.graphs import normal, parse_model
+from tests.optimizer.fusion.harness import assert_same_answers, fuse_model
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -14,6 +14,7 @@ from tests.optimizer.fusion.harness import fuse_model
         (9, 'Upsample<mode="{}">(x, larger)'),
         (10, 'Resize<mode="{}">(x, larger)'),
         (10, 'Resize<mode="{}">(x, smaller)'),
+        (10, 'Resize<mode="{}">(x, mixed)'),
     ],
 )
 def test_old_resizing_samples_the_same_pixels(fused, opset, step, mode):
@@ -23,6 +24,7 @@ def test_old_resizing_samples_the_same_pixels(fused, opset, step, mode):
         ir_version=4,
         larger=[1, 1, 1.5, 3],
         smaller=[1, 1, 0.6, 0.75],
+        mixed=[1, 1, 0.6, 1.5],
     )
     assert standard_opset(outcome.fused.model) == 13
 
@@ -54,3 +56,19 @@ def test_what_the_runtime_tolerates_does_not_stop_a_conversion(tmp_path):
     model.graph.inputs[0].shape = ir.Shape([-1, 3, 4])
     outcome = fuse_model(model, tmp_path)
     assert outcome.fused.notes == ["The opset was raised from 11 to 13."]
+
+
+TO_FIXED_SIZE = """g (float[1,1,{size}] x) => (float[1,1,?,?] y) {{
+    s = Shape(x) f = Cast<to=1>(s) scales = Div(target, f) y = Resize(x, scales) }}"""
+
+
+def test_a_resize_that_enlarged_the_samples_may_shrink_other_inputs(tmp_path):
+    model = parse_model(TO_FIXED_SIZE.format(size="H,W"), opset=10, target=[1.0, 1, 6, 6])
+    outcome = fuse_model(model, tmp_path)
+    assert outcome.fused.notes == ["The opset was raised from 10 to 13."]
+    assert_same_answers(outcome, tmp_path, feed={"x": normal(1, 1, 16, 4)})
+
+
+def test_scales_that_turn_out_constant_leave_one_resize(fused):
+    outcome = fused(TO_FIXED_SIZE.format(size="4,4"), opset=10, target=[1.0, 1, 6, 6])
+    assert outcome.ops == "Resize"
