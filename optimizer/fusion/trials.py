@@ -21,7 +21,7 @@ from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import Draft, Rule, RuleFailedError, Step, contained_failures
 from optimizer.graph.files import save_model
 from optimizer.graph.query import standard_opset
-from optimizer.measure.session import Feed
+from optimizer.measure.session import Feed, RuntimeRefusalError
 
 _LOSES_ATTENTION = "the runtime would no longer fuse the float model's attention blocks"
 
@@ -98,13 +98,15 @@ class Trials:
                 draft = build(self._original, rule_ids, self._scratch)
         except RuleFailedError as error:
             return str(error)
-        outcome = self._verify(draft, folder)
+        outcome = self._verify(draft, self._save(draft, folder))
         if isinstance(outcome, Verified) and outcome.attention_blocks < attention and rule_ids:
             return _LOSES_ATTENTION
         return outcome
 
-    def _verify(self, draft: Draft, folder: str) -> Verified | str:
-        path = save_model(draft.model, self._scratch / folder / "model.onnx")
+    def _save(self, draft: Draft, folder: str) -> Path:
+        return save_model(draft.model, self._scratch / folder / "model.onnx")
+
+    def _verify(self, draft: Draft, path: Path) -> Verified | str:
         verdict = self._check.judge(draft.model, path)
         if verdict.fault:
             return verdict.fault
@@ -113,8 +115,11 @@ class Trials:
 
     def _better_of(self, best: Verified, trial: Draft, rule: Rule, keep: Keep) -> Verified:
         record, sites = best.draft, trial.fired[rule.id]
-        outcome = self._verify(trial, rule.id)
-        if isinstance(outcome, str):
+        path = self._save(trial, rule.id)
+        # Most such trials lose, and then need no check.
+        if keep is Keep.IF_FASTER and self._is_no_faster(path, best.path):
+            record.declined[rule.id].update(dict.fromkeys(sites, "it measured no faster"))
+        elif isinstance(outcome := self._verify(trial, path), str):
             record.left_out[rule.id] = outcome
         elif objection := self._objection(outcome, best, keep):
             record.declined[rule.id].update(dict.fromkeys(sites, objection))
@@ -122,21 +127,22 @@ class Trials:
             shutil.rmtree(best.path.parent)
             record.fired[rule.id] = sites
             return replace(outcome, draft=replace(record, model=trial.model))
-        shutil.rmtree(self._scratch / rule.id)
+        shutil.rmtree(path.parent)
         return best
+
+    def _is_no_faster(self, candidate: Path, incumbent: Path) -> bool:
+        try:
+            return not self._is_faster(candidate, incumbent)
+        except RuntimeRefusalError:
+            return True  # What cannot be timed has not won.
 
     def _objection(self, candidate: Verified, incumbent: Verified, keep: Keep) -> str | None:
         if candidate.attention_blocks < incumbent.attention_blocks:
             return _LOSES_ATTENTION
         # The runtime's own integer kernels may saturate or misread an axis. No speed is worth that.
-        if (
-            incumbent.verdict.error > max(0.5, 2 * candidate.verdict.error)
-            and keep is not Keep.IF_FASTER
-        ):
+        if incumbent.verdict.error > max(0.5, 2 * candidate.verdict.error):
             return None
         match keep:
-            case Keep.IF_FASTER if not self._is_faster(candidate.path, incumbent.path):
-                return "it measured no faster"
             case Keep.UNLESS_SLOWER if self._is_faster(incumbent.path, candidate.path):
                 return "it measured slower"
             case Keep.IF_IT_REPAIRS:

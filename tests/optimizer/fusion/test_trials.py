@@ -4,11 +4,14 @@ import pytest
 
 from optimizer.fusion import catalogue
 from optimizer.fusion.rule import Rule
+from optimizer.measure.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import (
     BATCHNORM,
+    always_faster,
     assert_same_answers,
     fuse_model,
+    never_faster,
     statistics,
 )
 
@@ -75,7 +78,7 @@ def test_a_faulty_final_rule_leaves_no_trace(block, tmp_path, monkeypatch, rewri
 def test_arithmetic_that_rounds_on_purpose_is_kept(tmp_path):
     model = parse_model(
         "g (float[8] x) => (float[8] y) { t = Add(x, magic) y = Sub(t, magic) }",
-        magic=np.float32(1.5 * 2**23),
+        magic=np.float32(1.5 * 2**20),
     )
     outcome = fuse_model(model, tmp_path)
     assert list(outcome.left_out) == ["merge-arithmetic"]
@@ -84,3 +87,26 @@ def test_arithmetic_that_rounds_on_purpose_is_kept(tmp_path):
 
 def test_nothing_is_timed_unless_a_timed_rule_fires(block, tmp_path):
     assert fuse_model(block, tmp_path, is_faster=raises).fused.changed
+
+
+def opens_both(candidate, incumbent):
+    return bool(Session(candidate) and Session(incumbent))
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "is_faster", "checked"),
+    [
+        (changes_outputs, always_faster, True),
+        (changes_outputs, never_faster, False),
+        (will_not_load, opens_both, False),
+    ],
+)
+def test_a_rule_that_must_win_is_checked_only_if_it_does(
+    block, tmp_path, monkeypatch, rewrite, is_faster, checked
+):
+    faulty = (Rule("faulty", "", ("Relu",), rewrite), catalogue.Keep.IF_FASTER)
+    monkeypatch.setattr(catalogue, "FINAL", (faulty,))
+    outcome = fuse_model(block, tmp_path, is_faster=is_faster)
+    assert outcome.ops == "Tanh Gemm Relu Neg"
+    assert ("faulty" in outcome.left_out) == checked
+    assert outcome.declined("faulty") == ("" if checked else "it measured no faster")
