@@ -3,7 +3,8 @@
     (x * a + b) * c + d  =  x * (a * c) + (b * c + d)
 
 After a BatchNorm that no layer took, they become part of it. Left alone: integers, whose division
-truncates, c / x, and constants that would broadcast into a larger one.
+truncates, c / x, constants that would broadcast into a larger one, and a shift so large that it
+rounds away fractions: x + big - big is a way to round, and a mask's -3e38 swallows what it meets.
 """
 
 import numpy as np
@@ -20,16 +21,23 @@ _MAX_RUN = 3
 
 def _merge_arithmetic(rewriter: Rewriter, node: ir.Node) -> bool:
     total = affine_of(node, None)
+    if total is None:
+        return False
+    dtype = next(v.dtype for v in node.inputs if v is not None and v.dtype is not None).numpy()
+    shifts = []
     for length in range(2, _MAX_RUN + 1):
-        if total is None or not is_op(total.operand.producer(), *ARITHMETIC):
+        if not is_op(total.operand.producer(), *ARITHMETIC):
             break
         earlier = affine_of(total.operand.producer(), None)
         if earlier is None or sole_consumer(total.operand) is None:
             break
         total = _composed(earlier, total)
+        shifts += [earlier.shift, total.shift]
         steps = _steps(total)
         if len(steps) < length:
-            _write(rewriter, node, total.operand, steps)
+            if max(np.abs(shift).max(initial=0) for shift in shifts) * np.finfo(dtype).eps >= 1:
+                raise DeclinedError(f"a shift is so large that {dtype} would lose all fractions")
+            _write(rewriter, node, total.operand, [(op, rounded(c, dtype)) for op, c in steps])
             return True
     return False
 
@@ -54,10 +62,9 @@ def _steps(affine: Affine) -> list[tuple[str, Floats]]:
 
 
 def _write(
-    rewriter: Rewriter, node: ir.Node, value: ir.Value, steps: list[tuple[str, Floats]]
+    rewriter: Rewriter, node: ir.Node, value: ir.Value, steps: list[tuple[str, np.ndarray]]
 ) -> None:
-    dtype = next(v.dtype for v in node.inputs if v is not None and v.dtype is not None).numpy()
-    for op_type, array in [(op_type, rounded(exact, dtype)) for op_type, exact in steps]:
+    for op_type, array in steps:
         constant = rewriter.constant(node, array, f"{node.name}_constant")
         value = rewriter.emit(node, op_type, value, constant)
     producer_of(value).name = node.name

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.graphs import normal
-from tests.optimizer.fusion.harness import BATCHNORM, statistics
+from tests.graphs import normal, parse_model
+from tests.optimizer.fusion.harness import BATCHNORM, fuse_model, statistics
 
 
 @pytest.mark.parametrize(
@@ -42,3 +42,19 @@ def test_scale_layers_join_a_batchnorm_by_channel(fused, shape, ops):
         **statistics(4),
     )
     assert outcome.ops == "BatchNormalization" + ops
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "big"),
+    [
+        ("float", "t = Add(x, big) y = Sub(t, big)", np.float32(1.5 * 2**23)),
+        # As x * 10 - 59990 this would overflow at x = 7000, where the original gives 10010.
+        ("float16", "t = Sub(x, big) u = Mul(t, ten) y = Add(ten, u)", np.float16(6000)),
+    ],
+)
+def test_a_large_shift_stays_in_place_whatever_the_samples_show(tmp_path, kind, body, big):
+    text = f"g ({kind}[2] x) => ({kind}[2] y) {{ {body} }}"
+    model = parse_model(text, big=big, ten=big.dtype.type(10))
+    outcome = fuse_model(model, tmp_path, feeds=[{"x": np.array([0, 32], big.dtype)}])
+    assert "Sub" in outcome.ops
+    assert outcome.left_out == {}
