@@ -14,7 +14,7 @@ from optimizer.report import Declined, Fusion
 _SINGLE_OP_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "HardSwish")
 _RULES = {
     "Bias": ("group-bias", "MatMul grouped with its bias Add"),
-    "Add": ("group-residual", "Layer grouped with a residual Add, and the activation after it"),
+    "Add": ("group-residual", "Layer grouped with a residual Add, before or after its activation"),
     "Relu": ("group-relu", "Layer grouped with its ReLU"),
     "LeakyRelu": ("group-leakyrelu", "Layer grouped with its LeakyReLU"),
     "Clip": ("group-clip", "Layer grouped with its Clip"),
@@ -57,9 +57,11 @@ def find_groups(model: ir.Model) -> list[FusedGroup]:
 
 def report_groups(model: ir.Model) -> list[Fusion]:
     fusions = {part: Fusion(rule=rule, description=text) for part, (rule, text) in _RULES.items()}
-    for group in find_groups(model):
+    groups = find_groups(model)
+    late = _with_residual_after_activation(groups)
+    for group in groups:
         name = name_of(group.anchor)
-        for part in group.parts:
+        for part in (*group.parts, *["Add"] * (group.anchor in late)):
             fusions[part].fired.append(name)
         if set(group.parts) <= {"Bias", "Add"}:
             for reader in group.output.consumers():
@@ -67,6 +69,21 @@ def report_groups(model: ir.Model) -> list[Fusion]:
                     declined = Declined(node=name, reason=_why_apart(group.output))
                     fusions[reader.op_type].declined.append(declined)
     return [fusion for fusion in fusions.values() if fusion.fired or fusion.declined]
+
+
+def _with_residual_after_activation(groups: list[FusedGroup]) -> set[ir.Node]:
+    """Darknet's order. Kernels fuse this Add, but it need not share the layer's precision."""
+    taken = {node for group in groups for node in group.epilogue}
+    owners = {
+        add: group.anchor
+        for group in groups
+        if "Add" not in group.parts
+        and (add := sole_consumer(group.output)) is not None
+        and is_op(add, "Add")
+        and add not in taken
+        and not any(map(is_constant, add.inputs))
+    }
+    return set(owners.values())
 
 
 def _why_apart(value: ir.Value) -> str:

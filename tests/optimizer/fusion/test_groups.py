@@ -45,3 +45,10 @@ def test_groups_are_reported_as_rules(fused):
     )
     assert outcome.fired("group-residual") == outcome.fired("group-relu") == ["b"]
     assert "also needed" in outcome.declined("group-relu")
+
+
+@pytest.mark.parametrize(("other", "layers"), [("x", ["b"]), ("p", ["b"]), ("six", [])])
+def test_a_residual_after_the_activation_is_reported(fused, other, layers):
+    body = f"""[a] c = Conv(x, w) p = Relu(c)
+        [b] d = Conv<pads=[0,0,0,0]>(x, w) r = LeakyRelu(d) y = Add({other}, r)"""
+    assert fused(graph(body), **WEIGHTS).fired("group-residual") == layers
