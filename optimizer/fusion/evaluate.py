@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError
 from optimizer.fusion.shape_values import static
-from optimizer.graph.files import save_model
+from optimizer.graph.extract import isolate, with_outputs
 from optimizer.graph.query import attribute, constant_of, is_op
-from optimizer.measure.session import RuntimeRefusalError, Session
+from optimizer.measure.session import RuntimeRefusalError
+from optimizer.measure.tap import open_model
 
 Array = NDArray[Any]
 
@@ -42,28 +43,8 @@ def evaluate(rewriter: Rewriter, node: ir.Node) -> list[Array]:
 
 
 def _run(rewriter: Rewriter, node: ir.Node) -> list[Array]:
-    operands = [
-        None if value is None else ir.val(f"in{index}", const_value=_tensor_of(value))
-        for index, value in enumerate(node.inputs)
-    ]
-    results = [
-        ir.val(f"out{index}" if value.name else "", value.dtype)
-        for index, value in enumerate(node.outputs)
-    ]
-    graph = ir.Graph(
-        [],
-        [value for value in results if value.name],
-        nodes=[ir.node(node.op_type, operands, node.attributes, outputs=results)],
-        initializers=[value for value in operands if value is not None],
-        opset_imports={"": rewriter.opset},
-        name="constant",
-    )
-    model = ir.Model(graph, ir_version=max(rewriter.model.ir_version, 4))
-    path = save_model(model, rewriter.scratch / "constant.onnx")
-    outputs = Session(path, threads=1, optimize=False).run({})
+    names = [value.name for value in node.outputs if value.name]
+    model = with_outputs(isolate(rewriter.model, [node]), names)
+    outputs = open_model(model, rewriter.scratch, threads=1, optimize=False).run({}, names)
     # A copy, since the runtime's own buffer would keep the whole session's memory alive.
     return [np.array(array) for array in outputs.values()]
-
-
-def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
-    return ir.convenience.get_const_tensor(value)

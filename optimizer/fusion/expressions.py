@@ -5,7 +5,7 @@ import onnx_ir as ir
 from numpy.polynomial import Polynomial
 
 from optimizer.fusion.affine import FLOAT_TYPES
-from optimizer.graph.query import constant_of, is_op, required_input, sole_consumer
+from optimizer.graph.query import constant_of, is_op, made_by, required_input, sole_consumer
 
 _MAX_DEPTH = 6
 
@@ -16,11 +16,6 @@ def scalar_of(value: ir.Value | None) -> float | None:
     if constant is None or constant.shape not in ((), (1,)) or constant.dtype.kind not in "fiu":
         return None
     return float(constant.item())
-
-
-def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    producer = None if value is None else value.producer()
-    return producer if is_op(producer, *op_types) else None
 
 
 def both_orders(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:

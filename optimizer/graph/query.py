@@ -12,6 +12,12 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain in ("", "ai.onnx") and node.op_type in op_types
 
 
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that produces the value, if it is one of these standard ops."""
+    producer = None if value is None else value.producer()
+    return producer if is_op(producer, *op_types) else None
+
+
 def name_of(item: ir.Node | ir.Value) -> str:
     return item.name or ""
 

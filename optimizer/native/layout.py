@@ -9,10 +9,10 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, is_constant, name_of, required_input
+from optimizer.graph.query import attribute, is_constant, made_by, name_of, required_input
 from optimizer.native import ops
 from optimizer.native.definitions import native_node
-from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, producer, quantize_after
+from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, quantize_after
 
 _TO_LAST = [0, 2, 3, 1]
 _TO_FIRST = [0, 3, 1, 2]
@@ -47,7 +47,7 @@ class Layout:
         Returns the nodes that the copy replaces, and its result. The runtime runs it on uint8.
         """
         output = quantize_after(concat)
-        parts = [n for value in concat.inputs if (n := producer(value, DEQUANTIZE)) is not None]
+        parts = [n for value in concat.inputs if (n := made_by(value, DEQUANTIZE)) is not None]
         if output is None or len(parts) != len(concat.inputs):
             return None
         if not all(grid_of(part) and self.is_native(required_input(part, 0)) for part in parts):
@@ -92,7 +92,7 @@ class Layout:
         return node
 
     def _fused_with_quantize(self, entry: ir.Node, skip: Collection[str]) -> ir.Value | None:
-        quantize = producer(entry.inputs[0], QUANTIZE)
+        quantize = made_by(entry.inputs[0], QUANTIZE)
         grid = grid_of(quantize) if quantize is not None else None
         if quantize is None or grid is None:
             return None
@@ -113,6 +113,6 @@ def _ends_an_integer_op(real: ir.Value) -> bool:
     node = real.producer()
     if node is None:
         return False
-    if producer(real, "Relu", "Clip") is not None and _ends_an_integer_op(required_input(node, 0)):
+    if made_by(real, "Relu", "Clip") is not None and _ends_an_integer_op(required_input(node, 0)):
         return True
-    return any(producer(value, DEQUANTIZE) is not None for value in node.inputs)
+    return any(made_by(value, DEQUANTIZE) is not None for value in node.inputs)

@@ -14,6 +14,7 @@ from optimizer.graph.query import (
     input_at,
     is_constant,
     is_op,
+    made_by,
     name_of,
     required_input,
     sole_consumer,
@@ -54,11 +55,6 @@ class Weights:
     """The initializer that holds exactly these levels, if there is one."""
 
 
-def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = value.producer() if value is not None else None
-    return node if is_op(node, *op_types) else None
-
-
 def grid_of(node: ir.Node) -> Grid | None:
     """The grid of a Q or DQ node between float32 and uint8, with one scale for the tensor."""
     parameters = _parameters(node)
@@ -71,7 +67,7 @@ def grid_of(node: ir.Node) -> Grid | None:
 
 
 def activation_behind(value: ir.Value | None) -> Activation | None:
-    node = producer(value, DEQUANTIZE)
+    node = made_by(value, DEQUANTIZE)
     grid = grid_of(node) if node is not None else None
     return Activation(required_input(node, 0), grid) if node is not None and grid else None
 
@@ -139,7 +135,7 @@ def make_activations_unsigned(editor: Editor) -> None:
 
 
 def _source(dequantized: ir.Value) -> ir.Value | None:
-    node = producer(dequantized, DEQUANTIZE)
+    node = made_by(dequantized, DEQUANTIZE)
     return node.inputs[0] if node is not None else None
 
 
@@ -180,7 +176,7 @@ def _dequantized_constant(
     value: ir.Value | None,
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None:
     """The levels, scale and zero point behind a DQ node."""
-    node = producer(value, DEQUANTIZE)
+    node = made_by(value, DEQUANTIZE)
     levels = _constant_levels(node.inputs[0]) if node is not None else None
     if node is None or levels is None:
         return None
@@ -190,7 +186,7 @@ def _dequantized_constant(
 
 def _constant_levels(value: ir.Value | None) -> NDArray[Any] | None:
     """Models that were trained with quantization keep their weights in float, behind a Q node."""
-    node = producer(value, QUANTIZE)
+    node = made_by(value, QUANTIZE)
     if node is None:
         return constant_of(value)
     real = constant_of(node.inputs[0])

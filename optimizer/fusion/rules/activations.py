@@ -17,12 +17,11 @@ from optimizer.fusion.expressions import (
     factors_of,
     is_close,
     is_polynomial,
-    made_by,
     scalar_of,
 )
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, input_at, required_input, sole_consumer
+from optimizer.graph.query import attribute, input_at, made_by, required_input, sole_consumer
 
 _GELU_OPSET = 20
 _HARDSWISH_OPSET = 14

@@ -60,11 +60,18 @@ def _slices_nothing_off(shapes: Shapes, node: ir.Node) -> bool:
     return steps is not None and set(steps) == {1} and _keeps_shape(shapes, node)
 
 
+def _scales_by_one(_: Shapes, resize: ir.Node) -> bool:
+    scales = constant_of(input_at(resize, 2))
+    from_corner = attribute(resize, "coordinate_transformation_mode") == "asymmetric"
+    return from_corner and scales is not None and set(scales.flat) == {1}
+
+
 _DOES_NOTHING: dict[str, Callable[[Shapes, ir.Node], bool]] = {
     **dict.fromkeys(("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), _keeps_shape),
     **dict.fromkeys(("Cast", "CastLike"), _keeps_type),
     **dict.fromkeys(("Concat", "Max", "Mean", "Min", "Sum"), lambda _, n: len(n.inputs) == 1),
     "Pad": lambda shapes, node: set(shapes.entries(input_at(node, 1)) or ()) == {0},
+    "Resize": _scales_by_one,
     "Slice": _slices_nothing_off,
     "Split": lambda _, node: len(node.outputs) == 1,
 }

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import both_orders, is_polynomial, made_by, scalar_of
+from optimizer.fusion.expressions import both_orders, is_polynomial, scalar_of
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import static
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, sole_consumer
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, made_by, sole_consumer
 
 _OPSET = 17
 

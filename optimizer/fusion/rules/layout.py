@@ -8,11 +8,10 @@ Opset conversion wraps each Softmax in a Flatten and a Reshape, which the last a
 
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import made_by
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import static
-from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
+from optimizer.graph.query import attribute, is_op, made_by, required_input, sole_consumer
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _ELEMENTWISE = (

@@ -10,12 +10,11 @@ model is Dequantize(w) spelled out, as (Cast(w) - zero_point) * scale.
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import made_by
 from optimizer.fusion.quantized import quantized_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.rules.layout import permutation_of
-from optimizer.graph.query import constant_of, required_input, sole_consumer
+from optimizer.graph.query import constant_of, made_by, required_input, sole_consumer
 
 
 def _needless_pair(rewriter: Rewriter, node: ir.Node) -> bool:
