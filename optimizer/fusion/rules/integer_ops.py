@@ -6,29 +6,34 @@ That holds only where no scale varies along the summed axis: one for the input, 
 output channel of the weights at most. Scales for each row or block are left alone.
 
 Without VNNI, the runtime's uint8 x int8 kernels add pairs of products in 16 bits and saturate.
-Weights beyond +-64 are therefore stored as uint8, with their zero point moved to match.
+Weights beyond +-64 are therefore stored as uint8, with their zero point moved to match. Sums
+are int32, so a product that is long enough to overflow them on some input is left alone.
 """
 
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import made_by
 from optimizer.fusion.quantized import Quantized, quantized_at
 from optimizer.fusion.rewriter import Rewriter, producer_of
 from optimizer.fusion.rule import DeclinedError, Rule
+from optimizer.fusion.shape_values import static
 from optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,
     is_constant,
     is_op,
+    made_by,
     required_input,
     sole_consumer,
 )
 
 _SAFE_INT8_WEIGHT = 64
+_MAX_SUM = 2**31 - 1
+_MAX_TERM = 255 * 255
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class _Product:
     node: ir.Node
     x: Quantized
     w: Quantized
+    largest_sum: int
 
     @property
     def scale(self) -> np.ndarray:
@@ -57,7 +63,20 @@ def _product_at(rewriter: Rewriter, node: ir.Node) -> _Product | None:
         raise DeclinedError("the runtime's integer Convs take one zero point for all weights")
     if not is_constant(w.integers) and w.zero_point.dtype != x.zero_point.dtype:
         raise DeclinedError("uint8 times int8 may saturate, and neither side is a constant")
-    return _Product(node, x, w)
+    depth = _depth(rewriter, node)
+    if depth is None or depth * _MAX_TERM > _MAX_SUM:
+        raise DeclinedError("its sums may be long enough to overflow 32 bits")
+    return _Product(node, x, w, depth * _MAX_TERM)
+
+
+def _depth(rewriter: Rewriter, node: ir.Node) -> int | None:
+    """The number of products in one sum, if it is fixed."""
+    left, right = (rewriter.shapes.dims(value) or () for value in node.inputs[:2])
+    if is_op(node, "Conv"):
+        candidates = [right[1:]]
+    else:
+        candidates = [left[-1:], right[1:] if attribute(node, "transB", 0) else right[-2:-1]]
+    return next((prod(sizes) for dims in candidates if (sizes := static(dims))), None)
 
 
 def _weights(rewriter: Rewriter, node: ir.Node, dequantize: ir.Node) -> Quantized:
@@ -129,7 +148,7 @@ def _integer_bias(product: _Product) -> np.ndarray | None:
         raise DeclinedError("the bias is not constant")
     with np.errstate(all="ignore"):
         steps = np.rint(real / product.scale.astype(np.float64))
-    if not (np.abs(steps) < 2**30).all():
+    if not (np.abs(steps) <= _MAX_SUM - product.largest_sum).all():
         raise DeclinedError("the bias does not fit int32 at the product's scale")
     return np.asarray(steps, np.int32)
 

@@ -140,3 +140,18 @@ def test_speed_does_not_excuse_saturation(tmp_path):
     bright = {"x": np.full((2, 8), 2.5, np.float32)}
     outcome = fuse_model(model, tmp_path, feeds=[bright], is_faster=always_faster)
     assert_same_answers(outcome, tmp_path, feed=bright)
+
+
+@pytest.mark.parametrize(("depth", "fires"), [(33025, True), (33026, False)])
+def test_sums_that_some_input_would_overflow_stay_in_float(tmp_path, depth, fires):
+    model = parse_model(
+        graph("y = Gemm(a, b)", f"N,{depth}"),
+        sx=np.float32(0.02),
+        zx=np.uint8(0),
+        sw=np.float32(0.01),
+        zw=np.uint8(0),
+        w=np.full((depth, 1), 255, np.uint8),
+    )
+    outcome = fuse_model(model, tmp_path)
+    assert bool(outcome.fired("dequantize-into-matmulinteger")) == fires
+    assert ("overflow" in outcome.declined("dequantize-into-matmulinteger")) != fires
