@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, input_at, is_op, required_input
+from optimizer.graph.query import attribute, input_at, is_op, made_by, required_input
 from optimizer.native import ops
 from optimizer.native.quantized import (
     DEQUANTIZE,
@@ -16,7 +16,6 @@ from optimizer.native.quantized import (
     NotLowerableError,
     Weights,
     activation_behind,
-    producer,
     real_constant,
     weights_behind,
 )
@@ -40,14 +39,24 @@ class Product:
 
 def is_int8_layer(node: ir.Node) -> bool:
     if is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
-        return all(producer(value, DEQUANTIZE) is not None for value in node.inputs[:2])
+        return all(made_by(value, DEQUANTIZE) is not None for value in node.inputs[:2])
     return is_op(node, *_INTEGER_LAYERS)
 
 
 def read_product(node: ir.Node) -> Product:
     """Raises NotLowerableError."""
-    if not is_op(node, "Conv", "Gemm", "MatMul"):
-        raise NotLowerableError(f"there is no kernel for {node.op_type}")
+    if made_by(node.inputs[0], "DynamicQuantizeLinear"):
+        raise NotLowerableError(
+            "its input gets a new scale on every run, and the native kernels need a fixed one; "
+            "ONNX Runtime runs it in INT8"
+        )
+    if is_op(node, *_INTEGER_LAYERS):
+        raise NotLowerableError(
+            f"it is already a {node.op_type}, and the native kernels start from Q/DQ form; "
+            "ONNX Runtime runs it in INT8"
+        )
+    if is_op(node, "ConvTranspose"):
+        raise NotLowerableError("there is no kernel for ConvTranspose")
     activation = activation_behind(node.inputs[0])
     if activation is None:
         raise NotLowerableError("its input is not uint8 with one constant float32 scale")
@@ -108,7 +117,9 @@ def _same_padding(node: ir.Node, axis: int, kernel: int, stride: int) -> int:
     size = shape[2 + axis] if shape is not None else None
     if not isinstance(size, int):
         raise NotLowerableError("its auto_pad depends on an input size that is not fixed")
-    return kernel - (size % stride or stride)
+    total = kernel - (size % stride or stride)
+    # One spare pixel is left unread at the end, as in Keras's 1x1 Convs of stride 2.
+    return 0 if total == -1 else total
 
 
 def _conv_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:

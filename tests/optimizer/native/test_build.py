@@ -10,7 +10,7 @@ from optimizer.native.build import build_native
 from optimizer.native.library import library_path
 from optimizer.native.lower import lower
 from tests.graphs import normal, parse_model, run_model
-from tests.optimizer.native.models import run_kernels, small_resnet
+from tests.optimizer.native.models import Int8, qdq_model, run_kernels, small_resnet
 
 QUANTIZE_NODE = "input_levels_and_transpose"
 
@@ -109,3 +109,19 @@ def test_a_float_model_has_no_native_build(tmp_path):
     model = parse_model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
     build = build_native(model, [{"x": normal(2)}], tmp_path, threads=1)
     assert (build.model, build.verification.layers) == (None, [])
+
+
+def test_a_bias_stored_as_uint8_is_verified_as_an_operand(tmp_path):
+    """As ONNX Runtime's own quantizer writes a MatMul and its Add."""
+    model = qdq_model(
+        """g (float[N,S,12] x) => (float[N,S,7] y) {
+            input = QDQ[0.03, 128](x) m = MatMul(input, w) p = QDQ[0.04, 128](m)
+            b = DequantizeLinear(bias, p_scale, p_zero) s = Add(b, p) y = QDQ[0.05, 128](s) }""",
+        w=Int8((12, 7), axis=1),
+        bias=np.arange(100, 170, 10, dtype=np.uint8),
+    )
+    feed = {"x": normal(2, 3, 12)}
+    build = build_native(model, [feed], tmp_path, threads=1)
+    assert [(c.op, c.passed) for c in build.verification.layers] == [("MatMul+Add", True)]
+    expected = run_model(model, feed, tmp_path, optimize=False)["y"]
+    np.testing.assert_allclose(run_kernels(build.model, feed, tmp_path)["y"], expected, atol=0.051)

@@ -194,14 +194,14 @@ def test_int8_activations(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER", "VALID"])
-@pytest.mark.parametrize("stride", [1, 2])
-def test_auto_pad(mode, stride, tmp_path):
+@pytest.mark.parametrize(("stride", "kernel"), [(1, (3, 4)), (2, (3, 4)), (2, (1, 1))])
+def test_auto_pad(mode, stride, kernel, tmp_path):
     model = qdq_model(
         f"""g (float[N,8,6,5] x) => (float[N,4,?,?] y) {{
             input = QDQ[0.03, 128](x)
             y = Conv<auto_pad="{mode}", strides=[{stride},{stride}]>(input, w)
         }}""",
-        w=Int8((4, 8, 3, 4)),
+        w=Int8((4, 8, *kernel)),
     )
     assert lower_and_compare(model, IMAGES, tmp_path, tolerance=1e-5).layers == ("y",)
 
@@ -210,6 +210,11 @@ def test_auto_pad(mode, stride, tmp_path):
     ("body", "label"),
     [
         ("m = MatMul(input, w) y = Add(bias, m)", "MatMul+Add"),
+        ("b = DequantizeLinear(int32, step) m = MatMul(input, w) y = Add(m, b)", "MatMul+Add"),
+        (
+            "b = DequantizeLinear<axis=0>(int32, w_scale) m = MatMul(input, w) y = Add(m, b)",
+            "MatMul+Add",
+        ),
         ("m = MatMul(input, w) r = Relu(m) y = Add(r, bias)", "MatMul+Relu"),
         ("m = MatMul(input, w) y = Add(m, by_row)", "MatMul"),
         ("m = Gemm<alpha=0.5, beta=2.0>(input, w, bias) y = Neg(m)", "Gemm"),
@@ -240,6 +245,12 @@ def test_matrix_products_dequantize_in_the_kernel(body, label, tmp_path):
         ("y = Conv(input, v)", Int8((8, 8, 1, 1), axis=1), "do not run along the output"),
         ("y = ConvTranspose(input, v)", Int8((8, 8, 1, 1)), "no kernel for ConvTranspose"),
         ("y = MatMul(input, v)", Int8((8, 5, 5), axis=2), "the kernel takes 2 axes"),
+        ("y = MatMulInteger(input_levels, v_levels)", Int8((5, 5)), "start from Q/DQ form"),
+        (
+            "q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, v_levels, z)",
+            Int8((5, 5)),
+            "a new scale on every run",
+        ),
         ("y = MatMul(input, input)", Int8((1,)), "not a constant"),
         ("y = MatMul(input, v)", Int8((65537, 1), axis=1), "could overflow"),
         ("y = Gemm<transA=1>(input, v)", Int8((8, 8), axis=1), "its input is transposed"),
