@@ -65,13 +65,13 @@ def _unwrapped(value: Any, reading: Reading) -> Any:
         key = next((key for key in _WRAPPERS if isinstance(value.get(key), list | dict)), None)
         if key is None:
             break
-        inner, labels = (
-            value[key],
-            {name: value[name] for name in (LABELS, "label") if name in value},
-        )
+        inner = value[key]
+        labels = {name: value[name] for name in (LABELS, "label") if name in value}
         if labels and len(reading.inputs) == 1 and not isinstance(inner, dict):
             is_array = not any(isinstance(item, dict) for item in inner)
             inner = {reading.names[0]: inner} if is_array else inner
+        if labels and not isinstance(inner, dict):
+            reading.warn(f"ignored the labels beside '{key}'. Put each one inside its record.")
         value = inner | labels if isinstance(inner, dict) else inner
     return value
 

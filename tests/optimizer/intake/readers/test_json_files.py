@@ -42,6 +42,12 @@ def test_records_of_scalars_feed_one_input_per_column(desk):
     assert stacked(found, "city").tolist() == [["Oslo"], ["Rome"]]
 
 
+def test_labels_beside_records_are_not_left_out_in_silence(desk):
+    document = {"data": [{"x": row} for row in X], "labels": [0, 1]}
+    found = desk.read(ROWS, "s.json", json.dumps(document))
+    assert labels_of(found) is None and "ignored the labels beside 'data'" in found.warnings[0]
+
+
 def test_unpadded_token_ids(desk):
     found = desk.read(passing("int64[N, S] input_ids"), "s.json", '{"input_ids": [[1, 2], [3]]}')
     assert [s.load()["input_ids"].tolist() for s in found.samples] == [[[1, 2]], [[3]]]
