@@ -1,10 +1,9 @@
 // Packs weights into runs and singles that cannot overflow: see avx2_panel.h.
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "kernels/avx2_panel.h"
-#include "kernels/buffer.h"
+#include "kernels/packing.h"
 
 namespace fusewright {
 namespace {
@@ -93,17 +92,6 @@ QuadWeights SplitOffHalf(QuadWeights& quad) {
   return half;
 }
 
-std::vector<QuadWeights> Interleave(const int8_t* weights, size_t depth) {
-  std::vector<QuadWeights> quads(depth / kQuad);
-  for (size_t quad = 0; quad < quads.size(); ++quad) {
-    for (size_t column = 0; column < kPanelWidth; ++column) {
-      std::memcpy(quads[quad].weights + column * kQuad, weights + column * depth + quad * kQuad,
-                  kQuad);
-    }
-  }
-  return quads;
-}
-
 template <typename T>
 void Append(Buffer& packed, const T* items, size_t count) {
   std::copy_n(items, count, static_cast<T*>(Extend(packed, count * sizeof(T))));
@@ -112,7 +100,8 @@ void Append(Buffer& packed, const T* items, size_t count) {
 }  // namespace
 
 void PackAvx2(const int8_t* weights, size_t depth, Buffer& packed) {
-  std::vector<QuadWeights> quads = Interleave(weights, depth);
+  std::vector<QuadWeights> quads(depth / kQuad);
+  Interleave<kQuad>(weights, depth, quads.data());
   const std::vector<Load> loads(quads.begin(), quads.end());
   const Plan plan = CheapestPlan(loads);
 

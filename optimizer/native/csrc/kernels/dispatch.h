@@ -1,21 +1,25 @@
 // Ties each instruction set's microkernels to their packer, and picks one at run time.
 #pragma once
 
-#include "kernels/buffer.h"
+#include <vector>
+
 #include "kernels/microkernel.h"
+#include "kernels/packing.h"
 
 namespace fusewright {
 
-// Appends a panel to `packed`, given as kPanelWidth rows of `depth` weights, in whole quads.
-using Pack = void(const int8_t* weights, size_t depth, Buffer& packed);
-
 struct InstructionSet {
   const char* name;
-  bool (*is_supported)();
+  bool (*is_supported)();  // By the CPU, and by the operating system, which saves its registers.
   Pack* pack;
   Multiply* multiply;
   Finish* finish;
+  size_t panels_at_once = 1;  // The most that `multiply` takes. It divides kMaxPanels.
+  int input_shift = 0;        // What `multiply` takes from each input byte.
 };
+
+// All that were compiled, whether or not this CPU runs them. The best comes first.
+std::vector<const InstructionSet*> CompiledInstructionSets();
 
 // The best that this CPU has, or the one that FUSEWRIGHT_ISA names. Throws if that is unusable.
 const InstructionSet& SelectInstructionSet();

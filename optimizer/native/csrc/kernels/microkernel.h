@@ -9,6 +9,8 @@ namespace fusewright {
 
 // A panel is this many output channels. Microkernels only ever see whole panels.
 inline constexpr size_t kPanelWidth = 16;
+// The most panels that any microkernel multiplies at once.
+inline constexpr size_t kMaxPanels = 4;
 // Microkernels read input rows in whole quads, so a row is readable up to the next multiple.
 inline constexpr size_t kQuad = 4;
 
@@ -38,13 +40,14 @@ struct Epilogue {
   uint8_t zero_point;
 };
 
-// A panel's columns of some rows of the output.
+// Some adjacent panels' columns of some rows of the output.
 struct Target {
   void* output;
   const uint8_t* operand;  // Laid out like the output; null where no step reads one.
   size_t stride;           // In elements.
   size_t rows;
   size_t channel;  // The first one.
+  size_t panels;
 };
 
 struct Rows {
@@ -53,11 +56,12 @@ struct Rows {
   size_t depth;
 };
 
-// Multiplies rows by a packed panel, starting from `initial` sums, and runs the epilogue.
-using Multiply = void(const Rows& input, const void* panel, const int32_t* initial,
+// Multiplies rows by panels packed one after another, from `initial` sums, and runs the epilogue.
+using Multiply = void(const Rows& input, const void* panels, const int32_t* initial,
                       const Epilogue& epilogue, const Target& target);
 
-// Runs the epilogue alone, on int32 sums or floats whose rows are `stride` elements apart.
+// Runs the epilogue alone on one panel of int32 sums or floats whose rows are `stride` elements
+// apart.
 using Finish = void(const void* values, size_t stride, bool are_sums, const Epilogue& epilogue,
                     const Target& target);
 

@@ -14,6 +14,7 @@ constexpr size_t kBlockRows = 48;
 constexpr size_t kMaxBlockRows = kBlockRows + kBlockRows / 2;
 // Panels go to threads in fours, so that two threads seldom write to one cache line.
 constexpr size_t kPanelsPerLine = 4;
+static_assert(kPanelsPerLine % kMaxPanels == 0);
 // The runtime does not say how many threads it has. This many tasks balance the usual counts,
 constexpr size_t kWantedTasks = 32;
 // but a task of fewer multiplies than this, some 5 microseconds, is not worth handing over.
@@ -46,7 +47,7 @@ void CopyRows(void* to, size_t to_stride, const void* from, size_t from_stride, 
   }
 }
 
-// Calls `kernel` with its target. A last, narrow panel works on a whole one on the stack.
+// Calls `kernel` with its target. Where the last panel is narrow, it gets whole ones on the stack.
 template <typename Microkernel>
 void WithTarget(const Destination& destination, OutputType type, Range rows, Range channels,
                 Microkernel kernel) {
@@ -54,14 +55,20 @@ void WithTarget(const Destination& destination, OutputType type, Range rows, Ran
   const size_t stride = destination.channels, start = rows.first * stride + channels.first;
   void* output = static_cast<char*>(destination.output) + start * element;
   const uint8_t* operand = destination.operand ? destination.operand + start : nullptr;
-  if (channels.count == kPanelWidth)
-    return kernel(Target{output, operand, stride, rows.count, channels.first});
+  const size_t panels = DivideUp(channels.count, kPanelWidth), width = panels * kPanelWidth;
+  if (channels.count == width) {
+    return kernel(Target{output, operand, stride, rows.count, channels.first, panels});
+  }
 
-  alignas(CacheLine) char wide_output[kMaxBlockRows * kPanelWidth * sizeof(float)];
-  uint8_t wide_operand[kMaxBlockRows * kPanelWidth] = {};
-  if (operand) CopyRows(wide_operand, kPanelWidth, operand, stride, rows.count, channels.count);
-  kernel(Target{wide_output, wide_operand, kPanelWidth, rows.count, channels.first});
-  CopyRows(output, stride * element, wide_output, kPanelWidth * element, rows.count,
+  constexpr size_t kRoom = kMaxBlockRows * kMaxPanels * kPanelWidth;
+  alignas(CacheLine) char wide_output[kRoom * sizeof(float)];
+  uint8_t wide_operand[kRoom];
+  if (operand) {
+    std::memset(wide_operand, 0, rows.count * width);
+    CopyRows(wide_operand, width, operand, stride, rows.count, channels.count);
+  }
+  kernel(Target{wide_output, wide_operand, width, rows.count, channels.first, panels});
+  CopyRows(output, stride * element, wide_output, width * element, rows.count,
            channels.count * element);
 }
 
@@ -90,20 +97,23 @@ class GatheredBlock {
 
 Product::Product(const InstructionSet& set, size_t channels, size_t depth, size_t groups,
                  uint8_t input_zero_point, const ReadChannel& read)
-    : set_(set) {
+    : set_(set), initial_(channels + kPanelWidth) {
   const size_t group_width = channels / groups, padded_depth = RoundUp(depth, kQuad);
   std::vector<int8_t> weights;
-  for (size_t channel = 0; channel < channels; channel += panels_.back().width) {
-    const size_t width = std::min(kPanelWidth, group_width - channel % group_width);
-    Panel panel{packed_.size(), channel / group_width, channel, width, {}};
-    weights.assign(kPanelWidth * padded_depth, 0);
+  for (size_t channel = 0; channel < channels; channel += spans_.back().width) {
+    const size_t width =
+        std::min(set.panels_at_once * kPanelWidth, group_width - channel % group_width);
+    spans_.push_back({packed_.size(), channel / group_width, channel, width});
+    weights.assign(RoundUp(width, kPanelWidth) * padded_depth, 0);
     for (size_t column = 0; column < width; ++column) {
       int8_t* row = &weights[column * padded_depth];
       read(channel + column, row);
-      panel.initial[column] = -input_zero_point * std::accumulate(row, row + depth, 0);
+      initial_[channel + column] =
+          (set.input_shift - input_zero_point) * std::accumulate(row, row + depth, 0);
     }
-    set.pack(weights.data(), padded_depth, packed_);
-    panels_.push_back(panel);
+    for (size_t column = 0; column < width; column += kPanelWidth) {
+      set.pack(&weights[column * padded_depth], padded_depth, packed_);
+    }
   }
   packed_.shrink_to_fit();
 }
@@ -118,7 +128,8 @@ void Product::Run(const Patches& patches, const Epilogue& epilogue, const Destin
   // Rows are shared out first, and panels as well only where rows are few.
   const size_t work = destination.rows * destination.channels * patches.Depth();
   const size_t tasks = std::clamp<size_t>(work / kMinTaskWork, 1, kWantedTasks);
-  const size_t lines = DivideUp(panels_.size(), kPanelsPerLine);
+  const size_t spans_per_line = kPanelsPerLine / set_.panels_at_once;
+  const size_t lines = DivideUp(spans_.size(), spans_per_line);
   const size_t row_parts = std::min(blocks, tasks);
   const size_t panel_parts = std::min(lines, tasks / row_parts);
 
@@ -126,15 +137,16 @@ void Product::Run(const Patches& patches, const Epilogue& epilogue, const Destin
     thread_local GatheredBlock gathered;
     const Range my_blocks = Share(task / panel_parts, row_parts, blocks);
     const Range my_lines = Share(task % panel_parts, panel_parts, lines);
-    const size_t end = std::min(panels_.size(), (my_lines.first + my_lines.count) * kPanelsPerLine);
+    const size_t end = std::min(spans_.size(), (my_lines.first + my_lines.count) * spans_per_line);
     for (size_t block = 0; block < my_blocks.count; ++block) {
       const Range rows = BlockRows(my_blocks.first + block, destination.rows);
-      for (size_t index = my_lines.first * kPanelsPerLine; index < end; ++index) {
-        const Panel& panel = panels_[index];
-        const Rows& input = gathered.Get(patches, run, panel.group, rows);
-        WithTarget(destination, epilogue.type, rows, {panel.channel, panel.width},
+      for (size_t index = my_lines.first * spans_per_line; index < end; ++index) {
+        const Span& span = spans_[index];
+        const Rows& input = gathered.Get(patches, run, span.group, rows);
+        WithTarget(destination, epilogue.type, rows, {span.channel, span.width},
                    [&](const Target& target) {
-                     set_.multiply(input, &packed_[panel.start], panel.initial, epilogue, target);
+                     set_.multiply(input, &packed_[span.start], &initial_[span.channel], epilogue,
+                                   target);
                    });
       }
     }

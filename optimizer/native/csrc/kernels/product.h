@@ -5,15 +5,13 @@
 #include <vector>
 
 #include "kernels/dispatch.h"
+#include "kernels/parallel.h"
 #include "kernels/patches.h"
 
 namespace fusewright {
 
 // Up to this many products of 255 and 128 fit in an int32.
 inline constexpr size_t kMaxDepth = 65536;
-
-using Task = std::function<void(size_t)>;
-using ParallelFor = std::function<void(size_t count, const Task& task)>;
 
 // A whole output, with one row for each pixel.
 struct Destination {
@@ -35,16 +33,17 @@ class Product {
            const ParallelFor& parallel_for) const;
 
  private:
-  struct Panel {
+  // The adjacent panels of one group that the microkernel multiplies at once.
+  struct Span {
     size_t start;  // In packed_.
     size_t group;
     size_t channel;
     size_t width;
-    int32_t initial[kPanelWidth];  // Cancels the input's zero point.
   };
 
   const InstructionSet& set_;
-  std::vector<Panel> panels_;
+  std::vector<Span> spans_;
+  std::vector<int32_t> initial_;  // By channel: the sums that cancel the input's zero point.
   Buffer packed_;
 };
 

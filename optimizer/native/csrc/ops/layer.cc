@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/broadcast.h"
+#include "ops/ops.h"
 
 namespace fusewright {
 namespace {
@@ -74,10 +75,6 @@ OutputType OutputTypeOf(const Node& node) {
 size_t CheckedDepth(size_t depth) {
   Require(depth > 0 && depth <= kMaxDepth, "an output must sum between 1 and 65536 products");
   return depth;
-}
-
-ParallelFor PoolOf(const Call& call) {
-  return [&call](size_t count, const Task& task) { call.ParallelFor(count, task); };
 }
 
 Shape OutputShape(const Call& call, const Shape& sums, const NodeEpilogue& epilogue) {

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "kernels/parallel.h"
 #include "runtime/node.h"
 
 namespace fusewright {
@@ -14,5 +15,9 @@ std::unique_ptr<Kernel> MakeMaxPool(const Node& node);
 std::unique_ptr<Kernel> MakeAveragePool(const Node& node);
 std::unique_ptr<Kernel> MakeGlobalAveragePool(const Node& node);
 std::unique_ptr<Kernel> MakeQuantizeToChannelsLast(const Node& node);
+
+inline ParallelFor PoolOf(const Call& call) {
+  return [&call](size_t count, const Task& task) { call.ParallelFor(count, task); };
+}
 
 }  // namespace fusewright

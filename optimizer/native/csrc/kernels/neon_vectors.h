@@ -1,0 +1,54 @@
+// The 128-bit vectors of tile.h, for both ARM forms.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "kernels/tile.h"
+
+namespace fusewright {
+namespace {
+
+struct NeonVectors {
+  using Floats = float32x4_t;
+  using Ints = int32x4_t;
+  static constexpr int kLanes = 4;
+
+  INLINED static Floats Splat(float value) { return vdupq_n_f32(value); }
+  INLINED static Floats ToFloats(Ints ints) { return vcvtq_f32_s32(ints); }
+  // Not fmax and fmin, which treat NaN and the sign of zero in another way.
+  INLINED static Floats Max(Floats a, Floats b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+  INLINED static Floats Min(Floats a, Floats b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+  INLINED static Floats IfNegative(Floats a, Floats b) { return vbslq_f32(vcltzq_f32(a), b, a); }
+
+  INLINED static uint8x8_t BroadcastQuad(const uint8_t* from) {
+    return vreinterpret_u8_u32(vdup_n_u32(Load<uint32_t>(from)));
+  }
+
+  INLINED static Floats LoadLevels(const uint8_t* from) {
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(BroadcastQuad(from)))));
+  }
+
+  // The conversion saturates, but would take NaN to the zero point and not to level 0.
+  INLINED static Ints Round(Floats value) {
+    return vcvtnq_s32_f32(vmaxnmq_f32(value, Splat(-255)));
+  }
+
+  INLINED static int16x8_t RoundPair(Floats left, Floats right, int16x8_t zero_point) {
+    return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(Round(left)), Round(right)), zero_point);
+  }
+
+  template <int Height, int Width>
+  INLINED static void StoreLevels(const Floats (&values)[Height * Width], uint8_t zero_point,
+                                  uint8_t* output, size_t stride) {
+    static_assert(Width == 4);
+    const int16x8_t offset = vdupq_n_s16(zero_point);
+    UNROLLED for (int row = 0; row < Height; ++row) {
+      const int16x8_t left = RoundPair(values[4 * row], values[4 * row + 1], offset);
+      const int16x8_t right = RoundPair(values[4 * row + 2], values[4 * row + 3], offset);
+      vst1q_u8(output + row * stride, vqmovun_high_s16(vqmovun_s16(left), right));
+    }
+  }
+};
+
+}  // namespace
+}  // namespace fusewright

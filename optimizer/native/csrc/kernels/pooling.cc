@@ -1,0 +1,99 @@
+// Memory limits pooling, so the compiler's own vectors are enough.
+// A window is folded down its lines first, where a vector is as long as a line, and then across.
+#include "kernels/pooling.h"
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "kernels/rounding.h"
+
+namespace fusewright {
+namespace {
+
+// One line of the output, and the image that it comes from.
+struct Line {
+  const uint8_t* image;
+  Axis y, x;
+  size_t channels;
+  int64_t index;
+  uint8_t* output;
+};
+
+template <typename Pool>
+void ForEachLine(const Pooling& pooling, const ParallelFor& parallel_for, Pool pool) {
+  const Axis y = pooling.y, x = pooling.x;
+  const size_t channels = pooling.channels;
+  if (x.output == 0 || channels == 0) return;
+  parallel_for(pooling.batch * y.output, [&](int64_t line) {
+    const uint8_t* image = pooling.images + line / y.output * y.input * x.input * channels;
+    pool(Line{image, y, x, channels, line % y.output, pooling.output + line * x.output * channels});
+  });
+}
+
+// Folds into `total` each slice that the window at `position` covers, and returns how many.
+template <typename Total, typename Value, typename Combine>
+int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t size,
+             Total* __restrict total, Combine combine) {
+  std::fill_n(total, size, 0);
+  int32_t covered = 0;
+  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+    const int64_t source = axis.Start(position) + tap * axis.dilation;
+    if (!axis.Contains(source)) continue;
+    for (size_t i = 0; i < size; ++i) total[i] = combine(total[i], slices[source * size + i]);
+    ++covered;
+  }
+  return covered;
+}
+
+template <typename Sum>
+void StoreMeans(Mean mean, const std::vector<Sum>& sums, Sum terms, Sum divisor,
+                uint8_t* __restrict output) {
+  const Sum offset = terms * mean.input_zero_point;
+  const float scale = mean.scale / static_cast<float>(divisor);
+  for (const Sum sum : sums) {
+    *output++ = RoundToUint8(static_cast<float>(sum - offset) * scale, mean.output_zero_point);
+  }
+}
+
+}  // namespace
+
+void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
+  const auto larger = [](uint8_t first, uint8_t second) { return std::max(first, second); };
+  ForEachLine(pooling, parallel_for, [&](const Line& line) {
+    std::vector<uint8_t> columns(line.x.input * line.channels);
+    Fold(line.y, line.index, line.image, columns.size(), columns.data(), larger);
+    for (int64_t x = 0; x < line.x.output; ++x) {
+      Fold(line.x, x, columns.data(), line.channels, line.output + x * line.channels, larger);
+    }
+  });
+}
+
+void PoolAverage(const Pooling& pooling, Mean mean, bool counts_padding,
+                 const ParallelFor& parallel_for) {
+  ForEachLine(pooling, parallel_for, [&](const Line& line) {
+    const std::plus<int32_t> add;
+    const int32_t area = line.y.kernel * line.x.kernel;
+    std::vector<int32_t> columns(line.x.input * line.channels), sums(line.channels);
+    const int32_t height =
+        Fold(line.y, line.index, line.image, columns.size(), columns.data(), add);
+    for (int64_t x = 0; x < line.x.output; ++x) {
+      const int32_t terms = height * Fold(line.x, x, columns.data(), sums.size(), sums.data(), add);
+      StoreMeans(mean, sums, terms, counts_padding ? area : std::max(terms, 1),
+                 line.output + x * line.channels);
+    }
+  });
+}
+
+void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
+                       Mean mean, uint8_t* output, const ParallelFor& parallel_for) {
+  const Axis whole_image{pixels, 1, pixels};
+  parallel_for(batch, [&](size_t image) {
+    std::vector<int64_t> sums(channels);
+    Fold(whole_image, 0, images + image * pixels * channels, channels, sums.data(),
+         std::plus<int64_t>());
+    StoreMeans(mean, sums, pixels, pixels, output + image * channels);
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,34 @@
+// Pooling on channels-last images.
+#pragma once
+
+#include "kernels/parallel.h"
+#include "kernels/patches.h"
+
+namespace fusewright {
+
+// The sum of this many levels still fits in an int32.
+inline constexpr size_t kMaxAverageArea = 1 << 23;
+
+struct Pooling {
+  const uint8_t* images;
+  size_t batch;
+  Axis y, x;
+  size_t channels;
+  uint8_t* output;
+};
+
+// From a sum of levels to the level of their mean.
+struct Mean {
+  float scale;
+  uint8_t input_zero_point, output_zero_point;
+};
+
+void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for);
+
+void PoolAverage(const Pooling& pooling, Mean mean, bool counts_padding,
+                 const ParallelFor& parallel_for);
+
+void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
+                       Mean mean, uint8_t* output, const ParallelFor& parallel_for);
+
+}  // namespace fusewright
