@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.measure.session import Outputs
+from optimizer.measure.traits import is_ordinary
+
+_MASK_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,11 @@ def gap_between(expected: Sequence[Outputs], found: Sequence[Outputs], name: str
             if mismatch := _mismatch(wanted, got):
                 return Gap(mismatch=mismatch)
             if wanted.dtype.kind == "f":
-                finite = np.isfinite(wanted)
-                exact = wanted[finite].astype(np.float64)
+                # As the peak, a mask of -3.4e38 would hide every error.
+                ordinary = is_ordinary(wanted)
+                exact = wanted[ordinary].astype(np.float64)
                 peak = max(peak, np.abs(exact).max(initial=0))
-                error = max(error, np.abs(exact - got[finite]).max(initial=0))
+                error = max(error, np.abs(exact - got[ordinary]).max(initial=0))
     return Gap(float(error / peak if peak else error))
 
 
@@ -64,4 +68,7 @@ def _mismatch(wanted: NDArray[Any], got: NDArray[Any]) -> str | None:
     special = ~(np.isfinite(wanted) & np.isfinite(got))
     if not np.array_equal(wanted[special], got[special], equal_nan=True):
         return "has NaN or infinity in other places"
+    masked = ~is_ordinary(wanted)
+    if not np.allclose(got[masked], wanted[masked], rtol=_MASK_TOLERANCE, equal_nan=True):
+        return "has other mask values"
     return None

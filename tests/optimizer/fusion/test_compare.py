@@ -14,6 +14,7 @@ def gap(expected, found):
     ("expected", "found", "error"),
     [
         (SPECIAL, SPECIAL + 1, 0.25),
+        (np.float32([-3.4e38, 4]), np.float32([-3.4e38, 5]), 0.25),
         ([np.float32([1]), np.float32([8, 2])], [np.float32([2]), np.float32([8, 2])], 0.125),
         ([{"cat": 0.5, "dog": 1.0}], [{"dog": 1.0, "cat": 0.25}], 0.25),
         (np.array(["a"], object), np.array(["a"], object), 0),
@@ -28,6 +29,7 @@ def test_the_error_is_a_share_of_the_finite_peak(expected, found, error):
 @pytest.mark.parametrize(
     ("expected", "found", "words"),
     [
+        (np.float32([-3.4e38, 4]), np.float32([0, 4]), "mask values"),
         (SPECIAL, -SPECIAL, "infinity"),
         (np.float32([1]), np.float32([np.nan]), "NaN"),
         (np.float32([1]), np.float32([[1]]), "shape"),
