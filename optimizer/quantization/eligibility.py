@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from optimizer.calibration.ranges import STEPS
 from optimizer.calibration.statistics import TensorStatistics
-from optimizer.graph.query import name_of
+from optimizer.graph.query import attribute, is_op, name_of
 from optimizer.layers import Convolution, Layer, TransposedConvolution
 from optimizer.measure.sqnr import small_channels
 from optimizer.measure.traits import ROUNDING_NOISE
@@ -33,8 +33,16 @@ def float_nodes(
     return [
         name_of(node)
         for node in model.graph
-        if is_excluded(node, exclude) or any(value.name in masked for value in node.outputs)
+        if is_excluded(node, exclude)
+        or _is_mispooled(node)
+        or any(value.name in masked for value in node.outputs)
     ]
+
+
+def _is_mispooled(node: ir.Node) -> bool:
+    """The runtime's integer AveragePool refuses `dilations`, and miscounts an overhang."""
+    overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+    return is_op(node, "AveragePool") and ("dilations" in node.attributes or bool(overhangs))
 
 
 def float_layers(

@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from optimizer.graph.query import is_op, name_of, sole_consumer
 from optimizer.layers import Layer
-from optimizer.quantization.plan import TensorPlan
+from optimizer.quantization.plan import SILENT, TensorPlan
 
 # They only move or pick values. With one scale on both sides, they work on the levels as they are.
 MOVING_OPS = (
@@ -79,7 +79,8 @@ def shared_scales(placement: Placement, planned: Mapping[str, TensorPlan]) -> di
                     tied.merge(value.name, output.name)
     shared = {}
     for members in tied.subsets():
-        ranges = [planned[name].range for name in members]
+        heard = (planned[name].range for name in members if planned[name].method != SILENT)
+        ranges = [(0.0, 0.0), *heard]
         cover = TensorPlan.covering(min(r[0] for r in ranges), max(r[1] for r in ranges), "shared")
         shared.update({name: cover if len(members) > 1 else planned[name] for name in members})
     return shared

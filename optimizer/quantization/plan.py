@@ -14,6 +14,8 @@ from optimizer.report import Outcome
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16
+SILENT = "silent"
+"""The method of a tensor that was zero or empty in every sample, so that any scale serves."""
 PLAN_REMEDY = "Send the plan with the model, the samples and the outputs that it was made from."
 
 
@@ -53,7 +55,9 @@ class TensorPlan(_Data):
 
     @classmethod
     def covering(cls, low: float, high: float, method: str) -> Self:
-        scale = max((high - low) / STEPS, MIN_SCALE) if high > low else 1.0
+        if high <= low:
+            return cls(scale=1.0, zero_point=0, method=SILENT)
+        scale = max((high - low) / STEPS, MIN_SCALE)
         zero_point = min(round(-low / scale), STEPS)
         return cls(scale=float(np.float32(scale)), zero_point=zero_point, method=method)
 

@@ -13,7 +13,15 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
 from optimizer.graph.extract import isolate
-from optimizer.graph.query import constant_of, is_constant, is_op, name_of, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_constant,
+    is_op,
+    name_of,
+    required_input,
+)
 from optimizer.measure.tap import open_model
 from optimizer.quantization.placement import CARRIER_OPS
 from optimizer.quantization.qdq import take_over
@@ -28,6 +36,9 @@ def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
     for node in list(model.graph):
         if is_op(node, *_WEIGHTED_OPS) and not _is_dequantized(required_input(node, 0)):
             _dequantize_weights(editor, node, scratch)
+            _split_off_addend(editor, node)
+        elif is_op(node, "AveragePool") and set(attribute(node, "dilations", ())) == {1}:
+            del node.attributes["dilations"]  # The runtime's integer kernel refuses even these.
     _widen_float16(editor)
     RemoveUnusedNodesPass()(model)
     return model
@@ -44,6 +55,20 @@ def _dequantize_weights(editor: Editor, node: ir.Node, scratch: Path) -> None:
             session = open_model(isolate(editor.model, chain), scratch, optimize=False)
             (array,) = session.run({}).values()
             node.replace_input_with(index, editor.constant(array, f"{node.name}/float_weight"))
+
+
+def _split_off_addend(editor: Editor, node: ir.Node) -> None:
+    """A Gemm's C that is no bias, since it varies by row or by run, becomes an Add after it."""
+    addend = input_at(node, 2)
+    if not is_op(node, "Gemm") or addend is None or attribute(node, "beta", 1.0) != 1:
+        return
+    array = constant_of(addend)
+    if not is_constant(node.inputs[1]) or (array is not None and array.shape[:-1] in ((), (1,))):
+        return
+    node.resize_inputs(2)
+    add = editor.node("Add", [node.outputs[0], addend], f"{node.name}/addend")
+    node.append(add)
+    take_over(node.outputs[0], add.outputs[0], add)
 
 
 def _constant_chain(value: ir.Value | None) -> list[ir.Node]:

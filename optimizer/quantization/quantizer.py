@@ -1,7 +1,7 @@
 """Builds the model that a plan describes. A search tries many, so shared work is remembered."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -121,6 +121,11 @@ class Quantizer:
         source = self.float_model(plan.recovery.equalization)
         alone = isolate(source.model, source.layers[name].nodes)
         return write_qdq(alone, plan, lambda name: self._layer_weights(name, plan))
+
+    def release(self) -> None:
+        """Free the covariances and the rounded weights. No model can be built after this."""
+        self.statistics = replace(self.statistics, moments={})
+        self._weights.clear()
 
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:

@@ -7,8 +7,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import constant_of, input_at, is_op, name_of, required_input
-from optimizer.layers import Convolution, Dense, Layer, TransposedConvolution, find_layers
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
+from optimizer.layers import Convolution, Dense, Layer, find_layers
 from optimizer.quantization.dense import DenseWriter
 from optimizer.quantization.placement import (
     CLAMPS,
@@ -50,7 +50,8 @@ def write_qdq(model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeig
             dense_writer.write_static(layer, weights_of(name), plan.tensors[layer.input_name])
         elif isinstance(layer, Dense) and forms[name] != Form.FLOAT:
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
-    _shield(editor, (layers[name] for name, form in forms.items() if form == Form.FLOAT))
+    in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
+    _shield(editor, [node for node in model.graph if node.name in in_float])
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -70,7 +71,7 @@ def _write_convolution(
 
 
 def _write_weights_only(editor: Editor, layer: Layer) -> None:
-    axis = 1 if isinstance(layer, TransposedConvolution) else 0
+    axis = 0 if isinstance(layer, Convolution) or attribute(layer.node, "transB", 0) else 1
     by_channel = np.moveaxis(layer.weights, axis, -1)
     rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]))
     levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)
@@ -124,17 +125,17 @@ def _range_implies(clamp: ir.Node, plan: TensorPlan) -> bool:
     return True
 
 
-def _shield(editor: Editor, float_layers: Iterable[Layer]) -> None:
-    """Keep ONNX Runtime from quantizing a float layer that lies between INT8 ones.
+def _shield(editor: Editor, float_nodes: Iterable[ir.Node]) -> None:
+    """Keep ONNX Runtime from quantizing a float node that lies between INT8 ones.
 
     It does so on its own, per tensor and open to saturation, unless a node stands between the
-    DequantizeLinear and the layer. Max of one input is the cheapest that it does not remove.
+    DequantizeLinear and this one. Max of one input is the cheapest that it does not remove.
     """
-    for layer in float_layers:
-        value = required_input(layer.node, 0)
-        if _comes_from_dequantize(value) and _leads_to_quantize(layer.node):
-            copy = editor.insert_before(layer.node, "Max", [value], f"{layer.name}/stay_float")
-            layer.node.replace_input_with(0, copy)
+    for node in float_nodes:
+        value = input_at(node, 0)
+        if value is not None and _comes_from_dequantize(value) and _leads_to_quantize(node):
+            copy = editor.insert_before(node, "Max", [value], f"{node.name}/stay_float")
+            node.replace_input_with(0, copy)
 
 
 def _comes_from_dequantize(value: ir.Value) -> bool:

@@ -45,3 +45,27 @@ def test_a_layer_that_is_quantized_already_is_left_alone(tmp_path):
     net = Calibrated(model, tmp_path)
     assert op_types(net.model) == op_types(model)
     assert not net.quantizer.layers
+
+
+def test_a_gemm_with_a_computed_addend_becomes_a_layer_and_an_add(tmp_path):
+    model = parse_model(
+        "g (float[4, 32] x, float[4, 32] c) => (float[4, 32] y) { y = Gemm(x, w, c) }",
+        w=normal(32, 32),
+    )
+    net = Calibrated(model, tmp_path)
+    assert op_types(net.model) == ["Gemm", "Add"]
+    assert 25 < net.sqnr(net.build()) < 60
+
+
+def test_an_average_pool_loses_dilations_that_its_integer_kernel_would_refuse(tmp_path):
+    model = parse_model(
+        """g (float[1, 8, 8, 8] x) => (float[1, 8, 7, 7] y) {
+            a = Conv(x, w)
+            b = AveragePool<kernel_shape = [2, 2], dilations = [1, 1]>(a)
+            y = Conv(b, w)
+        }""",
+        opset=19,
+        w=normal(8, 8, 1, 1),
+    )
+    net = Calibrated(model, tmp_path)
+    assert net.kernels(net.build())["QLinearAveragePool"] == 1

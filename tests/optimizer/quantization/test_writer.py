@@ -139,3 +139,26 @@ def test_a_transposed_conv_stores_its_weights_in_int8(tmp_path):
     model = net.build({"y": LayerPlan(precision=Form.WEIGHTS)})
     assert op_types(model) == ["DequantizeLinear", "ConvTranspose"]
     assert net.sqnr(model) > 30
+
+
+def test_a_silent_branch_does_not_coarsen_the_scale_of_its_concat(tmp_path):
+    body = """
+        a = Conv(x, w0)  b = Relu(a)  c = Conv(x, w1, sunk)  d = Relu(c)
+        e = Concat<axis = 1>(b, d)  y = Conv(e, wide)
+    """
+    model = conv_model(body, sunk=np.full(16, -100.0), wide=normal(16, 32, 1, 1))
+    net = Calibrated(model, tmp_path)
+    assert net.sqnr(net.build()) > 25
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_weights_that_are_only_stored_in_int8_get_a_scale_for_each_output(tmp_path, transposed):
+    weights = normal(8, 24) * np.geomspace(1e-3, 1, 24)
+    model = parse_model(
+        f"g (float[4, 8] x) => (float[4, 24] y) {{ y = Gemm<transB = {transposed}>(x, w) }}",
+        w=weights.T if transposed else weights,
+    )
+    net = Calibrated(model, tmp_path)
+    stored = net.build({"y": LayerPlan(precision=Form.WEIGHTS)})
+    want, got = (net.outputs(each, optimize=False)["y"] for each in (model, stored))
+    assert (np.abs(got - want).max(axis=(0, 1)) < 0.03 * np.abs(want).max(axis=(0, 1))).all()
