@@ -27,9 +27,9 @@ class Clock:
     def left_for(self, phase: Phase) -> float:
         return phase.value[1] * self.budget_s - self.elapsed_s
 
-    def allows(self, phase: Phase) -> bool:
+    def allows(self, phase: Phase, needed_s: float = 0.0) -> bool:
         """Whether there is time for another step. A refusal is remembered for the report."""
-        allowed = self.left_for(phase) > 0
+        allowed = self.left_for(phase) > needed_s
         if not allowed and phase.value[0] not in self.cut_short:
             self.cut_short.append(phase.value[0])
         return allowed

@@ -4,6 +4,7 @@ The contest picked the luckiest of several timings, so its figures would flatter
 """
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from optimizer.measure.examiner import Examiner
 from optimizer.measure.latency import WIN, Laps, race
 from optimizer.measure.session import Session
 from optimizer.report import Fidelity
+from optimizer.search.budget import Limit
 from optimizer.search.choice import Choice, lossless_choice
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.contest import Contest, timing_seconds
@@ -22,6 +24,7 @@ from optimizer.search.gate import accuracy_checks
 
 CONTROL = "control"
 UNOPTIMIZED = "unoptimized"
+WITHDRAWN = "Withdrawn: "
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,16 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, laps)):
             verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."
             _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
-        fault = _portable_fault(models[artifacts.MODEL], laps)
+        fault = _portable_fault(job, models[artifacts.MODEL], laps)
         fallback = _fallback(job, contest, chosen[artifacts.MODEL])
         if not fault or fallback is None:
             return Delivery(models, laps, verdicts)
-        verdicts[chosen[artifacts.MODEL].name] = f"Withdrawn: {fault}."
+        withdrawn = chosen[artifacts.MODEL].name
+        verdicts = {
+            name: verdict.replace(artifacts.MODEL, f"'{withdrawn}', which was withdrawn")
+            for name, verdict in verdicts.items()
+        }
+        verdicts[withdrawn] = f"{WITHDRAWN}{fault}."
         verdicts[fallback.name] = "Delivered in place of a model that was withdrawn."
         chosen[artifacts.MODEL] = fallback
 
@@ -109,21 +117,34 @@ def _time_afresh(job: Job, models: dict[str, Delivered]) -> Laps:
 
 
 def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps) -> str | None:
-    checks = accuracy_checks(models[artifacts.NATIVE_MODEL].fidelity, job.limits)
-    if missed := [check.name for check in checks if not check.passed]:
-        return f"it misses {' and '.join(missed)} on the evaluation samples"
-    if laps.timing(artifacts.NATIVE_MODEL, artifacts.MODEL).speedup <= 1:
-        return "timed afresh, it was no faster than model.onnx"
+    if missed := _missed(models[artifacts.NATIVE_MODEL], job.limits):
+        return missed
+    for rival, name in ((artifacts.MODEL, artifacts.MODEL), (ORIGINAL, "the original")):
+        if _is_slower(artifacts.NATIVE_MODEL, rival, laps, floor=1):
+            return f"timed afresh, it was no faster than {name}"
     return None
 
 
-def _portable_fault(model: Delivered, laps: Laps) -> str | None:
+def _portable_fault(job: Job, model: Delivered, laps: Laps) -> str | None:
+    """A narrow miss is left to the gate: withdrawing on it would fit the evaluation samples."""
     is_quantized = model.contender.outcome == "quantized"
-    if is_quantized and model.fidelity.collapsed_channels:
-        return "output channels became constant on the evaluation samples"
-    if laps.timing(artifacts.MODEL, ORIGINAL).speedup < (1 if is_quantized else 1 / WIN):
+    if is_quantized and (missed := _missed(model, [replace(x, strict=False) for x in job.limits])):
+        return missed
+    if _is_slower(artifacts.MODEL, ORIGINAL, laps, floor=1 if is_quantized else 1 / WIN):
         return "timed afresh, it was slower than the original"
     return None
+
+
+def _missed(model: Delivered, limits: Sequence[Limit]) -> str | None:
+    names = [check.name for check in accuracy_checks(model.fidelity, limits) if not check.passed]
+    return f"it misses {' and '.join(names)} on the evaluation samples" if names else None
+
+
+def _is_slower(name: str, rival: str, laps: Laps, floor: float) -> bool:
+    """Over all of the shapes, or clearly so at one of them."""
+    by_shape = (laps.timing(name, rival, shape) for shape in range(len(laps.calls[name])))
+    is_slower_somewhere = any(timing.speedup_ci[1] < 1 / WIN for timing in by_shape)
+    return laps.timing(name, rival).speedup < floor or is_slower_somewhere
 
 
 def _fallback(job: Job, contest: Contest, withdrawn: Contender) -> Contender | None:

@@ -10,16 +10,19 @@ from optimizer import artifacts
 from optimizer.errors import InvalidOptionsError
 
 
-@contextmanager
-def staged(out: Path, inputs: Iterable[Path | None]) -> Iterator[Path]:
-    """A folder whose files replace the artifacts in `out` if the block ends well."""
-    targets = {(out / name).resolve() for name in artifacts.ALL}
+def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
+    targets = {out.resolve(), *((out / name).resolve() for name in artifacts.ALL)}
     for path in inputs:
-        if path and (path.resolve() in targets or path.resolve() == out.resolve()):
+        if path and path.resolve() in targets:
             raise InvalidOptionsError(
                 f"The results would overwrite {path.name}, which is an input. "
                 "Choose another output folder."
             )
+
+
+@contextmanager
+def staged(out: Path) -> Iterator[Path]:
+    """A folder whose files replace the artifacts in `out` if the block ends well."""
     is_new = not out.exists()
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -12,12 +12,13 @@ from optimizer.delivery import Delivery, deliver
 from optimizer.errors import OutOfMemoryError
 from optimizer.evidence.assemble import assemble_report
 from optimizer.fusion.fuse import Fused, fuse
+from optimizer.graph.files import weight_files
 from optimizer.intake.types import feeds_of
 from optimizer.job import Job, Request, take_in
 from optimizer.measure.latency import is_faster
 from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.options import Options, parse_options
-from optimizer.output import staged
+from optimizer.output import refuse_overwriting, staged
 from optimizer.progress import ProgressCallback, Stage, Tracker
 from optimizer.quantization.plan import PlanFile
 from optimizer.render.write import write_reports
@@ -28,7 +29,8 @@ from optimizer.search.int8 import build_int8
 
 File = str | PathLike[str]
 
-_FUSION_CHECK_SAMPLES = 4
+# A small model costs little to run, and more samples reach more of its branches.
+_FUSION_CHECK_SAMPLES, _SMALL_MODEL_CHECK_SAMPLES, _SMALL_MODEL_BYTES = 4, 16, 10_000_000
 
 
 def optimize(
@@ -50,12 +52,15 @@ def optimize(
         Path(p) if p else None for p in (calibration, evaluation, plan)
     )
     request = Request(Path(model), calibration, evaluation, plan, parse_options(options), metric)
+    refuse_overwriting(Path(out), [request.model, calibration, evaluation])
     try:
         with (
-            staged(Path(out), [request.model, calibration, evaluation]) as folder,
+            staged(Path(out)) as folder,
             tempfile.TemporaryDirectory(prefix="fusewright-") as scratch,
         ):
-            return _run(take_in(request, Path(scratch), Tracker(on_progress)), folder)
+            job = take_in(request, Path(scratch), Tracker(on_progress))
+            refuse_overwriting(Path(out), weight_files(job.source.model))
+            return _run(job, folder)
     except MemoryError as error:
         raise OutOfMemoryError(
             "The job ran out of memory. Give it more, or time at smaller shapes."
@@ -88,7 +93,9 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
             answers.append(is_faster(candidate, incumbent, job.timing_feeds, job.options.threads))
         return answers[-1]
 
-    feeds = list(islice(feeds_of(job.roles.held_out), _FUSION_CHECK_SAMPLES))
+    is_small = job.source.size_bytes < _SMALL_MODEL_BYTES
+    count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
+    feeds = list(islice(feeds_of(job.roles.held_out), count))
     return fuse(job.source, feeds, job.scratch, judge), answers
 
 

@@ -12,6 +12,8 @@ _HELD_OUT_SHARE = 0.2
 # The search runs every candidate on the held-out samples, so their number sets its pace.
 _MAX_HELD_OUT = 100
 _MAX_SPLIT_OFF_FOR_EVALUATION = 1000
+# Ranges from fewer samples would do more harm than a search that steers by fitted ones.
+_FEWEST_TO_FIT = 8
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Roles:
 
     @property
     def overlap(self) -> bool:
-        """Whether there were too few samples to keep the roles apart."""
-        return any(sample is other for sample in self.held_out for other in self.calibration[:1])
+        """Whether there were too few samples to keep any for the evaluation alone."""
+        return any(sample is other for sample in self.evaluation for other in self.calibration[:1])
 
     def counts(self, calibrated_on: int) -> SampleCounts:
         return SampleCounts(
@@ -44,10 +46,10 @@ def assign_roles(calibration: Sequence[Sample], evaluation: Sequence[Sample], se
     ]
     # It takes two samples to see what varies between them.
     part = max(round(_HELD_OUT_SHARE * len(rest)), 2)
-    if len(rest) <= part * (1 if evaluation else 2):
-        return Roles(rest, rest, evaluation or rest)
-    if not evaluation:
+    if not evaluation and len(rest) > 2 * part:
         count = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
         rest, evaluation = rest[:-count], rest[-count:]
     count = min(part, _MAX_HELD_OUT)
+    if len(rest) - count < _FEWEST_TO_FIT:
+        return Roles(rest, rest, evaluation or rest)
     return Roles(rest[:-count], rest[-count:], evaluation)

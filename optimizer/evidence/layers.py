@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.delivery import Delivered
-from optimizer.graph.query import name_of
+from optimizer.graph.query import is_op, name_of, sole_consumer
 from optimizer.intake.types import feeds_of
 from optimizer.job import Job
+from optimizer.layers import Layer as WeightedLayer
 from optimizer.layers import find_layers
 from optimizer.measure.profile import Profiler
 from optimizer.measure.sqnr import decibels
@@ -35,15 +36,19 @@ def describe_layers(
     )
     after = profiler.layer_times(delivered.path)
     before = survey.float_ms if survey else {} if plan else after
-    outputs = {name: name_of(layer.output) for name, layer in layers.items()}
+    outputs = {name: _judged_output(layer) for name, layer in layers.items()}
     quantized = delivered.contender.model
     sqnr = (
-        _sqnr_of_tensors(job, float_model, quantized, list(outputs.values())) if quantized else {}
+        _sqnr_of_tensors(job, float_model, quantized, [*dict.fromkeys(outputs.values())])
+        if quantized
+        else {}
     )
 
     def describe(name: str, form: LayerPlan) -> Layer:
         noise = survey.sensitivity(name, form) if survey else None
-        reason = int8.findings.float_reasons.get(name) or _why_float(name, survey, plan is not None)
+        reason = int8.findings.float_reasons.get(name) or (
+            _why_float(job, name, survey) if survey and plan else None
+        )
         return Layer(
             name=name,
             op=layers[name].label,
@@ -60,12 +65,19 @@ def describe_layers(
     return [describe(name, plan.layers.get(name, FLOAT) if plan else FLOAT) for name in layers]
 
 
-def _why_float(name: str, survey: Survey | None, others_are_int8: bool) -> str | None:
-    if survey is None or not others_are_int8:
-        return None
+def _why_float(job: Job, name: str, survey: Survey) -> str:
+    if job.options.precision == "int8":
+        return "the accuracy budget has no room for its error"
     if survey.saves_time(name):
-        return "too much error for the time that INT8 would save"
+        return "INT8 would save too little time for its error and its conversions"
     return "no faster in INT8"
+
+
+def _judged_output(layer: WeightedLayer) -> str:
+    """A residual branch is clipped where the ReLU after its Add would discard it anyway."""
+    add = sole_consumer(layer.output)
+    relu = sole_consumer(add.outputs[0]) if add is not None and is_op(add, "Add") else None
+    return name_of(relu.outputs[0] if relu is not None and is_op(relu, "Relu") else layer.output)
 
 
 def _sqnr_of_tensors(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from optimizer import artifacts
-from optimizer.delivery import Delivery
+from optimizer.delivery import WITHDRAWN, Delivery
 from optimizer.job import Job
 from optimizer.report import Gate, Layer, Summary
 from optimizer.search.budget import shortfalls
@@ -54,7 +54,10 @@ def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iter
         yield f"{subject} in float ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
 
     portable = [each for each in contest.contenders if each.model and not each.is_native]
-    if portable and not is_quantized:
+    withdrawn = {name: why for name, why in delivery.verdicts.items() if why.startswith(WITHDRAWN)}
+    for name, why in withdrawn.items():
+        yield f"The candidate '{name}' won, but is not delivered: {why.removeprefix(WITHDRAWN)}"
+    if portable and not is_quantized and not withdrawn:
         if all(each.shortfalls for each in portable):
             best = min(portable, key=lambda each: each.noise)
             yield f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."

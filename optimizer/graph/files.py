@@ -31,3 +31,9 @@ def saved_size(path: Path) -> int:
     """The bytes that `save_model` wrote."""
     weights = path.with_name(weights_of(path.name))
     return path.stat().st_size + (weights.stat().st_size if weights.exists() else 0)
+
+
+def weight_files(model: ir.Model) -> set[Path]:
+    """The files beside a loaded model that hold its initializers."""
+    tensors = (value.const_value for g in model.graphs() for value in g.initializers.values())
+    return {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}

@@ -97,7 +97,8 @@ def _paired_with_images(
 ) -> list[str] | None:
     has_stems = file.place.suffix.lower() in (".csv", ".tsv") or not _are_numbered(pairs)
     listing = _Listing([key for key, _ in pairs], has_stems)
-    labels, missing = [], []
+    labels: list[str] = []
+    missing = []
     folder_of: dict[int, PurePosixPath] = {}
     for image in images:
         entries, folder = listing.entries_for(image.place), image.place.parent

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from optimizer.intake import limits
 from optimizer.intake.uploads import UserFile
 
-_BLOCK_BYTES = 32 * limits.MIB
+_BLOCK_BYTES = 4 * limits.MIB
 
 
 class StoredArray:

@@ -41,3 +41,12 @@ def describe_library(path: Path) -> NativeLibrary:
         min_glibc=f"{glibc[0]}.{glibc[1]}" if glibc else None,
         instruction_set=instruction_set.decode(),
     )
+
+
+def library_problem() -> str | None:
+    """Why the kernels cannot run here, with the remedy."""
+    try:
+        describe_library(library_path())
+    except (OptimizerError, OSError) as error:
+        return str(error)
+    return None

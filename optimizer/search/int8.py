@@ -1,12 +1,13 @@
 """The INT8 part of a job: calibrate the fused model, search or replay, and verify the kernels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import onnx_ir as ir
 
 from optimizer.clock import Phase
+from optimizer.graph.query import standard_opset
 from optimizer.intake.types import feeds_of
 from optimizer.job import Job
 from optimizer.layers import find_layers
@@ -14,10 +15,11 @@ from optimizer.measure.examiner import Examiner
 from optimizer.measure.profile import Profiler
 from optimizer.measure.session import Feed, RuntimeRefusalError
 from optimizer.native.build import build_native
+from optimizer.native.library import library_problem
 from optimizer.native.products import is_int8_layer
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import is_excluded
-from optimizer.quantization.plan import Plan, Recovery
+from optimizer.quantization.plan import FLOAT, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
 from optimizer.quantization.quantizer import Quantizer, calibrate
 from optimizer.report import NativeVerification
@@ -26,7 +28,10 @@ from optimizer.search.search import Findings, search
 from optimizer.search.workbench import Workbench
 
 _FEWEST_CALIBRATION_SAMPLES = 8
+# Ranges have long settled by then.
+_MOST_SAMPLES = 4000
 _VERIFICATION_SAMPLES = 2
+_PER_CHANNEL_SINCE = 13
 
 
 @dataclass
@@ -56,24 +61,38 @@ def _build(job: Job, fused: ir.Model, examiner: Examiner) -> Int8Result:
     is_quantized = any(map(is_int8_layer, model.graph))
     if not layers and not is_quantized:
         job.notes.append(
-            "Nothing can be quantized: the main graph has no Conv, Gemm or MatMul with "
-            "constant float weights."
+            "Nothing can be quantized: the main graph has no Conv, Gemm or MatMul that "
+            "multiplies its input by constant float32 or float16 weights."
         )
         return Int8Result()
+    if (standard_opset(model) or 0) < _PER_CHANNEL_SINCE:
+        job.warnings.append(
+            f"INT8 needs opset {_PER_CHANNEL_SINCE}, and the model could not be converted to it. "
+            "Export it again at that opset or a later one."
+        )
+        return Int8Result()
+    if job.options.native and (problem := library_problem()):
+        job.warnings.append(f"No native model is built. {problem}")
+        job = replace(job, options=job.options.model_copy(update={"native": False}))
 
     job.tracker.start(Stage.CALIBRATE, f"Calibrating on {len(job.roles.calibration)} samples")
-    statistics = calibrate(model, _while_time_lasts(job), len(job.roles.calibration), job.scratch)
+    expected, started = min(len(job.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
+    statistics = calibrate(model, _while_time_lasts(job), expected, job.scratch)
+    calibration_s = job.clock.elapsed_s - started
     used = job.roles.calibration[: statistics.samples]
     quantizer = Quantizer(model, statistics, lambda: feeds_of(used), job.scratch, examiner.inner)
     profiler = Profiler.for_layers(
         model, layers, job.timing_feeds, job.options.threads, job.scratch
     )
-    bench = Workbench(job, quantizer, examiner, profiler)
+    bench = Workbench(job, quantizer, examiner, profiler, calibration_s)
     findings = replay(job.replay, bench) if job.replay else search(bench)
     if is_quantized and job.options.native and not findings.native and not job.replay:
-        as_uploaded = bench.attempt(Plan(recovery=Recovery(), layers={}, tensors={}), native=True)
+        untouched = Plan(recovery=Recovery(), layers=dict.fromkeys(layers, FLOAT), tensors={})
+        as_uploaded = bench.attempt(untouched, native=True)
         findings.native = [as_uploaded] if as_uploaded.is_native else []
-    return Int8Result(findings, quantizer, _verify_native(findings, bench))
+    verification = _verify_native(findings, bench)
+    quantizer.release()
+    return Int8Result(findings, quantizer, verification)
 
 
 def _has_samples(job: Job) -> bool:
@@ -95,7 +114,7 @@ def _warn_of_idle_exclusions(job: Job, fused: ir.Model) -> None:
 
 
 def _while_time_lasts(job: Job) -> Iterator[Feed]:
-    samples = job.roles.calibration
+    samples = job.roles.calibration[:_MOST_SAMPLES]
     if job.replay:
         samples = samples[: job.replay.calibration_samples]
     for done, sample in enumerate(samples):

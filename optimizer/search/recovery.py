@@ -1,7 +1,7 @@
 """Tries the steps that win accuracy back, and keeps each one only where held-out data agrees."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from optimizer.clock import Phase
@@ -11,6 +11,7 @@ from optimizer.search.workbench import Workbench
 # A step must lower the noise by more than chance would.
 _WORTHWHILE_DB = 0.1
 _EQUALIZATION = 0.5
+_BIAS_CORRECTION, _ROUNDING = "bias correction", "error-compensated rounding"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ def _correct_biases(plan: Plan, bench: Workbench) -> Plan:
 def _equalize(plan: Plan, bench: Workbench) -> Plan | None:
     if not bench.quantizer.float_model(_EQUALIZATION).factors.outputs:
         return None
+    # It calibrates once more, which cannot stop halfway.
+    if not bench.job.clock.allows(Phase.RECOVERY, bench.calibration_s):
+        return None
     tensors = bench.quantizer.ranges(bench.job.options.calibration_method, _EQUALIZATION)
     return _with_recovery(plan, equalization=_EQUALIZATION).model_copy(update={"tensors": tensors})
 
@@ -49,34 +53,44 @@ def _stop_clipping(plan: Plan, bench: Workbench) -> Plan | None:
 
 
 STEPS = (
-    Step("bias correction", _correct_biases),
-    Step("error-compensated rounding", _compensate_rounding),
-    Step("ranges that clip nothing", _stop_clipping),
+    Step(_BIAS_CORRECTION, _correct_biases),
+    Step(_ROUNDING, _compensate_rounding),
     Step("cross-layer equalization", _equalize),
+    Step("ranges that clip nothing", _stop_clipping),
 )
 
 
-def recover(plan: Plan, bench: Workbench) -> Plan:
-    noise = bench.attempt(plan).noise
-    kept, dropped = [], []
-    for number, step in enumerate(STEPS, start=1):
-        if not noise or not bench.job.clock.allows(Phase.RECOVERY):
-            break
-        changed = step.apply(plan, bench)
-        if changed is None:
-            continue
-        bench.job.tracker.advance(0.5 * number / len(STEPS), f"Trying {step.name}")
-        new_noise = bench.attempt(changed).noise
-        gain_db = 10 * math.log10(noise / max(new_noise, noise * 1e-6))
-        if gain_db >= _WORTHWHILE_DB:
-            plan, noise = changed, new_noise
-            kept.append(f"{step.name} (+{gain_db:.1f} dB)")
-        else:
-            dropped.append(step.name)
-    if kept:
-        bench.job.notes.append(f"In INT8, accuracy was won back by {', '.join(kept)}.")
-    if dropped:
-        bench.job.notes.append(
-            f"Tried and dropped, for no gain on held-out samples: {', '.join(dropped)}."
-        )
-    return plan
+class Recoverer:
+    """A step that gains nothing while a few layers drown it out gets a second try without them."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._gains_db: dict[str, float] = {}
+        self._tried: dict[str, None] = {}
+
+    def recover(self, plan: Plan, phase: Phase) -> Plan:
+        """Try each step that has not been kept yet."""
+        bench = self._bench
+        noise = bench.attempt(plan).noise
+        for step in (step for step in STEPS if step.name not in self._gains_db):
+            if not noise or not bench.job.clock.allows(phase):
+                break
+            changed = step.apply(plan, bench)
+            if changed is None or changed == plan:
+                continue
+            bench.job.tracker.log(f"Trying {step.name}")
+            self._tried[step.name] = None
+            new_noise = bench.attempt(changed).noise
+            gain_db = 10 * math.log10(noise / max(new_noise, noise * 1e-6))
+            if gain_db >= _WORTHWHILE_DB:
+                plan, noise, self._gains_db[step.name] = changed, new_noise, gain_db
+            if phase == Phase.RECOVERY:
+                bench.job.tracker.advance(0.5 * (STEPS.index(step) + 1) / len(STEPS))
+        return plan
+
+    def notes(self) -> Iterator[str]:
+        if kept := [f"{name} (+{gain:.1f} dB)" for name, gain in self._gains_db.items()]:
+            yield f"In INT8, accuracy was won back by {', '.join(kept)}."
+        implied = [_BIAS_CORRECTION] if _ROUNDING in self._gains_db else []
+        if dropped := [name for name in self._tried if name not in (*self._gains_db, *implied)]:
+            yield f"Tried and dropped, for no gain on held-out samples: {', '.join(dropped)}."

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from optimizer.clock import Phase
 from optimizer.layers import Dense
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
@@ -10,7 +13,7 @@ from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, Form, LayerPlan,
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend
 from optimizer.search.frontier import Costs
-from optimizer.search.recovery import recover
+from optimizer.search.recovery import Recoverer
 from optimizer.search.survey import Survey, favouring_int8
 from optimizer.search.workbench import Workbench
 
@@ -48,7 +51,8 @@ def search(bench: Workbench) -> Findings:
     if not plan.quantized:
         return Findings(_weights_only(plan, reasons, bench), float_reasons=reasons)
 
-    plan = recover(plan, bench)
+    recoverer = Recoverer(bench)
+    plan = recoverer.recover(plan, Phase.RECOVERY)
     job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
     survey = Survey(plan, bench)
     uniform = [bench.attempt(survey.with_dense_as(form)) for form in (STATIC, DYNAMIC)]
@@ -56,11 +60,25 @@ def search(bench: Workbench) -> Findings:
     if survey.dense and uniform[-1].shortfalls:
         survey.add(_CAREFUL_FORMS)
     job.tracker.advance(0.8, "Searching for the fastest plan within the budget")
-    tried = descend(plan, _as_asked(survey.costs(), bench), bench, native=False)
+    costs = _as_asked(survey.costs(), bench)
+    tried = descend(plan, costs, bench, native=False)
+    if improved := _recovered_further(plan, tried, recoverer):
+        tried = descend(improved, costs, bench, native=False)
+        plan = improved
+    job.notes.extend(recoverer.notes())
     findings = Findings(_distinct([*_finalists(tried), *uniform]), [], reasons, survey)
     if job.options.native:
         findings.native = _search_native(plan, survey, bench)
     return findings
+
+
+def _recovered_further(plan: Plan, tried: Sequence[Contender], recoverer: Recoverer) -> Plan | None:
+    """`plan` with the steps that help only once its noisiest layers are in float, if any do."""
+    best = next(iter(_finalists(tried)), None)
+    if best is None or best.plan is None or best.noise > tried[0].noise / 2:
+        return None
+    improved = recoverer.recover(best.plan, Phase.SEARCH)
+    return None if improved == best.plan else improved.with_layers(plan.layers)
 
 
 def _search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
@@ -99,7 +117,11 @@ def _distinct(contenders: Sequence[Contender]) -> list[Contender]:
 
 def _weights_only(plan: Plan, reasons: dict[str, str], bench: Workbench) -> list[Contender]:
     """Where INT8 is demanded and no layer can compute in it, its weights are at least stored so."""
-    allowed = [name for name, reason in reasons.items() if reason != EXCLUDED]
+    allowed = [
+        name
+        for name, reason in reasons.items()
+        if reason != EXCLUDED and np.isfinite(bench.quantizer.layers[name].weights).all()
+    ]
     if bench.job.options.precision != "int8" or not allowed:
         return []
     stored = dict.fromkeys(allowed, LayerPlan(precision=Form.WEIGHTS))

@@ -69,8 +69,10 @@ def measure_noise(
                 examiner.judge.noise_in(want, session.run({**feed, **silence, **error}))
             )
         spent = time.monotonic() - started
-        no_time = spent / len(rounds) > job.clock.left_for(Phase.SENSITIVITY)
-        if no_time or (len(rounds) >= _ENOUGH_SAMPLES and spent > seconds):
+        if len(rounds) >= _ENOUGH_SAMPLES:
+            if spent > seconds or spent / len(rounds) > job.clock.left_for(Phase.SENSITIVITY):
+                break
+        elif not job.clock.allows(Phase.SENSITIVITY, spent / len(rounds)):
             break
     return dict(zip(alone, np.mean(rounds, axis=0).tolist(), strict=True))
 

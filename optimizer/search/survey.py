@@ -43,8 +43,7 @@ class Survey:
         self.noise |= measure_noise(new, self._plan, self._bench, seconds)
         for plan in plans:
             if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items()):
-                path = self._bench.save(self._bench.quantizer.build(plan))
-                self._ms = self._times(plan, path, None) | self._ms
+                self._ms = self._times(plan, self._bench.path_of(plan), None) | self._ms
 
     def sensitivity(self, name: str, form: LayerPlan) -> float | None:
         """In that form if it was measured, or else in the one that the layer would get first."""

@@ -34,6 +34,7 @@ class Workbench:
     quantizer: Quantizer
     examiner: Examiner
     profiler: Profiler
+    calibration_s: float
     _saved: int = 0
     _tried: list[Contender] = field(default_factory=list)
 
@@ -50,6 +51,11 @@ class Workbench:
             model = lowering.model
         self._tried.append(self.judge(plan, model, native))
         return self._tried[-1]
+
+    def path_of(self, plan: Plan) -> Path:
+        """Of the plan's portable model, which need not be judged."""
+        built = (each.path for each in self._tried if each.plan == plan and not each.is_native)
+        return next(built, None) or self.save(self.quantizer.build(plan))
 
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Contender:
         path, library = self.save(model), library_path() if native else None

@@ -12,6 +12,7 @@ from optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from optimizer.graph.files import save_model
 from optimizer.measure.session import Session
 from optimizer.progress import Stage
+from optimizer.search.survey import Survey, favouring_int8
 from tests.graphs import normal, parse_model
 
 RESIDUAL = """
@@ -215,3 +216,39 @@ def test_the_results_never_overwrite_the_input(residual, tmp_path):
     with pytest.raises(InvalidOptionsError, match="overwrite"):
         optimizer.optimize(source, tmp_path)
     assert source.read_bytes() == residual[0].read_bytes()
+
+
+def test_the_results_never_overwrite_the_weights_of_the_input(residual, tmp_path):
+    weights = artifacts.weights_of(artifacts.MODEL)
+    source = tmp_path / "renamed.onnx"
+    onnx.save(onnx.load(residual[0]), source, save_as_external_data=True, location=weights)
+    with pytest.raises(InvalidOptionsError, match="overwrite"):
+        optimizer.optimize(source, tmp_path)
+    assert (tmp_path / weights).stat().st_size > 0
+
+
+def test_a_winner_that_clearly_misses_on_the_evaluation_samples_is_withdrawn(
+    residual, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("optimizer.search.choice.beats", lambda *_: True)
+    monkeypatch.setattr("optimizer.search.choice._best", lambda each, _: each[-1])
+    monkeypatch.setattr("optimizer.search.survey.Survey.costs", costs_that_favour_int8)
+    np.savez(tmp_path / "louder.npz", x=normal(30, 8, 6, 6, scale=20))
+    report = optimizer.optimize(
+        residual[0], tmp_path / "out", calibration=residual[1], evaluation=tmp_path / "louder.npz"
+    )
+    assert report.summary.outcome != "quantized" and report.summary.native is None
+    assert report.gate.passed
+    assert any("not delivered: it misses min_sqnr_db" in note for note in report.notes)
+
+
+def costs_that_favour_int8(survey, measured=Survey.costs):
+    return favouring_int8(measured(survey))
+
+
+def test_unusable_kernels_cost_only_the_native_model(residual, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_ISA", "abacus")
+    options = {"precision": "int8"}
+    report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
+    assert (report.summary.outcome, report.summary.native) == ("quantized", None)
+    assert any("FUSEWRIGHT_ISA" in warning for warning in report.warnings)

@@ -19,7 +19,7 @@ def names(roles):
     [
         (200, 0, [120, 40, 40]),
         (200, 7, [160, 40, 7]),
-        (5, 0, [1, 2, 2]),
+        (12, 0, [8, 2, 2]),
         (1000, 0, [700, 100, 200]),
     ],
 )
@@ -40,3 +40,10 @@ def test_too_few_samples_take_every_role_and_that_is_known(count):
     roles = assign_roles(samples(count), [], seed=0)
     assert [len(part) for part in names(roles)] == [count] * 3
     assert roles.overlap
+
+
+def test_scarce_samples_fit_and_steer_but_the_evaluation_stays_apart():
+    roles = assign_roles(samples(7), [], seed=0)
+    fitted, steering, judging = names(roles)
+    assert (len(fitted), len(judging), fitted) == (5, 2, steering)
+    assert not set(fitted) & set(judging) and not roles.overlap
