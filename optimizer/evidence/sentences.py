@@ -6,11 +6,20 @@ from collections.abc import Iterator, Sequence
 from optimizer import artifacts
 from optimizer.delivery import WITHDRAWN, Delivery
 from optimizer.job import Job
+from optimizer.measure.latency import Laps
 from optimizer.report import Gate, Layer, Summary
 from optimizer.search.budget import shortfalls
+from optimizer.search.choice import beats
+from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
 
 _NAMES_SHOWN = 4
+_TEMPTING_GAIN = 1.1
+# Below this, the noise is a quarter of the signal or more.
+_USELESS_BELOW_DB = 6
+# An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
+_UNSURE_DB = 6
+_ENOUGH_JUDGES = 40
 
 
 def verdict(summary: Summary, gate: Gate) -> str:
@@ -40,7 +49,8 @@ def _pace(speedup: float | None) -> str:
 
 
 def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iterator[str]:
-    is_quantized = delivery.models[artifacts.MODEL].contender.outcome == "quantized"
+    delivered = delivery.models[artifacts.MODEL].contender
+    is_quantized = delivered.outcome == "quantized"
     if is_quantized:
         count = sum(layer.precision != "fp32" for layer in layers)
         yield f"{count} of {len(layers)} layers with weights are in INT8."
@@ -53,19 +63,53 @@ def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iter
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         yield f"{subject} in float ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
 
-    portable = [each for each in contest.contenders if each.model and not each.is_native]
     withdrawn = {name: why for name, why in delivery.verdicts.items() if why.startswith(WITHDRAWN)}
     for name, why in withdrawn.items():
         yield f"The candidate '{name}' won, but is not delivered: {why.removeprefix(WITHDRAWN)}"
+    portable = [each for each in contest.contenders if each.model and not each.is_native]
     if portable and not is_quantized and not withdrawn:
-        if all(each.shortfalls for each in portable):
-            best = min(portable, key=lambda each: each.noise)
-            yield f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."
-        else:
-            yield "No INT8 model within the budget was clearly faster, so the model stays in float."
+        yield _why_float(portable, delivered, contest.laps)
+    yield from _beyond_the_budget(portable, delivered, contest.laps)
     for each in contest.contenders:
         if each.is_native and artifacts.NATIVE_MODEL not in delivery.models:
             yield f"No native model is delivered. {delivery.verdicts[each.name]}"
+
+
+def _why_float(int8: Sequence[Contender], delivered: Contender, laps: Laps) -> str:
+    if all(each.shortfalls for each in int8):
+        best = min(int8, key=lambda each: each.noise)
+        return f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."
+    # INT8 may well beat the original, and still lose to its fusion.
+    rival = "the original" if delivered.name == ORIGINAL else "the fused float model"
+    if any(beats(each.name, delivered.name, laps) for each in int8 if each.shortfalls):
+        return f"No INT8 model within the budget was clearly faster than {rival}."
+    return (
+        f"No INT8 model was clearly faster than {rival}, at any accuracy, "
+        "so model.onnx stays in float."
+    )
+
+
+def _beyond_the_budget(
+    int8: Sequence[Contender], delivered: Contender, laps: Laps
+) -> Iterator[str]:
+    """What a looser budget would buy. No budget admits a collapsed channel."""
+    gains = {each.name: laps.timing(each.name, delivered.name).speedup for each in int8}
+    tempting = [
+        each
+        for each in int8
+        if each.shortfalls
+        and not each.assessment.fidelity.collapsed_channels
+        and each.assessment.fidelity.metrics["sqnr_db"].value >= _USELESS_BELOW_DB
+        and gains[each.name] >= _TEMPTING_GAIN
+        and beats(each.name, delivered.name, laps)
+    ]
+    if tempting:
+        fastest = max(tempting, key=lambda each: gains[each.name])
+        yield (
+            f"A looser budget under 'accuracy' would buy speed: '{fastest.name}' is "
+            f"{gains[fastest.name]:.2f}x as fast as model.onnx, "
+            f"but {' and '.join(fastest.shortfalls)}."
+        )
 
 
 def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
@@ -81,6 +125,7 @@ def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
         )
     if job.options.precision == "int8" and summary.outcome != "quantized":
         yield "INT8 was asked for, but no layer was quantized. The notes and warnings say why."
+    yield from _unsure_fidelity(summary)
     boxes = summary.fidelity.metrics.get("box_f1")
     if boxes and boxes.interval == (0, 1):
         yield "The original detects nothing in the samples. Send images with objects in them."
@@ -89,4 +134,15 @@ def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
         yield (
             "Even the original, with the runtime's default optimizations, strays from its own "
             f"plain run: {missed[0]}. It may draw random numbers, or its integer ops may saturate."
+        )
+
+
+def _unsure_fidelity(summary: Summary) -> Iterator[str]:
+    sqnr = summary.fidelity.metrics["sqnr_db"]
+    low, high = sqnr.interval
+    if summary.outcome == "quantized" and sqnr.samples < _ENOUGH_JUDGES and high - low > _UNSURE_DB:
+        yield (
+            f"The SQNR is only known to lie between {low:.0f} and {high:.0f} dB: it rests on "
+            f"{sqnr.samples} samples, and a few of them hold most of the error. "
+            "Send 100 or more as evaluation samples for a figure to rely on."
         )
