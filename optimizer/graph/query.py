@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
+
+from optimizer.graph.mapped import array_of
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -51,7 +52,7 @@ def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
     if value is None or value.is_graph_input():
         return None
     tensor = ir.convenience.get_const_tensor(value)
-    return None if tensor is None else np.asarray(tensor.numpy())
+    return None if tensor is None else array_of(tensor)
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:

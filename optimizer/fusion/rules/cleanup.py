@@ -12,6 +12,7 @@ from optimizer.fusion.randomness import is_random
 from optimizer.fusion.rewriter import Rewriter, graph_of, has_body, is_unused
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shapes import Shapes
+from optimizer.graph.mapped import array_of
 from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
 
 # Larger constants count as equal only where they are the same tensor.
@@ -131,7 +132,7 @@ def _signature(node: ir.Node) -> Hashable:
 def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
     if tensor.size > _MAX_COMPARED_SIZE or tensor.dtype == ir.DataType.STRING:
         return id(tensor)
-    return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
+    return tensor.dtype, tensor.shape.numpy(), array_of(tensor).tobytes()
 
 
 def _constant_if(rewriter: Rewriter, node: ir.Node) -> bool:

@@ -1,0 +1,39 @@
+"""Reads external tensors through one memory map for each file.
+
+onnx_ir maps the file once for each tensor. That uses up the process's file descriptors, and saving
+the model then fails while any array still views such a map.
+"""
+
+import mmap
+import os
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+# By device, inode and size. A map closes with the last array that views it.
+_MAPS: WeakValueDictionary[tuple[int, int, int], mmap.mmap] = WeakValueDictionary()
+
+
+def array_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return np.asarray(tensor.numpy())
+    if tensor.dtype.bitwidth % 8 or not tensor.size:
+        unpacked = np.array(tensor.numpy())
+        tensor.release()
+        return unpacked
+    dtype = tensor.dtype.numpy().newbyteorder("<")
+    flat = np.frombuffer(_map_of(tensor.path), dtype, tensor.size, tensor.offset or 0)
+    return flat.reshape(tensor.shape.numpy())
+
+
+def _map_of(path: str) -> mmap.mmap:
+    with Path(path).open("rb") as file:
+        status = os.fstat(file.fileno())
+        key = (status.st_dev, status.st_ino, status.st_size)
+        if (mapped := _MAPS.get(key)) is None:
+            mapped = _MAPS[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return mapped
