@@ -14,6 +14,7 @@ from optimizer.measure.metrics.top1 import label_hits, top1_estimates
 from optimizer.measure.reference import Arrays, Reference, as_arrays
 from optimizer.measure.session import Outputs
 from optimizer.measure.sqnr import MAX_DB, decibels, find_parts
+from optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
 from optimizer.report import Estimate, Fidelity, WorstSample
 
 _WORST_SAMPLES = 5
@@ -27,7 +28,7 @@ _TOP1_DROP_PER_FLIP = 0.2
 class Assessment:
     fidelity: Fidelity
     steering: dict[str, Estimate]
-    """The metrics as a search should see them: smooth, and not blind to small channels."""
+    """The metrics as a search should see them: smooth, and blind to no small channel or tie."""
     noise: float
     """Noise over signal, summed over the outputs. Independent errors add up in it."""
     spans: ChannelSpans
@@ -44,6 +45,7 @@ class _Comparison:
     """One sample."""
 
     noise: list[float]
+    unseen_noise: Doubles
     tallies: list[Tally]
     hits: Doubles | None
     margins: Doubles | None
@@ -80,7 +82,8 @@ class Judge:
         """One sample's share of `Assessment.noise`, which is the mean of these."""
         got = self._completed(result, want)
         if self._parts:
-            return self._relative_noise(np.array([part.noise(want, got) for part in self._parts]))
+            noise = np.array([part.noise(want, got) for part in self._parts])
+            return self._relative_noise(noise + self._unseen_noise(want, got))
         return self._disagreement([metric.tally(want, got) for metric in self._metrics])
 
     def _completed(self, result: Outputs, want: Arrays) -> Arrays:
@@ -92,10 +95,21 @@ class Judge:
         outputs, rows = self.reference.outputs, max(_MAX_MARGINS // len(self.reference), 1)
         return _Comparison(
             noise=[part.noise(want, got) for part in self._parts],
+            unseen_noise=self._unseen_noise(want, got),
             hits=None if sample.labels is None else label_hits(want, got, sample.labels, outputs),
             margins=self._margins(want, got, rows) if self._margins else None,
             tallies=[metric.tally(want, got) for metric in self._metrics],
         )
+
+    def _unseen_noise(self, want: Arrays, got: Arrays) -> Doubles:
+        """By part, this sample's share of one more decision, a close one, that the set may lack."""
+        noise = [
+            noise_at_a_tie(want[part.output], got[part.output])
+            if part.is_whole and holds_class_probabilities(self.reference.tensors[part.output])
+            else 0.0
+            for part in self._parts
+        ]
+        return np.asarray(np.divide(noise, len(self.reference)))
 
     def _relative_noise(self, noise: Doubles) -> float:
         return float(np.sum(10 ** (-decibels(self._signal.mean(axis=0), noise) / 10)))
@@ -117,6 +131,7 @@ class Judge:
             collapsed_channels=spans.collapsed(),
             worst_samples=self._worst_samples(noise, wholes),
         )
+        noise = noise + np.array([comparison.unseen_noise for comparison in comparisons])
         steering["sqnr_db"] = self._sqnr(noise, list(range(len(self._parts))))
         if self._parts:
             return Assessment(fidelity, steering, self._relative_noise(noise.mean(axis=0)), spans)

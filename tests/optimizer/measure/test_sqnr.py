@@ -144,4 +144,5 @@ def softmax(logits):
 )
 def test_channels_that_are_small_by_nature_do_not_steer(assess, activation, inputs):
     assessment = assess(activation(inputs), activation(inputs - 0.2 * abs(normal(*inputs.shape))))
-    assert assessment.steering["sqnr_db"] == assessment.fidelity.metrics["sqnr_db"]
+    measured = assessment.fidelity.metrics["sqnr_db"].value
+    assert assessment.steering["sqnr_db"].value == pytest.approx(measured, abs=0.5)
