@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
 _NOISY, _UNSTEADY = 1.05, 1.25
+_CLOCK_READINGS = 200
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,14 @@ def _turn(session: Session, feed: Feed, calls: int) -> list[float]:
 
 
 def _timed(session: Session, feed: Feed) -> float:
-    start = time.perf_counter()
+    """On one thread, without the time that other processes had the core."""
+    busy_start, start = time.thread_time(), time.perf_counter()
     session.run_bare(feed)
-    return 1e3 * (time.perf_counter() - start)
+    seconds, busy = time.perf_counter() - start, time.thread_time() - busy_start
+    return 1e3 * (min(seconds, busy) if session.threads == 1 and _has_fine_cpu_clock() else seconds)
+
+
+@cache
+def _has_fine_cpu_clock() -> bool:
+    """Some sandboxes count a thread's time in ticks of 10 ms, and so repeat their readings."""
+    return len({time.thread_time() for _ in range(_CLOCK_READINGS)}) > _CLOCK_READINGS / 4

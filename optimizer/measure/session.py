@@ -54,8 +54,9 @@ class Session:
         ops_library: Path | None = None,
         profile_in: Path | None = None,
     ) -> None:
+        self.threads = threads or available_cores()
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads or available_cores()
+        options.intra_op_num_threads = self.threads
         options.log_severity_level = _FATAL_ONLY
         # An idle session's threads would spin, and slow down whatever runs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")

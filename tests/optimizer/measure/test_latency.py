@@ -1,5 +1,6 @@
 """Fake sessions advance a fake clock, so nothing here depends on the machine's speed."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,15 +15,19 @@ FEED = {"size": 1}
 @pytest.fixture
 def session(monkeypatch):
     """Makes a session whose call takes `ms`, times the feed's size and `load(now)`."""
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    clock = SimpleNamespace(now=0.0, busy=0.0)
+    clocks = SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.busy)
+    monkeypatch.setattr(latency, "time", clocks)
+    monkeypatch.setattr(latency, "_has_fine_cpu_clock", lambda: True)
     monkeypatch.setattr(latency, "gc", SimpleNamespace(collect=lambda: 0))
 
-    def make(ms, load=lambda now: 1):
+    def make(ms, load=lambda now: 1, waiting_ms=0, threads=1):
         def run_bare(feed):
-            clock.now += ms * feed["size"] * load(clock.now) / 1e3
+            seconds = ms * feed["size"] * load(clock.now) / 1e3
+            clock.busy += seconds
+            clock.now += seconds + waiting_ms / 1e3
 
-        return SimpleNamespace(run_bare=run_bare)
+        return SimpleNamespace(run_bare=run_bare, threads=threads)
 
     return make
 
@@ -54,6 +59,24 @@ def test_pairing_cancels_a_machine_that_slows_down(session):
     laps = race({"old": session(4, load), "new": session(2, load)}, [FEED], seconds=60)
     assert np.ptp(laps.rounds["old"]) == pytest.approx(8)
     assert laps.timing("new", "old").speedup_ci == pytest.approx((2, 2))
+
+
+@pytest.mark.parametrize(
+    ("threads", "is_fine", "ms"), [(1, True, 2), (2, True, 9), (1, False, 9)], ids=str
+)
+def test_waiting_for_a_core_is_left_out_where_it_is_known(
+    session, monkeypatch, threads, is_fine, ms
+):
+    monkeypatch.setattr(latency, "_has_fine_cpu_clock", lambda: is_fine)
+    laps = race({"model": session(2, waiting_ms=7, threads=threads)}, [FEED], seconds=1)
+    assert laps.timing("model", "model").p50_ms == pytest.approx(ms)
+
+
+@pytest.mark.parametrize(("readings_per_tick", "is_fine"), [(1, True), (50, False)])
+def test_a_cpu_clock_that_ticks_is_not_trusted(monkeypatch, readings_per_tick, is_fine):
+    readings = (number // readings_per_tick for number in itertools.count())
+    monkeypatch.setattr(latency, "time", SimpleNamespace(thread_time=lambda: next(readings)))
+    assert latency._has_fine_cpu_clock.__wrapped__() is is_fine
 
 
 def test_the_first_call_is_not_timed(session):
