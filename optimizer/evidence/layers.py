@@ -1,5 +1,6 @@
 """The report's table of layers, as they stand in model.onnx."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -16,6 +17,7 @@ from optimizer.measure.sqnr import decibels
 from optimizer.measure.tap import Tap
 from optimizer.quantization.plan import FLOAT, LayerPlan
 from optimizer.report import Layer
+from optimizer.search.budget import Limit
 from optimizer.search.int8 import Int8Result
 from optimizer.search.survey import Survey
 
@@ -69,8 +71,15 @@ def _why_float(job: Job, name: str, survey: Survey) -> str:
     if job.options.precision == "int8":
         return "the accuracy budget has no room for its error"
     if survey.saves_time(name):
+        if _is_too_sensitive(survey.sensitivity(name, FLOAT), job.limits):
+            return "too sensitive: INT8 there alone would take half of the budget or more"
         return "INT8 would save too little time for its error and its conversions"
     return "no faster in INT8"
+
+
+def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:
+    allowed = (10 ** (-limit.bound / 10) for limit in limits if limit.metric == "sqnr_db")
+    return noise is not None and any(noise >= each / 2 for each in allowed)
 
 
 def _judged_output(layer: WeightedLayer) -> str:
