@@ -21,6 +21,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.problems import InvalidFormError, MalformedBodyError, NotAFormError, TooLargeError
+from optimizer.options import Options
 from store.errors import noticing_full_disk
 from store.settings import Settings
 
@@ -85,6 +86,11 @@ class _Parts:
 
     def begin(self, field: str, file_name: str | None) -> None:
         if field not in self._fields:
+            if "options" in self._fields and field in Options.model_fields:
+                raise InvalidFormError(
+                    f"'{field}' is an option, not a field. Send it as JSON in the field "
+                    f"'options': -F 'options={{\"{field}\": ...}}'."
+                )
             nearest = difflib.get_close_matches(field[:80], self._fields, n=1, cutoff=0)[0]
             raise InvalidFormError(
                 f"Unknown field {field[:80]!r}; the nearest known one is '{nearest}'. "

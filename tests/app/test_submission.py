@@ -105,6 +105,7 @@ def test_stored_files_are_named_by_id_in_either_encoding(api):
         ([MODEL, text("model_id", "1")], 422, "not both", None),
         ([MODEL, text("calibration_id", "1")], 404, "No dataset has the id '1'", None),
         ([MODEL, ("calibraton", ("s.npz", b"s"))], 422, "nearest known one is 'calibration'", None),
+        ([MODEL, text("precision", "int8")], 422, """-F 'options={"precision":""", None),
         ([MODEL, text("options", '{"precison": 1}')], 422, "'precision'", "invalid_options"),
         ([MODEL, text("options", '{"\\ud800": 1}')], 422, "Invalid options", "invalid_options"),
         ([MODEL, text("options", "{precision}")], 422, "not valid JSON", "invalid_options"),
