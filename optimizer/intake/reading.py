@@ -16,6 +16,7 @@ from optimizer.options import Preprocess, Preset
 
 LABELS = "labels"
 LABEL_TITLES = (LABELS, "label", "target", "class")
+TEXT_TITLES = ("text", "sentence", "prompt", "query", "question", "review", "content")
 
 
 @dataclass(frozen=True)

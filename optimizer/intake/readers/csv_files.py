@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from optimizer.intake import shapes
 from optimizer.intake.numbers import class_index_in, is_missing, is_number, number_in, proven_mark
-from optimizer.intake.reading import LABEL_TITLES, Piece, Reader, Reading
+from optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
 from optimizer.intake.tables import Table, find_table, plain_title
 from optimizer.intake.text import text_files
 from optimizer.intake.types import InputSpec
@@ -37,7 +37,7 @@ def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
 
 def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     for file in files:
-        table = find_table(file, (*reading.names, *LABEL_TITLES))
+        table = find_table(file, (*reading.names, *LABEL_TITLES, *TEXT_TITLES))
         survey = _survey(table)
         label = _label_column(table, reading)
         columns = _by_name(table, reading) or _by_order(table, survey, label, reading)
@@ -153,6 +153,8 @@ def _feature_choices(
         yield (columns := [n for n in columns if survey[n].has_numbers])
     if titles:
         yield [n for n in columns if not _IDENTIFIER.fullmatch(titles[n])]
+        if spec.dtype.kind == "O":
+            yield [n for n in columns if titles[n] in TEXT_TITLES]
 
 
 class _Cells:

@@ -116,6 +116,8 @@ def _array(value: Any, is_text: bool, where: str) -> NDArray[Any]:
                 return items
             if types & {str, type(None)} and not is_text:
                 return _as_numbers(items, where)
+            if type(None) in types:
+                raise InvalidSamplesError(f"{where} holds null. Remove or fill in missing values.")
             if types <= {bool, int, float}:
                 return np.array(value, np.float64 if float in types else None)
     raise InvalidSamplesError(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from optimizer.intake.json_text import is_json, json_values
 from optimizer.intake.numbers import class_index_in, is_number
-from optimizer.intake.reading import LABEL_TITLES, Piece, Reader, Reading
+from optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
 from optimizer.intake.tables import find_table, plain_title
 from optimizer.intake.text import lines_of, text_files
 from optimizer.intake.tokenizing import TextEncoder, roles_of
@@ -31,8 +31,7 @@ _PAIRS = (
     ("question", "context"),
     ("text", "textpair"),
 )
-_TEXT_TITLES = ("text", "sentence", "prompt", "query", "question", "review", "content")
-_TITLES = (*_TEXT_TITLES, *(title for pair in _PAIRS for title in pair), *LABEL_TITLES)
+_TITLES = (*TEXT_TITLES, *(title for pair in _PAIRS for title in pair), *LABEL_TITLES)
 _TABLE_DELIMITERS = {".csv": ";,", ".tsv": "\t"}
 
 # A sample's place in its file, its one or two texts, and its label.
@@ -122,7 +121,7 @@ def _texts(file: UserFile, reading: Reading) -> Iterator[_Text]:
 
 def _texts_in(fields: dict[str, Any]) -> list[str] | None:
     strings = {key: value for key, value in fields.items() if isinstance(value, str)}
-    for keys in (*_PAIRS, *((title,) for title in _TEXT_TITLES)):
+    for keys in (*_PAIRS, *((title,) for title in TEXT_TITLES)):
         if all(key in strings for key in keys):
             return [strings[key] for key in keys]
     return list(strings.values()) if len(strings) == 1 else None

@@ -97,3 +97,9 @@ def test_regression_target_is_no_label(desk):
 )
 def test_refusals(desk, graph, text, words):
     assert words in desk.refusal(desk.read, graph, "s.csv", text)
+
+
+@pytest.mark.parametrize("table", ["text\ngood\nbad\n", "author,Text\nAl,good\nBo,bad\n"])
+def test_string_input_takes_the_text_column(desk, table):
+    found = desk.read(passing("string[N, 1] x"), "a.csv", table)
+    assert stacked(found).tolist() == [["good"], ["bad"]]

@@ -78,3 +78,8 @@ def test_size_limits(desk, monkeypatch, limit, indent):
     monkeypatch.setattr(limits, limit, limits.Limit(20, "units", ""))
     refusal = desk.refusal(desk.read, ROWS, "s.json", json.dumps(X, indent=indent))
     assert refusal.startswith("limit_exceeded")
+
+
+def test_null_for_a_string_is_called_missing(desk):
+    graph = passing("string[N] x")
+    assert "'x' holds null" in desk.refusal(desk.read, graph, "a.json", '{"x": ["a", null]}')
