@@ -66,7 +66,8 @@ class LosslessCheck:
                 gaps = self._gaps(path, self._feeds, optimize=optimize)
             except RuntimeRefusalError as error:
                 excused = optimize and self._drift is None
-                return Verdict(None if excused else f"the runtime refused the result: {error}")
+                reason = str(error).removeprefix(f"Load model from {path} failed:")
+                return Verdict(None if excused else f"the runtime refused the result: {reason}")
             for name, gap in gaps.items():
                 if fault := self._fault(name, gap, optimize):
                     when = " once the runtime optimized it" if optimize else ""

@@ -75,3 +75,11 @@ def test_samples_that_the_original_cannot_run_are_bad_input(fault):
     model = parse_model("g (float[N] x) => (float[3] y) { y = Add(x, k) }", k=normal(3))
     with pytest.raises(InvalidSamplesError, match="cannot run on its samples"):
         fault(model, model, normal(2))
+
+
+def test_a_refusal_names_no_scratch_file(fault, tmp_path):
+    good, bad = (
+        parse_model(f"g (float[8] x) => (float[8] y) {{ y = {op}(x) }}") for op in ("Relu", "Rulu")
+    )
+    reason = fault(good, bad, normal(8))
+    assert "Rulu" in reason and str(tmp_path) not in reason
