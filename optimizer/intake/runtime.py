@@ -64,6 +64,11 @@ class Trial:
 
 
 def _load_refusal(reason: str, file: UserFile) -> BadInputError:
+    if locale := re.search(r"Failed to construct locale with name:([^:]*)", reason):
+        return UnsupportedModelError(
+            f"{file} normalizes text in the locale '{locale[1]}', which this machine lacks. "
+            "Install it (`locale-gen`), or export the model with the locale 'C.UTF-8'."
+        )
     for pattern, (what, fix) in _UNSUPPORTED.items():
         if re.search(pattern, reason):
             return UnsupportedModelError(

@@ -155,3 +155,10 @@ def test_functions_count_as_expanded(desk):
 def test_recursive_function(desk):
     graph = _with_functions(["b = f.F1(a)", "b = f.F0(a)"])
     assert "calls itself" in desk.refusal(desk.source, graph, domains={"f": 1})
+
+
+def test_missing_locale_is_named(desk):
+    graph = 'g (string[N] x) => (string[M] y) {y = StringNormalizer<locale="xx_XX", %s>(x)}'
+    model = proto_of(graph % 'case_change_action="LOWER"').SerializeToString()
+    refusal = desk.refusal(desk.load, model)
+    assert refusal.startswith("unsupported_model") and "locale 'xx_XX'" in refusal
