@@ -26,6 +26,7 @@ from optimizer.measure.traits import ROUNDING_NOISE, Shape, Traits
 # The rows that a layout is told from.
 _ROWS_PER_SAMPLE, _ENOUGH_ROWS = 512, 4096
 _MOST = 0.9
+_GRID_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def reader_for(reference: Reference) -> Reader | None:
     for tables, columns_of in _layouts(reference.outputs):
         rows = _typical_rows(reference, tables)
         to_corners, scorer = _corner_converter(rows[:, :4]), columns_of(rows[:, 4:])
-        if to_corners and scorer:
+        is_raw = columns_of is _objectness_and_classes and _are_grid_offsets(rows[:, :4])
+        if to_corners and scorer and not is_raw:
             return _reader(tables, to_corners, scorer)
     return None
 
@@ -142,6 +144,14 @@ def _corner_converter(boxes: Doubles) -> Callable[[Doubles], Doubles] | None:
     if (boxes[:, 2:] >= boxes[:, :2]).all(axis=1).sum() >= _MOST * len(boxes):
         return lambda same: same
     return _from_centres if (boxes[:, 2:] >= 0).all(axis=1).mean() >= _MOST else None
+
+
+def _are_grid_offsets(boxes: Doubles) -> bool:
+    """YOLOX's raw centres stay about their own cell, and its log sizes pass for larger boxes."""
+    if not len(boxes):
+        return False
+    low, high = np.percentile(boxes[:, :2], [1, 99])
+    return bool(low < 0 and high < _GRID_CELLS and np.median(boxes[:, 2:]) > (high - low) / 3)
 
 
 def _from_centres(boxes: Doubles) -> Doubles:

@@ -138,8 +138,16 @@ def test_nan_boxes_match_nothing(measured):
         {"logits": normal(1, 1000)},
         {"tokens": normal(1, 12, 64)},
         {"offsets": normal(1, 50, 4), "scores": abs(normal(1, 50, 2)) / 10},
+        {
+            "y": np.dstack(
+                [
+                    normal(1, 200, 4, scale=0.3) + np.r_[0.5, 0.5, 1.5, 1.5],
+                    np.full((1, 200, 2), 0.6),
+                ]
+            )
+        },
     ],
-    ids=["classifier", "encoder", "boxes not decoded"],
+    ids=["classifier", "encoder", "boxes not decoded", "raw YOLOX"],
 )
 def test_what_holds_no_boxes_is_refused(judge_for, outputs):
     with pytest.raises(InvalidOptionsError, match="box_f1 needs decoded boxes"):
