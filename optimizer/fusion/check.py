@@ -36,6 +36,10 @@ class Verdict:
     drifts: bool = False
     """The runtime's optimizations take it out of tolerance, as they do the original."""
 
+    def repairs(self, earlier: "Verdict") -> bool:
+        """Whether it at least halves an error that used up over half the tolerance."""
+        return earlier.error > max(0.5, 2 * self.error)
+
 
 class LosslessCheck:
     def __init__(

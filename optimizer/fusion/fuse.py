@@ -51,7 +51,7 @@ def fuse(
         lossless=final.draft.model,
         lossless_path=final.path,
         fusions=_report(final.draft) + report_groups(shared.draft.model),
-        notes=_notes(source, shared.draft.model, final),
+        notes=_notes(source, shared, final),
         changed=drops_outputs or any(final.draft.fired.values()),
     )
 
@@ -75,14 +75,14 @@ def _report(draft: Draft) -> list[Fusion]:
     return [fusion for fusion in fusions if fusion.fired or fusion.declined or fusion.left_out]
 
 
-def _notes(source: SourceModel, shared: ir.Model, final: Verified) -> list[str]:
+def _notes(source: SourceModel, shared: Verified, final: Verified) -> list[str]:
     draft, notes = final.draft, []
     if frozen := draft.fired[FREEZE_WEIGHTS.id]:
         notes.append(
             f"Weights that were also listed as inputs ({len(frozen)}) were frozen, "
             "so callers can no longer override them."
         )
-    before, after = standard_opset(source.model), standard_opset(shared)
+    before, after = standard_opset(source.model), standard_opset(shared.draft.model)
     if before is not None and before != after:
         scope = "" if standard_opset(draft.model) == after else " for quantized models"
         notes.append(f"The opset was raised from {before} to {after}{scope}.")
@@ -95,5 +95,11 @@ def _notes(source: SourceModel, shared: ir.Model, final: Verified) -> list[str]:
         notes.append(
             "The float model's outputs move by more than rounding under ONNX Runtime's default "
             "optimizations, and so do the original's."
+        )
+    elif shared.verdict.drifts and final.verdict.repairs(shared.verdict):
+        notes.append(
+            "ONNX Runtime's default optimizations change the original's outputs on this CPU, as "
+            "when its integer kernels saturate. The fused model avoids that, even where it costs "
+            "time, so compare it with the original run without optimizations."
         )
     return notes

@@ -140,7 +140,7 @@ class Trials:
         if candidate.attention_blocks < incumbent.attention_blocks:
             return _LOSES_ATTENTION
         # The runtime's own integer kernels may saturate or misread an axis. No speed is worth that.
-        if incumbent.verdict.error > max(0.5, 2 * candidate.verdict.error):
+        if candidate.verdict.repairs(incumbent.verdict):
             return None
         match keep:
             case Keep.UNLESS_SLOWER if self._is_faster(incumbent.path, candidate.path):

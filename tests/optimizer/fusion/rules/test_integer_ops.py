@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from optimizer.graph.query import constant_of
+from optimizer.measure.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import always_faster, assert_same_answers, fuse_model
 
@@ -140,6 +141,11 @@ def test_speed_does_not_excuse_saturation(tmp_path):
     bright = {"x": np.full((2, 8), 2.5, np.float32)}
     outcome = fuse_model(model, tmp_path, feeds=[bright], is_faster=always_faster)
     assert_same_answers(outcome, tmp_path, feed=bright)
+    original = Session(tmp_path / "original.onnx").run(bright)["y"]
+    saturates = not np.allclose(
+        original, Session(outcome.fused.lossless_path).run(bright)["y"], 0.02
+    )
+    assert any("saturate" in note for note in outcome.fused.notes) == saturates
 
 
 @pytest.mark.parametrize(("depth", "fires"), [(33025, True), (33026, False)])
