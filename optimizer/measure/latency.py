@@ -25,6 +25,7 @@ _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
 _NOISY, _UNSTEADY = 1.05, 1.25
+_PROMISING = 1.1
 _CLOCK_READINGS = 200
 
 
@@ -64,7 +65,10 @@ def race(
     seconds: float,
     on_round: Callable[[float], None] = lambda share: None,
 ) -> Laps:
-    """Time the sessions for up to about this long, but for seven rounds at least."""
+    """Time the sessions for up to about this long, but for seven rounds at least.
+
+    A gain over the first session that is still in doubt by then gets a few more.
+    """
     names = list(sessions)
     calls_per_turn = {
         (name, index): _calls_per_turn(sessions[name], feed)
@@ -80,8 +84,10 @@ def race(
                 turns[name][index].append(_turn(sessions[name], feed, calls_per_turn[name, index]))
         spent = (time.perf_counter() - started) / seconds
         on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
-        if finished >= _MIN_ROUNDS and (spent >= 1 or _is_settled(_laps(turns))):
-            break
+        if finished >= _MIN_ROUNDS:
+            laps = _laps(turns)
+            if _is_settled(laps) or (spent >= 1 and not _deserves_overtime(laps)):
+                break
     return _laps(turns)
 
 
@@ -97,6 +103,15 @@ def _is_settled(laps: Laps) -> bool:
     totals = [rounds.sum(axis=1) for rounds in laps.rounds.values()]
     intervals = (median_interval(totals[0] / other) for other in totals)
     return len(totals[0]) >= _SETTLED_ROUNDS and all(hi < _SETTLED * lo for lo, hi in intervals)
+
+
+def _deserves_overtime(laps: Laps) -> bool:
+    """Seven rounds' interval runs from the worst to the best, so one bad round hides any gain."""
+    first, *others = (rounds.sum(axis=1) for rounds in laps.rounds.values())
+    ratios = (first / other for other in others)
+    return len(first) < _SETTLED_ROUNDS and any(
+        np.median(ratio) > _PROMISING and median_interval(ratio)[0] <= WIN for ratio in ratios
+    )
 
 
 def is_faster(candidate: Path, incumbent: Path, feeds: Sequence[Feed], threads: int) -> bool:

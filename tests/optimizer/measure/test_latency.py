@@ -92,6 +92,14 @@ def test_a_slow_model_still_gets_seven_rounds_and_progress_ends_at_one(session):
     assert shares[-1] == 1
 
 
+def test_one_bad_round_does_not_hide_a_gain_when_time_is_short(session):
+    calls = itertools.count()
+    new = session(500, lambda now: 3 if next(calls) == 4 else 1)
+    timing = race({"old": session(1000), "new": new}, [FEED], seconds=1).timing("new", "old")
+    assert timing.speedup_ci == pytest.approx((2, 2))
+    assert 7 < timing.rounds <= 13
+
+
 @pytest.mark.parametrize(("spread", "noisy"), [(0.01, False), (0.6, True)])
 def test_the_control_tells_a_noisy_machine(session, spread, noisy):
     original = session(2, jitter(spread))
