@@ -2,16 +2,22 @@
 
 In Relu(a + b), a matters only down to -b. A residual branch often has a long negative tail, and a
 range that covered it would spend most of its levels on values that the ReLU turns into zero.
+HardSwish, SiLU and GELU discard such a tail too, below a floor of their own.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import is_op, name_of, required_input, sole_consumer
 
+# Below these the result is within 0.001 of zero. HardSwish's allows for a rounded zero point.
+_FLOORS = {"HardSwish": -3.25, "Gelu": -4.0}
+_SILU_FLOOR = -9.5
+
 
 def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
-    """A copy with the same outputs, in which each such `a` is max(a, -max(b, 0))."""
+    """A copy with the same outputs, in which each such `a` is raised to its floor."""
     model = model.clone()
     editor = Editor(model)
     for add in [node for node in model.graph if is_op(node, "Add")]:
@@ -27,4 +33,29 @@ def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
                 clipped = editor.insert_before(add, "Max", [branch, floor], stem)
                 add.replace_input_with(side, clipped)
                 branch.name, clipped.name = clipped.name, branch.name
+    for value in [node.outputs[0] for node in model.graph if is_op(node, "Conv", "Add")]:
+        if value.dtype == ir.DataType.FLOAT and (lowest := _floor_of(value)) is not None:
+            _raise_to(lowest, value, editor)
     return model
+
+
+def _floor_of(value: ir.Value) -> float | None:
+    """Below it, the activation that alone reads the value gives zero."""
+    if (reader := sole_consumer(value)) is not None:
+        return _FLOORS[reader.op_type] if is_op(reader, *_FLOORS) else None
+    readers = {use.node for use in value.uses()}
+    gate = next((node for node in readers if is_op(node, "Sigmoid")), None)
+    product = None if gate is None else sole_consumer(gate.outputs[0])
+    is_silu = is_op(product, "Mul") and readers == {gate, product}
+    return _SILU_FLOOR if is_silu and not value.is_graph_output() else None
+
+
+def _raise_to(lowest: float, value: ir.Value, editor: Editor) -> None:
+    uses, stem, writer = list(value.uses()), name_of(value), value.producer()
+    floor = editor.constant(np.array(lowest, np.float32), f"{stem}/floor")
+    node = editor.node("Max", [value, floor], f"{stem}/raised")
+    if writer is not None:
+        writer.append(node)
+    for reader, index in uses:
+        reader.replace_input_with(index, node.outputs[0])
+    value.name, node.outputs[0].name = node.outputs[0].name, value.name

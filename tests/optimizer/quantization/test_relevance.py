@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
 from tests.graphs import normal, parse_model
@@ -26,3 +27,10 @@ def test_a_branch_spends_no_levels_on_what_the_relu_discards(tmp_path):
 
 def test_without_a_relu_every_value_counts(tmp_path):
     assert block(tmp_path, "y = LeakyRelu(c)").plan().tensors["a"].range[0] < -100
+
+
+@pytest.mark.parametrize("ending", ["y = HardSwish(c)", "s = Sigmoid(c)  y = Mul(c, s)"])
+def test_no_levels_go_to_what_a_gated_activation_discards(tmp_path, ending):
+    net = block(tmp_path, ending)
+    assert net.sqnr(with_irrelevant_values_clipped(net.model)) > 50
+    assert net.plan().tensors["c"].range[0] > -10
