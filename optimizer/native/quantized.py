@@ -131,7 +131,7 @@ def make_activations_unsigned(editor: Editor) -> None:
             member.resize_inputs(3)
             member.replace_input_with(2, editor.constant(shifted, f"{name_of(member)}_zero_point"))
         node.attributes.pop("output_dtype", None)
-        levels.dtype = ir.DataType.UINT8
+        levels.type = ir.TensorType(ir.DataType.UINT8)  # Setting dtype would reach its clones.
 
 
 def _source(dequantized: ir.Value) -> ir.Value | None:

@@ -190,7 +190,10 @@ def test_int8_activations(tmp_path):
         levels=np.int8,
         w=Int8((8, 8, 3, 3), peak=127),
     )
+    ir.passes.common.ShapeInferencePass()(model)
+    before = ir.to_proto(model)
     assert lower_and_compare(model, IMAGES, tmp_path).layers == ("conv",)
+    assert ir.to_proto(model) == before
 
 
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER", "VALID"])
