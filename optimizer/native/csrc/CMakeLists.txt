@@ -9,9 +9,12 @@ add_subdirectory(kernels)
 
 add_library(fusewright_ops MODULE
   library.cc
+  ops/attention.cc
   ops/conv.cc
-  ops/epilogue_pass.cc
+  ops/elementwise.cc
+  ops/epilogue.cc
   ops/layer.cc
+  ops/layer_norm.cc
   ops/matmul.cc
   ops/pooling.cc
   ops/quantize.cc

@@ -24,24 +24,35 @@ struct Op {
 };
 
 std::vector<Op> Ops() {
-  // Input, weights, scale, bias, and the second tensor of an elementwise step.
-  const std::vector layer{Type::kUint8, Type::kInt8, Type::kFloat, Type::kFloat, Type::kUint8};
-  const std::vector sums{Type::kUint8, Type::kInt8};
-  const std::vector pass{Type::kAny, Type::kFloat, Type::kFloat, Type::kUint8};
+  constexpr Type kLevels = Type::kUint8, kFloat = Type::kFloat, kWeights = Type::kInt8;
+  // Each of these ends in the scale, the bias, and the optional second tensor of a step.
+  const std::vector int8{kLevels, kWeights, kFloat, kFloat, Type::kAny};
+  const std::vector float32{kFloat, kFloat, kFloat, kFloat, Type::kAny};
+  const std::vector dynamic{kFloat, kWeights, kFloat, kFloat, kFloat, kFloat, Type::kAny};
+  const std::vector elementwise{Type::kAny, kFloat, kFloat, Type::kAny};
   return {
-      {"Int8Conv", layer, 4, Type::kUint8, MakeConv},
-      {"Int8ConvToFloat", layer, 4, Type::kFloat, MakeConv},
-      {"Int8MatMul", layer, 4, Type::kUint8, MakeMatMul},
-      {"Int8MatMulToFloat", layer, 4, Type::kFloat, MakeMatMul},
-      {"Int8MaxPool", {Type::kUint8}, 1, Type::kUint8, MakeMaxPool},
-      {"Int8AveragePool", {Type::kUint8}, 1, Type::kUint8, MakeAveragePool},
-      {"Int8GlobalAveragePool", {Type::kUint8}, 1, Type::kUint8, MakeGlobalAveragePool},
-      {"QuantizeToChannelsLast", {Type::kFloat}, 1, Type::kUint8, MakeQuantizeToChannelsLast},
-      // A layer taken apart, for verification. No delivered model holds these.
-      {"Int8ConvSums", sums, 2, Type::kInt32, MakeConv},
-      {"Int8MatMulSums", sums, 2, Type::kInt32, MakeMatMul},
-      {"EpiloguePass", pass, 3, Type::kUint8, MakeEpiloguePass},
-      {"EpiloguePassToFloat", pass, 3, Type::kFloat, MakeEpiloguePass},
+      {"Int8Conv", int8, 4, kLevels, MakeConv},
+      {"Int8ConvToFloat", int8, 4, kFloat, MakeConv},
+      {"Float32Conv", float32, 4, kLevels, MakeConv},
+      {"Float32ConvToFloat", float32, 4, kFloat, MakeConv},
+      {"Int8MatMul", int8, 4, kLevels, MakeMatMul},
+      {"Int8MatMulToFloat", int8, 4, kFloat, MakeMatMul},
+      {"DynamicMatMul", dynamic, 6, kLevels, MakeDynamicMatMul},
+      {"DynamicMatMulToFloat", dynamic, 6, kFloat, MakeDynamicMatMul},
+      {"Elementwise", elementwise, 3, kLevels, MakeElementwise},
+      {"ElementwiseToFloat", elementwise, 3, kFloat, MakeElementwise},
+      {"Int8MaxPool", {kLevels}, 1, kLevels, MakeMaxPool},
+      {"Int8AveragePool", {kLevels}, 1, kLevels, MakeAveragePool},
+      {"Int8GlobalAveragePool", {kLevels}, 1, kLevels, MakeGlobalAveragePool},
+      {"RepeatPixels", {kLevels}, 1, kLevels, MakeRepeatPixels},
+      {"RepeatPixelsToFloat", {kFloat}, 1, kFloat, MakeRepeatPixels},
+      {"QuantizeToChannelsLast", {kFloat}, 1, kLevels, MakeQuantizeToChannelsLast},
+      {"LayerNormToFloat", {kFloat, kFloat, kFloat}, 3, kFloat, MakeLayerNorm},
+      {"AttentionToFloat", {kFloat, kFloat, kFloat, kFloat}, 3, kFloat, MakeAttention},
+      // A layer without its epilogue, for verification. No delivered model holds these.
+      {"Int8ConvSums", {kLevels, kWeights}, 2, Type::kInt32, MakeConv},
+      {"Int8MatMulSums", {kLevels, kWeights}, 2, Type::kInt32, MakeMatMul},
+      {"DynamicMatMulSums", {kFloat, kWeights, kFloat, kFloat}, 4, Type::kInt32, MakeDynamicMatMul},
   };
 }
 

@@ -2,7 +2,8 @@
 include(CheckCXXSourceCompiles)
 
 add_library(fusewright_kernels STATIC
-  dispatch.cc packing.cc patches.cc plain.cc pooling.cc product.cc quantize.cc)
+  attention.cc depthwise.cc dispatch.cc elementwise.cc packing.cc patches.cc plain.cc pooling.cc
+  product.cc quantize.cc schedule.cc winograd.cc)
 target_include_directories(fusewright_kernels PUBLIC ..)
 target_compile_features(fusewright_kernels PUBLIC cxx_std_17)
 set_target_properties(fusewright_kernels PROPERTIES
@@ -10,7 +11,7 @@ set_target_properties(fusewright_kernels PROPERTIES
 
 # A contracted multiply-add rounds once, not twice, so instruction sets would differ in the last bit.
 target_compile_options(fusewright_kernels PUBLIC
-  -ffp-contract=off -fno-trapping-math -Wall -Wextra -Wshadow -Werror)
+  -ffp-contract=off -fno-trapping-math -fno-math-errno -Wall -Wextra -Wshadow -Werror)
 
 # The library travels to other machines, so only a file that dispatch guards gets wider flags.
 # The set is left out unless the compiler knows the flags, and the assembler the instruction.
@@ -26,10 +27,10 @@ function(add_instruction_set name instruction)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  add_instruction_set(avx2 "vpmaddubsw %ymm0, %ymm0, %ymm0" -mavx2)
+  add_instruction_set(avx2 "vpmaddubsw %ymm0, %ymm0, %ymm0" -mavx2 -mfma)
   if(FUSEWRIGHT_AVX2)
     target_sources(fusewright_kernels PRIVATE avx2_packing.cc)
-    add_instruction_set(avx_vnni "{vex} vpdpbusd %ymm0, %ymm0, %ymm0" -mavx2 -mavxvnni)
+    add_instruction_set(avx_vnni "{vex} vpdpbusd %ymm0, %ymm0, %ymm0" -mavx2 -mfma -mavxvnni)
     add_instruction_set(avx512_vnni "vpdpbusd %zmm0, %zmm0, %zmm0" -mavx512bw -mavx512vnni)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|ARM64|arm64)$")

@@ -11,35 +11,43 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#include "kernels/vnni.h"
+#include "kernels/vector_kernels.h"
 
 namespace fusewright {
 namespace {
 
 struct Avx512Vectors {
-  using Floats = __m512;
+  using Floats [[gnu::vector_size(64)]] = float;
   using Ints [[gnu::vector_size(64)]] = int32_t;
-  static constexpr int kLanes = 16;
+  using Words [[gnu::vector_size(64)]] = uint32_t;
+  using Shorts [[gnu::vector_size(32)]] = int16_t;
+  static constexpr int kLanes = 16, kTileRows = 12;
 
   INLINED static Floats Splat(float value) { return _mm512_set1_ps(value); }
-  INLINED static Floats ToFloats(Ints ints) { return _mm512_cvtepi32_ps(__m512i(ints)); }
   INLINED static Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
   INLINED static Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+  INLINED static Floats MultiplyAdd(Floats a, Floats b, Floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+  }
 
-  INLINED static Floats IfNegative(Floats a, Floats b) {
-    return _mm512_mask_mov_ps(a, _mm512_cmp_ps_mask(a, _mm512_setzero_ps(), _CMP_LT_OQ), b);
+  INLINED static Ints AddBytes(Ints sums, Ints levels, Ints weights) {
+    return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(levels), __m512i(weights)));
+  }
+
+  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
+    return Words(_mm512_dpwssd_epi32(__m512i(sums), __m512i(b), __m512i(a)));
   }
 
   INLINED static Floats LoadLevels(const uint8_t* from) {
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(Load<__m128i>(from)));
   }
 
-  INLINED static __m512i BroadcastQuad(const uint8_t* from) {
-    return _mm512_set1_epi32(Load<int32_t>(from));
+  INLINED static Shorts LoadShorts(const uint8_t* from) {
+    return Shorts(_mm256_cvtepu8_epi16(Load<__m128i>(from)));
   }
 
-  INLINED static Ints AddProducts(Ints sums, __m512i bytes, Ints weights) {
-    return Ints(_mm512_dpbusd_epi32(__m512i(sums), bytes, __m512i(weights)));
+  INLINED static Ints BroadcastQuad(const uint8_t* from) {
+    return Ints(_mm512_set1_epi32(Load<int32_t>(from)));
   }
 
   // As 16-bit levels. Too large a float would convert to INT_MIN, so it is capped first.
@@ -51,27 +59,27 @@ struct Avx512Vectors {
   }
 
   // Four vectors make one register of bytes, whichever rows they come from.
-  template <int Height, int Width>
-  INLINED static void StoreLevels(const Floats (&values)[Height * Width], uint8_t zero_point,
+  template <int Height, int Count>
+  INLINED static void StoreLevels(const Floats (&values)[Count], uint8_t zero_point,
                                   uint8_t* output, size_t stride) {
-    constexpr int kCount = Height * Width;
+    constexpr int kWidth = Count / Height;
     const __m512i offset = _mm512_set1_epi16(zero_point);
     // Packing works within each quarter of a register; this puts the channels back in order.
     const __m512i order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
-    UNROLLED for (int i = 0; i < kCount; i += 4) {
-      const __m512i packed = _mm512_packus_epi16(
-          RoundPair(values[i], values[(i + 1) % kCount], offset),
-          RoundPair(values[(i + 2) % kCount], values[(i + 3) % kCount], offset));
+    UNROLLED for (int i = 0; i < Count; i += 4) {
+      const __m512i packed =
+          _mm512_packus_epi16(RoundPair(values[i], values[(i + 1) % Count], offset),
+                              RoundPair(values[(i + 2) % Count], values[(i + 3) % Count], offset));
       const __m512i bytes = _mm512_permutexvar_epi32(order, packed);
-      if constexpr (Width == 4) {
+      if constexpr (kWidth == 4) {
         _mm512_storeu_si512(output + i / 4 * stride, bytes);
       } else {
         const __m128i quarters[] = {
             _mm512_castsi512_si128(bytes), _mm512_extracti32x4_epi32(bytes, 1),
             _mm512_extracti32x4_epi32(bytes, 2), _mm512_extracti32x4_epi32(bytes, 3)};
         UNROLLED for (int j = 0; j < 4; ++j) {
-          if (i + j == kCount) break;
-          uint8_t* to = output + Offset<Avx512Vectors, Width>(i + j, stride);
+          if (i + j == Count) break;
+          uint8_t* to = output + Offset<Avx512Vectors, kWidth>(i + j, stride);
           _mm_storeu_si128(reinterpret_cast<__m128i*>(to), quarters[j]);
         }
       }
@@ -84,14 +92,15 @@ struct Avx512Vectors {
 void MultiplyAvx512Vnni(const Rows& input, const void* panels, const int32_t* initial,
                         const Epilogue& epilogue, const Target& target) {
   static constexpr Multiply* kByPanels[kMaxPanels] = {
-      MultiplyVnni<Avx512Vectors, 1>, MultiplyVnni<Avx512Vectors, 2>,
-      MultiplyVnni<Avx512Vectors, 3>, MultiplyVnni<Avx512Vectors, 4>};
+      MultiplyBytes<Avx512Vectors, 1>, MultiplyBytes<Avx512Vectors, 2>,
+      MultiplyBytes<Avx512Vectors, 3>, MultiplyBytes<Avx512Vectors, 4>};
   kByPanels[target.panels - 1](input, panels, initial, epilogue, target);
 }
 
-void FinishAvx512(const void* values, size_t stride, bool are_sums, const Epilogue& epilogue,
-                  const Target& target) {
-  FinishByTiles<Avx512Vectors, 8>(values, stride, are_sums, epilogue, target);
+void MultiplyPairsAvx512Vnni(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
+  MultiplyPairsWith<Avx512Vectors>(input, count, panel, sums);
 }
+
+extern const VectorKernels kAvx512Kernels = VectorKernelsFor<Avx512Vectors>();
 
 }  // namespace fusewright

@@ -1,18 +1,18 @@
-// The AVX-VNNI microkernel. A tile is up to 6 rows of a panel: 12 registers of sums, 2 of weights
-// and one of input.
+// The AVX-VNNI microkernels. A tile is up to 6 rows of a panel: 12 registers of sums, 2 of weights
+// and one of input. What multiplies no integers is AVX2's.
 #include "kernels/avx2_vectors.h"
-#include "kernels/vnni.h"
+#include "kernels/quad_tiles.h"
 
 namespace fusewright {
 namespace {
 
 struct AvxVnniVectors : Avx2Vectors {
-  using Ints [[gnu::vector_size(32)]] = int32_t;
+  INLINED static Ints AddBytes(Ints sums, Ints levels, Ints weights) {
+    return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(levels), __m256i(weights)));
+  }
 
-  INLINED static Floats ToFloats(Ints ints) { return Avx2Vectors::ToFloats(__m256i(ints)); }
-
-  INLINED static Ints AddProducts(Ints sums, __m256i bytes, Ints weights) {
-    return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), bytes, __m256i(weights)));
+  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
+    return Words(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
   }
 };
 
@@ -20,7 +20,11 @@ struct AvxVnniVectors : Avx2Vectors {
 
 void MultiplyAvxVnni(const Rows& input, const void* panel, const int32_t* initial,
                      const Epilogue& epilogue, const Target& target) {
-  MultiplyVnni<AvxVnniVectors, 1>(input, panel, initial, epilogue, target);
+  MultiplyBytes<AvxVnniVectors, 1>(input, panel, initial, epilogue, target);
+}
+
+void MultiplyPairsAvxVnni(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
+  MultiplyPairsWith<AvxVnniVectors>(input, count, panel, sums);
 }
 
 }  // namespace fusewright

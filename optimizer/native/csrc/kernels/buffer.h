@@ -23,4 +23,12 @@ inline void* Extend(Buffer& buffer, size_t bytes) {
   return buffer.data() + start;
 }
 
+// Scratch memory, which only ever grows. What it held is kept unless it does.
+template <typename T>
+T* Reserve(Buffer& buffer, size_t count) {
+  const size_t lines = DivideUp(count * sizeof(T), sizeof(CacheLine));
+  if (buffer.size() < lines) buffer = Buffer(lines);
+  return reinterpret_cast<T*>(buffer.data());
+}
+
 }  // namespace fusewright

@@ -14,7 +14,9 @@ namespace fusewright {
 
 Multiply MultiplyPlain, MultiplyAvx2, MultiplyAvxVnni, MultiplyAvx512Vnni, MultiplyNeon,
     MultiplyNeonDot;
-Finish FinishPlain, FinishAvx2, FinishAvx512, FinishNeon;
+MultiplyPairs MultiplyPairsPlain, MultiplyPairsAvx2, MultiplyPairsAvxVnni, MultiplyPairsAvx512Vnni,
+    MultiplyPairsNeon;
+extern const VectorKernels kPlainKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
 
 namespace {
 
@@ -22,7 +24,7 @@ bool Always() { return true; }
 
 // __builtin_cpu_supports also asks whether the operating system has enabled the registers.
 #ifdef FUSEWRIGHT_AVX2
-bool HasAvx2() { return __builtin_cpu_supports("avx2"); }
+bool HasAvx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #endif
 
 #ifdef FUSEWRIGHT_AVX512_VNNI
@@ -56,21 +58,22 @@ bool HasNeonDot() {
 
 constexpr InstructionSet kInstructionSets[] = {
 #ifdef FUSEWRIGHT_AVX512_VNNI
-    {"avx512_vnni", HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, FinishAvx512, kMaxPanels},
+    {"avx512_vnni", HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, MultiplyPairsAvx512Vnni,
+     kAvx512Kernels, kMaxPanels},
 #endif
 #ifdef FUSEWRIGHT_AVX_VNNI
-    {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, FinishAvx2},
+    {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels},
 #endif
 #ifdef FUSEWRIGHT_AVX2
-    {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, FinishAvx2},
+    {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels},
 #endif
 #ifdef FUSEWRIGHT_NEON_DOT
-    {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, FinishNeon, 1, 128},
+    {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, MultiplyPairsNeon, kNeonKernels, 1, 128},
 #endif
 #ifdef FUSEWRIGHT_NEON
-    {"neon", Always, PackBytes, MultiplyNeon, FinishNeon},
+    {"neon", Always, PackBytes, MultiplyNeon, MultiplyPairsNeon, kNeonKernels},
 #endif
-    {"plain", Always, PackBytes, MultiplyPlain, FinishPlain},
+    {"plain", Always, PackBytes, MultiplyPlain, MultiplyPairsPlain, kPlainKernels},
 };
 
 std::vector<const InstructionSet*> SupportedInstructionSets() {

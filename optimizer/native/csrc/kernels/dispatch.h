@@ -13,7 +13,8 @@ struct InstructionSet {
   bool (*is_supported)();  // By the CPU, and by the operating system, which saves its registers.
   Pack* pack;
   Multiply* multiply;
-  Finish* finish;
+  MultiplyPairs* multiply_pairs;
+  const VectorKernels& vectors;
   size_t panels_at_once = 1;  // The most that `multiply` takes. It divides kMaxPanels.
   int input_shift = 0;        // What `multiply` takes from each input byte.
 };

@@ -2,11 +2,10 @@
 // to 16 bits, and smlal adds their products into 32, so any weights are exact. A tile is up to
 // 4 rows of a panel: 16 registers of sums, 4 of input and 2 of weights.
 #include "kernels/neon_vectors.h"
+#include "kernels/vector_kernels.h"
 
 namespace fusewright {
 namespace {
-
-constexpr int kTileRows = 4;
 
 INLINED int16x8_t Widen(uint8x8_t bytes) { return vreinterpretq_s16_u16(vmovl_u8(bytes)); }
 
@@ -43,7 +42,7 @@ void MultiplyTile(const Rows& rows, const void* panel, const int32_t* initial,
   }
   if (quads > 0) {
     UNROLLED for (int row = 0; row < Height; ++row) {
-      levels[row] = Widen(NeonVectors::BroadcastQuad(input + row * stride));
+      levels[row] = Widen(NeonVectors::LoadQuad(input + row * stride));
     }
     AddLanes<Height, 0, kQuad>(levels, weights, sums);
   }
@@ -54,14 +53,15 @@ void MultiplyTile(const Rows& rows, const void* panel, const int32_t* initial,
 
 void MultiplyNeon(const Rows& input, const void* panel, const int32_t* initial,
                   const Epilogue& epilogue, const Target& target) {
-  static constexpr TileKernel* kByHeight[kTileRows] = {MultiplyTile<1>, MultiplyTile<2>,
-                                                       MultiplyTile<3>, MultiplyTile<4>};
-  MultiplyByTiles(kByHeight, input, panel, initial, epilogue, target);
+  ForEachTile<NeonVectors::kTileRows>(target.rows, [&](auto height, size_t row) {
+    MultiplyTile<height.value>(input, panel, initial, epilogue, target, row);
+  });
 }
 
-void FinishNeon(const void* values, size_t stride, bool are_sums, const Epilogue& epilogue,
-                const Target& target) {
-  FinishByTiles<NeonVectors, kTileRows>(values, stride, are_sums, epilogue, target);
+void MultiplyPairsNeon(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
+  MultiplyPairsWith<NeonVectors>(input, count, panel, sums);
 }
+
+extern const VectorKernels kNeonKernels = VectorKernelsFor<NeonVectors>();
 
 }  // namespace fusewright

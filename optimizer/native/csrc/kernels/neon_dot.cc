@@ -4,11 +4,10 @@
 // sdot wants both sides signed, so the kernel takes 128 from each input byte, at the cost of one
 // instruction for 16 multiplies. Its `input_shift` has the initial sums make up for that.
 #include "kernels/neon_vectors.h"
+#include "kernels/quad_tiles.h"
 
 namespace fusewright {
 namespace {
-
-constexpr size_t kQuadBytes = kQuad * kPanelWidth;
 
 INLINED int8x16_t ToSigned(uint8x16_t bytes) {
   return vreinterpretq_s8_u8(veorq_u8(bytes, vdupq_n_u8(128)));
@@ -60,9 +59,9 @@ void MultiplyTile(const Rows& rows, const void* panel, const int32_t* initial,
 
 void MultiplyNeonDot(const Rows& input, const void* panel, const int32_t* initial,
                      const Epilogue& epilogue, const Target& target) {
-  static constexpr TileKernel* kByHeight[] = {MultiplyTile<1>, MultiplyTile<2>, MultiplyTile<3>,
-                                              MultiplyTile<4>};
-  MultiplyByTiles(kByHeight, input, panel, initial, epilogue, target);
+  ForEachTile<NeonVectors::kTileRows>(target.rows, [&](auto height, size_t row) {
+    MultiplyTile<height.value>(input, panel, initial, epilogue, target, row);
+  });
 }
 
 }  // namespace fusewright

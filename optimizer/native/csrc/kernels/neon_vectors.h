@@ -1,9 +1,9 @@
-// The 128-bit vectors of tile.h, for both ARM forms.
+// The 128-bit vectors of vectors.h, for both ARM forms.
 #pragma once
 
 #include <arm_neon.h>
 
-#include "kernels/tile.h"
+#include "kernels/vectors.h"
 
 namespace fusewright {
 namespace {
@@ -11,21 +11,36 @@ namespace {
 struct NeonVectors {
   using Floats = float32x4_t;
   using Ints = int32x4_t;
-  static constexpr int kLanes = 4;
+  using Words = uint32x4_t;
+  using Shorts = int16x8_t;
+  static constexpr int kLanes = 4, kTileRows = 4;
 
   INLINED static Floats Splat(float value) { return vdupq_n_f32(value); }
-  INLINED static Floats ToFloats(Ints ints) { return vcvtq_f32_s32(ints); }
   // Not fmax and fmin, which treat NaN and the sign of zero in another way.
   INLINED static Floats Max(Floats a, Floats b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
   INLINED static Floats Min(Floats a, Floats b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
-  INLINED static Floats IfNegative(Floats a, Floats b) { return vbslq_f32(vcltzq_f32(a), b, a); }
+  INLINED static Floats MultiplyAdd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
-  INLINED static uint8x8_t BroadcastQuad(const uint8_t* from) {
+  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
+    const Shorts left = vreinterpretq_s16_s32(a), right = vreinterpretq_s16_s32(b);
+    const Ints low = vmull_s16(vget_low_s16(left), vget_low_s16(right));
+    return sums + vreinterpretq_u32_s32(vpaddq_s32(low, vmull_high_s16(left, right)));
+  }
+
+  INLINED static Ints BroadcastQuad(const uint8_t* from) {
+    return vdupq_n_s32(Load<int32_t>(from));
+  }
+
+  INLINED static uint8x8_t LoadQuad(const uint8_t* from) {
     return vreinterpret_u8_u32(vdup_n_u32(Load<uint32_t>(from)));
   }
 
   INLINED static Floats LoadLevels(const uint8_t* from) {
-    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(BroadcastQuad(from)))));
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(LoadQuad(from)))));
+  }
+
+  INLINED static Shorts LoadShorts(const uint8_t* from) {
+    return vreinterpretq_s16_u16(vmovl_u8(vld1_u8(from)));
   }
 
   // The conversion saturates, but would take NaN to the zero point and not to level 0.
@@ -37,10 +52,9 @@ struct NeonVectors {
     return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(Round(left)), Round(right)), zero_point);
   }
 
-  template <int Height, int Width>
-  INLINED static void StoreLevels(const Floats (&values)[Height * Width], uint8_t zero_point,
+  template <int Height>
+  INLINED static void StoreLevels(const Floats (&values)[Height * 4], uint8_t zero_point,
                                   uint8_t* output, size_t stride) {
-    static_assert(Width == 4);
     const int16x8_t offset = vdupq_n_s16(zero_point);
     UNROLLED for (int row = 0; row < Height; ++row) {
       const int16x8_t left = RoundPair(values[4 * row], values[4 * row + 1], offset);

@@ -6,11 +6,11 @@
 
 namespace fusewright {
 
-// Appends a panel to `packed`, given as kPanelWidth rows of `depth` weights, in whole quads.
+// Appends a panel to `packed`, given as kPanelWidth rows of `depth` bytes, in whole quads.
 using Pack = void(const int8_t* weights, size_t depth, Buffer& packed);
 
 Pack PackBytes;  // For each input byte, every channel's weight.
-Pack PackQuads;  // For each quad of input, every channel's four weights.
+Pack PackQuads;  // For each quad of input, every channel's quad of weights.
 Pack PackAvx2;   // See avx2_panel.h.
 
 // Writes `depth * kPanelWidth` weights, taking Piece of them from each channel in turn.

@@ -1,41 +1,26 @@
 #include "kernels/patches.h"
 
-#include <cstring>
+#include "kernels/destination.h"
 
 namespace fusewright {
 namespace {
 
-// A stem copies some 20 bytes at a time, where a call to memcpy costs more than the copy.
-inline void Copy(uint8_t* to, const uint8_t* from, size_t size) {
-  const auto both_ends = [&](size_t piece) {
-    std::memcpy(to, from, piece);
-    std::memcpy(to + size - piece, from + size - piece, piece);
-  };
-  if (size >= 16 && size <= 32) return both_ends(16);
-  if (size >= 8 && size < 16) return both_ends(8);
-  std::memcpy(to, from, size);
-}
+// The most that GatherNarrow moves at once, and so the most that it writes past a patch.
+constexpr size_t kNarrowLine = 48;
 
 void GatherPatch(const Patches& patches, const uint8_t* image, int64_t top, int64_t left,
                  uint8_t* to) {
   const Axis y = patches.y, x = patches.x;
-  const size_t channels = patches.channels;
+  const size_t pixel = patches.pixel_bytes;
   const bool lines_are_whole =
       patches.groups == 1 && x.dilation == 1 && left >= 0 && left + x.kernel <= x.input;
   const int64_t pieces = lines_are_whole ? 1 : x.kernel;
-  const size_t size = lines_are_whole ? x.kernel * channels : channels / patches.groups;
-
-  if (lines_are_whole && top >= 0 && top + (y.kernel - 1) * y.dilation < y.input) {
-    const uint8_t* from = image + (top * x.input + left) * channels;
-    const size_t line_stride = y.dilation * x.input * channels;
-    for (int64_t i = 0; i < y.kernel; ++i) Copy(to + i * size, from + i * line_stride, size);
-    return;
-  }
+  const size_t size = lines_are_whole ? x.kernel * pixel : pixel / patches.groups;
   for (int64_t i = 0; i < y.kernel; ++i) {
     for (int64_t j = 0; j < pieces; ++j, to += size) {
       const int64_t line = top + i * y.dilation, column = left + j * x.dilation;
       if (y.Contains(line) && x.Contains(column)) {
-        Copy(to, image + (line * x.input + column) * channels, size);
+        CopyFew(to, image + (line * x.input + column) * pixel, size);
       } else {
         std::memset(to, patches.padding, size);
       }
@@ -43,26 +28,60 @@ void GatherPatch(const Patches& patches, const uint8_t* image, int64_t top, int6
   }
 }
 
+// The stem's gather. A line of its window is 9 or 21 bytes, and gets one move of a fixed size,
+// whose excess the next line overwrites.
+template <size_t Move>
+void GatherNarrow(const Patches& patches, const uint8_t* from, size_t count, uint8_t* to,
+                  size_t stride) {
+  const size_t size = patches.x.kernel * patches.pixel_bytes, lines = patches.y.kernel;
+  const size_t across = patches.x.stride * patches.pixel_bytes;
+  const size_t down = patches.y.dilation * patches.x.input * patches.pixel_bytes;
+  for (; count > 0; --count, from += across, to += stride) {
+    for (size_t i = 0; i < lines; ++i) std::memcpy(to + i * size, from + i * down, Move);
+  }
+}
+
+// How many patches from here on GatherNarrow can take: they must lie inside the image, and what it
+// reads too much must be there.
+int64_t NarrowPatches(const Patches& patches, int64_t top, int64_t left) {
+  const Axis y = patches.y, x = patches.x;
+  const int64_t pixel = patches.pixel_bytes, bottom = top + (y.kernel - 1) * y.dilation;
+  const bool is_narrow = x.kernel * patches.pixel_bytes <= kNarrowLine;
+  if (!is_narrow || patches.groups != 1 || x.dilation != 1 || top < 0 || left < 0) return 0;
+  const int64_t readable = (y.input - bottom) * x.input - DivideUp(kNarrowLine, pixel);
+  const int64_t last_left = std::min(x.input - x.kernel, readable);
+  return bottom < y.input && left <= last_left ? (last_left - left) / x.stride + 1 : 0;
+}
+
 }  // namespace
 
 Rows Patches::Gather(size_t group, size_t first, size_t count, Buffer& scratch) const {
   const size_t depth = Depth();
-  const uint8_t* start = images + group * (channels / groups);
+  const uint8_t* start = images + group * (pixel_bytes / groups);
   if (y.IsPointwise() && x.IsPointwise() && depth % kQuad == 0) {
-    return {start + first * channels, channels, depth};
+    return {start + first * pixel_bytes, pixel_bytes, depth};
   }
 
-  const size_t stride = RoundUp(depth, 16);
-  const size_t lines = DivideUp(count * stride, sizeof(CacheLine));
-  if (scratch.size() < lines) scratch.resize(lines);
-  auto* rows = reinterpret_cast<uint8_t*>(scratch.data());
-
+  const size_t stride = RoundUp(depth, 16), line_bytes = x.kernel * pixel_bytes;
+  uint8_t* const rows = Reserve<uint8_t>(scratch, count * stride + kNarrowLine);
+  const auto gather_narrow = line_bytes <= 16   ? GatherNarrow<16>
+                             : line_bytes <= 32 ? GatherNarrow<32>
+                                                : GatherNarrow<kNarrowLine>;
   int64_t column = first % x.output, line = first / x.output % y.output;
-  const size_t image_size = y.input * x.input * channels;
+  const size_t image_size = y.input * x.input * pixel_bytes;
   const uint8_t* image = start + first / x.output / y.output * image_size;
-  for (size_t row = 0; row < count; ++row) {
-    GatherPatch(*this, image, y.Start(line), x.Start(column), rows + row * stride);
-    if (++column < x.output) continue;
+  for (size_t row = 0; row < count;) {
+    const int64_t top = y.Start(line), left = x.Start(column);
+    int64_t taken = std::min<int64_t>(NarrowPatches(*this, top, left), count - row);
+    if (taken > 0) {
+      const uint8_t* from = image + (top * x.input + left) * pixel_bytes;
+      gather_narrow(*this, from, taken, rows + row * stride, stride);
+    } else {
+      GatherPatch(*this, image, top, left, rows + row * stride);
+      taken = 1;
+    }
+    row += taken;
+    if ((column += taken) < x.output) continue;
     column = 0;
     if (++line < y.output) continue;
     line = 0;

@@ -15,17 +15,17 @@ struct Axis {
   bool IsPointwise() const { return kernel == 1 && stride == 1 && input == output; }
 };
 
-// A channels-last batch of images. A matrix is a batch of single pixels.
+// A channels-last batch of images, of levels or floats. A matrix is a batch of single pixels.
 struct Patches {
   const uint8_t* images;
   size_t batch;
   Axis y, x;
-  size_t channels;
+  size_t pixel_bytes;
   size_t groups;
   uint8_t padding;
 
   size_t Count() const { return batch * y.output * x.output; }
-  size_t Depth() const { return y.kernel * x.kernel * (channels / groups); }
+  size_t Depth() const { return y.kernel * x.kernel * (pixel_bytes / groups); }
 
   // Some of one group's rows, if they can be read where they lie, else copied into `scratch`.
   Rows Gather(size_t group, size_t first, size_t count, Buffer& scratch) const;

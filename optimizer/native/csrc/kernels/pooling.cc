@@ -3,10 +3,12 @@
 #include "kernels/pooling.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <vector>
 
 #include "kernels/rounding.h"
+#include "kernels/schedule.h"
 
 namespace fusewright {
 namespace {
@@ -93,6 +95,20 @@ void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size
     Fold(whole_image, 0, images + image * pixels * channels, channels, sums.data(),
          std::plus<int64_t>());
     StoreMeans(mean, sums, pixels, pixels, output + image * channels);
+  });
+}
+
+void RepeatPixels(const uint8_t* images, size_t lines, size_t width, size_t pixel_bytes,
+                  size_t down, size_t across, uint8_t* output, const ParallelFor& parallel_for) {
+  const size_t line_bytes = width * across * pixel_bytes;
+  if (line_bytes == 0) return;
+  ForEachRow(lines, down * line_bytes, parallel_for, [&](size_t line) {
+    uint8_t* const first = output + line * down * line_bytes;
+    const uint8_t* from = images + line * width * pixel_bytes;
+    for (uint8_t* to = first; to != first + line_bytes; from += pixel_bytes) {
+      for (size_t i = 0; i < across; ++i, to += pixel_bytes) std::memcpy(to, from, pixel_bytes);
+    }
+    for (size_t i = 1; i < down; ++i) std::memcpy(first + i * line_bytes, first, line_bytes);
   });
 }
 

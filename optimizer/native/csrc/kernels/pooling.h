@@ -1,4 +1,4 @@
-// Pooling on channels-last images.
+// Pooling and upsampling, on channels-last images.
 #pragma once
 
 #include "kernels/parallel.h"
@@ -30,5 +30,9 @@ void PoolAverage(const Pooling& pooling, Mean mean, bool counts_padding,
 
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for);
+
+// Nearest-neighbour upsampling by whole factors, of `lines` lines of `width` pixels of any type.
+void RepeatPixels(const uint8_t* images, size_t lines, size_t width, size_t pixel_bytes,
+                  size_t down, size_t across, uint8_t* output, const ParallelFor& parallel_for);
 
 }  // namespace fusewright

@@ -1,36 +1,48 @@
 #include "kernels/quantize.h"
 
-#include <algorithm>
-
-#include "kernels/buffer.h"
-#include "kernels/rounding.h"
+#include "kernels/schedule.h"
 
 namespace fusewright {
 namespace {
 
 // Pixels at a time: few enough that their output stays in cache while each channel is written.
 constexpr size_t kStrip = 512;
-
-void QuantizeStrip(const float* input, size_t count, float scale, uint8_t zero_point,
-                   uint8_t* output, size_t stride) {
-  // Two loops, so that the arithmetic is vectorized although the stores are scattered.
-  uint8_t levels[kStrip];
-  for (size_t i = 0; i < count; ++i) levels[i] = RoundToUint8(input[i] / scale, zero_point);
-#pragma GCC unroll 8
-  for (size_t i = 0; i < count; ++i) output[i * stride] = levels[i];
-}
+constexpr size_t kColours = 3;
 
 }  // namespace
 
-void QuantizeImages(const float* images, size_t batch, size_t channels, size_t pixels, float scale,
-                    uint8_t zero_point, uint8_t* output, const ParallelFor& parallel_for) {
+void QuantizeImages(const VectorKernels& kernels, const float* images, size_t batch,
+                    size_t channels, size_t pixels, float scale, uint8_t zero_point,
+                    uint8_t* output, const ParallelFor& parallel_for) {
   const size_t strips = DivideUp(pixels, kStrip);
-  parallel_for(batch * strips, [&](size_t task) {
-    const size_t image = task / strips * channels * pixels, first = task % strips * kStrip;
-    for (size_t channel = 0; channel < channels; ++channel) {
-      QuantizeStrip(images + image + channel * pixels + first, std::min(kStrip, pixels - first),
-                    scale, zero_point, output + image + first * channels + channel, channels);
+  ForEachRow(batch * strips, kStrip * channels, parallel_for, [&](size_t strip) {
+    const size_t image = strip / strips * channels * pixels, first = strip % strips * kStrip;
+    const size_t count = std::min(kStrip, pixels - first), stride = channels;
+    const float* from = images + image + first;
+    uint8_t* to = output + image + first * channels;
+    uint8_t levels[kColours * kStrip];
+    if (channels == kColours) {
+      for (size_t colour = 0; colour < kColours; ++colour) {
+        kernels.quantize(from + colour * pixels, count, scale, zero_point,
+                         levels + colour * kStrip);
+      }
+      return kernels.interleave_three(levels, kStrip, count, to);
     }
+    for (size_t channel = 0; channel < stride; ++channel) {
+      kernels.quantize(from + channel * pixels, count, scale, zero_point, levels);
+#pragma GCC unroll 8
+      for (size_t i = 0; i < count; ++i) to[i * stride + channel] = levels[i];
+    }
+  });
+}
+
+void QuantizeRows(const VectorKernels& kernels, const float* values, size_t rows, size_t depth,
+                  const float* shift, const float* factor, uint8_t* levels, RowGrid* grids,
+                  const ParallelFor& parallel_for) {
+  ForEachRow(rows, depth, parallel_for, [&](size_t row) {
+    thread_local Buffer scratch;
+    grids[row] = kernels.quantize_row(values + row * depth, depth, shift, factor,
+                                      Reserve<float>(scratch, depth), levels + row * depth);
   });
 }
 

@@ -4,10 +4,12 @@
 
 namespace fusewright {
 
+// A float this large has no fraction bits, so adding it rounds to an integer.
+inline constexpr float kRounder = 3 << 22;
+
 // saturate(round_half_even(steps) + zero_point), in a form that compilers vectorize. NaN gives 0.
-inline uint8_t RoundToUint8(float steps, uint8_t zero_point) {
-  // A float this large has no fraction bits, so adding it rounds to an integer.
-  constexpr float kRounder = 3 << 22;
+// Static, so that each file keeps a copy built with its own flags.
+static inline uint8_t RoundToUint8(float steps, uint8_t zero_point) {
   const float lowest = -zero_point;
   const float highest = 255 - zero_point;
   steps = steps > lowest ? steps : lowest;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/destination.h"
 #include "runtime/node.h"
 
 namespace fusewright {
@@ -27,22 +28,19 @@ inline Shape BroadcastShape(const Shape& first, const Shape& second) {
 }
 
 // The tensor's elements at `shape`: where they lie if none repeats, else copied into `storage`.
-template <typename T>
-const T* Expand(const Tensor& tensor, const Shape& shape, std::vector<T>& storage) {
-  if (ElementCount(tensor.shape) == ElementCount(shape)) return tensor.data<T>();
-  storage.resize(ElementCount(shape));
+inline const void* Expand(const Tensor& tensor, size_t element_size, const Shape& shape,
+                          std::vector<uint8_t>& storage) {
+  if (ElementCount(tensor.shape) == ElementCount(shape)) return tensor.bytes;
+  storage.resize(ElementCount(shape) * element_size);
   const Shape own = WithRank(tensor.shape, shape.size());
-  const size_t width = shape.back();
-  for (size_t start = 0; start < storage.size(); start += width) {
-    size_t source = 0, stride = own.back(), rest = start / width;
+  const size_t row_size = shape.back() * element_size, own_size = own.back() * element_size;
+  for (size_t start = 0; start < storage.size(); start += row_size) {
+    size_t source = 0, stride = own_size, rest = start / row_size;
     for (size_t axis = shape.size() - 1; axis-- > 0; rest /= shape[axis], stride *= own[axis]) {
       source += rest % shape[axis] % own[axis] * stride;
     }
-    if (own.back() == 1) {
-      std::fill_n(&storage[start], width, tensor.data<T>()[source]);
-    } else {
-      std::copy_n(tensor.data<T>() + source, width, &storage[start]);
-    }
+    CopyRows(&storage[start], own_size, tensor.data<uint8_t>() + source, 0, row_size / own_size,
+             own_size);
   }
   return storage.data();
 }

@@ -1,4 +1,8 @@
-// Int8Conv: channels-last images in and out. The weights are stored as ONNX's Conv has them.
+// Int8Conv and Float32Conv: channels-last images in and out. The weights are stored as ONNX's Conv
+// has them.
+#include "kernels/depthwise.h"
+#include "kernels/product.h"
+#include "kernels/winograd.h"
 #include "ops/layer.h"
 #include "ops/ops.h"
 #include "ops/window.h"
@@ -6,42 +10,84 @@
 namespace fusewright {
 namespace {
 
-// From [channels, height, width] to a patch's [height, width, channels].
-Product::ReadChannel ChannelReader(const Tensor& weights) {
+// From [channels, height, width] to a patch's [height, width, channels]. Where `merged` groups
+// become one, a channel has zeros for the inputs of the others.
+template <typename T>
+void ReadChannel(const Tensor& weights, size_t groups, size_t merged, size_t channel, void* row) {
   const size_t inputs = weights.shape[1], taps = weights.shape[2] * weights.shape[3];
-  return [inputs, taps, all = weights.data<int8_t>()](size_t channel, int8_t* to) {
-    const size_t input_count = inputs, tap_count = taps;  // Stores of bytes may alias captures.
-    const int8_t* from = all + channel * input_count * tap_count;
-    for (size_t tap = 0; tap < tap_count; ++tap) {
-      for (size_t input = 0; input < input_count; ++input) *to++ = from[input * tap_count + tap];
+  const size_t place = channel / (weights.shape[0] / groups) % merged;
+  const T* from = weights.data<T>() + channel * inputs * taps;
+  if (merged > 1) std::memset(row, 0, taps * merged * inputs * sizeof(T));
+  for (size_t tap = 0; tap < taps; ++tap) {
+    char* to = static_cast<char*>(row) + (tap * merged + place) * inputs * sizeof(T);
+    for (size_t i = 0; i < inputs; ++i) {
+      std::memcpy(to + i * sizeof(T), from + i * taps + tap, sizeof(T));
     }
-  };
+  }
+}
+
+Weights WeightsOf(const Tensor& tensor, size_t groups, size_t merged, uint8_t zero_point) {
+  const bool are_floats = tensor.type == ort::Type::kFloat;
+  const auto read = are_floats ? ReadChannel<float> : ReadChannel<int8_t>;
+  const size_t channels = tensor.shape[0], depth = ElementCount(tensor.shape) / channels;
+  return {are_floats,
+          channels,
+          depth * merged,
+          groups / merged,
+          zero_point,
+          [=](size_t channel, void* row) {
+            read(tensor, groups, merged, channel, row); }};
+}
+
+// Narrow groups share a panel, which they would otherwise each pad with zeros.
+size_t GroupsToMerge(const Weights& weights) {
+  size_t merged = std::max<size_t>(1, kPanelWidth / (weights.channels / weights.groups));
+  while (weights.groups % merged != 0 || (merged > 1 && merged * weights.depth > kMaxDepth)) {
+    --merged;
+  }
+  return merged;
 }
 
 class Conv final : public Kernel {
  public:
   Conv(const Node& node, const Tensor& weights, int64_t groups)
-      : groups_(groups),
+      : element_size_(weights.type == ort::Type::kFloat ? sizeof(float) : 1),
+        zero_point_(element_size_ == 1 ? node.ZeroPoint("input_zero_point") : 0),
+        groups_(groups),
         inputs_(weights.shape[1] * groups),
         outputs_(weights.shape[0]),
         window_(node, {weights.shape[2], weights.shape[3]}, false),
-        layer_(node, outputs_, ElementCount(weights.shape) / outputs_, groups,
-               ChannelReader(weights)) {}
+        layer_(SelectInstructionSet(), NodeEpilogue(node, 2, outputs_), Choose(node, weights)) {}
 
   void Run(const Call& call) const override {
     const Tensor input = call.Input(0);
     const Axis y = window_.Along(0, input.shape), x = window_.Along(1, input.shape);
-    if (input.shape[3] != inputs_) {
-      throw std::invalid_argument("the input " + Describe(input.shape) + " must end in " +
-                                  std::to_string(inputs_) + " channels");
-    }
-    const size_t batch = input.shape[0], channels = inputs_;
-    const Patches patches{input.data<uint8_t>(),    batch, y, x, channels, groups_,
-                          layer_.input_zero_point()};
+    RequireChannels(input.shape, inputs_);
+    const size_t batch = input.shape[0], pixel_bytes = inputs_ * element_size_;
+    const Patches patches{input.data<uint8_t>(), batch, y, x, pixel_bytes, groups_, zero_point_};
     layer_.Run(call, patches, {input.shape[0], y.output, x.output, outputs_});
   }
 
  private:
+  // All algorithms give the same sums, so a wish that cannot be met exactly is passed over.
+  std::unique_ptr<Algorithm> Choose(const Node& node, const Tensor& tensor) {
+    const InstructionSet& set = SelectInstructionSet();
+    const Weights weights = WeightsOf(tensor, groups_, 1, zero_point_);
+    RequireSafeDepth(weights);
+    if (tensor.shape[1] == 1 && Depthwise::Suits(weights)) {
+      return std::make_unique<Depthwise>(set, weights);
+    }
+    if (!weights.are_floats && node.String("algorithm") == "winograd" && window_.IsDense(3) &&
+        Winograd::Suits(weights)) {
+      return std::make_unique<Winograd>(set, weights);
+    }
+    const Weights merged = WeightsOf(tensor, groups_, GroupsToMerge(weights), zero_point_);
+    groups_ = merged.groups;
+    return std::make_unique<Product>(set, merged);
+  }
+
+  size_t element_size_;
+  uint8_t zero_point_;
   size_t groups_;
   int64_t inputs_, outputs_;
   Window window_;

@@ -1,55 +1,88 @@
-// Int8MatMul: [..., depth] times constant weights, [depth, channels] or transposed.
-#include <cstring>
-
+// Int8MatMul and DynamicMatMul: [..., depth] times constant weights, [depth, channels] or
+// transposed. The dynamic one reads floats, and quantizes each row over its own range.
+#include "kernels/product.h"
+#include "kernels/quantize.h"
 #include "ops/layer.h"
 #include "ops/ops.h"
 
 namespace fusewright {
 namespace {
 
-Product::ReadChannel ChannelReader(const Tensor& weights, bool transposed) {
-  return [&weights, transposed](size_t channel, int8_t* to) {
-    const int8_t* from = weights.data<int8_t>();
-    const size_t rows = weights.shape[0], columns = weights.shape[1];
-    if (transposed) {
-      std::memcpy(to, from + channel * columns, columns);
-    } else {
-      for (size_t row = 0; row < rows; ++row) to[row] = from[row * columns + channel];
-    }
+Weights ReadWeights(const Node& node, uint8_t zero_point) {
+  const Tensor tensor = node.Constant(1, "the weights");
+  Require(tensor.shape.size() == 2 && ElementCount(tensor.shape) > 0,
+          "the weights must have 2 axes, neither of them empty");
+  const bool transposed = node.Int("transposed", 0, 1) != 0;
+  const size_t depth = tensor.shape[transposed], channels = tensor.shape[!transposed];
+  const auto read = [=, all = tensor.data<int8_t>()](size_t channel, void* row) {
+    if (transposed) return static_cast<void>(std::memcpy(row, all + channel * depth, depth));
+    const size_t count = depth, stride = channels;  // Stores of bytes may alias captures.
+    const int8_t* from = all + channel;
+    for (size_t i = 0; i < count; ++i) static_cast<int8_t*>(row)[i] = from[i * stride];
   };
+  Weights weights{false, channels, depth, 1, zero_point, read};
+  RequireSafeDepth(weights);
+  return weights;
 }
 
-class MatMul final : public Kernel {
+class MatMul : public Kernel {
  public:
-  MatMul(const Node& node, const Tensor& weights, bool transposed)
-      : depth_(weights.shape[transposed ? 1 : 0]),
-        channels_(weights.shape[transposed ? 0 : 1]),
-        layer_(node, channels_, depth_, 1, ChannelReader(weights, transposed)) {}
+  MatMul(const Node& node, const Weights& weights, size_t scale_input)
+      : set_(SelectInstructionSet()),
+        depth_(weights.depth),
+        channels_(weights.channels),
+        layer_(set_, NodeEpilogue(node, scale_input, channels_),
+               std::make_unique<Product>(set_, weights)) {}
 
   void Run(const Call& call) const override {
     const Tensor input = call.Input(0);
-    if (input.shape.empty() || input.shape.back() != depth_) {
-      throw std::invalid_argument("the input " + Describe(input.shape) + " must end in " +
-                                  std::to_string(depth_) + " channels");
-    }
-    Shape shape = input.shape;
+    RequireChannels(input.shape, depth_);
+    Multiply(call, input.data<uint8_t>(), input.shape, nullptr);
+  }
+
+ protected:
+  void Multiply(const Call& call, const uint8_t* levels, Shape shape, const RowGrid* grids) const {
+    const size_t rows = ElementCount(shape) / depth_;
     shape.back() = channels_;
-    const size_t depth = depth_, rows = ElementCount(input.shape) / depth;
-    layer_.Run(call, {input.data<uint8_t>(), rows, {}, {}, depth, 1, 0}, shape);
+    layer_.Run(call, {levels, rows, {}, {}, depth_, 1, 0}, shape, grids);
+  }
+
+  const InstructionSet& set_;
+  size_t depth_, channels_;
+  Layer layer_;
+};
+
+class DynamicMatMul final : public MatMul {
+ public:
+  explicit DynamicMatMul(const Node& node)
+      : MatMul(node, ReadWeights(node, 0), 4),
+        shift_(ReadByChannel(node, 2, "the input's shift", depth_)),
+        factor_(ReadByChannel(node, 3, "the input's factor", depth_)) {}
+
+  void Run(const Call& call) const override {
+    const Tensor input = call.Input(0);
+    RequireChannels(input.shape, depth_);
+    const size_t rows = ElementCount(input.shape) / depth_;
+    thread_local Buffer level_scratch, grid_scratch;
+    auto* levels = Reserve<uint8_t>(level_scratch, rows * depth_);
+    auto* grids = Reserve<RowGrid>(grid_scratch, rows);
+    QuantizeRows(set_.vectors, input.data<float>(), rows, depth_, shift_.data(), factor_.data(),
+                 levels, grids, PoolOf(call));
+    Multiply(call, levels, input.shape, grids);
   }
 
  private:
-  int64_t depth_, channels_;
-  Layer layer_;
+  std::vector<float> shift_, factor_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> MakeMatMul(const Node& node) {
-  const Tensor weights = node.Constant(1, "the weights");
-  Require(weights.shape.size() == 2 && ElementCount(weights.shape) > 0,
-          "the weights must have 2 axes, neither of them empty");
-  return std::make_unique<MatMul>(node, weights, node.Int("transposed", 0, 1) != 0);
+  return std::make_unique<MatMul>(node, ReadWeights(node, node.ZeroPoint("input_zero_point")), 2);
+}
+
+std::unique_ptr<Kernel> MakeDynamicMatMul(const Node& node) {
+  return std::make_unique<DynamicMatMul>(node);
 }
 
 }  // namespace fusewright

@@ -10,7 +10,11 @@ namespace fusewright {
 
 std::unique_ptr<Kernel> MakeConv(const Node& node);
 std::unique_ptr<Kernel> MakeMatMul(const Node& node);
-std::unique_ptr<Kernel> MakeEpiloguePass(const Node& node);
+std::unique_ptr<Kernel> MakeDynamicMatMul(const Node& node);
+std::unique_ptr<Kernel> MakeElementwise(const Node& node);
+std::unique_ptr<Kernel> MakeLayerNorm(const Node& node);
+std::unique_ptr<Kernel> MakeAttention(const Node& node);
+std::unique_ptr<Kernel> MakeRepeatPixels(const Node& node);
 std::unique_ptr<Kernel> MakeMaxPool(const Node& node);
 std::unique_ptr<Kernel> MakeAveragePool(const Node& node);
 std::unique_ptr<Kernel> MakeGlobalAveragePool(const Node& node);

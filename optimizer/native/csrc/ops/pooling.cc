@@ -1,4 +1,4 @@
-// Int8MaxPool, Int8AveragePool and Int8GlobalAveragePool.
+// Int8MaxPool, Int8AveragePool, Int8GlobalAveragePool and RepeatPixels.
 #include "kernels/pooling.h"
 
 #include "ops/ops.h"
@@ -70,7 +70,30 @@ class GlobalAveragePool final : public Kernel {
   Mean mean_;
 };
 
+class Repeater final : public Kernel {
+ public:
+  explicit Repeater(const Node& node) : factors_(node.Ints("factors", 2, 1, kMaxWindowAttribute)) {}
+
+  void Run(const Call& call) const override {
+    const Tensor input = call.Input(0);
+    const Shape& shape = input.shape;
+    RequireImages(shape);
+    void* output =
+        call.Output({shape[0], shape[1] * factors_[0], shape[2] * factors_[1], shape[3]});
+    const size_t pixel_bytes = shape[3] * (input.type == ort::Type::kFloat ? sizeof(float) : 1);
+    RepeatPixels(input.data<uint8_t>(), shape[0] * shape[1], shape[2], pixel_bytes, factors_[0],
+                 factors_[1], static_cast<uint8_t*>(output), PoolOf(call));
+  }
+
+ private:
+  Shape factors_;
+};
+
 }  // namespace
+
+std::unique_ptr<Kernel> MakeRepeatPixels(const Node& node) {
+  return std::make_unique<Repeater>(node);
+}
 
 std::unique_ptr<Kernel> MakeMaxPool(const Node& node) { return std::make_unique<MaxPool>(node); }
 

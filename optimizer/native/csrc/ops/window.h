@@ -15,6 +15,10 @@ class Window {
 
   // Axis 0 is the height and 1 the width, of an input that is [batch, height, width, channels].
   Axis Along(size_t axis, const Shape& input) const;
+  // Whether it is `size` pixels square, with a stride and a dilation of 1.
+  bool IsDense(int64_t size) const {
+    return kernel_ == Shape{size, size} && strides_ == Shape{1, 1} && dilations_ == Shape{1, 1};
+  }
 
  private:
   Shape kernel_, strides_, dilations_, pads_;

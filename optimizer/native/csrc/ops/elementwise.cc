@@ -1,0 +1,35 @@
+// Elementwise: an epilogue with no layer before it.
+#include "kernels/dispatch.h"
+#include "ops/epilogue.h"
+#include "ops/ops.h"
+
+namespace fusewright {
+namespace {
+
+class Elementwise final : public Kernel {
+ public:
+  explicit Elementwise(const Node& node)
+      : kernels_(SelectInstructionSet().vectors),
+        channels_(ElementCount(node.Constant(1, "the scale").shape)),
+        epilogue_(node, 1, channels_) {}
+
+  void Run(const Call& call) const override {
+    const Tensor values = call.Input(0);
+    Require(!values.shape.empty() && (values.shape.back() == channels_ || channels_ == 1),
+            "the input must end in as many channels as the scale has");
+    epilogue_.RunOn(call, kernels_, values);
+  }
+
+ private:
+  const VectorKernels& kernels_;
+  int64_t channels_;
+  NodeEpilogue epilogue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakeElementwise(const Node& node) {
+  return std::make_unique<Elementwise>(node);
+}
+
+}  // namespace fusewright
