@@ -1,0 +1,109 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "sweeps.h"
+
+namespace fusewright::check {
+namespace {
+
+// Lays out heads before tokens, or tokens before heads, or one head for all.
+GuardedBytes DrawHeads(const Attention& attention, size_t tokens, size_t width, Heads& heads) {
+  const size_t image = attention.heads * tokens * width;
+  heads = OneOf<Heads>({{nullptr, image, tokens * width, width},
+                        {nullptr, image, width, attention.heads * width},
+                        {nullptr, 0, 0, width}});
+  GuardedBytes data =
+      UniformFloats(heads.batch_stride ? attention.batch * image : tokens * width, -1, 1);
+  heads.data = data.As<float>();
+  return data;
+}
+
+// Hides some keys from each query, but never all.
+GuardedBytes DrawMask(Attention& attention) {
+  const size_t width = attention.key_count;
+  const bool is_shared = OneIn(2);
+  GuardedBytes data =
+      DrawHeads(attention, is_shared ? 1 : attention.query_count, width, attention.mask);
+  if (is_shared) attention.mask.token_stride = 0;
+  const size_t seen = Between(0, width - 1);
+  for (size_t i = 0; i < data.size() / sizeof(float); ++i) {
+    if (i % width != seen && OneIn(3)) data.As<float>()[i] = OneOf({-INFINITY, -3.4e38f, -1e4f});
+  }
+  if (OneIn(3)) attention.mask = {};
+  return data;
+}
+
+void AppendNaiveRow(const Attention& attention, size_t batch, size_t query, size_t head,
+                    std::vector<double>& output) {
+  const auto row = [&](const Heads& heads, size_t token) {
+    return heads.data + batch * heads.batch_stride + head * heads.head_stride +
+           token * heads.token_stride;
+  };
+  std::vector<double> scores(attention.key_count);
+  for (size_t key = 0; key < scores.size(); ++key) {
+    const float *asking = row(attention.queries, query), *asked = row(attention.keys, key);
+    double sum = 0;
+    for (size_t i = 0; i < attention.key_width; ++i) sum += double{asking[i]} * asked[i];
+    scores[key] =
+        sum * attention.scale + (attention.mask.data ? row(attention.mask, query)[key] : 0);
+  }
+  const double high = *std::max_element(scores.begin(), scores.end());
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - high);
+  for (size_t i = 0; i < attention.value_width; ++i) {
+    double sum = 0;
+    for (size_t key = 0; key < scores.size(); ++key) {
+      sum += scores[key] * row(attention.values, key)[i];
+    }
+    output.push_back(sum / total);
+  }
+}
+
+void Check(const Sets& sets, size_t queries, size_t keys, size_t key_width, size_t value_width,
+           size_t heads = OneOf({1, 2, 3})) {
+  const size_t batch = Between(1, 2);
+  // The largest takes scores far beyond the range of exp.
+  const float scale = OneOf({0.125f, 1.0f, 40.0f});
+  BeginCase("Attend of batch %zu, %zu heads, %zu queries, %zu keys, widths %zu and %zu, scale %g",
+            batch, heads, queries, keys, key_width, value_width, scale);
+  Attention attention{{},      {},   {},        {},          batch, heads,
+                      queries, keys, key_width, value_width, scale, {}};
+  const GuardedBytes inputs[] = {DrawHeads(attention, queries, key_width, attention.queries),
+                                 DrawHeads(attention, keys, key_width, attention.keys),
+                                 DrawHeads(attention, keys, value_width, attention.values),
+                                 DrawMask(attention)};
+  std::vector<double> expected;
+  for (size_t i = 0; i < batch * queries * heads; ++i) {
+    AppendNaiveRow(attention, i / heads / queries, i / heads % queries, i % heads, expected);
+  }
+  ForEachSet(
+      sets, expected.size() * sizeof(float), Agreement::kWithinTolerance,
+      [&](const InstructionSet& set, void* output) {
+        attention.output = static_cast<float*>(output);
+        Attend(set.vectors, attention, InAnyOrder);
+      },
+      [&](const GuardedBytes& output) {
+        for (size_t i = 0; i < expected.size(); ++i) {
+          ExpectNear(output.As<float>()[i], expected[i], 1e-5 + 2e-6 * scale, i);
+        }
+      });
+}
+
+}  // namespace
+
+void SweepAttention(const Sets& sets) {
+  for (const size_t count : kChannelCounts) {
+    for (const size_t other : {1, 16, 19}) {
+      Check(sets, 3, count, other, 5);
+      Check(sets, 7, other, count, 16);
+      Check(sets, 2, other, 8, count);
+    }
+  }
+  for (size_t queries = 0; queries <= 61; ++queries)
+    Check(sets, queries, 17, 4, queries % 2 * 9 + 8);
+  for (int i = 0; i < 3; ++i) Check(sets, 100, 130, 4, 17, 6);
+}
+
+}  // namespace fusewright::check

@@ -1,0 +1,101 @@
+// Pooling and upsampling, which are the same code on every instruction set.
+#include "kernels/pooling.h"
+
+#include "layer.h"
+#include "sweeps.h"
+
+namespace fusewright::check {
+namespace {
+
+constexpr double kTolerance = 1e-3;
+
+struct Window {
+  int64_t largest = 0, sum = 0, count = 0;
+};
+
+// Of the levels under output element `index`.
+Window NaiveWindow(const Pooling& pooling, size_t index) {
+  const Axis y = pooling.y, x = pooling.x;
+  const int64_t pixel = index / pooling.channels, image = pixel / x.output / y.output;
+  Window window;
+  for (int64_t i = 0; i < y.kernel; ++i) {
+    for (int64_t j = 0; j < x.kernel; ++j) {
+      const int64_t line = pixel / x.output % y.output * y.stride - y.pad_before + i * y.dilation;
+      const int64_t column = pixel % x.output * x.stride - x.pad_before + j * x.dilation;
+      if (line < 0 || line >= y.input || column < 0 || column >= x.input) continue;
+      const size_t source = (image * y.input + line) * x.input + column;
+      const int64_t level = pooling.images[source * pooling.channels + index % pooling.channels];
+      window = {std::max(window.largest, level), window.sum + level, window.count + 1};
+    }
+  }
+  return window;
+}
+
+void ExpectMean(uint8_t level, Window window, Mean mean, int64_t divisor, size_t index) {
+  const double total = window.sum - window.count * mean.input_zero_point;
+  ExpectLevel(level, total * mean.scale / std::max<int64_t>(divisor, 1), mean.output_zero_point,
+              kTolerance, index);
+}
+
+Mean AnyMean() { return {Uniform(0.5, 2), AnyZeroPoint(), AnyZeroPoint()}; }
+
+void CheckWindows(size_t batch, Axis y, Axis x, size_t channels) {
+  BeginCase("pooling of %zu x %ld x %ld x %zu, kernel %ldx%ld", batch, y.input, x.input, channels,
+            y.kernel, x.kernel);
+  const GuardedBytes images = Guarded<uint8_t>(batch * y.input * x.input * channels, AnyLevel);
+  const size_t count = batch * y.output * x.output * channels;
+  const GuardedBytes largest(count), inside(count), padded(count);
+  const auto into = [&](const GuardedBytes& output) {
+    return Pooling{images.data(), batch, y, x, channels, output.data()};
+  };
+  const Mean mean = AnyMean();
+  PoolMax(into(largest), InAnyOrder);
+  PoolAverage(into(inside), mean, false, InAnyOrder);
+  PoolAverage(into(padded), mean, true, InAnyOrder);
+  for (size_t i = 0; i < count; ++i) {
+    const Window window = NaiveWindow(into(largest), i);
+    ExpectNear(largest.data()[i], window.largest, 0, i);
+    ExpectMean(inside.data()[i], window, mean, window.count, i);
+    ExpectMean(padded.data()[i], window, mean, y.kernel * x.kernel, i);
+  }
+}
+
+void CheckGlobal(size_t batch, int64_t pixels, size_t channels) {
+  BeginCase("PoolGlobalAverage of %zu x %ld x %zu", batch, pixels, channels);
+  const GuardedBytes images = Guarded<uint8_t>(batch * pixels * channels, AnyLevel);
+  const GuardedBytes output(batch * channels);
+  const Mean mean = AnyMean();
+  PoolGlobalAverage(images.data(), batch, pixels, channels, mean, output.data(), InAnyOrder);
+  const Pooling whole{images.data(), batch, {}, Slide(pixels, pixels), channels, nullptr};
+  for (size_t i = 0; i < output.size(); ++i) {
+    ExpectMean(output.data()[i], NaiveWindow(whole, i), mean, pixels, i);
+  }
+}
+
+void CheckRepeating(size_t lines, size_t width, size_t size) {
+  const size_t down = Between(1, 3), across = Between(1, 3);
+  BeginCase("RepeatPixels of %zu x %zu x %zu, by %zux%zu", lines, width, size, down, across);
+  const GuardedBytes images = Guarded<uint8_t>(lines * width * size, AnyLevel);
+  const GuardedBytes output(images.size() * down * across);
+  RepeatPixels(images.data(), lines, width, size, down, across, output.data(), InAnyOrder);
+  for (size_t i = 0; i < output.size(); ++i) {
+    const size_t line = i / size / (width * across) / down, column = i / size / across % width;
+    ExpectNear(output.data()[i], images.data()[(line * width + column) * size + i % size], 0, i);
+  }
+}
+
+}  // namespace
+
+void SweepPooling(const Sets&) {
+  for (const size_t channels : kChannelCounts) {
+    for (int i = 0; i < 6; ++i) {
+      const Axis y = AnyAxis(7, 3), x = AnyAxis(9, 4);
+      CheckWindows(OneOf({0, 1, 1, 2, 3}), y, x, channels);
+    }
+    for (const int64_t pixels : {1, 2, 49, 257, 300}) CheckGlobal(Between(1, 3), pixels, channels);
+    for (const size_t width : {0, 1, 5}) CheckRepeating(Between(0, 4), width, channels);
+  }
+  for (int i = 0; i < 3; ++i) CheckRepeating(40, 30, 65);
+}
+
+}  // namespace fusewright::check

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "harness.h"
+
+namespace fusewright::check {
+
+using Sweep = void(const Sets& sets);
+
+Sweep SweepProducts, SweepWinograd, SweepDepthwise, SweepEpilogues, SweepQuantizing,
+    SweepNormalizing, SweepPooling, SweepAttention;
+
+}  // namespace fusewright::check
