@@ -43,13 +43,15 @@ def assemble_report(
     )
     gate = judge_gate(summary, job.gate_limits, job.options.gate)
     layers = describe_layers(job, fused.model, int8, delivery.models[artifacts.MODEL])
+    has_int8 = any(each.outcome == "quantized" for each in summaries.values())
+    recovery = int8.findings.notes if has_int8 else []
     return Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
         verdict=sentences.verdict(summary, gate),
         summary=summary,
         gate=gate,
-        notes=[*sentences.notes(contest, delivery, layers), *job.notes, *fused.notes],
+        notes=[*sentences.notes(contest, delivery, layers), *recovery, *job.notes, *fused.notes],
         warnings=[*job.warnings, *sentences.warnings(job, contest, summary)],
         task=job.task,
         options=job.options.model_dump(mode="json"),

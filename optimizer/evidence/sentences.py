@@ -20,15 +20,16 @@ _USELESS_BELOW_DB = 6
 # An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
 _UNSURE_DB = 6
 _ENOUGH_JUDGES = 40
+# Lossless fusion stays above this, unless the original is random or saturates.
+_SAME_FROM_DB = 50
 
 
 def verdict(summary: Summary, gate: Gate) -> str:
     if summary.outcome == "unchanged":
         sentence = "Nothing beat the original within the budget, so it is delivered unchanged"
     elif summary.outcome == "fused":
-        sentence = (
-            f"The fused float model is {_pace(summary.speedup)} the original, with the same outputs"
-        )
+        sentence = f"The fused float model is {_pace(summary.speedup)} the original"
+        sentence += ", with the same outputs" if summary.sqnr_db >= _SAME_FROM_DB else ""
     else:
         sentence = (
             f"The INT8 model is {_pace(summary.speedup)} the original, "

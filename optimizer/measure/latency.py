@@ -114,10 +114,16 @@ def _deserves_overtime(laps: Laps) -> bool:
     )
 
 
-def is_faster(candidate: Path, incumbent: Path, feeds: Sequence[Feed], threads: int) -> bool:
+def is_faster(
+    candidate: Path,
+    incumbent: Path,
+    feeds: Sequence[Feed],
+    threads: int,
+    ops_library: Path | None = None,
+) -> bool:
     sessions = {
-        "new": Session(candidate, threads=threads),
-        "old": Session(incumbent, threads=threads),
+        "new": Session(candidate, threads=threads, ops_library=ops_library),
+        "old": Session(incumbent, threads=threads, ops_library=ops_library),
     }
     return race(sessions, feeds, seconds=2).timing("new", "old").speedup_ci[0] > 1
 

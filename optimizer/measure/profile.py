@@ -60,13 +60,13 @@ class Profiler:
             by_kernel[call.node, call.op_type].append(call.milliseconds)
         times: dict[str, float] = defaultdict(float)
         for (kernel, _), calls in by_kernel.items():
-            if layer := self._owner(kernel):
+            if layer := self.layer_of(kernel):
                 per_round = [part.sum() for part in np.array_split(calls, rounds)]
                 # Interference only ever adds time, so the best round is the steadiest figure.
                 times[layer] += float(min(per_round)) / len(self.feeds)
         return dict(times)
 
-    def _owner(self, kernel: str) -> str | None:
+    def layer_of(self, kernel: str) -> str | None:
         name = kernel.removeprefix("fused ")
         known = (
             name[:length] for length in range(len(name), 0, -1) if name[:length] in self.owners

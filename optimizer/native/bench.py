@@ -6,71 +6,81 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, required_input
+from optimizer.graph.query import attribute, constant_of, is_constant, required_input
 from optimizer.native import ops
 
 # Names of values and of the nodes that write them.
 FUSED = "fused"
 SUMS = "sums"
 UNFUSED = "unfused"
-
-_SUMS_OPS = {ops.CONV: "Int8ConvSums", ops.MATMUL: "Int8MatMulSums"}
-_PASS_OP = "EpiloguePass"
-_CONSTANT_INPUTS = (1, 2, 3)
+# The nodes that do the fused one's work between them have names that start with this.
+APART = "apart"
 
 
 def has_sums(node: ir.Node) -> bool:
-    return ops.base_op(node) in _SUMS_OPS
+    return ops.base_op(node) in ops.INTEGER_LAYERS
+
+
+def has_passes(node: ir.Node) -> bool:
+    return has_sums(node) or ops.base_op(node) == ops.FLOAT_CONV
 
 
 def fed_inputs(node: ir.Node) -> dict[str, ir.Value]:
     """By the name of each input of the node's bench, the value that it stands for."""
-    indices = (index for index in range(len(node.inputs)) if index not in _CONSTANT_INPUTS)
+    indices = (index for index, value in enumerate(node.inputs) if not is_constant(value))
     return {f"input{index}": required_input(node, index) for index in indices}
 
 
 def bench_of(node: ir.Node, model: ir.Model) -> ir.Model:
     """It holds no definitions, so it runs the library's kernels or does not load."""
-    source_type = ir.DataType.FLOAT if node.op_type == ops.QUANTIZE else ir.DataType.UINT8
-    source, *operands = (ir.val(name, source_type) for name in fed_inputs(node))
-    graph = ir.Graph([source, *operands], [], nodes=[], opset_imports=dict(model.opset_imports))
+    fed = {name: ir.val(name, value.dtype) for name, value in fed_inputs(node).items()}
+    graph = ir.Graph([*fed.values()], [], nodes=[], opset_imports=dict(model.opset_imports))
     bench = ir.Model(graph, ir_version=model.ir_version)
     editor = Editor(bench)
-    constants = [editor.constant(np.asarray(constant_of(v)), "constant") for v in node.inputs[1:4]]
+    inputs = [
+        fed.get(f"input{index}") or editor.constant(np.asarray(constant_of(value)), "constant")
+        for index, value in enumerate(node.inputs)
+    ]
     attributes = {name: found.value for name, found in node.attributes.items()}
+    graph.outputs.append(_append(graph, node.op_type, inputs, FUSED, attributes))
+    if not has_passes(node):
+        return bench
 
-    inputs = [source, *constants, *operands]
-    graph.outputs.append(_append(graph, node.op_type, inputs, FUSED, attributes, _type_of(node)))
+    op = ops.base_op(node)
+    scale_at = 4 if op == ops.DYNAMIC_MATMUL else 2
+    head, scaling, operands = inputs[:scale_at], inputs[scale_at:][:2], inputs[scale_at + 2 :]
+    identity = [editor.constant(np.array([x], np.float32), "identity") for x in (1, 0)]
     if has_sums(node):
-        op_type = _SUMS_OPS[ops.base_op(node)]
-        sums = _append(graph, op_type, inputs[:2], SUMS, attributes, ir.DataType.INT32)
-        graph.outputs.extend([sums, _append_passes(editor, node, [sums, *constants[1:]], operands)])
+        graph.outputs.append(_append(graph, f"{op}Sums", head, SUMS, attributes, ir.DataType.INT32))
+    if op in (ops.CONV, ops.MATMUL):
+        first = [_append(graph, f"{op}Sums", head, APART, attributes, ir.DataType.INT32), *scaling]
+    else:
+        bare = attributes | ops.step_attributes([])
+        first = [_append(graph, op + ops.TO_FLOAT, [*head, *scaling], APART, bare), *identity]
+    graph.outputs.append(_append_passes(graph, node, first, identity, operands))
     return bench
 
 
 def _append_passes(
-    editor: Editor, node: ir.Node, first_inputs: list[ir.Value], operands: list[ir.Value]
+    graph: ir.Graph,
+    node: ir.Node,
+    inputs: list[ir.Value],
+    identity: list[ir.Value],
+    operands: list[ir.Value],
 ) -> ir.Value:
     """One pass for each step. The first also scales the sums, and the last also rounds."""
-    identity = [editor.constant(np.array([x], np.float32), "identity") for x in (1, 0)]
     passes = [[step] for step in ops.steps_of(node)] or [[]]
-    inputs = first_inputs
     for remaining, steps in zip(reversed(range(len(passes))), passes, strict=True):
         attributes = {"abi": attribute(node, "abi"), **ops.step_attributes(steps)}
-        op_type, dtype = _PASS_OP + ops.TO_FLOAT, ir.DataType.FLOAT
-        if not remaining and _type_of(node) == ir.DataType.UINT8:
-            op_type, dtype = _PASS_OP, ir.DataType.UINT8
+        op_type = ops.ELEMENTWISE + ops.TO_FLOAT
+        if not remaining and not node.op_type.endswith(ops.TO_FLOAT):
+            op_type = ops.ELEMENTWISE
             attributes["output_zero_point"] = attribute(node, "output_zero_point")
-        if attributes["steps"] == "add":
+        if attributes["steps"] in ops.OPERAND_STEPS:
             inputs = [*inputs, *operands]
-        name = f"pass{remaining}" if remaining else UNFUSED
-        result = _append(editor.model.graph, op_type, inputs, name, attributes, dtype)
-        inputs = [result, *identity]
-    return result
-
-
-def _type_of(node: ir.Node) -> ir.DataType:
-    return ir.DataType.FLOAT if node.op_type.endswith(ops.TO_FLOAT) else ir.DataType.UINT8
+        name = f"{APART}{remaining}" if remaining else UNFUSED
+        inputs = [_append(graph, op_type, inputs, name, attributes), *identity]
+    return inputs[0]
 
 
 def _append(
@@ -79,9 +89,9 @@ def _append(
     inputs: list[ir.Value],
     name: str,
     attributes: dict[str, Any],
-    dtype: ir.DataType,
+    dtype: ir.DataType | None = None,
 ) -> ir.Value:
-    output = ir.val(name, dtype)
+    output = ir.val(name, dtype or ops.output_type(op_type))
     graph.append(
         ir.node(op_type, inputs, attributes, domain=ops.DOMAIN, outputs=[output], name=name)
     )

@@ -1,6 +1,6 @@
 """Builds the native model: only kernels that were verified on this very model are shipped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from optimizer.measure.session import Feed
 from optimizer.native.library import describe_library, library_path
-from optimizer.native.lower import lower
+from optimizer.native.lower import RULED_OUT, lower
 from optimizer.native.verify import Verifier
 from optimizer.report import Declined, NativeLayerCheck, NativeVerification
 
@@ -22,9 +22,17 @@ class NativeBuild:
 
 
 def build_native(
-    model: ir.Model, feeds: Sequence[Feed], scratch: Path, threads: int
+    model: ir.Model,
+    feeds: Sequence[Feed],
+    scratch: Path,
+    threads: int,
+    slower: Collection[str] = (),
+    winograd: Collection[str] = (),
 ) -> NativeBuild:
-    """Lower a Q/DQ model, verify each kernel on `feeds`, and lower again without the failures."""
+    """Lower a model, verify each kernel on `feeds`, and lower again without the failures.
+
+    `slower` names the nodes to leave to the runtime.
+    """
     if not feeds:
         raise ValueError("Native kernels are verified on real activations: give at least one feed")
     path = library_path()
@@ -35,7 +43,7 @@ def build_native(
         verifier = Verifier(path, feeds, Path(folder), threads)
         # Leaving a layer out changes what its neighbours fuse, so all are checked again.
         while True:
-            lowering = lower(model, skip=failed)
+            lowering = lower(model, {*slower, *failed}, winograd)
             checks = verifier.check(lowering.model) if lowering.layers else []
             failures = {check.name: check for check in checks if not check.passed}
             if not failures:
@@ -44,10 +52,11 @@ def build_native(
                 raise RuntimeError(f"Lowering did not leave out {', '.join(failures)}")
             failed |= failures
 
+    reasons = dict.fromkeys(slower, "ONNX Runtime's own kernel measured faster") | {
+        name: f"it failed verification: {check.problem}" for name, check in failed.items()
+    }
     declined = [
-        Declined(node=item.node, reason=f"it failed verification: {failed[item.node].problem}")
-        if item.node in failed
-        else item
+        Declined(node=item.node, reason=reasons[item.node]) if item.reason == RULED_OUT else item
         for item in lowering.declined
     ]
     verification = NativeVerification(

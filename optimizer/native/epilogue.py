@@ -1,158 +1,187 @@
 """Finds the nodes after a layer that its kernel can do while the sums are in registers.
 
-Taken: a MatMul's bias, one Add of a uint8 tensor, Relu, Clip and LeakyRelu, in any order, and the
-last QuantizeLinear among them. A Q/DQ pair on the way loses its rounding but keeps its clamp,
-which may be all that is left of a Relu. The chain ends at a value that anything else reads.
+Taken, in any order: activations, arithmetic with constants, one Add, Sub or Mul with a second
+tensor, and the last QuantizeLinear among them. A Q/DQ pair on the way loses its rounding but keeps
+its clamp, which may be all that is left of a Relu. The chain ends where another node reads too.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import (
-    attribute,
-    constant_of,
-    input_at,
-    is_op,
-    sole_consumer,
-)
-from optimizer.native import ops
+from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
 from optimizer.native.ops import Step
-from optimizer.native.products import Product, channel_constant
-from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, Grid, activation_behind, grid_of
+from optimizer.native.quantized import (
+    DEQUANTIZE,
+    QUANTIZE,
+    Grid,
+    activation_behind,
+    grid_of,
+    real_constant,
+)
+from optimizer.native.steps import Steps, in_units, self_gating, then, unary_steps
 
-_FLOAT_MAX = float(np.finfo(np.float32).max)
+Doubles = NDArray[np.float64]
+
+_IMAGE_RANK = 4
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """A layer and the nodes fused into it. The bias and the steps are in real units."""
+    """`values * scale + bias`, by channel, and then the steps. All are in real units."""
 
     nodes: tuple[ir.Node, ...]
-    bias: NDArray[np.float64]
-    steps: tuple[Step, ...] = ()
+    """Those that it replaces, in order."""
+    output: ir.Value
+    scale: Doubles
+    bias: Doubles
+    on_images: bool
+    """Channels are axis 1 of four, and not the last axis."""
+    steps: Steps = ()
     operand: ir.Value | None = None
     output_grid: Grid | None = None
     """None where the output stays in float."""
 
     @property
-    def output(self) -> ir.Value:
-        return self.nodes[-1].outputs[0]
-
-    @property
     def label(self) -> str:
-        return "+".join(n.op_type for n in self.nodes if not is_op(n, QUANTIZE, DEQUANTIZE))
+        named = [node for node in self.nodes if not is_op(node, QUANTIZE, DEQUANTIZE)]
+        return "+".join(node.op_type for node in named)
 
     @property
     def unit(self) -> float:
         """The kernel counts in output steps, which saves it a multiply before it rounds."""
         return self.output_grid.scale if self.output_grid else 1.0
 
-    def kernel_steps(self) -> list[Step]:
+    @property
+    def max_constant_rank(self) -> int:
+        """With more axes, a constant could raise the output's rank."""
+        return _IMAGE_RANK if self.on_images else _rank(self.output) or 1
+
+    def kernel_steps(self) -> Steps:
         """The steps in the kernel's unit, less a last clip that saturation does anyway."""
         steps = list(self.steps)
         if self.output_grid and steps and steps[-1].kind == "clip":
             (low, high), (lowest, highest) = steps[-1].arguments, self.output_grid.bounds
             if low <= lowest and high >= highest:
                 steps.pop()
-        return [_in_units(step, self.unit) for step in steps]
+        return in_units(steps, self.unit)
 
 
-def find_epilogue(layer: ir.Node, product: Product) -> Epilogue:
-    """The longest that ends in uint8, or if none does, the longest."""
-    found = list(_growing(Epilogue((layer,), product.bias), product))
-    return next((epilogue for epilogue in reversed(found) if epilogue.output_grid), found[-1])
+def longest(first: Epilogue, is_wanted_in_float: Callable[[ir.Value], bool]) -> Epilogue | None:
+    """It ends in a DequantizeLinear only where no reader could use the levels instead."""
+    for epilogue in reversed(list(_growing(first))):
+        is_restored = is_op(epilogue.nodes[-1], DEQUANTIZE)
+        if (not is_restored or is_wanted_in_float(epilogue.output)) and _may_end(epilogue):
+            return epilogue
+    return None
 
 
-def _growing(first: Epilogue, product: Product) -> Iterator[Epilogue]:
+def taking(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
+    """With one more node, which reads its output."""
+    longer = _extended(epilogue, node)
+    return longer and replace(longer, nodes=(*epilogue.nodes, node), output=node.outputs[0])
+
+
+def is_one_pixel(value: ir.Value) -> bool:
+    return value.shape is not None and tuple(value.shape[2:]) == (1, 1)
+
+
+def _may_end(epilogue: Epilogue) -> bool:
+    """A curve is exact enough for a gate or a level, but not for a tiny probability."""
+    kinds = [step.kind for step in epilogue.steps]
+    if epilogue.output_grid or "curve" not in kinds:
+        return True
+    return "multiply" in kinds[kinds.index("curve") :]
+
+
+def _growing(first: Epilogue) -> Iterator[Epilogue]:
     epilogue: Epilogue | None = first
     while epilogue:
         yield epilogue
-        node = sole_consumer(epilogue.output)
-        if node is None:
+        if node := sole_consumer(epilogue.output):
+            epilogue = taking(epilogue, node)
+        elif not epilogue.output_grid and (
+            gating := self_gating(epilogue.output, epilogue.max_constant_rank)
+        ):
+            nodes, steps = (*epilogue.nodes, *gating[0]), then(epilogue.steps, gating[1])
+            epilogue = replace(epilogue, nodes=nodes, output=nodes[-1].outputs[0], steps=steps)
+        else:
             return
-        longer = _taking(epilogue, node, product)
-        epilogue = longer and replace(longer, nodes=(*epilogue.nodes, node))
 
 
-def _taking(epilogue: Epilogue, node: ir.Node, product: Product) -> Epilogue | None:
-    if is_op(node, "Add"):
-        return None if epilogue.output_grid else _taking_add(epilogue, node, product)
-    if node.inputs[0] is not epilogue.output:
+def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
+    if is_op(node, QUANTIZE, DEQUANTIZE) and node.inputs[0] is not epilogue.output:
         return None
     if grid := epilogue.output_grid:
         if not is_op(node, DEQUANTIZE) or grid_of(node) != grid:
             return None
-        steps = _then(epilogue.steps, Step("clip", grid.bounds))
+        steps = then(epilogue.steps, [Step("clip", grid.bounds)])
         return replace(epilogue, steps=steps, output_grid=None)
     if is_op(node, QUANTIZE):
         grid = grid_of(node)
         return replace(epilogue, output_grid=grid) if grid else None
-    step = _activation_step(node)
-    return replace(epilogue, steps=_then(epilogue.steps, step)) if step else None
+    if not epilogue.steps and (linear := _by_channel(epilogue, node)):
+        factor, shift = linear
+        return replace(epilogue, scale=epilogue.scale * factor, bias=epilogue.bias * factor + shift)
+    if more := unary_steps(node, epilogue.output, epilogue.max_constant_rank):
+        return replace(epilogue, steps=then(epilogue.steps, more))
+    return _with_operand(epilogue, node) if is_op(node, "Add", "Sub", "Mul") else None
 
 
-def _taking_add(epilogue: Epilogue, add: ir.Node, product: Product) -> Epilogue | None:
-    other = add.inputs[1] if add.inputs[0] is epilogue.output else add.inputs[0]
-    if product.op_type == ops.MATMUL and not epilogue.steps:
-        # With more axes, the constant could raise the output's rank.
-        bias = channel_constant(other, len(epilogue.bias), max_rank=1)
-        if bias is not None:
-            return replace(epilogue, bias=epilogue.bias + bias)
-
-    operand = activation_behind(other)
-    if operand is None or epilogue.operand is not None:
+def _by_channel(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None:
+    """The factor and the shift of a node that is linear in each channel."""
+    is_first = node.inputs[0] is epilogue.output
+    if is_op(node, "BatchNormalization") and is_first and epilogue.on_images:
+        return _normalization(node, len(epilogue.scale))
+    if not is_op(node, "Add", "Sub", "Mul"):
         return None
-    # The kernel broadcasts sizes as Add does, but only 4 axes can be put channels-last.
-    if product.op_type == ops.CONV and _rank(other, operand.levels) != 4:
+    array = real_constant(node.inputs[1 if is_first else 0])
+    if array is None or array.ndim > epilogue.max_constant_rank or not np.isfinite(array).all():
         return None
-    step = Step("add", (operand.grid.scale, operand.grid.zero_point))
-    return replace(epilogue, steps=(*epilogue.steps, step), operand=operand.levels)
+    axis = -3 if epilogue.on_images else -1
+    length = array.shape[axis] if array.ndim >= -axis else 1
+    if array.size != length or length not in (1, len(epilogue.scale)):
+        return None
+    values, ones = array.ravel(), np.ones(1)
+    if is_op(node, "Sub"):
+        return (ones, -values) if is_first else (-ones, values)
+    return (values, 0 * ones) if is_op(node, "Mul") else (ones, values)
 
 
-def _rank(*same_shaped: ir.Value | None) -> int | None:
-    shapes = (value.shape for value in same_shaped if value is not None)
-    return next((len(shape) for shape in shapes if shape is not None), None)
+def _normalization(node: ir.Node, channels: int) -> tuple[Doubles, Doubles] | None:
+    parts = [a for a in map(real_constant, node.inputs[1:]) if a is not None and a.size == channels]
+    if len(parts) != 4 or len(node.outputs) != 1 or attribute(node, "training_mode", 0):
+        return None
+    gain, shift, mean, variance = (part.ravel() for part in parts)
+    factor = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+    return factor, shift - mean * factor
 
 
-def _activation_step(node: ir.Node) -> Step | None:
-    if is_op(node, "Relu"):
-        return Step("clip", (0.0, math.inf))
-    if is_op(node, "LeakyRelu"):
-        multiplier = round(attribute(node, "alpha", 0.01) * 2**ops.SLOPE_FRACTION_BITS)
-        return Step("leaky_relu", (multiplier,))
-    if is_op(node, "Clip"):
-        low, high = _bound(node, 1, -math.inf), _bound(node, 2, math.inf)
-        return Step("clip", (low, high)) if low <= high else None
-    return None
+def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
+    is_first = node.inputs[0] is epilogue.output
+    other = required_input(node, 1 if is_first else 0)
+    if epilogue.operand is not None or other is epilogue.output:
+        return None
+    levels = activation_behind(other)
+    operand = levels.levels if levels else other
+    if epilogue.on_images:
+        # The kernel broadcasts sizes as ONNX does, but only 4 axes can be put channels-last.
+        if (_rank(other) or _rank(operand)) != _IMAGE_RANK:
+            return None
+        # The gates of a squeeze-and-excite block are better off as the image's operand.
+        if is_one_pixel(epilogue.output) and not is_one_pixel(other):
+            return None
+    scale, zero_point = (levels.grid.scale, levels.grid.zero_point) if levels else (1.0, 0)
+    steps = [Step("multiply" if is_op(node, "Mul") else "add", (scale, zero_point))]
+    if is_op(node, "Sub"):
+        negated = [Step("affine", (-1.0, 0.0)), *steps]
+        steps = [Step("add", (-scale, zero_point))] if is_first else negated
+    operand.type = ir.TensorType(ir.DataType.UINT8 if levels else ir.DataType.FLOAT)
+    return replace(epilogue, steps=then(epilogue.steps, steps), operand=operand)
 
 
-def _bound(clip: ir.Node, index: int, default: float) -> float:
-    """NaN where it is not a constant."""
-    if input_at(clip, index) is None:
-        return default
-    bound = constant_of(clip.inputs[index])
-    return math.nan if bound is None else float(bound.item())
-
-
-def _then(steps: Sequence[Step], step: Step) -> tuple[Step, ...]:
-    """Two clips in a row are one."""
-    if steps and steps[-1].kind == step.kind == "clip":
-        low, high = step.arguments
-        bounds = tuple(min(max(bound, low), high) for bound in steps[-1].arguments)
-        return (*steps[:-1], Step("clip", bounds))
-    return (*steps, step)
-
-
-def _in_units(step: Step, unit: float) -> Step:
-    if step.kind == "clip":
-        bounds = (min(max(bound / unit, -_FLOAT_MAX), _FLOAT_MAX) for bound in step.arguments)
-        return Step("clip", tuple(bounds))
-    if step.kind == "add":
-        scale, zero_point = step.arguments
-        return Step("add", (scale / unit, zero_point))
-    return step
+def _rank(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)

@@ -1,7 +1,8 @@
-"""Rewrites a Q/DQ graph to use the native ops. What cannot be lowered stays as it is."""
+"""Rewrites a graph to use the native ops. What cannot be lowered stays as it is."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,17 +12,32 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import is_op, name_of
 from optimizer.native import ops
+from optimizer.native.carry import channels_last_copy
 from optimizer.native.definitions import native_node
-from optimizer.native.epilogue import find_epilogue
+from optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
+from optimizer.native.epilogue import Epilogue, longest, taking
+from optimizer.native.images import is_int8_pool, read_pool, read_resize
 from optimizer.native.layout import Layout
-from optimizer.native.pooling import is_int8_pool, read_pool
-from optimizer.native.products import is_int8_layer, read_product
+from optimizer.native.match import Match
+from optimizer.native.products import (
+    Product,
+    is_float_conv,
+    is_int8_layer,
+    read_float_conv,
+    read_product,
+)
 from optimizer.native.quantized import (
+    DEQUANTIZE,
     NotLowerableError,
     activation_behind,
     make_activations_unsigned,
 )
+from optimizer.native.transformer import read_attention, read_layer_norm
 from optimizer.report import Declined
+
+RULED_OUT = "its kernel was ruled out"
+# With fewer, an elementwise kernel would spend its time on padding.
+_FEWEST_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -32,21 +48,19 @@ class Lowering:
     declined: tuple[Declined, ...]
 
 
-def lower(model: ir.Model, skip: Collection[str] = ()) -> Lowering:
+def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str] = ()) -> Lowering:
     """Lower a copy of the model, but for the nodes named in `skip`."""
     model = model.clone()
     _infer_inner_shapes(model)
-    candidates = [node for node in model.graph.all_nodes() if is_int8_layer(node)]
-    rewriter = _Rewriter(model, skip)
+    candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or is_float_conv(n)]
+    rewriter = _Rewriter(model, skip, winograd)
     make_activations_unsigned(rewriter.editor)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if rewriter.lower_layer(node)]
     rewriter.declined.reverse()
-    for node in list(model.graph):
-        if is_int8_pool(node):
-            rewriter.lower_pool(node)
-        elif is_op(node, "Concat"):
-            rewriter.lower_concat(node)
+    for node in list(model.graph) if lowered else ():
+        if node.graph is not None:
+            rewriter.lower_other(node)
     rewriter.layout.join_runs(skip)
     RemoveUnusedNodesPass()(model)
     in_use = {name_of(node) for node in ops.native_nodes(model)}
@@ -55,88 +69,155 @@ def lower(model: ir.Model, skip: Collection[str] = ()) -> Lowering:
 
 
 class _Rewriter:
-    def __init__(self, model: ir.Model, skip: Collection[str]) -> None:
+    def __init__(self, model: ir.Model, skip: Collection[str], winograd: Collection[str]) -> None:
         self.editor = Editor(model)
         self.layout = Layout(self.editor)
         self.declined: list[Declined] = []
         self._graph = model.graph
         self._skip = skip
+        self._winograd = winograd
+        self._own = set(model.graph)
 
     def lower_layer(self, node: ir.Node) -> bool:
         try:
+            if node.graph is not self._graph:
+                raise NotLowerableError("it is inside a subgraph")
             self._check_wanted(node)
-            self._replace_layer(node)
+            self._replace_layer(name_of(node), _read_layer(node))
         except NotLowerableError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
             return False
         return True
 
-    def lower_pool(self, node: ir.Node) -> None:
-        """Only to carry on a run of native layers, which saves two changes of layout."""
-        source = activation_behind(node.inputs[0])
-        if source is None or not self.layout.is_native(source.levels):
+    def lower_other(self, node: ir.Node) -> None:
+        """An op on images is only taken to carry on a run, which saves two changes of layout."""
+        if node not in self._own or is_op(node, DEQUANTIZE):
             return
         try:
-            self._check_wanted(node)
-            pool = read_pool(node)
+            if self._replace_weightless(node):
+                return
         except NotLowerableError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
-            return
-        inputs = [self.layout.enter(pool.input, pool.quantize)]
-        native = native_node(
-            self.editor, pool.op_type, inputs, name_of(node), pool.attributes, node.op_type
-        )
-        pool.quantize.prepend(native)
-        self._replace([node, pool.quantize], self.layout.leave(native))
-
-    def lower_concat(self, node: ir.Node) -> None:
-        if carried := self.layout.carry_through_concat(node):
-            self._replace(*carried)
+        if copy := channels_last_copy(node, self.editor, self.layout):
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                _hand_over(old, self.layout.leave(new, copy, old.shape))
+            self._graph.remove(node, safe=True)
 
     def _check_wanted(self, node: ir.Node) -> None:
         if name_of(node) in self._skip:
-            raise NotLowerableError("its kernel was ruled out")
-        if node.graph is not self._graph:
-            raise NotLowerableError("it is inside a subgraph")
+            raise NotLowerableError(RULED_OUT)
 
-    def _replace_layer(self, node: ir.Node) -> None:
-        product = read_product(node)
-        epilogue = find_epilogue(node, product)
-        name, last = name_of(node), epilogue.nodes[-1]
-        steps = epilogue.kernel_steps()
-        scale, bias = product.scale / epilogue.unit, epilogue.bias / epilogue.unit
-        _check_fit_float32(scale, bias, *(np.array(step.arguments) for step in steps))
-
-        is_conv = product.op_type == ops.CONV
-        source, *operands = (
-            self.layout.enter(value, last) if is_conv else value
-            for value in (product.input.levels, epilogue.operand)
-            if value is not None
+    def _replace_layer(self, name: str, product: Product) -> None:
+        on_images = product.op_type in ops.CONVS
+        output = product.nodes[-1].outputs[0]
+        bare = Epilogue(product.nodes, output, product.scale, product.bias, on_images)
+        epilogue = longest(bare, self.layout.is_only_entered) or bare
+        wish = {"algorithm": ops.WINOGRAD} if product.op_type == ops.CONV else {}
+        attributes = product.attributes | (wish if name in self._winograd else {})
+        # What only spelled out the product is no part of the label.
+        head = "MatMul" if product.op_type == ops.DYNAMIC_MATMUL else product.nodes[-1].op_type
+        fused = replace(epilogue, nodes=epilogue.nodes[len(product.nodes) :]).label
+        match = Match(
+            product.op_type,
+            epilogue.nodes,
+            [product.input],
+            attributes,
+            "+".join(filter(None, [head, fused])),
         )
-        constants = [
-            product.weights.stored
-            or self.editor.constant(product.weights.levels, f"{name}_weights"),
-            self.editor.constant(scale.astype(np.float32), f"{name}_scale"),
-            self.editor.constant(bias.astype(np.float32), f"{name}_bias"),
+        self._replace_with_epilogue(name, match, product.constants, epilogue)
+
+    def _replace_weightless(self, node: ir.Node) -> bool:
+        continues_run = bool(node.inputs) and self.layout.is_native(node.inputs[0])
+        match, on_images = None, continues_run
+        if is_op(node, "LayerNormalization"):
+            match, on_images = read_layer_norm(node, self.editor), False
+        elif is_op(node, "Softmax"):
+            match, on_images = read_attention(node), False
+        elif continues_run and is_int8_pool(node):
+            match = read_pool(node)
+        elif continues_run and is_op(node, "Resize"):
+            match = read_resize(node)
+        else:
+            return self._replace_elementwise(node)
+        if match:
+            self._check_wanted(node)
+            self._replace(name_of(node), match, on_images)
+        return match is not None
+
+    def _replace_elementwise(self, node: ir.Node) -> bool:
+        for source, start in self._elementwise_starts(node):
+            first = taking(start, node)
+            if epilogue := first and longest(first, self.layout.is_only_entered):
+                self._check_wanted(node)
+                match = Match(
+                    ops.ELEMENTWISE, epilogue.nodes, [source], {}, epilogue.label or node.op_type
+                )
+                self._replace_with_epilogue(name_of(node), match, {}, epilogue)
+                return True
+        return False
+
+    def _elementwise_starts(self, node: ir.Node) -> Iterator[tuple[ir.Value, Epilogue]]:
+        """For each native image that the node reads, what is stored, and how to restore it."""
+        for value in node.inputs:
+            if value is None or not self.layout.is_native(value) or value.shape is None:
+                continue
+            channels, stored = value.shape[1], activation_behind(value)
+            if not isinstance(channels, int) or channels < _FEWEST_CHANNELS:
+                continue
+            if stored is None and value.dtype != ir.DataType.FLOAT:
+                continue
+            scale, zero_point = (stored.grid.scale, stored.grid.zero_point) if stored else (1.0, 0)
+            scales = np.full(channels, scale)
+            start = Epilogue((), value, scales, -zero_point * scales, on_images=True)
+            yield stored.levels if stored else value, start
+
+    def _replace_with_epilogue(
+        self, name: str, head: Match, constants: dict[str, NDArray[Any]], epilogue: Epilogue
+    ) -> None:
+        steps = epilogue.kernel_steps()
+        scale, bias = epilogue.scale / epilogue.unit, epilogue.bias / epilogue.unit
+        _check_fit_float32(scale, bias, *(np.array(step.arguments) for step in steps))
+        arrays = constants | {"scale": scale.astype(np.float32), "bias": bias.astype(np.float32)}
+        inputs = [
+            *head.inputs,
+            *(self.editor.constant(a, f"{name}_{r}") for r, a in arrays.items()),
         ]
-        op_type, attributes = product.op_type, product.attributes | ops.step_attributes(steps)
+        op_type, attributes = head.op_type, head.attributes | ops.step_attributes(steps)
         if epilogue.output_grid:
             attributes["output_zero_point"] = epilogue.output_grid.zero_point
         else:
             op_type += ops.TO_FLOAT
-        inputs = [source, *constants, *operands]
-        native = native_node(self.editor, op_type, inputs, name, attributes, epilogue.label)
-        last.prepend(native)
-        self._replace(epilogue.nodes, self.layout.leave(native) if is_conv else native.outputs[0])
+        if epilogue.operand is not None:
+            operand, last = epilogue.operand, head.nodes[-1]
+            inputs.append(self.layout.enter(operand, last) if epilogue.on_images else operand)
+        whole = replace(head, op_type=op_type, inputs=inputs, attributes=attributes)
+        self._replace(name, whole, epilogue.on_images)
 
-    def _replace(self, nodes: Sequence[ir.Node], result: ir.Value) -> None:
-        """The result takes over the last node's output, with its name."""
-        old = nodes[-1].outputs[0]
-        result.name, result.shape = old.name, old.shape
-        result.doc_string = old.doc_string
-        result.metadata_props.update(old.metadata_props)
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
-        self._graph.remove(nodes, safe=True)
+    def _replace(self, name: str, match: Match, on_images: bool) -> None:
+        """On images, its first input and its output are put channels-last."""
+        last, (source, *others) = match.nodes[-1], match.inputs
+        inputs = [self.layout.enter(source, last) if on_images else source, *others]
+        label = match.label or match.nodes[0].op_type
+        native = native_node(self.editor, match.op_type, inputs, name, match.attributes, label)
+        last.prepend(native)
+        old, new = last.outputs[0], native.outputs[0]
+        _hand_over(old, self.layout.leave(new, native, old.shape) if on_images else new)
+        self._graph.remove(match.nodes, safe=True)
+
+
+def _read_layer(node: ir.Node) -> Product:
+    if is_dynamic_layer(node):
+        return read_dynamic_product(node)
+    return read_product(node) if is_int8_layer(node) else read_float_conv(node)
+
+
+def _hand_over(old: ir.Value, new: ir.Value) -> None:
+    """`new` takes the place of `old`, with its name."""
+    new.name, new.doc_string = old.name, old.doc_string
+    if old.shape is not None or old.is_graph_output():
+        new.shape = old.shape
+    new.metadata_props.update(old.metadata_props)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def _infer_inner_shapes(model: ir.Model) -> None:

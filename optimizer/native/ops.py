@@ -18,27 +18,52 @@ DOMAIN_VERSION = 1
 ABI_VERSION = 1
 
 CONV = "Int8Conv"
+FLOAT_CONV = "Float32Conv"
 MATMUL = "Int8MatMul"
+DYNAMIC_MATMUL = "DynamicMatMul"
+ELEMENTWISE = "Elementwise"
 MAX_POOL = "Int8MaxPool"
 AVERAGE_POOL = "Int8AveragePool"
 GLOBAL_AVERAGE_POOL = "Int8GlobalAveragePool"
+REPEAT = "RepeatPixels"
 QUANTIZE = "QuantizeToChannelsLast"
-# After CONV or MATMUL: the output stays in float.
+LAYER_NORM = "LayerNorm"
+ATTENTION = "Attention"
+# After an op's name: the output is float. Without it, the output is uint8.
 TO_FLOAT = "ToFloat"
+
+CONVS = (CONV, FLOAT_CONV)
+INTEGER_LAYERS = (CONV, MATMUL, DYNAMIC_MATMUL)
+# These add floats in an order of their own, so they are close to their definition, not equal.
+INEXACT = (FLOAT_CONV, LAYER_NORM, ATTENTION)
+
+# Values of an Int8Conv's `algorithm`. Both give the same sums.
+DIRECT, WINOGRAD = "direct", "winograd"
 
 # A node's metadata under this key says what it stands for, such as Conv+Add+Relu.
 FUSED_OPS_KEY = "fusewright.fused"
 
+# The kernels work on this many channels at a time.
+PANEL_WIDTH = 16
 # Up to this many products of 255 and 128 fit in an int32.
 MAX_DEPTH = 65536
 SLOPE_FRACTION_BITS = 24
+# The scale of a row of zeros, in DynamicMatMul.
+SMALLEST_ROW_SCALE = 2.0**-100
 
+_CURVE = ("scale", "p1", "p3", "p5", "p7", "q2", "q4", "q6")
 # For each kind of step in an epilogue, the names of its arguments.
 STEP_ARGUMENTS = {
     "clip": ("low", "high"),
-    "add": ("scale", "zero_point"),
     "leaky_relu": ("multiplier",),
+    "affine": ("scale", "offset"),
+    "add": ("scale", "zero_point"),
+    "multiply": ("scale", "zero_point"),
+    "hard_gate": ("scale", "offset", "low", "high"),
+    "curve": _CURVE,
+    "gate": _CURVE,
 }
+OPERAND_STEPS = ("add", "multiply")
 
 
 @dataclass(frozen=True)
@@ -67,5 +92,17 @@ def base_op(node: ir.Node) -> str:
     return node.op_type.removesuffix(TO_FLOAT)
 
 
+def output_type(op_type: str) -> ir.DataType:
+    return ir.DataType.FLOAT if op_type.endswith(TO_FLOAT) else ir.DataType.UINT8
+
+
 def native_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if node.domain == DOMAIN]
+
+
+def computes_in_int8(model: ir.Model) -> bool:
+    """False for a native model whose layers are all in float."""
+    return any(
+        base_op(node) in INTEGER_LAYERS or node.op_type.endswith(("Linear", "Integer"))
+        for node in model.graph.all_nodes()
+    )

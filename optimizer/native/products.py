@@ -1,4 +1,4 @@
-"""Reads a quantized Conv, Gemm or MatMul as an integer product with a scale and a bias."""
+"""Reads a Conv, Gemm or MatMul as a product with a scale and a bias."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,19 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, input_at, is_op, made_by, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_constant,
+    is_op,
+    made_by,
+    required_input,
+    sole_consumer,
+)
 from optimizer.native import ops
 from optimizer.native.quantized import (
     DEQUANTIZE,
-    Activation,
     NotLowerableError,
     Weights,
     activation_behind,
@@ -20,8 +28,6 @@ from optimizer.native.quantized import (
     weights_behind,
 )
 
-# The kernel works on 16 output channels of a group at a time, and pads a narrower group.
-_MIN_GROUP_WIDTH = 16
 _INTEGER_LAYERS = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
 
 
@@ -30,8 +36,10 @@ class Product:
     """A layer's real output is `sums * scale + bias`, by output channel."""
 
     op_type: str
-    input: Activation
-    weights: Weights
+    nodes: tuple[ir.Node, ...]
+    input: ir.Value
+    constants: dict[str, NDArray[Any]]
+    """The native node's inputs ahead of the scale, by role."""
     scale: NDArray[np.float64]
     bias: NDArray[np.float64]
     attributes: dict[str, Any]
@@ -43,13 +51,13 @@ def is_int8_layer(node: ir.Node) -> bool:
     return is_op(node, *_INTEGER_LAYERS)
 
 
+def is_float_conv(node: ir.Node) -> bool:
+    weights = constant_of(node.inputs[1]) if is_op(node, "Conv") else None
+    return weights is not None and weights.ndim == 4 and weights.dtype == np.float32
+
+
 def read_product(node: ir.Node) -> Product:
-    """Raises NotLowerableError."""
-    if made_by(node.inputs[0], "DynamicQuantizeLinear"):
-        raise NotLowerableError(
-            "its input gets a new scale on every run, and the native kernels need a fixed one; "
-            "ONNX Runtime runs it in INT8"
-        )
+    """Of an INT8 layer. Raises NotLowerableError."""
     if is_op(node, *_INTEGER_LAYERS):
         raise NotLowerableError(
             f"it is already a {node.op_type}, and the native kernels start from Q/DQ form; "
@@ -60,25 +68,51 @@ def read_product(node: ir.Node) -> Product:
     activation = activation_behind(node.inputs[0])
     if activation is None:
         raise NotLowerableError("its input is not uint8 with one constant float32 scale")
+    if is_constant(activation.levels):
+        raise NotLowerableError("its input is a constant")
     is_conv = is_op(node, "Conv")
     weights, attributes = _conv_parts(node) if is_conv else _matmul_parts(node)
     channels = len(weights.scales)
-    if weights.levels.size // channels > ops.MAX_DEPTH:
-        raise NotLowerableError(f"a sum of over {ops.MAX_DEPTH} products could overflow 32 bits")
-
-    bias: NDArray[np.float64] | None = np.zeros(channels)
-    if input_at(node, 2) is not None:
-        bias = channel_constant(node.inputs[2], channels, max_rank=2)
-    if bias is None:
-        raise NotLowerableError("its bias is not one constant for each output channel")
+    check_depth(weights.levels.size // channels)
     return Product(
         ops.CONV if is_conv else ops.MATMUL,
-        activation,
-        weights,
+        (node,),
+        activation.levels,
+        {"weights": weights.levels},
         weights.scales * activation.grid.scale * attribute(node, "alpha", 1.0),
-        bias * attribute(node, "beta", 1.0),
+        _bias(node, channels) * attribute(node, "beta", 1.0),
         {"input_zero_point": activation.grid.zero_point, **attributes},
     )
+
+
+def read_float_conv(node: ir.Node) -> Product:
+    """Raises NotLowerableError."""
+    weights, images = np.asarray(constant_of(node.inputs[1])), required_input(node, 0)
+    if not weights.size:
+        raise NotLowerableError("its weights are empty")
+    nodes: tuple[ir.Node, ...] = (node,)
+    # This only kept the runtime from quantizing the layer.
+    if (shield := made_by(images, "Max")) and len(shield.inputs) == 1 and sole_consumer(images):
+        nodes, images = (shield, node), required_input(shield, 0)
+    images.type = ir.TensorType(ir.DataType.FLOAT)
+    channels = len(weights)
+    scale, bias = np.ones(channels), _bias(node, channels)
+    attributes = _conv_attributes(node, weights)
+    return Product(ops.FLOAT_CONV, nodes, images, {"weights": weights}, scale, bias, attributes)
+
+
+def check_depth(depth: int) -> None:
+    if depth > ops.MAX_DEPTH:
+        raise NotLowerableError(f"a sum of over {ops.MAX_DEPTH} products could overflow 32 bits")
+
+
+def _bias(node: ir.Node, channels: int) -> NDArray[np.float64]:
+    if input_at(node, 2) is None:
+        return np.zeros(channels)
+    bias = channel_constant(node.inputs[2], channels, max_rank=2)
+    if bias is None:
+        raise NotLowerableError("its bias is not one constant for each output channel")
+    return bias
 
 
 def channel_constant(
@@ -124,13 +158,11 @@ def _same_padding(node: ir.Node, axis: int, kernel: int, stride: int) -> int:
 
 def _conv_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:
     weights = weights_behind(required_input(node, 1), rank=4, output_axis=0)
-    group = attribute(node, "group", 1)
-    if group > 1 and len(weights.scales) // group < _MIN_GROUP_WIDTH:
-        raise NotLowerableError(
-            f"its groups have under {_MIN_GROUP_WIDTH} output channels, "
-            "so the kernel would spend its time on padding"
-        )
-    return weights, {"group": group, **window_attributes(node, weights.levels.shape[2:])}
+    return weights, {**_conv_attributes(node, weights.levels), "algorithm": ops.DIRECT}
+
+
+def _conv_attributes(node: ir.Node, weights: NDArray[Any]) -> dict[str, Any]:
+    return {"group": attribute(node, "group", 1), **window_attributes(node, weights.shape[2:])}
 
 
 def _matmul_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:

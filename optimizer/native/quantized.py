@@ -51,8 +51,6 @@ class Weights:
     levels: NDArray[np.int8]
     scales: NDArray[np.float64]
     """One for each output channel."""
-    stored: ir.Value | None
-    """The initializer that holds exactly these levels, if there is one."""
 
 
 def grid_of(node: ir.Node) -> Grid | None:
@@ -69,7 +67,11 @@ def grid_of(node: ir.Node) -> Grid | None:
 def activation_behind(value: ir.Value | None) -> Activation | None:
     node = made_by(value, DEQUANTIZE)
     grid = grid_of(node) if node is not None else None
-    return Activation(required_input(node, 0), grid) if node is not None and grid else None
+    if node is None or grid is None:
+        return None
+    levels = required_input(node, 0)
+    levels.type = ir.TensorType(ir.DataType.UINT8)  # Inference may not have got this far.
+    return Activation(levels, grid)
 
 
 def quantize_after(node: ir.Node) -> tuple[ir.Node, Grid] | None:
@@ -93,14 +95,17 @@ def weights_behind(value: ir.Value, rank: int, output_axis: int) -> Weights:
     if scale.size not in (1, scale.shape[output_axis]):
         raise NotLowerableError("its weights' scales do not run along the output channels")
 
-    stored: ir.Value | None = _source(value)
-    if levels.dtype != np.int8 or zero_point.any():
-        centred = levels.astype(np.int16) - zero_point
-        if centred.min() < -128 or centred.max() > 127:
-            raise NotLowerableError("its weights, less their zero point, do not fit in int8")
-        levels, stored = centred.astype(np.int8), None
     scales = np.broadcast_to(scale.ravel().astype(np.float64), levels.shape[output_axis])
-    return Weights(levels, scales, stored if stored and stored.is_initializer() else None)
+    return Weights(centred_weights(levels, zero_point), scales)
+
+
+def centred_weights(levels: NDArray[Any], zero_point: NDArray[Any]) -> NDArray[np.int8]:
+    if levels.dtype == np.int8 and not zero_point.any():
+        return levels
+    centred = levels.astype(np.int16) - zero_point
+    if centred.min() < -128 or centred.max() > 127:
+        raise NotLowerableError("its weights, less their zero point, do not fit in int8")
+    return np.asarray(centred, np.int8)
 
 
 def real_constant(value: ir.Value | None) -> NDArray[np.float64] | None:
@@ -132,11 +137,6 @@ def make_activations_unsigned(editor: Editor) -> None:
             member.replace_input_with(2, editor.constant(shifted, f"{name_of(member)}_zero_point"))
         node.attributes.pop("output_dtype", None)
         levels.type = ir.TensorType(ir.DataType.UINT8)  # Setting dtype would reach its clones.
-
-
-def _source(dequantized: ir.Value) -> ir.Value | None:
-    node = made_by(dequantized, DEQUANTIZE)
-    return node.inputs[0] if node is not None else None
 
 
 def _parameters(node: ir.Node) -> tuple[NDArray[np.float32], NDArray[Any]] | None:

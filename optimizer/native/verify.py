@@ -16,15 +16,18 @@ from numpy.typing import NDArray
 
 from optimizer.graph.extract import with_outputs
 from optimizer.graph.files import save_model
-from optimizer.graph.query import constant_of, name_of
+from optimizer.graph.query import name_of
 from optimizer.measure.session import Feed, KernelCall, Outputs, RuntimeRefusalError, Session
+from optimizer.measure.traits import is_ordinary
 from optimizer.native import ops
-from optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of, fed_inputs, has_sums
+from optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of, fed_inputs, has_passes, has_sums
 from optimizer.native.reference import exact_sums
 from optimizer.report import NativeLayerCheck
 
 _MAX_ERROR_STEPS = 1.0
 _TIMED_RUNS = 7
+# For ops that add floats in their own order, a step is this share of the output's peak.
+_INEXACT_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -78,14 +81,15 @@ class Verifier:
                 got = session.run(feed)
                 error = max(error, _error_steps(node, got[FUSED], trace[name_of(node.outputs[0])]))
                 if has_sums(node):
-                    sums = exact_sums(node, feed["input0"], np.asarray(constant_of(node.inputs[1])))
-                    sums_exact &= np.array_equal(got[SUMS], sums)
-                    passes_agree &= np.array_equal(got[UNFUSED], got[FUSED])
+                    sums_exact &= np.array_equal(got[SUMS], exact_sums(node, feed["input0"]))
+                if has_passes(node):
+                    passes_agree &= np.array_equal(got[UNFUSED], got[FUSED], equal_nan=True)
         except RuntimeRefusalError as refusal:
             return _not_run(node, f"its kernel refused it: {refusal}")
 
         times = _best_times(session.kernel_calls())
         fused_ms = times.pop(FUSED)
+        times.pop(SUMS, None)
         problem = _problem(sums_exact, error, passes_agree)
         return NativeLayerCheck(
             name=name_of(node),
@@ -94,7 +98,7 @@ class Verifier:
             max_error_steps=error if np.isfinite(error) else None,
             kernel_ran=True,
             fused_ms=fused_ms,
-            unfused_ms=sum(times.values()) if has_sums(node) else None,
+            unfused_ms=sum(times.values()) if has_passes(node) else None,
             passed=problem is None,
             problem=problem,
         )
@@ -142,14 +146,15 @@ def _problem(sums_exact: bool, error: float, passes_agree: bool) -> str | None:
 
 
 def _error_steps(node: ir.Node, got: NDArray[Any], expected: NDArray[Any]) -> float:
-    """A float output's step is what one unit of its sum is worth, or float32's own if larger."""
+    """A float output's step is float32's own, unless the op is one of the inexact ones."""
     if got.shape != expected.shape:
         return np.inf
-    error = np.abs(got.astype(np.float64) - expected)
+    differs = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
+    error = np.abs(got[differs].astype(np.float64) - expected[differs])
     if got.dtype == np.float32:
-        error /= np.maximum(
-            np.abs(np.asarray(constant_of(node.inputs[2]))), np.spacing(np.abs(expected))
-        )
+        peak = np.abs(expected[is_ordinary(expected)]).max(initial=0)
+        floor = _INEXACT_STEP * peak if ops.base_op(node) in ops.INEXACT else 0
+        error /= np.maximum(np.spacing(np.abs(expected[differs])), floor)
     largest = float(error.max(initial=0))
     return np.inf if np.isnan(largest) else largest
 

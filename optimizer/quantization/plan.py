@@ -1,6 +1,6 @@
 """The quantization plan: plain data that, with the samples, determines a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Self
@@ -30,6 +30,13 @@ class Form(StrEnum):
     """As DYNAMIC, with a scale for each row of the input."""
     WEIGHTS = "int8-weights"
     """Stored in INT8 and computed in float."""
+
+
+class Kernel(StrEnum):
+    """What runs a node of the native model, where that is not our usual kernel."""
+
+    WINOGRAD = "winograd"
+    RUNTIME = "runtime"
 
 
 class _Data(BaseModel):
@@ -79,7 +86,20 @@ class Plan(_Data):
     recovery: Recovery
     layers: dict[str, LayerPlan]
     float_nodes: list[str] = Field([], description="Nodes without weights that stay in float")
+    kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     tensors: dict[str, TensorPlan]
+
+    def with_kernels(self, nodes: Iterable[str], kernel: Kernel) -> Self:
+        return self.model_copy(update={"kernels": self.kernels | dict.fromkeys(nodes, kernel)})
+
+    def nodes_on(self, kernel: Kernel) -> list[str]:
+        return [name for name, chosen in self.kernels.items() if chosen == kernel]
+
+    def for_native_kernels(self) -> Self:
+        """They scale each row of any dynamic layer, so the graph need not spell that out."""
+        plain = {"precision": Form.DYNAMIC}
+        per_token = {n: x for n, x in self.layers.items() if x.precision == Form.PER_TOKEN}
+        return self.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
 
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
         return self.model_copy(update={"layers": {**self.layers, **layers}})

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from optimizer.measure.fidelity import Assessment
+from optimizer.native.ops import computes_in_int8
 from optimizer.quantization.plan import Plan
 from optimizer.report import Outcome
 
@@ -31,7 +32,9 @@ class Contender:
 
     @property
     def outcome(self) -> Outcome:
-        return "unchanged" if self.name == ORIGINAL else "quantized" if self.model else "fused"
+        if self.model is None:
+            return "unchanged" if self.name == ORIGINAL else "fused"
+        return "fused" if self.is_native and not computes_in_int8(self.model) else "quantized"
 
     @property
     def noise(self) -> float:

@@ -1,5 +1,6 @@
 """Finds the fastest plan on a frontier that really keeps to the budget."""
 
+import math
 from collections.abc import Sequence
 
 from optimizer.clock import Phase
@@ -10,6 +11,7 @@ from optimizer.search.workbench import Workbench
 
 # Bisecting on between plans this close in time would gain less than timing can show.
 _CLOSE_ENOUGH = 1.015
+_SPARE_DB = 1.5
 
 
 def descend(plan: Plan, costs: Costs, bench: Workbench, native: bool) -> list[Contender]:
@@ -17,20 +19,48 @@ def descend(plan: Plan, costs: Costs, bench: Workbench, native: bool) -> list[Co
 
     The frontier only orders the plans; whether one is within budget is always measured.
     """
-    points = [point for point in frontier(costs) if _counts_as_int8(point, costs, bench)]
+    # Native kernels are worth having even with every layer in float.
+    admits_float = native and bench.job.options.precision == "auto"
+    points = [p for p in frontier(costs) if admits_float or _counts_as_int8(p, costs, bench)]
     phase = Phase.NATIVE_SEARCH if native else Phase.SEARCH
     tried: dict[int, Contender] = {}
     failing, passing = -1, len(points)
     while passing - failing > 1 and not _are_close(points, failing, passing):
-        if tried and not bench.job.clock.allows(phase):
+        # The fastest plan alone would often leave nothing within the budget.
+        if len(tried) > 1 and not bench.job.clock.allows(phase):
             break
         index = (failing + passing) // 2 if tried else 0
+        if len(tried) == 1:
+            index = _first_likely_to_pass(points, tried[0], bench) or index
         tried[index] = bench.attempt(plan.with_layers(points[index].layers), native)
         if tried[index].shortfalls:
             failing = index
         else:
             passing = index
     return [tried[index] for index in sorted(tried)]
+
+
+def finalists(tried: Sequence[Contender]) -> list[Contender]:
+    """The fastest within budget, or else the most accurate; then the ends of the frontier."""
+    if not tried:
+        return []
+    within = [each for each in tried if not each.shortfalls]
+    most_accurate = min(tried, key=lambda each: each.noise)
+    return distinct([*within[:1], most_accurate, tried[0]])
+
+
+def distinct(contenders: Sequence[Contender]) -> list[Contender]:
+    return list({each.path: each for each in contenders}.values())
+
+
+def _first_likely_to_pass(points: Sequence[Point], fastest: Contender, bench: Workbench) -> int:
+    """By the predicted noise, scaled to what the fastest plan measured. 0 if that cannot tell."""
+    limit = next((each for each in bench.job.limits if each.metric == "sqnr_db"), None)
+    lacking_db = limit.bound - fastest.assessment.steering["sqnr_db"].value if limit else 0
+    if not 0 < lacking_db < math.inf:
+        return 0
+    allowed = points[0].noise / 10 ** ((lacking_db + _SPARE_DB) / 10)
+    return next((i for i, point in enumerate(points) if point.noise <= allowed), len(points) - 1)
 
 
 def _are_close(points: Sequence[Point], failing: int, passing: int) -> bool:

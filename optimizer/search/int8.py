@@ -19,7 +19,7 @@ from optimizer.native.library import library_problem
 from optimizer.native.products import is_int8_layer
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import is_excluded
-from optimizer.quantization.plan import FLOAT, Plan, Recovery
+from optimizer.quantization.plan import FLOAT, Kernel, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
 from optimizer.quantization.quantizer import Quantizer, calibrate
 from optimizer.report import NativeVerification
@@ -132,7 +132,14 @@ def _verify_native(findings: Findings, bench: Workbench) -> NativeVerification |
     job = bench.job
     job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
     feeds = list(islice(feeds_of(job.roles.held_out), _VERIFICATION_SAMPLES))
-    built = build_native(bench.quantizer.build(plan), feeds, job.scratch, job.options.threads)
+    built = build_native(
+        bench.quantizer.build(plan.for_native_kernels()),
+        feeds,
+        job.scratch,
+        job.options.threads,
+        plan.nodes_on(Kernel.RUNTIME),
+        plan.nodes_on(Kernel.WINOGRAD),
+    )
     if failed := [check.name for check in built.verification.layers if not check.passed]:
         job.warnings.append(
             f"These native kernels failed verification and are not shipped: {', '.join(failed)}."

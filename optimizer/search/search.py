@@ -11,10 +11,10 @@ from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
 from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, Form, LayerPlan, Plan, Recovery
 from optimizer.search.contender import Contender
-from optimizer.search.descent import descend
-from optimizer.search.frontier import Costs
+from optimizer.search.descent import descend, distinct, finalists
+from optimizer.search.native import search_native
 from optimizer.search.recovery import Recoverer
-from optimizer.search.survey import Survey, favouring_int8
+from optimizer.search.survey import Survey, as_asked
 from optimizer.search.workbench import Workbench
 
 # Slower and more accurate than the plain ones, so worth measuring only where those fall short.
@@ -32,6 +32,8 @@ class Findings:
     """The one that would be delivered comes first."""
     float_reasons: dict[str, str] = field(default_factory=dict)
     survey: Survey | None = None
+    notes: list[str] = field(default_factory=list)
+    """On how accuracy was won back, which matters only if INT8 is delivered."""
 
 
 def search(bench: Workbench) -> Findings:
@@ -60,59 +62,31 @@ def search(bench: Workbench) -> Findings:
     if survey.dense and uniform[-1].shortfalls:
         survey.add(_CAREFUL_FORMS)
     job.tracker.advance(0.8, "Searching for the fastest plan within the budget")
-    costs = _as_asked(survey.costs(), bench)
+    costs = as_asked(survey.costs(), bench)
     tried = descend(plan, costs, bench, native=False)
     if improved := _recovered_further(plan, tried, recoverer):
         tried = descend(improved, costs, bench, native=False)
         plan = improved
-    job.notes.extend(recoverer.notes())
-    findings = Findings(_distinct([*_finalists(tried), *uniform]), [], reasons, survey)
+    findings = Findings(
+        distinct([*finalists(tried), *uniform]), [], reasons, survey, [*recoverer.notes()]
+    )
     if job.options.native:
-        findings.native = _search_native(plan, survey, bench)
+        findings.native = search_native(plan, survey, bench)
     return findings
 
 
 def _recovered_further(plan: Plan, tried: Sequence[Contender], recoverer: Recoverer) -> Plan | None:
     """`plan` with the steps that help only once its noisiest layers are in float, if any do."""
-    best = next(iter(_finalists(tried)), None)
+    best = next(iter(finalists(tried)), None)
     if best is None or best.plan is None or best.noise > tried[0].noise / 2:
         return None
     improved = recoverer.recover(best.plan, Phase.SEARCH)
     return None if improved == best.plan else improved.with_layers(plan.layers)
 
 
-def _search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
-    bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
-    all_static = bench.attempt(survey.with_dense_as(STATIC), native=True)
-    if all_static.ops_library is None:
-        return []
-    costs = _as_asked(survey.native_costs(all_static.path, all_static.ops_library), bench)
-    tried = [each for each in descend(plan, costs, bench, native=True) if each.is_native]
-    if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
-        return tried[:1]
-    return _finalists(tried)[:1] or [all_static]
-
-
 def _static_may_serve(static: Contender, dynamic: Contender) -> bool:
     """Static scales save little time, so are not worth probing if they cost 6 dB or more."""
     return not static.shortfalls or static.noise < 4 * dynamic.noise
-
-
-def _as_asked(costs: Costs, bench: Workbench) -> Costs:
-    return favouring_int8(costs) if bench.job.options.precision == "int8" else costs
-
-
-def _finalists(tried: Sequence[Contender]) -> list[Contender]:
-    """The fastest within budget, or else the most accurate; then the ends of the frontier."""
-    if not tried:
-        return []
-    within = [each for each in tried if not each.shortfalls]
-    most_accurate = min(tried, key=lambda each: each.noise)
-    return _distinct([*within[:1], most_accurate, tried[0]])
-
-
-def _distinct(contenders: Sequence[Contender]) -> list[Contender]:
-    return list({each.path: each for each in contenders}.values())
 
 
 def _weights_only(plan: Plan, reasons: dict[str, str], bench: Workbench) -> list[Contender]:

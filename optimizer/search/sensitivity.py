@@ -63,6 +63,9 @@ def measure_noise(
         tensors = tap(feed)
         rounds.append([])
         for (name, _), (layer, inputs) in alone.items():
+            # Even one round may outlast the search's time, and a part of one is of no use.
+            if len(rounds) == 1 and not job.clock.allows(Phase.NATIVE_SEARCH):
+                return {}
             (result,) = layer.run({key: tensors[key] for key in inputs}).values()
             error = {error_inputs[name]: result - tensors[ends[name]]}
             rounds[-1].append(

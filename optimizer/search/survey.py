@@ -1,12 +1,12 @@
 """Measures what each layer costs in each form: its time within the model, and its noise."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from optimizer.layers import Dense
-from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
+from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, LayerPlan, Plan
 from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
 from optimizer.search.frontier import Costs, Option
 from optimizer.search.sensitivity import Probe, measure_noise
@@ -43,7 +43,7 @@ class Survey:
         self.noise |= measure_noise(new, self._plan, self._bench, seconds)
         for plan in plans:
             if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items()):
-                self._ms = self._times(plan, self._bench.path_of(plan), None) | self._ms
+                self._ms = self._times(plan) | self._ms
 
     def sensitivity(self, name: str, form: LayerPlan) -> float | None:
         """In that form if it was measured, or else in the one that the layer would get first."""
@@ -56,23 +56,25 @@ class Survey:
             ms < self.float_ms.get(name, 0) for (its, _), ms in self._ms.items() if its == name
         )
 
-    def costs(self) -> Costs:
-        return self._costs(self._ms)
+    def runtime_ms(self, name: str, form: LayerPlan) -> float:
+        """ONNX Runtime's time for the layer; infinite if it was not seen on its own."""
+        known = self.float_ms.get(name) if form == FLOAT else self._ms.get((name, form))
+        return known or math.inf
 
-    def native_costs(self, path: Path, library: Path) -> Costs:
-        """`path` holds the lowered model in which all is static, the form that our kernels take."""
-        return self._costs(self._ms | self._times(self.with_dense_as(STATIC), path, library))
-
-    def _times(self, plan: Plan, path: Path, library: Path | None) -> dict[Probe, float]:
-        times = self._bench.profiler.layer_times(path, library)
+    def _times(self, plan: Plan) -> dict[Probe, float]:
+        times = self._bench.profiler.layer_times(self._bench.path_of(plan))
         return {(name, plan.layers[name]): times.get(name, 0.0) for name in plan.quantized}
 
-    def _costs(self, ms: Mapping[Probe, float]) -> Costs:
+    def costs(self) -> Costs:
         options: dict[str, list[Option]] = defaultdict(list)
         for (name, form), noise in self.noise.items():
-            options[name].append(Option(form, ms[name, form], noise))
+            options[name].append(Option(form, self._ms[name, form], noise))
         float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
         return Costs(float_ms, dict(options), self._conversion_ms)
+
+
+def as_asked(costs: Costs, bench: Workbench) -> Costs:
+    return favouring_int8(costs) if bench.job.options.precision == "int8" else costs
 
 
 def favouring_int8(costs: Costs, preferred: Collection[LayerPlan] = (STATIC,)) -> Costs:

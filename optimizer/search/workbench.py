@@ -11,9 +11,10 @@ from optimizer.graph.files import save_model
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.profile import Profiler
+from optimizer.native import ops
 from optimizer.native.library import library_path
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import Form, Plan
+from optimizer.native.lower import Lowering, lower
+from optimizer.quantization.plan import Form, Kernel, Plan
 from optimizer.quantization.quantizer import Quantizer
 from optimizer.search.budget import shortfalls
 from optimizer.search.contender import Contender
@@ -43,14 +44,16 @@ class Workbench:
         for earlier in self._tried:
             if earlier.plan == plan and earlier.is_native == native:
                 return earlier
-        model = self.quantizer.build(plan)
-        if native:
-            lowering = lower(model)
-            if not lowering.layers:
-                return self.attempt(plan)
-            model = lowering.model
+        lowering = self.lowering(plan) if native else None
+        if lowering and not lowering.layers:
+            return self.attempt(plan)
+        model = lowering.model if lowering else self.quantizer.build(plan)
         self._tried.append(self.judge(plan, model, native))
         return self._tried[-1]
+
+    def lowering(self, plan: Plan) -> Lowering:
+        model = self.quantizer.build(plan.for_native_kernels())
+        return lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
 
     def path_of(self, plan: Plan) -> Path:
         """Of the plan's portable model, which need not be judged."""
@@ -62,7 +65,8 @@ class Workbench:
         assessment = self.examiner.examine(path, model, library)
         if assessment.fidelity.collapsed_channels:
             assessment = assessment.also_seen_in(self._second_opinion.examine(path, None, library))
-        name = ("native " if native else "") + _describe(plan)
+        is_float = native and not ops.computes_in_int8(model)
+        name = ("native " if native else "") + ("float" if is_float else _describe(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
         missed = shortfalls(self.job.limits, assessment)

@@ -12,6 +12,8 @@ from optimizer.native.definitions import native_node
 from optimizer.native.library import library_path
 from tests.graphs import normal, parse_model, run_model
 
+FLOAT, UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8
+
 
 @dataclass
 class Int8:
@@ -95,10 +97,11 @@ def small_resnet(opset=17):
     return model, {"x": normal(2, 3, 20, 23)}
 
 
-def one_node(op_type, constants, attributes, *, operand=False):
-    """A model of one native node, from `x` (and `operand`) to `y`."""
-    x = ir.val("x", ir.DataType.FLOAT if op_type == ops.QUANTIZE else ir.DataType.UINT8)
-    operands = [ir.val("operand", ir.DataType.UINT8)] if operand else []
+def one_node(op_type, constants, attributes, *, source=None, operand=None):
+    """A model of one native node, from `x` (and an `operand` of that type) to `y`."""
+    reads_floats = op_type.startswith((ops.QUANTIZE, ops.FLOAT_CONV, ops.DYNAMIC_MATMUL))
+    x = ir.val("x", source or (FLOAT if reads_floats else UINT8))
+    operands = [ir.val("operand", operand)] if operand else []
     model = ir.Model(ir.Graph([x, *operands], [], nodes=[], opset_imports={"": 17}), ir_version=10)
     editor = Editor(model)
     inputs = [x, *(editor.constant(array, "constant") for array in constants), *operands]
@@ -109,21 +112,25 @@ def one_node(op_type, constants, attributes, *, operand=False):
     return model
 
 
-def layer(op_type, weights, steps=(), **attributes):
+def layer(op_type, weights, steps=(), operand=UINT8, **attributes):
     """A Conv or MatMul node whose outputs spread over the whole of uint8."""
-    is_conv = op_type.startswith(ops.CONV)
+    is_conv = op_type.startswith(ops.CONVS)
     window = {"strides": [1, 1], "dilations": [1, 1], "pads": [0, 0, 0, 0], "group": 1}
     attributes = {
         "input_zero_point": 121,
-        **(window if is_conv else {"transposed": 1}),
+        **(window | {"algorithm": ops.DIRECT} if is_conv else {"transposed": 1}),
         **({} if op_type.endswith(ops.TO_FLOAT) else {"output_zero_point": 99}),
         **ops.step_attributes(steps),
         **attributes,
     }
     channels = weights.shape[0 if is_conv or attributes["transposed"] else 1]
-    scale = (1 + normal(channels, scale=0.2)) / np.float32(30 * np.sqrt(weights.size / channels))
-    constants = [weights, scale, normal(channels, seed=1, scale=20)]
-    return one_node(op_type, constants, attributes, operand=any(s.kind == "add" for s in steps))
+    depth = weights.size // channels
+    scale = (1 + normal(channels, scale=0.2)) / np.float32(30 * np.sqrt(depth))
+    is_dynamic = op_type.startswith(ops.DYNAMIC_MATMUL)
+    balance = [normal(depth, seed=2), 1 + normal(depth, seed=3, scale=0.2)] if is_dynamic else []
+    constants = [weights, *balance, scale, normal(channels, seed=1, scale=20)]
+    has_operand = any(step.kind in ops.OPERAND_STEPS for step in steps)
+    return one_node(op_type, constants, attributes, operand=operand if has_operand else None)
 
 
 def random_levels(*shape):

@@ -1,0 +1,91 @@
+"""Standard ops that work as well on channels-last tensors, and so need not end a native run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.graph.editor import Editor
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, standard_opset
+from optimizer.native.layout import Layout, channels_last_axis
+from optimizer.native.quantized import QUANTIZE, grid_of
+
+_UNARY = (
+    *("Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
+    *("Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh"),
+)
+_JOINING = ("Add", "Concat", "Div", "Max", "Min", "Mul", "PRelu", "Sub")
+_REDUCING = ("ReduceMax", "ReduceMean")
+_GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
+_AXES_AS_INPUT_SINCE = 18
+
+
+def channels_last_copy(node: ir.Node, editor: Editor, layout: Layout) -> ir.Node | None:
+    """A copy ahead of the node, if it reads a native value and can be carried."""
+    images = node.inputs if is_op(node, *_JOINING) else node.inputs[:1]
+    if not any(map(layout.is_native, images)) or not all(_fits(v, layout) for v in images):
+        return None
+    found = _arguments(node, editor)
+    if found is None:
+        return None
+    op_type, others, attributes = found
+    inputs = [_entered(value, node, editor, layout) for value in images if value is not None]
+    stem = f"{name_of(node)}_channels_last"
+    copy = editor.node(op_type, [*inputs, *others], stem, attributes, outputs=len(node.outputs))
+    for new, old in zip(copy.outputs, node.outputs, strict=True):
+        new.type = old.type
+    node.prepend(copy)
+    return copy
+
+
+def _fits(value: ir.Value | None, layout: Layout) -> bool:
+    if (array := constant_of(value)) is not None:
+        return array.ndim <= 4
+    is_image = value is not None and value.shape is not None and len(value.shape) == 4
+    return is_image or layout.is_native(value)
+
+
+def _entered(value: ir.Value, anchor: ir.Node, editor: Editor, layout: Layout) -> ir.Value:
+    if (array := constant_of(value)) is not None and array.ndim < 4:
+        value = editor.constant(
+            array.reshape((1,) * (4 - array.ndim) + array.shape), name_of(value)
+        )
+    return layout.enter(value, anchor)
+
+
+def _arguments(
+    node: ir.Node, editor: Editor
+) -> tuple[str, Sequence[ir.Value | None], dict[str, Any]] | None:
+    """The copy's op, its inputs after the images, and its attributes."""
+    attributes = {name: found.value for name, found in node.attributes.items()}
+    others = [] if is_op(node, *_JOINING) else list(node.inputs[1:])
+    if is_op(node, "Concat", "Split"):
+        return (
+            node.op_type,
+            others,
+            attributes | {"axis": channels_last_axis(attributes.get("axis", 0))},
+        )
+    if is_op(node, *_UNARY, *_JOINING) or (is_op(node, QUANTIZE) and grid_of(node)):
+        return node.op_type, others, attributes
+    if is_op(node, "Slice") and (axes := constant_of(input_at(node, 3))) is not None:
+        moved = np.array([channels_last_axis(axis) for axis in axes], axes.dtype)
+        others[2] = editor.constant(moved, f"{name_of(node)}_axes")
+        return node.op_type, others, attributes
+    if is_op(node, *_GLOBAL_POOLS):
+        return _reduction(_GLOBAL_POOLS[node.op_type], [2, 3], node, editor)
+    if is_op(node, *_REDUCING) and attribute(node, "keepdims", 1):
+        axes = attribute(node, "axes", constant_of(input_at(node, 1)))
+        return (
+            _reduction(node.op_type, axes, node, editor) if axes is not None and len(axes) else None
+        )
+    return None
+
+
+def _reduction(
+    op_type: str, axes: Sequence[int], node: ir.Node, editor: Editor
+) -> tuple[str, list[ir.Value], dict[str, Any]]:
+    moved = sorted(channels_last_axis(axis) for axis in axes)
+    if (standard_opset(editor.model) or 0) < _AXES_AS_INPUT_SINCE:
+        return op_type, [], {"axes": moved}
+    return op_type, [editor.constant(np.array(moved, np.int64), f"{name_of(node)}_axes")], {}

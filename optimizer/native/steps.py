@@ -1,0 +1,200 @@
+"""Reads activations and arithmetic with numbers as steps of an epilogue, in real units."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, sole_consumer
+from optimizer.native import ops
+from optimizer.native.ops import Step
+from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, real_constant
+
+Steps = tuple[Step, ...]
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+# Near-minimax fits of each S-curve, as arguments of `curve`. Times x, each is within 3e-5 of
+# the true activation, and it is exactly 0 or 1 beyond the limit whose inverse comes first.
+_SIGMOID = (
+    1 / 14,
+    3.49996257,
+    21.093249,
+    19.1863696,
+    1.65030386,
+    22.3581256,
+    50.6074358,
+    16.8940269,
+)
+_GELU = {
+    "none": (
+        1 / 4.5,
+        1.79530415,
+        2.3710313,
+        7.25121625,
+        1.3671663,
+        4.6984678,
+        9.58451409,
+        10.286403,
+    ),
+    "tanh": (
+        1 / 4.5,
+        1.79532504,
+        2.40086784,
+        6.25713422,
+        1.0141268,
+        4.73302751,
+        8.95745534,
+        8.24437908,
+    ),
+}
+# A Q/DQ pair whose range reaches this far leaves a sigmoid as it is, but for calibration's luck.
+_NEARLY_ONE = 0.9
+
+
+def unary_steps(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
+    """What the node does to the value, if all else that it reads are single numbers."""
+    if is_op(node, "Add", "Sub", "Mul", "Div"):
+        return _with_number(node, value, max_rank)
+    if node.inputs[0] is not value:
+        return None
+    if is_op(node, "Relu"):
+        return (Step("clip", (0.0, math.inf)),)
+    if is_op(node, "Clip"):
+        low, high = _bound(node, 1, -math.inf), _bound(node, 2, math.inf)
+        return (Step("clip", (low, high)),) if low <= high else None
+    if is_op(node, "LeakyRelu"):
+        multiplier = round(attribute(node, "alpha", 0.01) * 2**ops.SLOPE_FRACTION_BITS)
+        return (Step("leaky_relu", (multiplier,)),)
+    if is_op(node, "HardSigmoid"):
+        ramp = (attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5))
+        return Step("affine", ramp), Step("clip", (0.0, 1.0))
+    if is_op(node, "HardSwish"):
+        return (Step("hard_gate", (1 / 6, 0.5, 0.0, 1.0)),)
+    if is_op(node, "Sigmoid"):
+        return (Step("curve", _SIGMOID),)
+    if is_op(node, "Gelu"):
+        return (Step("gate", _GELU[attribute(node, "approximate", "none")]),)
+    return None
+
+
+def self_gating(value: ir.Value, max_rank: int) -> tuple[list[ir.Node], Steps] | None:
+    """The nodes and steps of `value * f(value)`, as SiLU and HardSwish are often spelled."""
+    readers = [use.node for use in value.uses()]
+    if len(readers) != 2 or value.is_graph_output():
+        return None
+    for first, product in (readers, readers[::-1]):
+        branch = _branch(value, first, product, max_rank) if is_op(product, "Mul") else None
+        if branch and (gate := _as_gate(branch[1])):
+            return [*branch[0], product], gate
+    return None
+
+
+def then(steps: Sequence[Step], more: Iterable[Step]) -> Steps:
+    """Two clips in a row are one, and so are two affine steps."""
+    joined = list(steps)
+    for step in more:
+        if joined and joined[-1].kind == step.kind == "clip":
+            low, high = step.arguments
+            bounds = tuple(min(max(bound, low), high) for bound in joined.pop().arguments)
+            joined.append(Step("clip", bounds))
+        elif joined and joined[-1].kind == step.kind == "affine":
+            (scale, offset), (factor, shift) = joined.pop().arguments, step.arguments
+            joined.append(Step("affine", (scale * factor, offset * factor + shift)))
+        else:
+            joined.append(step)
+    return tuple(joined)
+
+
+def in_units(steps: Iterable[Step], unit: float) -> Steps:
+    """The same steps, for values that count in `unit`."""
+    return then((), (each for step in steps for each in _in_units(step, unit)))
+
+
+def _in_units(step: Step, unit: float) -> Steps:
+    first, *rest = step.arguments
+    if step.kind == "clip":
+        bounds = (min(max(bound / unit, -_FLOAT_MAX), _FLOAT_MAX) for bound in step.arguments)
+        return (Step("clip", tuple(bounds)),)
+    if step.kind == "affine":
+        return (Step("affine", (first, rest[0] / unit)),)
+    if step.kind == "add":
+        return (Step("add", (first / unit, *rest)),)
+    if step.kind in ("hard_gate", "gate"):
+        return (Step(step.kind, (first * unit, *rest)),)
+    if step.kind == "curve":
+        return Step("curve", (first * unit, *rest)), Step("affine", (1 / unit, 0.0))
+    return (step,)
+
+
+def _with_number(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
+    is_first = node.inputs[0] is value
+    constant = real_constant(node.inputs[1 if is_first else 0])
+    if constant is None or constant.size != 1 or constant.ndim > max_rank:
+        return None
+    number = constant.item()
+    if not math.isfinite(number) or (is_op(node, "Div") and not (is_first and number)):
+        return None
+    if is_op(node, "Mul", "Div"):
+        return (Step("affine", (number if is_op(node, "Mul") else 1 / number, 0.0)),)
+    if is_op(node, "Sub"):
+        return (Step("affine", (1.0, -number) if is_first else (-1.0, number)),)
+    return (Step("affine", (1.0, number)),)
+
+
+def _bound(clip: ir.Node, index: int, default: float) -> float:
+    """NaN where it is not a constant."""
+    if input_at(clip, index) is None:
+        return default
+    bound = constant_of(clip.inputs[index])
+    return math.nan if bound is None else float(bound.item())
+
+
+def _branch(
+    value: ir.Value, first: ir.Node, product: ir.Node, max_rank: int
+) -> tuple[list[ir.Node], Steps] | None:
+    """The chain from the value, through `first`, to the product's other input."""
+    nodes: list[ir.Node] = []
+    steps: Steps = ()
+    node: ir.Node | None = first
+    while node is not product:
+        if node is None or node.graph is not value.graph:
+            return None
+        if is_op(node, QUANTIZE):
+            grid, restore = grid_of(node), sole_consumer(node.outputs[0])
+            if (
+                not grid
+                or not restore
+                or not is_op(restore, DEQUANTIZE)
+                or grid_of(restore) != grid
+            ):
+                return None
+            nodes += [node, restore]
+            follows_curve = bool(steps) and steps[-1].kind == "curve"
+            if not (follows_curve and grid.bounds[1] >= _NEARLY_ONE):
+                steps = then(steps, [Step("clip", grid.bounds)])
+        elif more := unary_steps(node, value, max_rank):
+            nodes.append(node)
+            steps = then(steps, more)
+        else:
+            return None
+        value = nodes[-1].outputs[0]
+        node = sole_consumer(value)
+    return nodes, steps
+
+
+def _as_gate(branch: Steps) -> Steps | None:
+    scale, offset = 1.0, 0.0
+    if branch and branch[0].kind == "affine":
+        (scale, offset), branch = branch[0].arguments, branch[1:]
+    kinds = [step.kind for step in branch]
+    if kinds == ["curve"] and not offset:
+        first, *rest = branch[0].arguments
+        return (Step("gate", (first * scale, *rest)),)
+    if kinds not in (["clip"], ["clip", "affine"]):
+        return None
+    factor, shift = branch[1].arguments if len(branch) > 1 else (1.0, 0.0)
+    bounds = sorted(bound * factor + shift for bound in branch[0].arguments)
+    ramp = (scale * factor, offset * factor + shift, *bounds)
+    return (Step("hard_gate", ramp),) if all(map(math.isfinite, ramp)) else None
