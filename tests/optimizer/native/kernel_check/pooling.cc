@@ -1,4 +1,4 @@
-// Pooling and upsampling, which are the same code on every instruction set.
+// Pooling and upsampling.
 #include "kernels/pooling.h"
 
 #include "layer.h"
@@ -8,6 +8,7 @@ namespace fusewright::check {
 namespace {
 
 constexpr double kTolerance = 1e-3;
+constexpr Mean kUnsaturated{0.75, 0, 0};
 
 struct Window {
   int64_t largest = 0, sum = 0, count = 0;
@@ -39,32 +40,46 @@ void ExpectMean(uint8_t level, Window window, Mean mean, int64_t divisor, size_t
 
 Mean AnyMean() { return {Uniform(0.5, 2), AnyZeroPoint(), AnyZeroPoint()}; }
 
-void CheckWindows(size_t batch, Axis y, Axis x, size_t channels) {
+using Draw = uint8_t();
+
+uint8_t Highest() { return 255; }
+
+void CheckWindows(const Sets& sets, size_t batch, Axis y, Axis x, size_t channels,
+                  Draw* draw = AnyLevel) {
   BeginCase("pooling of %zu x %ld x %ld x %zu, kernel %ldx%ld", batch, y.input, x.input, channels,
             y.kernel, x.kernel);
-  const GuardedBytes images = Guarded<uint8_t>(batch * y.input * x.input * channels, AnyLevel);
-  const size_t count = batch * y.output * x.output * channels;
-  const GuardedBytes largest(count), inside(count), padded(count);
-  const auto into = [&](const GuardedBytes& output) {
-    return Pooling{images.data(), batch, y, x, channels, output.data()};
+  const GuardedBytes images = Guarded<uint8_t>(batch * y.input * x.input * channels, draw);
+  const auto into = [&](void* output) {
+    return Pooling{images.data(), batch, y, x, channels, static_cast<uint8_t*>(output)};
   };
-  const Mean mean = AnyMean();
-  PoolMax(into(largest), InAnyOrder);
-  PoolAverage(into(inside), mean, false, InAnyOrder);
-  PoolAverage(into(padded), mean, true, InAnyOrder);
-  for (size_t i = 0; i < count; ++i) {
-    const Window window = NaiveWindow(into(largest), i);
-    ExpectNear(largest.data()[i], window.largest, 0, i);
-    ExpectMean(inside.data()[i], window, mean, window.count, i);
-    ExpectMean(padded.data()[i], window, mean, y.kernel * x.kernel, i);
+  const GuardedBytes largest(batch * y.output * x.output * channels);
+  PoolMax(into(largest.data()), InAnyOrder);
+  std::vector<Window> windows;
+  for (size_t i = 0; i < largest.size(); ++i) {
+    windows.push_back(NaiveWindow(into(nullptr), i));
+    ExpectNear(largest.data()[i], windows[i].largest, 0, i);
+  }
+  for (const bool counts_padding : {false, true}) {
+    const Mean mean = draw == Highest ? kUnsaturated : AnyMean();
+    ForEachSet(
+        sets, windows.size(), Agreement::kBitForBit,
+        [&](const InstructionSet& set, void* output) {
+          PoolAverage(set.vectors, into(output), mean, counts_padding, InAnyOrder);
+        },
+        [&](const GuardedBytes& output) {
+          for (size_t i = 0; i < windows.size(); ++i) {
+            const int64_t divisor = counts_padding ? y.kernel * x.kernel : windows[i].count;
+            ExpectMean(output.data()[i], windows[i], mean, divisor, i);
+          }
+        });
   }
 }
 
-void CheckGlobal(size_t batch, int64_t pixels, size_t channels) {
+void CheckGlobal(size_t batch, int64_t pixels, size_t channels, Draw* draw = AnyLevel) {
   BeginCase("PoolGlobalAverage of %zu x %ld x %zu", batch, pixels, channels);
-  const GuardedBytes images = Guarded<uint8_t>(batch * pixels * channels, AnyLevel);
+  const GuardedBytes images = Guarded<uint8_t>(batch * pixels * channels, draw);
   const GuardedBytes output(batch * channels);
-  const Mean mean = AnyMean();
+  const Mean mean = draw == Highest ? kUnsaturated : AnyMean();
   PoolGlobalAverage(images.data(), batch, pixels, channels, mean, output.data(), InAnyOrder);
   const Pooling whole{images.data(), batch, {}, Slide(pixels, pixels), channels, nullptr};
   for (size_t i = 0; i < output.size(); ++i) {
@@ -86,15 +101,21 @@ void CheckRepeating(size_t lines, size_t width, size_t size) {
 
 }  // namespace
 
-void SweepPooling(const Sets&) {
+void SweepPooling(const Sets& sets) {
   for (const size_t channels : kChannelCounts) {
     for (int i = 0; i < 6; ++i) {
       const Axis y = AnyAxis(7, 3), x = AnyAxis(9, 4);
-      CheckWindows(OneOf({0, 1, 1, 2, 3}), y, x, channels);
+      CheckWindows(sets, OneOf({0, 1, 1, 2, 3}), y, x, channels);
     }
     for (const int64_t pixels : {1, 2, 49, 257, 300}) CheckGlobal(Between(1, 3), pixels, channels);
     for (const size_t width : {0, 1, 5}) CheckRepeating(Between(0, 4), width, channels);
   }
+  for (const size_t channels : {255, 256, 257, 545}) {
+    CheckWindows(sets, 1, Slide(3, 2), Slide(4, 3, 1, 1, 1, 1), channels);
+  }
+  // The most that a 16-bit sum holds.
+  CheckWindows(sets, 1, Slide(kMaxAverageHeight + 1, kMaxAverageHeight), Slide(3, 2), 33, Highest);
+  for (const int64_t pixels : {256, 257, 258, 514, 515}) CheckGlobal(2, pixels, 17, Highest);
   for (int i = 0; i < 3; ++i) CheckRepeating(40, 30, 65);
 }
 

@@ -82,7 +82,7 @@ void SweepWindows(const Sets& sets) {
   }
 }
 
-// Lines of a window on both sides of each size that the narrow gather moves, up to the last byte.
+// Lines of a window on both sides of each size that the gather moves at once, up to the last byte.
 void SweepStems(const Sets& sets) {
   for (const size_t inputs : {1, 3, 4, 7}) {
     for (const int kernel : {1, 2, 3, 4, 5, 7, 8, 11, 12, 16, 17}) {
