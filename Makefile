@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
-CPP_FILES = $(shell find optimizer tests -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h')
 BENCHMARK_VENV := .venv-benchmark
 BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
 

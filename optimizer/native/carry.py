@@ -7,9 +7,17 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, standard_opset
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    name_of,
+    sole_consumer,
+    standard_opset,
+)
 from optimizer.native.layout import Layout, channels_last_axis
-from optimizer.native.quantized import QUANTIZE, grid_of
+from optimizer.native.quantized import QUANTIZE, activation_behind, grid_of
 
 _UNARY = (
     *("Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
@@ -21,22 +29,39 @@ _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"
 _AXES_AS_INPUT_SINCE = 18
 
 
-def channels_last_copy(node: ir.Node, editor: Editor, layout: Layout) -> ir.Node | None:
-    """A copy ahead of the node, if it reads a native value and can be carried."""
-    images = node.inputs if is_op(node, *_JOINING) else node.inputs[:1]
+def carry(node: ir.Node, editor: Editor, layout: Layout) -> tuple[ir.Node, list[ir.Node]] | None:
+    """A channels-last copy of a node that reads a native value, ahead of it.
+
+    Where the copy works on levels, this also returns the QuantizeLinear after each output.
+    """
+    images = list(node.inputs if is_op(node, *_JOINING) else node.inputs[:1])
     if not any(map(layout.is_native, images)) or not all(_fits(v, layout) for v in images):
         return None
     found = _arguments(node, editor)
     if found is None:
         return None
     op_type, others, attributes = found
-    inputs = [_entered(value, node, editor, layout) for value in images if value is not None]
+    sources, quantizers = _as_levels(node, images) or (images, [])
+    inputs = [_entered(value, node, editor, layout) for value in sources if value is not None]
     stem = f"{name_of(node)}_channels_last"
     copy = editor.node(op_type, [*inputs, *others], stem, attributes, outputs=len(node.outputs))
     for new, old in zip(copy.outputs, node.outputs, strict=True):
-        new.type = old.type
+        new.type = ir.TensorType(ir.DataType.UINT8) if quantizers else old.type
     node.prepend(copy)
-    return copy
+    return copy, quantizers
+
+
+def _as_levels(
+    node: ir.Node, images: Sequence[ir.Value | None]
+) -> tuple[Sequence[ir.Value | None], list[ir.Node]] | None:
+    """An op that only moves values does so on their levels, if all share one scale."""
+    stored = [found for found in map(activation_behind, images) if found]
+    readers = [r for r in map(sole_consumer, node.outputs) if r and is_op(r, QUANTIZE)]
+    grids = {each.grid for each in stored} | {grid_of(reader) for reader in readers}
+    is_whole = len(stored) == len(images) and len(readers) == len(node.outputs)
+    if is_op(node, "Concat", "Slice", "Split") and is_whole and len(grids) == 1:
+        return [each.levels for each in stored], readers
+    return None
 
 
 def _fits(value: ir.Value | None, layout: Layout) -> bool:

@@ -1,8 +1,8 @@
 """Finds the nodes after a layer that its kernel can do while the sums are in registers.
 
 Taken, in any order: activations, arithmetic with constants, one Add, Sub or Mul with a second
-tensor, and the last QuantizeLinear among them. A Q/DQ pair on the way loses its rounding but keeps
-its clamp, which may be all that is left of a Relu. The chain ends where another node reads too.
+tensor, and the last QuantizeLinear among them. A Q/DQ pair on the way loses its rounding, but keeps
+its clamp if that may be all that is left of a Relu. The chain ends where another node reads too.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,15 +14,17 @@ from numpy.typing import NDArray
 
 from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
 from optimizer.native.ops import Step
+from optimizer.native.products import is_int8_layer
 from optimizer.native.quantized import (
     DEQUANTIZE,
+    ONLY_ROUNDS,
     QUANTIZE,
     Grid,
     activation_behind,
     grid_of,
     real_constant,
 )
-from optimizer.native.steps import Steps, in_units, self_gating, then, unary_steps
+from optimizer.native.steps import Steps, clamp_of, in_units, self_gating, then, unary_steps
 
 Doubles = NDArray[np.float64]
 
@@ -70,11 +72,12 @@ class Epilogue:
         return in_units(steps, self.unit)
 
 
-def longest(first: Epilogue, is_wanted_in_float: Callable[[ir.Value], bool]) -> Epilogue | None:
+def longest(first: Epilogue, is_only_entered: Callable[[ir.Value], bool]) -> Epilogue | None:
     """It ends in a DequantizeLinear only where no reader could use the levels instead."""
     for epilogue in reversed(list(_growing(first))):
         is_restored = is_op(epilogue.nodes[-1], DEQUANTIZE)
-        if (not is_restored or is_wanted_in_float(epilogue.output)) and _may_end(epilogue):
+        suits = not is_restored or is_only_entered(epilogue.output) or _leaves_int8(epilogue)
+        if suits and _may_end(epilogue):
             return epilogue
     return None
 
@@ -85,8 +88,21 @@ def taking(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     return longer and replace(longer, nodes=(*epilogue.nodes, node), output=node.outputs[0])
 
 
-def is_one_pixel(value: ir.Value) -> bool:
+def _is_one_pixel(value: ir.Value) -> bool:
     return value.shape is not None and tuple(value.shape[2:]) == (1, 1)
+
+
+def _leaves_int8(restored: Epilogue) -> bool:
+    """Whether its last pair is only there because the runtime's Conv cannot write floats."""
+    is_optional = bool(restored.nodes[-2].meta.get(ONLY_ROUNDS))
+    return is_optional and not any(map(_works_on_levels, restored.output.consumers()))
+
+
+def _works_on_levels(node: ir.Node) -> bool:
+    return is_int8_layer(node) or any(
+        is_op(later, QUANTIZE) or (is_op(later, "Relu", "Clip") and _works_on_levels(later))
+        for later in node.successors()
+    )
 
 
 def _may_end(epilogue: Epilogue) -> bool:
@@ -118,7 +134,7 @@ def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     if grid := epilogue.output_grid:
         if not is_op(node, DEQUANTIZE) or grid_of(node) != grid:
             return None
-        steps = then(epilogue.steps, [Step("clip", grid.bounds)])
+        steps = then(epilogue.steps, clamp_of(epilogue.nodes[-1], grid))
         return replace(epilogue, steps=steps, output_grid=None)
     if is_op(node, QUANTIZE):
         grid = grid_of(node)
@@ -172,7 +188,7 @@ def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
         if (_rank(other) or _rank(operand)) != _IMAGE_RANK:
             return None
         # The gates of a squeeze-and-excite block are better off as the image's operand.
-        if is_one_pixel(epilogue.output) and not is_one_pixel(other):
+        if _is_one_pixel(epilogue.output) and not _is_one_pixel(other):
             return None
     scale, zero_point = (levels.grid.scale, levels.grid.zero_point) if levels else (1.0, 0)
     steps = [Step("multiply" if is_op(node, "Mul") else "add", (scale, zero_point))]

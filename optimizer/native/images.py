@@ -11,6 +11,8 @@ from optimizer.native.match import Match
 from optimizer.native.products import window_attributes
 from optimizer.native.quantized import NotLowerableError, activation_behind, quantize_after
 
+# The kernel sums a column of levels in 16 bits.
+_MAX_AVERAGE_SIDE = 257
 # For each way to place a pixel, the roundings under which whole factors simply repeat it.
 _HALF_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil")
 _REPEATING = {
@@ -84,6 +86,8 @@ def _max_attributes(node: ir.Node) -> dict[str, Any]:
 def _average_attributes(node: ir.Node) -> dict[str, Any]:
     if attribute(node, "ceil_mode", 0):
         raise NotLowerableError("it rounds its output's size up")
+    if max(attribute(node, "kernel_shape")) > _MAX_AVERAGE_SIDE:
+        raise NotLowerableError(f"its window is over {_MAX_AVERAGE_SIDE} pixels long")
     return _window(node) | {"count_include_pad": attribute(node, "count_include_pad", 0)}
 
 

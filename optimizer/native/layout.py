@@ -53,6 +53,10 @@ class Layout:
             return restore.inputs[0] in self._exits
         return value in self._exits
 
+    def comes_from_kernel(self, value: ir.Value | None) -> bool:
+        writer = self._exits[value].producer() if value in self._exits else None
+        return writer is not None and writer.domain == ops.DOMAIN
+
     def is_only_entered(self, value: ir.Value) -> bool:
         """Whether native ops alone read it."""
         readers = value.consumers()

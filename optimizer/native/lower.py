@@ -12,7 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import is_op, name_of
 from optimizer.native import ops
-from optimizer.native.carry import channels_last_copy
+from optimizer.native.carry import carry
 from optimizer.native.definitions import native_node
 from optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
 from optimizer.native.epilogue import Epilogue, longest, taking
@@ -28,6 +28,7 @@ from optimizer.native.products import (
 )
 from optimizer.native.quantized import (
     DEQUANTIZE,
+    QUANTIZE,
     NotLowerableError,
     activation_behind,
     make_activations_unsigned,
@@ -98,10 +99,12 @@ class _Rewriter:
                 return
         except NotLowerableError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
-        if copy := channels_last_copy(node, self.editor, self.layout):
-            for old, new in zip(node.outputs, copy.outputs, strict=True):
+        if carried := carry(node, self.editor, self.layout):
+            copy, quantizers = carried
+            replaced = [each.outputs[0] for each in quantizers] or node.outputs
+            for old, new in zip(replaced, copy.outputs, strict=True):
                 _hand_over(old, self.layout.leave(new, copy, old.shape))
-            self._graph.remove(node, safe=True)
+            self._graph.remove([node, *quantizers], safe=True)
 
     def _check_wanted(self, node: ir.Node) -> None:
         if name_of(node) in self._skip:
@@ -145,6 +148,9 @@ class _Rewriter:
         return match is not None
 
     def _replace_elementwise(self, node: ir.Node) -> bool:
+        # The runtime makes one integer kernel of DQ -> op -> Q, if the Q is left to it.
+        if is_op(node, QUANTIZE) and not self.layout.comes_from_kernel(node.inputs[0]):
+            return False
         for source, start in self._elementwise_starts(node):
             first = taking(start, node)
             if epilogue := first and longest(first, self.layout.is_only_entered):

@@ -22,6 +22,8 @@ from optimizer.graph.query import (
 
 QUANTIZE = "QuantizeLinear"
 DEQUANTIZE = "DequantizeLinear"
+# In a QuantizeLinear's `meta`: its range stands for no Relu or Clip, so a kernel need not clamp.
+ONLY_ROUNDS = "fusewright.only_rounds"
 
 
 class NotLowerableError(Exception):

@@ -9,7 +9,14 @@ import onnx_ir as ir
 from optimizer.graph.query import attribute, constant_of, input_at, is_op, sole_consumer
 from optimizer.native import ops
 from optimizer.native.ops import Step
-from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of, real_constant
+from optimizer.native.quantized import (
+    DEQUANTIZE,
+    ONLY_ROUNDS,
+    QUANTIZE,
+    Grid,
+    grid_of,
+    real_constant,
+)
 
 Steps = tuple[Step, ...]
 
@@ -89,6 +96,11 @@ def self_gating(value: ir.Value, max_rank: int) -> tuple[list[ir.Node], Steps] |
         if branch and (gate := _as_gate(branch[1])):
             return [*branch[0], product], gate
     return None
+
+
+def clamp_of(quantize: ir.Node, grid: Grid) -> Steps:
+    """What must remain of a Q/DQ pair."""
+    return () if quantize.meta.get(ONLY_ROUNDS) else (Step("clip", grid.bounds),)
 
 
 def then(steps: Sequence[Step], more: Iterable[Step]) -> Steps:
@@ -173,7 +185,7 @@ def _branch(
             nodes += [node, restore]
             follows_curve = bool(steps) and steps[-1].kind == "curve"
             if not (follows_curve and grid.bounds[1] >= _NEARLY_ONE):
-                steps = then(steps, [Step("clip", grid.bounds)])
+                steps = then(steps, clamp_of(node, grid))
         elif more := unary_steps(node, value, max_rank):
             nodes.append(node)
             steps = then(steps, more)

@@ -9,6 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
 from optimizer.layers import Convolution, Dense, Layer, find_layers
+from optimizer.native.quantized import ONLY_ROUNDS
 from optimizer.quantization.dense import DenseWriter
 from optimizer.quantization.placement import (
     CLAMPS,
@@ -101,6 +102,8 @@ def _write_activations(
             take_over(value, restored, pair[0])
             if is_op(writer, "Clip") and _range_implies(writer, plan):
                 pair[0].replace_input_with(0, writer.inputs[0])
+            else:
+                pair[0].meta[ONLY_ROUNDS] = True
             continue
         # Float nodes go on reading the float tensor.
         if writer is None:

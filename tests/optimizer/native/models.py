@@ -1,5 +1,7 @@
 """Small Q/DQ models, and single native nodes, for the tests of this folder."""
 
+import ctypes
+import mmap
 import re
 from dataclasses import dataclass
 
@@ -146,3 +148,21 @@ def run_kernels(model, feed, folder):
     bare = model.clone()
     bare.functions.clear()
     return run_model(bare, feed, folder, ops_library=library_path())
+
+
+def at_guard_page(array):
+    """A copy that ends where readable memory does, so that reading past it crashes."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def assert_matches_definition(model, feed, folder):
+    expected = run_model(model, feed, folder, optimize=False)["y"]
+    guarded = {name: at_guard_page(array) for name, array in feed.items()}
+    np.testing.assert_array_equal(run_kernels(model, guarded, folder)["y"], expected, strict=True)
+    return expected

@@ -1,7 +1,5 @@
 """Every instruction set must give exact sums, and the very bits of each op's definition."""
 
-import ctypes
-import mmap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +13,10 @@ from optimizer.native.library import library_path
 from optimizer.native.ops import Step
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import (
+    FLOAT,
+    UINT8,
+    assert_matches_definition,
+    at_guard_page,
     layer,
     one_node,
     random_levels,
@@ -25,24 +27,17 @@ from tests.optimizer.native.models import (
 ADD = Step("add", (0.37, 140))
 RELU = Step("clip", (0, 3e38))
 LEAKY = Step("leaky_relu", (round(0.1 * 2**24),))
+MULTIPLY = Step("multiply", (0.01, 100))
+AFFINE = Step("affine", (-0.7, 11.5))
+HARD_GATE = Step("hard_gate", (0.01, 0.5, 0, 1))
+CURVE_ARGUMENTS = (0.005, 3.5, 21.1, 19.2, 1.65, 22.4, 50.6, 16.9)
+GATE, CURVE = Step("gate", CURVE_ARGUMENTS), Step("curve", CURVE_ARGUMENTS)
 
 
-def at_guard_page(array):
-    """A copy that ends where readable memory does, so that reading past it crashes."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    guard = ctypes.c_void_p(memory.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def assert_matches_definition(model, feed, folder):
+def assert_close_to_definition(model, feed, folder):
     expected = run_model(model, feed, folder, optimize=False)["y"]
-    guarded = {name: at_guard_page(array) for name, array in feed.items()}
-    np.testing.assert_array_equal(run_kernels(model, guarded, folder)["y"], expected, strict=True)
-    return expected
+    got = run_kernels(model, {name: at_guard_page(x) for name, x in feed.items()}, folder)["y"]
+    np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max(), strict=True)
 
 
 def assert_exact_sums(weights, inputs, folder, zero_point=121):
@@ -105,6 +100,11 @@ def test_the_deepest_sum_fits(instruction_set, level, zero_point, tmp_path):
         ((2, 6, 6, 12), (60, 4, 3, 3), {"group": 3, "pads": [1, 1, 1, 1]}),
         ((2, 6, 6, 8), (36, 4, 1, 1), {"group": 2}),
         ((1, 6, 6, 5), (5, 1, 3, 3), {"group": 5}),
+        ((2, 19, 15, 40), (40, 1, 3, 3), {"group": 40, "pads": [1, 1, 1, 1]}),
+        ((1, 37, 14, 16), (16, 1, 5, 5), {"group": 16, "strides": [2, 2], "pads": [1, 2, 2, 1]}),
+        ((1, 9, 16, 17), (17, 1, 3, 2), {"group": 17, "dilations": [2, 4], "strides": [1, 3]}),
+        ((1, 6, 6, 12), (24, 1, 3, 3), {"group": 12, "pads": [1, 1, 1, 1]}),
+        ((1, 6, 6, 24), (24, 4, 3, 3), {"group": 6}),
         ((1, 1, 1, 1), (4, 1, 5, 5), {"pads": [2, 2, 2, 2]}),
     ],
 )
@@ -113,16 +113,91 @@ def test_conv_geometry(instruction_set, images, weights, attributes, tmp_path):
     output = assert_matches_definition(model, {"x": random_levels(*images)}, tmp_path)
     assert len(np.unique(output)) > 3
 
+    model = layer(ops.FLOAT_CONV + ops.TO_FLOAT, normal(*weights, scale=1000), **attributes)
+    assert_close_to_definition(model, {"x": normal(*images)}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("images", "channels", "pads"),
+    [
+        ((1, 1, 1, 16), 16, [1, 1, 1, 1]),
+        ((1, 6, 6, 17), 33, [0, 0, 0, 0]),
+        ((3, 13, 9, 32), 80, [1, 1, 1, 1]),
+        ((1, 7, 150, 24), 16, [2, 0, 1, 3]),
+    ],
+)
+def test_winograd(instruction_set, images, channels, pads, tmp_path):
+    weights = random_weights(channels, images[3], 3, 3, spread=70)
+    model = layer(ops.CONV, weights, [LEAKY], algorithm=ops.WINOGRAD, pads=pads)
+    assert_matches_definition(model, {"x": random_levels(*images)}, tmp_path)
+
+
+@pytest.mark.parametrize("inputs", [114, 115, 512])
+@pytest.mark.parametrize(("level", "zero_point"), [(255, 0), (0, 255)])
+def test_winograd_gives_way_where_it_would_overflow(inputs, level, zero_point, tmp_path):
+    """114 channels of 9 taps of -128 are the most that keep a sum under 2^25."""
+    weights = np.full((16, inputs, 3, 3), -128, np.int8)
+    model = layer(ops.CONV, weights, algorithm=ops.WINOGRAD, input_zero_point=zero_point)
+    feed = {"input0": np.full((1, 6, 6, inputs), level, np.uint8)}
+    sums = run_kernels(bench_of(model.graph[0], model), feed, tmp_path)[SUMS]
+    assert (sums == -128 * 9 * inputs * (level - zero_point)).all()
+
 
 @pytest.mark.parametrize("suffix", ["", ops.TO_FLOAT])
 @pytest.mark.parametrize(
     "steps",
-    [[], [RELU], [LEAKY], [ADD, RELU], [LEAKY, ADD], [Step("clip", (-30.5, 41.5)), ADD, LEAKY]],
+    [
+        *(
+            [],
+            [RELU],
+            [LEAKY],
+            [ADD, RELU],
+            [LEAKY, ADD],
+            [Step("clip", (-30.5, 41.5)), ADD, LEAKY],
+        ),
+        *([HARD_GATE, AFFINE], [GATE, ADD], [CURVE, MULTIPLY]),
+    ],
 )
-def test_epilogues(instruction_set, steps, suffix, tmp_path):
-    model = layer(ops.CONV + suffix, random_weights(37, 8, 1, 1), steps)
-    operand = {"operand": random_levels(1, 11, 7, 37)} if ADD in steps else {}
-    assert_matches_definition(model, {"x": random_levels(1, 11, 7, 8), **operand}, tmp_path)
+@pytest.mark.parametrize(("channels", "operand_type"), [(37, UINT8), (5, FLOAT)])
+def test_epilogues(instruction_set, steps, suffix, channels, operand_type, tmp_path):
+    model = layer(ops.CONV + suffix, random_weights(channels, 8, 1, 1), steps, operand_type)
+    operand = random_levels(1, 11, 7, channels).astype(operand_type.numpy())
+    feed = {"x": random_levels(1, 11, 7, 8), "operand": operand}
+    assert_matches_definition(model, {v.name: feed[v.name] for v in model.graph.inputs}, tmp_path)
+
+
+@pytest.mark.parametrize("source", [UINT8, FLOAT])
+@pytest.mark.parametrize("gates", [(1, 1, 1, 21), (2, 1, 1, 21), (2, 5, 7, 1)])
+def test_elementwise_scales_by_gates(instruction_set, source, gates, tmp_path):
+    attributes = {"output_zero_point": 9, **ops.step_attributes([MULTIPLY])}
+    constants = [normal(21), normal(21, seed=1)]
+    model = one_node(ops.ELEMENTWISE, constants, attributes, source=source, operand=UINT8)
+    feed = {
+        "x": random_levels(2, 5, 7, 21).astype(source.numpy()),
+        "operand": random_levels(*gates),
+    }
+    assert_matches_definition(model, feed, tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(3,), (7, 33), (2, 50, 64)])
+def test_dynamic_matmul_scales_each_row(instruction_set, shape, tmp_path):
+    weights = random_weights(20, shape[-1])
+    model = layer(ops.DYNAMIC_MATMUL + ops.TO_FLOAT, weights, [GATE, ADD], FLOAT)
+    rows = normal(*shape) * 10 ** normal(*shape[:-1], 1, seed=5, scale=2).reshape(*shape[:-1], 1)
+    # Less the node's shift, the first row is all zeros, and so has no range.
+    rows.reshape(-1, shape[-1])[0] = normal(shape[-1], seed=2)
+    feed = {"x": rows, "operand": normal(*shape[:-1], 20)}
+    assert_matches_definition(model, feed, tmp_path)
+
+
+@pytest.mark.parametrize("source", [UINT8, FLOAT])
+@pytest.mark.parametrize("factors", [[2, 2], [1, 3], [7, 1]])
+def test_repeat_pixels(source, factors, tmp_path):
+    op_type = ops.REPEAT + (ops.TO_FLOAT if source == FLOAT else "")
+    model = one_node(op_type, [], {"factors": factors}, source=source)
+    images = random_levels(2, 3, 5, 6).astype(source.numpy())
+    output = assert_matches_definition(model, {"x": images}, tmp_path)
+    np.testing.assert_array_equal(output, images.repeat(factors[0], 1).repeat(factors[1], 2))
 
 
 def test_ties_round_to_even_and_huge_values_saturate(instruction_set, tmp_path):
@@ -186,7 +261,7 @@ def test_max_pool(kernel, strides, dilations, pads, ceil_mode, tmp_path):
         ([5, 2], [3, 1], [2, 0, 4, 1]),
     ],
 )
-def test_average_pool(kernel, strides, pads, count_include_pad, tmp_path):
+def test_average_pool(instruction_set, kernel, strides, pads, count_include_pad, tmp_path):
     window = {"kernel_shape": kernel, "strides": strides, "dilations": [1, 1], "pads": pads}
     scaling = {"scale": 1.7, "input_zero_point": 125, "output_zero_point": 90}
     model = one_node(
@@ -198,19 +273,23 @@ def test_average_pool(kernel, strides, pads, count_include_pad, tmp_path):
 def test_global_average_pool(tmp_path):
     attributes = {"scale": 9.7, "input_zero_point": 125, "output_zero_point": 40}
     model = one_node(ops.GLOBAL_AVERAGE_POOL, [], attributes)
-    assert_matches_definition(model, {"x": random_levels(3, 7, 5, 35)}, tmp_path)
+    assert_matches_definition(model, {"x": random_levels(3, 27, 25, 35)}, tmp_path)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 23, 25), (1, 1, 1, 1), (1, 20, 3, 3)])
-def test_quantize_to_channels_last(shape, tmp_path):
+def test_quantize_to_channels_last(instruction_set, shape, tmp_path):
     model = one_node(ops.QUANTIZE, [], {"scale": 0.25, "output_zero_point": 113})
     x = (normal(*shape, scale=200).round() / 8).astype(np.float32)
     x.flat[0], x.flat[-1] = np.inf, -1e30
     assert_matches_definition(model, {"x": x}, tmp_path)
 
 
-def test_concurrent_runs_on_a_thread_pool_agree_with_the_definition(tmp_path):
-    model = layer(ops.CONV, random_weights(160, 32, 3, 3), [LEAKY], pads=[1, 1, 1, 1])
+@pytest.mark.parametrize(
+    ("inputs", "attributes"), [(32, {}), (32, {"algorithm": ops.WINOGRAD}), (1, {"group": 32})]
+)
+def test_concurrent_runs_on_a_thread_pool_agree_with_the_definition(inputs, attributes, tmp_path):
+    weights = random_weights(32 if inputs == 1 else 168, inputs, 3, 3)
+    model = layer(ops.CONV, weights, [LEAKY], pads=[1, 1, 1, 1], **attributes)
     path = save_model(model, tmp_path / "model.onnx")
     feeds = [{"x": random_levels(1, size, size, 32)} for size in (5, 7, 12, 30)]
     expected = [Session(path).run(feed)["y"] for feed in feeds]

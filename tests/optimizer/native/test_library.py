@@ -30,7 +30,7 @@ FEED = {"x": random_levels(1, 5, 5, 4)}
         ({"pads": [0, 0, 0, 2**62]}, "'pads' holds"),
         ({"group": 4}, "'group' must divide"),
         ({"input_zero_point": 256}, "'input_zero_point' holds 256"),
-        ({"steps": "gelu", "step_arguments": [0.0]}, "unknown step 'gelu'"),
+        ({"steps": "mish", "step_arguments": [0.0]}, "unknown step 'mish'"),
         ({"steps": "clip", "step_arguments": [0.0]}, "too short"),
         ({"steps": "leaky_relu", "step_arguments": [0.0, 1.0]}, "too long"),
         ({"steps": "leaky_relu", "step_arguments": [float("nan")]}, "must be finite"),

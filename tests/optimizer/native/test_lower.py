@@ -1,51 +1,20 @@
 import numpy as np
-import onnx
 import onnx_ir as ir
 import pytest
 
 from optimizer.native import ops
 from optimizer.native.lower import lower
-from tests.graphs import normal, op_types, run_model
-from tests.optimizer.native.models import Int8, qdq_model, run_kernels, small_resnet
-
-STEP = 0.05
-IMAGES = {"x": normal(2, 8, 6, 5)}
-ROWS = {"x": normal(5, 12)}
-
-
-def image_model(body, outputs="float[?,?,?,?] y", **weights):
-    return qdq_model(
-        f"g (float[N,8,H,W] x) => ({outputs}) {{ input = QDQ[0.03, 128](x) \n {body} }}",
-        **{"w": Int8((8, 8, 3, 3)), **weights},
-    )
-
-
-def after_conv(body, *outputs, **weights):
-    return image_model(f"conv = Conv<pads=[1,1,1,1]>(input, w) \n {body}", *outputs, **weights)
-
-
-def row_model(body, **weights):
-    graph = f"g (float[N,12] x) => (float[N,?] y) {{ input = QDQ[0.03, 128](x) \n {body} }}"
-    return qdq_model(graph, **weights)
-
-
-def fused(lowering):
-    nodes = (node for node in lowering.model.graph if node.name in lowering.layers)
-    return {node.name: node.metadata_props[ops.FUSED_OPS_KEY] for node in nodes}
-
-
-def lower_and_compare(model, feed, folder, tolerance=STEP, skip=()):
-    """The lowered model must answer like the Q/DQ graph, with the library and without it."""
-    lowering = lower(model, skip)
-    onnx.checker.check_model(ir.to_proto(lowering.model), full_check=True)
-    assert ir.to_proto(lowering.model).graph.output == ir.to_proto(model).graph.output
-    expected = run_model(model, feed, folder, optimize=False)
-    for got in (run_kernels(lowering.model, feed, folder), run_model(lowering.model, feed, folder)):
-        assert list(got) == list(expected)
-        for name, wanted in expected.items():
-            assert np.ptp(wanted) > 10 * tolerance
-            np.testing.assert_allclose(got[name], wanted, atol=tolerance * 1.001, strict=True)
-    return lowering
+from tests.graphs import normal, op_types
+from tests.optimizer.native.lowering import (
+    IMAGES,
+    ROWS,
+    after_conv,
+    fused,
+    image_model,
+    lower_and_compare,
+    row_model,
+)
+from tests.optimizer.native.models import Int8, qdq_model, small_resnet
 
 
 @pytest.mark.parametrize("opset", [13, 18, 21, 23])
@@ -114,7 +83,6 @@ def test_a_slope_becomes_a_fixed_point_multiplier():
     ("body", "outputs"),
     [
         ("s = Add(a, a)", ""),
-        ("s = Add(a, x)", ""),
         ("r = Relu(a) s = Sub(r, a)", ""),
         ("s = Relu(a)", ", float[?,?,?,?] a"),
         ("s = Relu(a)", ", uint8[?,?,?,?] a_levels"),
@@ -150,16 +118,16 @@ def test_a_small_conv_output_is_added_to_a_large_tensor(tmp_path):
 def test_a_run_resumes_after_other_layers(tmp_path):
     model = after_conv("""
         a = QDQ[0.04, 128](conv)
-        gate = Sigmoid(a)
-        b = QDQ[0.004, 0](gate)
+        mixed = Softmax<axis=1>(a)
+        b = QDQ[0.004, 0](mixed)
         second = Conv<pads=[1,1,1,1]>(b, w)
-        squashed = Tanh(second)
-        c = QDQ[0.008, 128](squashed)
+        flipped = Transpose<perm=[0,1,3,2]>(second)
+        c = QDQ[0.008, 128](flipped)
         third = Conv(c, w)
-        y = QDQ[0.05, 128](third)""")
-    lowering = lower_and_compare(model, IMAGES, tmp_path)
+        y = QDQ[0.005, 128](third)""")
+    lowering = lower_and_compare(model, IMAGES, tmp_path, tolerance=0.015)
     assert lowering.layers == ("conv", "second", "third")
-    # The runtime has an integer kernel for DQ -> Sigmoid -> Q, but only if the Q is left there.
+    # The runtime has an integer kernel for DQ -> Softmax -> Q, but only if the Q is left there.
     assert lowering.model.graph.node("b_levels").op_type == "QuantizeLinear"
     assert op_types(lowering.model).count(ops.QUANTIZE) == 2
 
@@ -218,8 +186,8 @@ def test_auto_pad(mode, stride, kernel, tmp_path):
             "b = DequantizeLinear<axis=0>(int32, w_scale) m = MatMul(input, w) y = Add(m, b)",
             "MatMul+Add",
         ),
-        ("m = MatMul(input, w) r = Relu(m) y = Add(r, bias)", "MatMul+Relu"),
-        ("m = MatMul(input, w) y = Add(m, by_row)", "MatMul"),
+        ("m = MatMul(input, w) r = Relu(m) y = Add(r, bias)", "MatMul+Relu+Add"),
+        ("m = MatMul(input, w) y = Add(m, by_row)", "MatMul+Add"),
         ("m = Gemm<alpha=0.5, beta=2.0>(input, w, bias) y = Neg(m)", "Gemm"),
         ("b = DequantizeLinear(int32, step) m = Gemm(input, w, b) y = Neg(m)", "Gemm"),
         ("v = DequantizeLinear(unsigned, step, middle) m = MatMul(input, v) y = Neg(m)", "MatMul"),
@@ -244,7 +212,6 @@ def test_matrix_products_dequantize_in_the_kernel(body, label, tmp_path):
 @pytest.mark.parametrize(
     ("body", "weights", "reason"),
     [
-        ("y = Conv<group=8>(input, v)", Int8((8, 1, 3, 3)), "its groups have under 16"),
         ("y = Conv(input, v)", Int8((8, 8, 1, 1), axis=1), "do not run along the output"),
         ("y = ConvTranspose(input, v)", Int8((8, 8, 1, 1)), "no kernel for ConvTranspose"),
         ("y = MatMul(input, v)", Int8((8, 5, 5), axis=2), "the kernel takes 2 axes"),
@@ -252,7 +219,7 @@ def test_matrix_products_dequantize_in_the_kernel(body, label, tmp_path):
         (
             "q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, v_levels, z)",
             Int8((5, 5)),
-            "a new scale on every run",
+            "not simply scaled back",
         ),
         ("y = MatMul(input, input)", Int8((1,)), "not a constant"),
         ("y = MatMul(input, v)", Int8((65537, 1), axis=1), "could overflow"),
@@ -282,8 +249,8 @@ def test_what_is_declined_stays_and_says_why(body, weights, reason):
     assert reason in declined.reason
 
 
-def test_a_float_layer_is_neither_lowered_nor_declined():
-    lowering = lower(image_model("y = Conv(input, v)", v=normal(8, 8, 1, 1)))
+def test_a_float_matmul_is_neither_lowered_nor_declined():
+    lowering = lower(row_model("y = MatMul(input, v)", v=normal(12, 8)))
     assert (lowering.layers, lowering.declined) == ((), ())
 
 

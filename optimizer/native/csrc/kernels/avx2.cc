@@ -35,7 +35,7 @@ template <int Height, int RunLength>
         UNROLLED for (int half = 0; half < 2; ++half) {
           Shorts& lane = lanes[2 * row + half];
           const Shorts pairs = PairSums(levels, weights[half]);
-          lane = Pinned(quad == 0 ? pairs : lane + pairs);
+          lane = quad == 0 ? pairs : AddInPlace(lane, pairs);
         }
       }
     }
@@ -56,32 +56,33 @@ INLINED void AddSingles(const uint8_t* input, size_t stride, const QuadWeights* 
       const Ints levels = V::BroadcastQuad(quad + row * stride);
       UNROLLED for (int half = 0; half < 2; ++half) {
         Ints& sum = sums[2 * row + half];
-        sum = Pinned(sum + Widen(PairSums(levels, weights[half])));
+        sum = AddInPlace(sum, Widen(PairSums(levels, weights[half])));
       }
     }
   }
 }
 
 template <int Height>
-[[gnu::noinline]] void MultiplyTile(const Rows& rows, const Avx2Panel& panel,
-                                    const int32_t* initial, const Epilogue& epilogue,
-                                    const Target& target, size_t row) {
+INLINED void MultiplyTile(const Rows& rows, const Avx2Panel& panel, const int32_t* initial,
+                          const Epilogue& epilogue, const Target& target, size_t row) {
   const uint8_t* input = rows.data + row * rows.stride;
   const auto* quads = reinterpret_cast<const QuadWeights*>(&panel + 1);
 
-  Ints run_sums[2 * Height];
-  UNROLLED for (int i = 0; i < 2 * Height; ++i) run_sums[i] = Load<Ints>(initial + i % 2 * 8);
-  const auto add_runs = panel.run_length == 8   ? AddRuns<Height, 8>
-                        : panel.run_length == 4 ? AddRuns<Height, 4>
-                                                : AddRuns<Height, 2>;
   const size_t in_runs = panel.runs * panel.run_length;
-  // Each tile fetches a part of the next panel, so that its first tile does not wait on memory.
-  const size_t upcoming =
-      in_runs + panel.singles + (row / V::kTileRows & (panel.run_length - 1)) * panel.runs;
-  add_runs(input, rows.stride, quads, panel.runs, upcoming * sizeof(QuadWeights), run_sums);
-
   Ints sums[2 * Height];
-  UNROLLED for (int i = 0; i < 2 * Height; ++i) sums[i] = run_sums[i];
+  UNROLLED for (int i = 0; i < 2 * Height; ++i) sums[i] = Load<Ints>(initial + i % 2 * 8);
+  if (in_runs > 0) {
+    Ints run_sums[2 * Height];
+    UNROLLED for (int i = 0; i < 2 * Height; ++i) run_sums[i] = sums[i];
+    const auto add_runs = panel.run_length == 8   ? AddRuns<Height, 8>
+                          : panel.run_length == 4 ? AddRuns<Height, 4>
+                                                  : AddRuns<Height, 2>;
+    // Each tile fetches a part of the next panel, so that its first tile does not wait on memory.
+    const size_t upcoming =
+        in_runs + panel.singles + (row / V::kTileRows & (panel.run_length - 1)) * panel.runs;
+    add_runs(input, rows.stride, quads, panel.runs, upcoming * sizeof(QuadWeights), run_sums);
+    UNROLLED for (int i = 0; i < 2 * Height; ++i) sums[i] = run_sums[i];
+  }
   AddSingles<Height>(input, rows.stride, quads + in_runs, panel.singles, sums);
   FinishSums<V, Height>(sums, epilogue, target, row);
 }
@@ -91,7 +92,7 @@ template <int Height>
 void MultiplyAvx2(const Rows& input, const void* packed, const int32_t* initial,
                   const Epilogue& epilogue, const Target& target) {
   const Avx2Panel& panel = *static_cast<const Avx2Panel*>(packed);
-  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) {
+  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
     MultiplyTile<height.value>(input, panel, initial, epilogue, target, row);
   });
 }

@@ -8,13 +8,20 @@
 namespace fusewright {
 namespace {
 
-// Stops the compiler from regrouping a chain of additions, which makes it spill the products.
+// Stops the compiler from regrouping a chain of additions, which makes it spill the products, and
+// from adding into the product's register, which takes a move.
 template <typename Vector>
-INLINED Vector Pinned(Vector value) {
+INLINED Vector AddInPlace(Vector sum, Vector term) {
 #ifdef __AVX2__
-  asm volatile("" : "+x"(value));
+  if constexpr (sizeof sum[0] == 2) {
+    asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(term));
+  } else {
+    asm volatile("vpaddd %1, %0, %0" : "+x"(sum) : "x"(term));
+  }
+  return sum;
+#else
+  return sum + term;
 #endif
-  return value;
 }
 
 struct Avx2Vectors {
@@ -33,7 +40,7 @@ struct Avx2Vectors {
   }
 
   INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
-    return Pinned(sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+    return AddInPlace(sums, Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
   }
 
   INLINED static Floats LoadLevels(const uint8_t* from) {
@@ -69,8 +76,9 @@ struct Avx2Vectors {
           _mm256_packus_epi16(RoundRow(values[2 * row], values[2 * row + 1], offset),
                               RoundRow(values[2 * next], values[2 * next + 1], offset));
       const __m256i bytes = _mm256_permutevar8x32_epi32(packed, order);
-      Store(_mm256_castsi256_si128(bytes), output + row * stride);
-      if (next != row) Store(_mm256_extracti128_si256(bytes, 1), output + next * stride);
+      if (row > 0) output = Opaque(output + 2 * stride);
+      Store(_mm256_castsi256_si128(bytes), output);
+      if (next != row) Store(_mm256_extracti128_si256(bytes, 1), output + stride);
     }
   }
 };

@@ -79,7 +79,7 @@ struct Avx512Vectors {
             _mm512_extracti32x4_epi32(bytes, 2), _mm512_extracti32x4_epi32(bytes, 3)};
         UNROLLED for (int j = 0; j < 4; ++j) {
           if (i + j == Count) break;
-          uint8_t* to = output + Offset<Avx512Vectors, kWidth>(i + j, stride);
+          uint8_t* to = output + (i + j) / kWidth * stride + (i + j) % kWidth * kLanes;
           _mm_storeu_si128(reinterpret_cast<__m128i*>(to), quarters[j]);
         }
       }

@@ -12,7 +12,8 @@ constexpr size_t kTapCost = 4;
 
 }  // namespace
 
-// The padded input lines under the window, for one panel of one image.
+// The padded input lines under the window, for one panel of one image. A line is stored as one
+// phase for each step of the stride, so that the inputs of adjacent outputs lie side by side.
 class Depthwise::Ring {
  public:
   Ring(const Depthwise& owner, const Patches& patches, size_t image, Range channels,
@@ -21,43 +22,51 @@ class Depthwise::Ring {
         patches_(patches),
         channels_(channels),
         image_(image),
-        width_((patches.x.output - 1) * patches.x.stride +
-               (patches.x.kernel - 1) * patches.x.dilation + 1),
-        slots_((patches.y.kernel - 1) * patches.y.dilation + 1),
-        lines_(Reserve<float>(scratch, slots_ * width_ * kPanelWidth)) {}
+        phases_(std::min(patches.x.stride, patches.x.Reach())),
+        width_(patches.x.output + (patches.x.Reach() - 1) / patches.x.stride),
+        slots_(patches.y.Reach()),
+        lines_(Reserve<float>(scratch, slots_ * phases_ * width_ * kPanelWidth)) {
+    for (int64_t j = 0; j < patches.x.kernel; ++j) {
+      const int64_t column = j * patches.x.dilation, stride = patches.x.stride;
+      across_[j] = (column % stride * width_ + column / stride) * kPanelWidth;
+    }
+  }
 
   // Points each tap at its input for the first pixel of this output line. Lines must go down.
   void Point(int64_t output_line, const float** taps) {
-    const Axis y = patches_.y, x = patches_.x;
+    const Axis y = patches_.y;
     const int64_t top = output_line * y.stride;
-    for (filled_ = std::max(filled_, top); filled_ < top + slots_; ++filled_) Fill(filled_);
+    for (filled_ = std::max(filled_, top); filled_ < top + slots_; ++filled_) {
+      for (int64_t phase = 0; phase < phases_; ++phase) Fill(filled_, phase);
+    }
     for (int64_t i = 0; i < y.kernel; ++i) {
       const float* line = Slot(top + i * y.dilation);
-      for (int64_t j = 0; j < x.kernel; ++j) *taps++ = line + j * x.dilation * kPanelWidth;
+      for (int64_t j = 0; j < patches_.x.kernel; ++j) *taps++ = line + across_[j];
     }
   }
 
  private:
   float* Slot(int64_t padded_line) const {
-    return lines_ + padded_line % slots_ * width_ * kPanelWidth;
+    return lines_ + padded_line % slots_ * phases_ * width_ * kPanelWidth;
   }
 
-  void Fill(int64_t padded_line) const {
+  void Fill(int64_t padded_line, int64_t phase) const {
     const Axis y = patches_.y, x = patches_.x;
-    const int64_t line = padded_line - y.pad_before, before = std::min(x.pad_before, width_);
-    const int64_t pixels = y.Contains(line) ? std::min(x.input, width_ - before) : 0;
-    float* const slot = Slot(padded_line);
-    std::fill(slot, slot + before * kPanelWidth, 0.0f);
-    std::fill(slot + (before + pixels) * kPanelWidth, slot + width_ * kPanelWidth, 0.0f);
-    if (pixels == 0) return;
-    const size_t start = (image_ * y.input + line) * x.input * patches_.pixel_bytes;
-    Widen(patches_.images + start + channels_.first * SizeOf(owner_.input_type_), pixels,
-          slot + before * kPanelWidth);
+    const int64_t line = padded_line - y.pad_before;
+    const Range inside = y.Contains(line) ? x.Inside(phase, phase, width_) : Range{0, 0};
+    float* const slot = Slot(padded_line) + phase * width_ * kPanelWidth;
+    std::fill(slot, slot + inside.first * kPanelWidth, 0.0f);
+    std::fill(slot + inside.end() * kPanelWidth, slot + width_ * kPanelWidth, 0.0f);
+    if (inside.count == 0) return;
+    const size_t pixel = (image_ * y.input + line) * x.input + x.Start(inside.first) + phase;
+    const size_t start =
+        pixel * patches_.pixel_bytes + channels_.first * SizeOf(owner_.input_type_);
+    Widen(patches_.images + start, inside.count, slot + inside.first * kPanelWidth);
   }
 
   void Widen(const uint8_t* from, size_t pixels, float* to) const {
     constexpr size_t kPanelBytes = kPanelWidth * sizeof(float);
-    size_t stride = patches_.pixel_bytes;
+    size_t stride = patches_.x.stride * patches_.pixel_bytes;
     if (owner_.input_type_ == Element::kFloat) {
       if (channels_.count < kPanelWidth) std::memset(to, 0, pixels * kPanelBytes);
       return CopyRows(to, kPanelBytes, from, stride, pixels, channels_.count * sizeof(float));
@@ -76,8 +85,9 @@ class Depthwise::Ring {
   const Patches& patches_;
   Range channels_;
   size_t image_;
-  int64_t width_, slots_, filled_ = 0;
+  int64_t phases_, width_, slots_, filled_ = 0;
   float* lines_;
+  size_t across_[kMaxExactTaps];  // From a line to each of its taps.
 };
 
 bool Depthwise::Suits(const Weights& weights) {
@@ -123,8 +133,7 @@ void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
         ring.Point(line, taps);
         const Range rows{(image * height + line) * width, width};
         WithTarget(destination, epilogue.type, rows, span.channels, [&](const Target& target) {
-          kernels_.convolve_line(taps, tap_count, patches.x.stride * kPanelWidth, weights, epilogue,
-                                 target);
+          kernels_.convolve_line(taps, tap_count, weights, epilogue, target);
         });
       }
     }

@@ -18,21 +18,19 @@ void WidenPanel(const uint8_t* levels, size_t stride, size_t pixels, uint8_t zer
 }
 
 template <typename V, int Height>
-[[gnu::noinline]] void ConvolveTile(const float* const* taps, size_t tap_count, size_t stride,
-                                    const float* weights, const Epilogue& epilogue,
-                                    const Target& target, size_t row) {
+INLINED void ConvolveTile(const float* const* taps, size_t tap_count, const float* weights,
+                          const Epilogue& epilogue, const Target& target, size_t row) {
   using Floats = typename V::Floats;
   constexpr int kWidth = kPanelVectors<V>;
   Floats sums[Height * kWidth];
   UNROLLED for (auto& sum : sums) sum = Floats{};
   const float* const* const end = taps + tap_count;
   do {
-    const float* input = *taps + row * stride;
+    const float* input = Opaque(*taps + row * kPanelWidth);
     UNROLLED for (int column = 0; column < kWidth; ++column) {
       const auto weight = Load<Floats>(weights + column * V::kLanes);
       UNROLLED for (int i = column; i < Height * kWidth; i += kWidth) {
-        sums[i] =
-            V::MultiplyAdd(Load<Floats>(input + Offset<V, kWidth>(i, stride)), weight, sums[i]);
+        sums[i] = V::MultiplyAdd(Load<Floats>(input + i * V::kLanes), weight, sums[i]);
       }
     }
     weights += kPanelWidth;
@@ -40,18 +38,17 @@ template <typename V, int Height>
   if (epilogue.type != Element::kSum) return FinishValues<V, Height>(sums, epilogue, target, row);
 
   int32_t* output = static_cast<int32_t*>(target.output) + row * target.stride;
-  UNROLLED for (int i = 0; i < Height * kWidth; ++i) {
-    Store(__builtin_convertvector(sums[i], typename V::Ints),
-          output + Offset<V, kWidth>(i, target.stride));
-  }
+  ForEachVector<V, kWidth, Height * kWidth>(output, target.stride, [&](int i, int32_t* to) {
+    Store(__builtin_convertvector(sums[i], typename V::Ints), to);
+  });
 }
 
-// Each tap points at its input for the first pixel; that of the next lies `stride` further on.
+// Each tap points at its input for the first pixel; those of the next pixels follow it.
 template <typename V>
-void ConvolveLine(const float* const* taps, size_t tap_count, size_t stride, const float* weights,
+void ConvolveLine(const float* const* taps, size_t tap_count, const float* weights,
                   const Epilogue& epilogue, const Target& target) {
-  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) {
-    ConvolveTile<V, height.value>(taps, tap_count, stride, weights, epilogue, target, row);
+  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
+    ConvolveTile<V, height.value>(taps, tap_count, weights, epilogue, target, row);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/schedule.h"
 
@@ -18,28 +19,27 @@ struct Destination {
 
 constexpr size_t SizeOf(Element type) { return type == Element::kLevel ? 1 : 4; }
 
-// Two overlapping moves of a fixed size beat a call to memcpy for these few bytes.
-inline void CopyFew(uint8_t* to, const uint8_t* from, size_t size) {
-  const auto both_ends = [&](size_t piece) {
-    std::memcpy(to, from, piece);
-    std::memcpy(to + size - piece, from + size - piece, piece);
-  };
-  if (size > 64) return static_cast<void>(std::memcpy(to, from, size));
-  if (size >= 32) return both_ends(32);
-  if (size >= 16) return both_ends(16);
-  if (size >= 8) return both_ends(8);
-  if (size >= 4) return both_ends(4);
-  if (size >= 2) return both_ends(2);
-  if (size == 1) *to = *from;
-}
-
-// Strides and sizes are in bytes.
+// Strides and sizes are in bytes. For a few, two overlapping moves beat a call to memcpy.
 inline void CopyRows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t rows,
                      size_t size) {
-  for (size_t row = 0; row < rows; ++row) {
-    CopyFew(static_cast<uint8_t*>(to) + row * to_stride,
-            static_cast<const uint8_t*>(from) + row * from_stride, size);
-  }
+  const auto each_row = [=](auto copy) {
+    for (size_t row = 0; row < rows; ++row) {
+      copy(static_cast<char*>(to) + row * to_stride,
+           static_cast<const char*>(from) + row * from_stride);
+    }
+  };
+  const auto both_ends = [=](auto piece) {
+    each_row([=](char* target, const char* source) {
+      std::memcpy(target, source, piece);
+      std::memcpy(target + size - piece, source + size - piece, piece);
+    });
+  };
+  if (size > 32 && size <= 64) return both_ends(std::integral_constant<size_t, 32>());
+  if (size > 16 && size <= 32) return both_ends(std::integral_constant<size_t, 16>());
+  if (size > 8 && size <= 16) return both_ends(std::integral_constant<size_t, 8>());
+  if (size > 4 && size <= 8) return both_ends(std::integral_constant<size_t, 4>());
+  if (size > 1 && size <= 4) return both_ends(std::integral_constant<size_t, 2>());
+  each_row([=](char* target, const char* source) { std::memcpy(target, source, size); });
 }
 
 // Calls `kernel` with its target. In place of a narrow panel, it gets a whole one in scratch

@@ -5,52 +5,30 @@
 namespace fusewright {
 namespace {
 
-// The most that GatherNarrow moves at once, and so the most that it writes past a patch.
-constexpr size_t kNarrowLine = 48;
-
-void GatherPatch(const Patches& patches, const uint8_t* image, int64_t top, int64_t left,
-                 uint8_t* to) {
+// Some patches along one output line. They are copied piece by piece, each piece for all of them:
+// a stem's pieces are only 9 or 21 bytes, and so take a move or two and no decision.
+void GatherAlongLine(const Patches& patches, const uint8_t* image, int64_t line, Range columns,
+                     Range inside, uint8_t* to, size_t stride) {
   const Axis y = patches.y, x = patches.x;
   const size_t pixel = patches.pixel_bytes;
-  const bool lines_are_whole =
-      patches.groups == 1 && x.dilation == 1 && left >= 0 && left + x.kernel <= x.input;
+  const bool is_inside = columns.first >= inside.first && columns.end() <= inside.end();
+  const bool lines_are_whole = is_inside && patches.groups == 1 && x.dilation == 1;
   const int64_t pieces = lines_are_whole ? 1 : x.kernel;
   const size_t size = lines_are_whole ? x.kernel * pixel : pixel / patches.groups;
   for (int64_t i = 0; i < y.kernel; ++i) {
+    const int64_t source = y.Start(line) + i * y.dilation;
     for (int64_t j = 0; j < pieces; ++j, to += size) {
-      const int64_t line = top + i * y.dilation, column = left + j * x.dilation;
-      if (y.Contains(line) && x.Contains(column)) {
-        CopyFew(to, image + (line * x.input + column) * pixel, size);
+      const int64_t column = x.Start(columns.first) + j * x.dilation;
+      if (y.Contains(source) && x.Contains(column)) {
+        const uint8_t* from = image + (source * x.input + column) * pixel;
+        CopyRows(to, stride, from, x.stride * pixel, columns.count, size);
       } else {
-        std::memset(to, patches.padding, size);
+        for (size_t row = 0; row < columns.count; ++row) {
+          std::memset(to + row * stride, patches.padding, size);
+        }
       }
     }
   }
-}
-
-// The stem's gather. A line of its window is 9 or 21 bytes, and gets one move of a fixed size,
-// whose excess the next line overwrites.
-template <size_t Move>
-void GatherNarrow(const Patches& patches, const uint8_t* from, size_t count, uint8_t* to,
-                  size_t stride) {
-  const size_t size = patches.x.kernel * patches.pixel_bytes, lines = patches.y.kernel;
-  const size_t across = patches.x.stride * patches.pixel_bytes;
-  const size_t down = patches.y.dilation * patches.x.input * patches.pixel_bytes;
-  for (; count > 0; --count, from += across, to += stride) {
-    for (size_t i = 0; i < lines; ++i) std::memcpy(to + i * size, from + i * down, Move);
-  }
-}
-
-// How many patches from here on GatherNarrow can take: they must lie inside the image, and what it
-// reads too much must be there.
-int64_t NarrowPatches(const Patches& patches, int64_t top, int64_t left) {
-  const Axis y = patches.y, x = patches.x;
-  const int64_t pixel = patches.pixel_bytes, bottom = top + (y.kernel - 1) * y.dilation;
-  const bool is_narrow = x.kernel * patches.pixel_bytes <= kNarrowLine;
-  if (!is_narrow || patches.groups != 1 || x.dilation != 1 || top < 0 || left < 0) return 0;
-  const int64_t readable = (y.input - bottom) * x.input - DivideUp(kNarrowLine, pixel);
-  const int64_t last_left = std::min(x.input - x.kernel, readable);
-  return bottom < y.input && left <= last_left ? (last_left - left) / x.stride + 1 : 0;
 }
 
 }  // namespace
@@ -62,26 +40,20 @@ Rows Patches::Gather(size_t group, size_t first, size_t count, Buffer& scratch) 
     return {start + first * pixel_bytes, pixel_bytes, depth};
   }
 
-  const size_t stride = RoundUp(depth, 16), line_bytes = x.kernel * pixel_bytes;
-  uint8_t* const rows = Reserve<uint8_t>(scratch, count * stride + kNarrowLine);
-  const auto gather_narrow = line_bytes <= 16   ? GatherNarrow<16>
-                             : line_bytes <= 32 ? GatherNarrow<32>
-                                                : GatherNarrow<kNarrowLine>;
-  int64_t column = first % x.output, line = first / x.output % y.output;
+  const size_t stride = RoundUp(depth, 16), width = x.output;
+  uint8_t* const rows = Reserve<uint8_t>(scratch, count * stride);
+  const Range inside = x.Inside(0, x.Reach() - 1, x.output);
+  size_t column = first % width;
+  int64_t line = first / width % y.output;
   const size_t image_size = y.input * x.input * pixel_bytes;
-  const uint8_t* image = start + first / x.output / y.output * image_size;
+  const uint8_t* image = start + first / width / y.output * image_size;
   for (size_t row = 0; row < count;) {
-    const int64_t top = y.Start(line), left = x.Start(column);
-    int64_t taken = std::min<int64_t>(NarrowPatches(*this, top, left), count - row);
-    if (taken > 0) {
-      const uint8_t* from = image + (top * x.input + left) * pixel_bytes;
-      gather_narrow(*this, from, taken, rows + row * stride, stride);
-    } else {
-      GatherPatch(*this, image, top, left, rows + row * stride);
-      taken = 1;
-    }
+    // A patch that hangs over the side goes alone.
+    const bool is_inside = column >= inside.first && column < inside.end();
+    const size_t taken = is_inside ? std::min(inside.end() - column, count - row) : 1;
+    GatherAlongLine(*this, image, line, {column, taken}, inside, rows + row * stride, stride);
     row += taken;
-    if ((column += taken) < x.output) continue;
+    if ((column += taken) < width) continue;
     column = 0;
     if (++line < y.output) continue;
     line = 0;

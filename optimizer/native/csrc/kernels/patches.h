@@ -1,8 +1,7 @@
 // The rows that a product multiplies: for each output pixel, the input bytes under its window.
 #pragma once
 
-#include "kernels/buffer.h"
-#include "kernels/microkernel.h"
+#include "kernels/schedule.h"
 
 namespace fusewright {
 
@@ -13,6 +12,16 @@ struct Axis {
   int64_t Start(int64_t position) const { return position * stride - pad_before; }
   bool Contains(int64_t coordinate) const { return coordinate >= 0 && coordinate < input; }
   bool IsPointwise() const { return kernel == 1 && stride == 1 && input == output; }
+  int64_t Reach() const { return (kernel - 1) * dilation + 1; }
+
+  // Of the first `positions`, those whose window lies inside the input from `first` to `last`.
+  Range Inside(int64_t first, int64_t last, int64_t positions) const {
+    const auto before = [&](int64_t limit) {
+      return std::min<size_t>(DivideUp(std::max<int64_t>(limit, 0), stride), positions);
+    };
+    const size_t start = before(pad_before - first);
+    return {start, std::max(before(input + pad_before - last), start) - start};
+  }
 };
 
 // A channels-last batch of images, of levels or floats. A matrix is a batch of single pixels.

@@ -48,16 +48,6 @@ int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t
   return covered;
 }
 
-template <typename Sum>
-void StoreMeans(Mean mean, const std::vector<Sum>& sums, Sum terms, Sum divisor,
-                uint8_t* __restrict output) {
-  const Sum offset = terms * mean.input_zero_point;
-  const float scale = mean.scale / static_cast<float>(divisor);
-  for (const Sum sum : sums) {
-    *output++ = RoundToUint8(static_cast<float>(sum - offset) * scale, mean.output_zero_point);
-  }
-}
-
 }  // namespace
 
 void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
@@ -71,30 +61,48 @@ void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
   });
 }
 
-void PoolAverage(const Pooling& pooling, Mean mean, bool counts_padding,
-                 const ParallelFor& parallel_for) {
+void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean,
+                 bool counts_padding, const ParallelFor& parallel_for) {
   ForEachLine(pooling, parallel_for, [&](const Line& line) {
-    const std::plus<int32_t> add;
-    const int32_t area = line.y.kernel * line.x.kernel;
-    std::vector<int32_t> columns(line.x.input * line.channels), sums(line.channels);
+    const Axis x = line.x;
+    std::vector<uint16_t> columns(x.input * line.channels);
     const int32_t height =
-        Fold(line.y, line.index, line.image, columns.size(), columns.data(), add);
-    for (int64_t x = 0; x < line.x.output; ++x) {
-      const int32_t terms = height * Fold(line.x, x, columns.data(), sums.size(), sums.data(), add);
-      StoreMeans(mean, sums, terms, counts_padding ? area : std::max(terms, 1),
-                 line.output + x * line.channels);
+        Fold(line.y, line.index, line.image, columns.size(), columns.data(), std::plus<uint16_t>());
+    for (int64_t position = 0; position < x.output; ++position) {
+      int64_t first = 0, taps = 0;
+      for (int64_t tap = x.kernel; tap-- > 0;) {
+        if (const int64_t column = x.Start(position) + tap * x.dilation; x.Contains(column)) {
+          first = column;
+          ++taps;
+        }
+      }
+      const int32_t terms = height * taps;
+      const int32_t divisor = counts_padding ? line.y.kernel * x.kernel : std::max(terms, 1);
+      kernels.average_columns(columns.data() + first * line.channels, x.dilation * line.channels,
+                              taps, line.channels, terms * mean.input_zero_point,
+                              mean.scale / static_cast<float>(divisor), mean.output_zero_point,
+                              line.output + position * line.channels);
     }
   });
 }
 
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for) {
-  const Axis whole_image{pixels, 1, pixels};
   parallel_for(batch, [&](size_t image) {
+    // A column's worth of pixels at a time is summed in 16 bits, which makes for wide vectors.
     std::vector<int64_t> sums(channels);
-    Fold(whole_image, 0, images + image * pixels * channels, channels, sums.data(),
-         std::plus<int64_t>());
-    StoreMeans(mean, sums, pixels, pixels, output + image * channels);
+    std::vector<uint16_t> part(channels);
+    const Axis columns{pixels, 0, kMaxAverageHeight, kMaxAverageHeight};
+    for (int64_t index = 0; columns.Start(index) < pixels; ++index) {
+      Fold(columns, index, images + image * pixels * channels, channels, part.data(),
+           std::plus<uint16_t>());
+      for (size_t i = 0; i < channels; ++i) sums[i] += part[i];
+    }
+    const float scale = mean.scale / static_cast<float>(pixels);
+    for (size_t i = 0; i < channels; ++i) {
+      const auto centred = static_cast<float>(sums[i] - pixels * mean.input_zero_point);
+      output[image * channels + i] = RoundToUint8(centred * scale, mean.output_zero_point);
+    }
   });
 }
 

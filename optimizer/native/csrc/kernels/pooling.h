@@ -8,6 +8,8 @@ namespace fusewright {
 
 // The sum of this many levels still fits in an int32.
 inline constexpr size_t kMaxAverageArea = 1 << 23;
+// And the sum of this many in a uint16.
+inline constexpr int64_t kMaxAverageHeight = 257;
 
 struct Pooling {
   const uint8_t* images;
@@ -25,8 +27,8 @@ struct Mean {
 
 void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for);
 
-void PoolAverage(const Pooling& pooling, Mean mean, bool counts_padding,
-                 const ParallelFor& parallel_for);
+void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean,
+                 bool counts_padding, const ParallelFor& parallel_for);
 
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for);

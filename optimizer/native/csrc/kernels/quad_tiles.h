@@ -44,9 +44,8 @@ INLINED void AddQuads(const Rows& rows, size_t first_row, const void* panels,
 }
 
 template <typename V, int Height>
-[[gnu::noinline]] void MultiplyFloatsTile(const Rows& input, const void* panel,
-                                          const Epilogue& epilogue, const Target& target,
-                                          size_t row) {
+INLINED void MultiplyFloatsTile(const Rows& input, const void* panel, const Epilogue& epilogue,
+                                const Target& target, size_t row) {
   using Floats = typename V::Floats;
   Floats sums[Height * kPanelVectors<V>];
   UNROLLED for (auto& sum : sums) sum = Floats{};
@@ -59,14 +58,13 @@ template <typename V, int Height>
 template <typename V>
 void MultiplyFloats(const Rows& input, const void* panel, const int32_t*, const Epilogue& epilogue,
                     const Target& target) {
-  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) {
+  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
     MultiplyFloatsTile<V, height.value>(input, panel, epilogue, target, row);
   });
 }
 
 template <typename V, int Height>
-[[gnu::noinline]] void MultiplyPairsTile(const Rows& input, const void* panel, uint32_t* output,
-                                         size_t row) {
+INLINED void MultiplyPairsTile(const Rows& input, const void* panel, uint32_t* output, size_t row) {
   using Words = typename V::Words;
   constexpr size_t kStride = kWinogradPositions * kPanelWidth;
   Words sums[Height * kPanelVectors<V>];
@@ -78,7 +76,7 @@ template <typename V, int Height>
 
 template <typename V>
 void MultiplyPairsWith(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  ForEachTile<V::kTileRows>(count, [&](auto height, size_t row) {
+  ForEachTile<V::kTileRows>(count, [&](auto height, size_t row) INLINED_LAMBDA {
     MultiplyPairsTile<V, height.value>(input, panel, sums, row);
   });
 }
@@ -86,9 +84,8 @@ void MultiplyPairsWith(const Rows& input, size_t count, const void* panel, uint3
 // `V` also has AddBytes(sums, levels, weights), which adds four products straight into 32 bits,
 // so that any weights are exact.
 template <typename V, int Height, int Width>
-[[gnu::noinline]] void MultiplyBytesTile(const Rows& input, const void* panels,
-                                         const int32_t* initial, const Epilogue& epilogue,
-                                         const Target& target, size_t row) {
+INLINED void MultiplyBytesTile(const Rows& input, const void* panels, const int32_t* initial,
+                               const Epilogue& epilogue, const Target& target, size_t row) {
   using Ints = typename V::Ints;
   Ints sums[Height * Width];
   UNROLLED for (int i = 0; i < Height * Width; ++i) {
@@ -102,7 +99,7 @@ template <typename V, int Height, int Width>
 template <typename V, int Panels>
 void MultiplyBytes(const Rows& input, const void* panels, const int32_t* initial,
                    const Epilogue& epilogue, const Target& target) {
-  ForEachTile<6>(target.rows, [&](auto height, size_t row) {
+  ForEachTile<6>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
     MultiplyBytesTile<V, height.value, Panels * kPanelVectors<V>>(input, panels, initial, epilogue,
                                                                   target, row);
   });

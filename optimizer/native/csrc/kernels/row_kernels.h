@@ -1,4 +1,4 @@
-// Microkernels that pass along one row of floats: quantizing, normalizing and softmax.
+// Microkernels that pass along one row: quantizing, averaging, normalizing and softmax.
 #pragma once
 
 #include "kernels/rounding.h"
@@ -39,6 +39,24 @@ INLINED void RoundAll(const float* values, size_t count, uint8_t zero_point, uin
 template <typename V>
 void Quantize(const float* values, size_t count, float scale, uint8_t zero_point, uint8_t* levels) {
   RoundAll<V>(values, count, zero_point, levels, [=](auto value) { return value / scale; });
+}
+
+// The levels of (the sum of `taps` rows, `stride` apart, less `offset`) * scale.
+template <typename V>
+void AverageColumns(const uint16_t* first, size_t stride, size_t taps, size_t count, int32_t offset,
+                    float scale, uint8_t zero_point, uint8_t* levels) {
+  constexpr size_t kChunk = 256;
+  for (size_t start = 0; start < count; start += kChunk) {
+    const size_t size = count - start < kChunk ? count - start : kChunk;
+    int32_t sums[kChunk];
+    float means[kChunk];
+    for (size_t i = 0; i < size; ++i) sums[i] = -offset;
+    for (size_t tap = 0; tap < taps; ++tap) {
+      for (size_t i = 0; i < size; ++i) sums[i] += first[tap * stride + start + i];
+    }
+    for (size_t i = 0; i < size; ++i) means[i] = static_cast<float>(sums[i]) * scale;
+    RoundAll<V>(means, size, zero_point, levels + start, [](auto mean) { return mean; });
+  }
 }
 
 // With the number of planes known, the compiler makes shuffles of this.

@@ -7,15 +7,18 @@
 namespace fusewright {
 namespace {
 
-// Where vector `i` of a tile lies, in elements.
-template <typename V, int Width>
-constexpr size_t Offset(int i, size_t stride) {
-  return i / Width * stride + i % Width * V::kLanes;
+// Calls visit(i, address) for each vector of a tile whose rows lie `stride` elements apart.
+template <typename V, int Width, int Count, typename Stored, typename Visit>
+INLINED void ForEachVector(Stored* first, size_t stride, Visit visit) {
+  UNROLLED for (int i = 0; i < Count; ++i) {
+    if (i > 0 && i % Width == 0) first = Opaque(first + stride);
+    visit(i, first + i % Width * V::kLanes);
+  }
 }
 
 template <typename V, int Width, typename Vector, int Count, typename Stored>
 INLINED void StoreTile(const Vector (&tile)[Count], Stored* output, size_t stride) {
-  UNROLLED for (int i = 0; i < Count; ++i) Store(tile[i], output + Offset<V, Width>(i, stride));
+  ForEachVector<V, Width, Count>(output, stride, [&](int i, Stored* to) { Store(tile[i], to); });
 }
 
 // An S-shaped curve from 0 to 1, as a ratio of polynomials: no exp, so the same bits everywhere.
@@ -30,7 +33,8 @@ INLINED typename V::Floats Curve(typename V::Floats value, const float* argument
 
 // These need more registers than a tile leaves. Out of line, they cost the other steps nothing.
 template <typename V>
-[[gnu::noinline]] void ApplyGate(const Step step, typename V::Floats* values, int count) {
+[[gnu::noinline]] void ApplyGate(const Step& given, typename V::Floats* values, int count) {
+  const Step step = given;  // A copy, which the stores cannot alias.
   const float* arguments = step.arguments;
   if (step.kind == Step::Kind::kHardGate) {
     for (int i = 0; i < count; ++i) {
@@ -50,16 +54,14 @@ INLINED void ApplyOperand(const Step& step, const Operand& operand, size_t row,
   const size_t stride = operand.stride;
   if (operand.type == Element::kLevel) {
     const uint8_t* levels = static_cast<const uint8_t*>(operand.data) + row * stride;
-    UNROLLED for (int i = 0; i < Count; ++i) {
-      const auto other = V::LoadLevels(levels + Offset<V, Width>(i, stride));
-      values[i] = combine(values[i], (other - zero_point) * scale);
-    }
+    ForEachVector<V, Width, Count>(levels, stride, [&](int i, const uint8_t* from) {
+      values[i] = combine(values[i], (V::LoadLevels(from) - zero_point) * scale);
+    });
   } else {
     const float* floats = static_cast<const float*>(operand.data) + row * stride;
-    UNROLLED for (int i = 0; i < Count; ++i) {
-      const auto other = Load<typename V::Floats>(floats + Offset<V, Width>(i, stride));
-      values[i] = combine(values[i], (other - zero_point) * scale);
-    }
+    ForEachVector<V, Width, Count>(floats, stride, [&](int i, const float* from) {
+      values[i] = combine(values[i], (Load<typename V::Floats>(from) - zero_point) * scale);
+    });
   }
 }
 
@@ -137,50 +139,51 @@ struct Constant {
 };
 
 template <int Height, typename Kernel>
-INLINED void WithHeight(size_t height, size_t row, Kernel kernel) {
+[[gnu::noinline]] void OneTile(size_t height, size_t row, Kernel kernel) {
   if (height == Height) return kernel(Constant<Height>(), row);
-  if constexpr (Height > 1) WithHeight<Height - 1>(height, row, kernel);
+  if constexpr (Height > 1) OneTile<Height - 1>(height, row, kernel);
 }
 
-// Calls kernel(Constant<height>, first row) for tiles of up to MaxHeight rows.
+// Calls kernel(Constant<height>, first row) for tiles of up to MaxHeight rows. Whole tiles are
+// inlined into one loop, since a shallow layer's tile takes little longer than a call.
 template <int MaxHeight, typename Kernel>
 INLINED void ForEachTile(size_t rows, Kernel kernel) {
-  for (size_t row = 0; row < rows;) {
-    // The last two tiles share what is left: a very low tile would wait on its weights.
-    const size_t left = rows - row;
-    const size_t height = left <= MaxHeight      ? left
-                          : left < 2 * MaxHeight ? (left + 1) / 2
-                                                 : MaxHeight;
-    WithHeight<MaxHeight>(height, row, kernel);
-    row += height;
+  // A very low last tile would wait on its weights, so it shares the rows of the one before.
+  const size_t rest = rows % MaxHeight;
+  const size_t left = rest > 0 && 2 * rest < MaxHeight && rows > rest ? rest + MaxHeight : rest;
+  size_t row = 0;
+  for (; row != rows - left; row += MaxHeight) kernel(Constant<MaxHeight>(), row);
+  if constexpr (MaxHeight > 1) {
+    const size_t first = left > MaxHeight ? left / 2 : 0;
+    if (first > 0) OneTile<MaxHeight - 1>(first, row, kernel);
+    if (left > 0) OneTile<MaxHeight - 1>(left - first, row + first, kernel);
   }
 }
 
 template <typename V, int Height>
-[[gnu::noinline]] void FinishStoredTile(const void* stored, Element type, size_t stride,
-                                        const Epilogue& epilogue, const Target& target,
-                                        size_t row) {
+INLINED void FinishStoredTile(const void* stored, Element type, size_t stride,
+                              const Epilogue& epilogue, const Target& target, size_t row) {
+  using Floats = typename V::Floats;
   constexpr int kWidth = kPanelVectors<V>, kCount = Height * kWidth;
-  const auto at = [&](int i) { return row * stride + Offset<V, kWidth>(i, stride); };
-  typename V::Floats values[kCount];
+  Floats values[kCount];
   if (type == Element::kSum) {
     typename V::Ints sums[kCount];
-    UNROLLED for (int i = 0; i < kCount; ++i) {
-      sums[i] = Load<typename V::Ints>(static_cast<const int32_t*>(stored) + at(i));
-    }
+    ForEachVector<V, kWidth, kCount>(
+        static_cast<const int32_t*>(stored) + row * stride, stride,
+        [&](int i, const int32_t* from) { sums[i] = Load<typename V::Ints>(from); });
     if (epilogue.type == Element::kSum) {
       int32_t* output = static_cast<int32_t*>(target.output) + row * target.stride;
       return StoreTile<V, kWidth>(sums, output, target.stride);
     }
     UNROLLED for (int i = 0; i < kCount; ++i) values[i] = ToFloats<V>(sums[i]);
   } else if (type == Element::kFloat) {
-    UNROLLED for (int i = 0; i < kCount; ++i) {
-      values[i] = Load<typename V::Floats>(static_cast<const float*>(stored) + at(i));
-    }
+    ForEachVector<V, kWidth, kCount>(
+        static_cast<const float*>(stored) + row * stride, stride,
+        [&](int i, const float* from) { values[i] = Load<Floats>(from); });
   } else {
-    UNROLLED for (int i = 0; i < kCount; ++i) {
-      values[i] = V::LoadLevels(static_cast<const uint8_t*>(stored) + at(i));
-    }
+    ForEachVector<V, kWidth, kCount>(
+        static_cast<const uint8_t*>(stored) + row * stride, stride,
+        [&](int i, const uint8_t* from) { values[i] = V::LoadLevels(from); });
   }
   FinishValues<V, Height>(values, epilogue, target, row);
 }
@@ -188,15 +191,9 @@ template <typename V, int Height>
 template <typename V>
 void Finish(const void* values, Element type, size_t stride, const Epilogue& epilogue,
             const Target& target) {
-  // Nothing waits on weights here, so three heights are enough.
-  size_t row = 0;
-  for (; row + V::kTileRows <= target.rows; row += V::kTileRows) {
-    FinishStoredTile<V, V::kTileRows>(values, type, stride, epilogue, target, row);
-  }
-  for (; row + 2 <= target.rows; row += 2) {
-    FinishStoredTile<V, 2>(values, type, stride, epilogue, target, row);
-  }
-  if (row < target.rows) FinishStoredTile<V, 1>(values, type, stride, epilogue, target, row);
+  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
+    FinishStoredTile<V, height.value>(values, type, stride, epilogue, target, row);
+  });
 }
 
 }  // namespace

@@ -11,9 +11,9 @@ namespace {
 
 template <typename V>
 constexpr VectorKernels VectorKernelsFor() {
-  return {MultiplyFloats<V>, Finish<V>,       TransformInput<V>, TransformOutput<V>,
-          WidenPanel<V>,     ConvolveLine<V>, Quantize<V>,       InterleaveThree<V>,
-          QuantizeRow<V>,    NormalizeRow<V>, SoftmaxRow<V>};
+  return {MultiplyFloats<V>,  Finish<V>,       TransformInput<V>, TransformOutput<V>,
+          WidenPanel<V>,      ConvolveLine<V>, AverageColumns<V>, Quantize<V>,
+          InterleaveThree<V>, QuantizeRow<V>,  NormalizeRow<V>,   SoftmaxRow<V>};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 // Unrolled and inlined, every index into a tile is a constant, so that the tile lives in registers.
 #define UNROLLED _Pragma("GCC unroll 36")
 #define INLINED [[gnu::always_inline]] inline
+#define INLINED_LAMBDA __attribute__((always_inline))
 
 namespace fusewright {
 // Each file gets copies of its own, since the linker might otherwise keep one that was compiled
@@ -34,6 +35,14 @@ INLINED Vector Load(const void* from) {
 template <typename Vector>
 INLINED void Store(Vector vector, void* to) {
   __builtin_memcpy(to, &vector, sizeof vector);
+}
+
+// Hides how a pointer came about. The compiler would work out every address of a tile ahead of
+// time, and spill them.
+template <typename T>
+INLINED T* Opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 template <typename V>

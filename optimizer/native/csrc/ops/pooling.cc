@@ -1,6 +1,7 @@
 // Int8MaxPool, Int8AveragePool, Int8GlobalAveragePool and RepeatPixels.
 #include "kernels/pooling.h"
 
+#include "kernels/dispatch.h"
 #include "ops/ops.h"
 #include "ops/window.h"
 
@@ -36,17 +37,21 @@ class MaxPool final : public Kernel {
 class AveragePool final : public Kernel {
  public:
   explicit AveragePool(const Node& node)
-      : window_(node, KernelShape(node), false),
+      : kernels_(SelectInstructionSet().vectors),
+        window_(node, KernelShape(node), false),
         counts_padding_(node.Int("count_include_pad", 0, 1) != 0),
         mean_(ReadMean(node)) {
-    Require(ElementCount(KernelShape(node)) <= kMaxAverageArea, "the window is too large");
+    Require(ElementCount(KernelShape(node)) <= kMaxAverageArea &&
+                KernelShape(node)[0] <= kMaxAverageHeight,
+            "the window is too large");
   }
 
   void Run(const Call& call) const override {
-    PoolAverage(Allocate(call, window_), mean_, counts_padding_, PoolOf(call));
+    PoolAverage(kernels_, Allocate(call, window_), mean_, counts_padding_, PoolOf(call));
   }
 
  private:
+  const VectorKernels& kernels_;
   Window window_;
   bool counts_padding_;
   Mean mean_;

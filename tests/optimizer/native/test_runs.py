@@ -1,0 +1,100 @@
+"""A network stays channels-last through float layers and through the ops between its layers."""
+
+import numpy as np
+import pytest
+
+from optimizer.native import ops
+from optimizer.native.build import build_native
+from optimizer.native.lower import lower
+from optimizer.quantization.plan import FLOAT
+from tests.graphs import normal, op_types, parse_model
+from tests.optimizer.native.lowering import (
+    IMAGES,
+    after_conv,
+    fused,
+    image_model,
+    lower_and_compare,
+)
+from tests.optimizer.quantization.calibrated import Calibrated
+
+CONSTANTS = {
+    "v": normal(8, 8, 1, 1, scale=0.4),
+    "gain": normal(8, 1, 1),
+    "twice": np.float32([1, 1, 2, 2]),
+    "uneven": np.float32([1, 1, 1.5, 2]),
+    "sizes": np.int64([3, 5]),
+    "zero": np.int64([0]),
+    "one": np.int64([1]),
+    "four": np.int64([4]),
+}
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize(
+    ("between", "kernel"),
+    [
+        (
+            "p = GlobalAveragePool(a) s = Conv(p, v) g = HardSigmoid(s) b = Mul(g, a)",
+            ops.ELEMENTWISE,
+        ),
+        ("p = GlobalMaxPool(a) s = Conv(p, v) g = Sigmoid(s) b = Mul(a, g)", ops.ELEMENTWISE),
+        ("b = Resize(a, , twice)", ops.REPEAT),
+        ("l, r = Split<axis=1>(a, sizes) b = Concat<axis=1>(r, l)", None),
+        ("l = Slice(a, zero, four, one) b = Concat<axis=-3>(l, l)", None),
+        ("s = Softplus(a) t = Tanh(s) b = Div(t, gain)", None),
+    ],
+)
+def test_float_layers_stay_in_one_layout(between, kernel, opset, tmp_path):
+    model = image_model(f"a = Conv(x, v) {between} y = Conv(b, v)", opset=opset, **CONSTANTS)
+    lowered = op_types(lower_and_compare(model, IMAGES, tmp_path, tolerance=1e-4).model)
+    assert lowered.count("Transpose") == 2
+    assert kernel is None or kernel + ops.TO_FLOAT in lowered
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        "Resize(a, , uneven)",
+        'Resize<mode="linear">(a, , twice)',
+        'Resize<coordinate_transformation_mode="align_corners">(a, , twice)',
+        'Resize<nearest_mode="floor">(a, , twice)',
+    ],
+)
+def test_a_resize_that_does_more_than_repeat_is_left_to_the_runtime(resize, tmp_path):
+    model = image_model(f"a = Conv(x, v) b = {resize} y = Conv(b, v)", **CONSTANTS)
+    assert "Resize" in op_types(lower_and_compare(model, IMAGES, tmp_path, tolerance=1e-4).model)
+
+
+def test_ops_that_only_move_values_work_on_levels(tmp_path):
+    body = """
+        a = QDQ[0.04, 128](conv)
+        up = Resize(a, , twice)  b = QDQ[0.04, 128](up)
+        left, right = Split<axis=1>(b, sizes)  l = QDQ[0.04, 128](left)  r = QDQ[0.04, 128](right)
+        joined = Concat<axis=1>(r, l)  c = QDQ[0.04, 128](joined)
+        y = Conv(c, w)"""
+    lowering = lower_and_compare(after_conv(body, **CONSTANTS), IMAGES, tmp_path)
+    run = [ops.QUANTIZE, ops.CONV, ops.REPEAT, "Split", "Concat", ops.CONV + ops.TO_FLOAT]
+    assert op_types(lowering.model) == [*run, "Transpose"]
+
+
+def test_a_mixed_plan_converts_in_its_kernels_and_rounds_only_where_it_must(tmp_path):
+    model = parse_model(
+        """g (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {
+            a = Conv(x, v)  b = HardSwish(a)
+            c = Conv(b, v)  d = Relu(c)
+            e = Conv<group = 8, pads = [1, 1, 1, 1]>(d, depthwise)  f = Relu(e)
+            y = Conv(f, v)
+        }""",
+        v=CONSTANTS["v"],
+        depthwise=normal(8, 1, 3, 3),
+    )
+    net = Calibrated(model, tmp_path)
+    portable = net.build({"e": FLOAT})
+    build = build_native(portable, net.feeds[:2], tmp_path, threads=1)
+
+    to_float = ops.CONV + ops.TO_FLOAT
+    run = [ops.QUANTIZE, ops.CONV, to_float, ops.FLOAT_CONV, to_float, "Transpose"]
+    assert op_types(build.model) == run
+    assert all(check.passed for check in build.verification.layers)
+    assert fused(lower(portable))["a.node"] == "Conv+HardSwish"
+    assert net.sqnr(build.model) > net.sqnr(portable)
