@@ -105,7 +105,9 @@ def qdq_model(layer: Layer, ending: str) -> ir.Model:
     for node in model.graph:
         node.name = f"{node.outputs[0].name}.node"
     for index, array in enumerate(parts):
-        model.graph.node("weights.node").replace_input_with(index, editor.constant(array, "part"))
+        model.graph.node("weights.node").replace_input_with(
+            index, editor.constant(np.asarray(array), "part")
+        )
     return model
 
 

@@ -11,6 +11,7 @@ class Phase(Enum):
     RECOVERY = ("accuracy recovery", 0.48)
     SENSITIVITY = ("measuring the layers' sensitivity", 0.62)
     SEARCH = ("the search", 0.72)
+    NATIVE_SENSITIVITY = ("measuring the native layers' sensitivity", 0.70)
     NATIVE_SEARCH = ("the search for the native model", 0.80)
 
 

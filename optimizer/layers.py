@@ -10,7 +10,15 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from optimizer.fusion.groups import FusedGroup, find_groups
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    is_pointwise_conv,
+    name_of,
+    required_input,
+)
 
 Floats = NDArray[np.float32]
 
@@ -56,6 +64,17 @@ class Layer:
     def depth(self) -> int:
         """The number of products in one sum."""
         return self.weights.size // self.channels
+
+    @property
+    def is_pointwise(self) -> bool:
+        """A 2-D Conv that is a MatMul of each pixel."""
+        return is_pointwise_conv(self.node, self.weights.shape)
+
+    @property
+    def is_depthwise(self) -> bool:
+        """A 2-D Conv in which each channel is a group of its own."""
+        is_2d = is_op(self.node, "Conv") and self.weights.ndim == 4
+        return is_2d and self.weights.shape[1] == 1 and self.groups == self.channels > 1
 
     @property
     def channel_axis(self) -> int:

@@ -149,6 +149,7 @@ class NativeLayerCheck(_Record):
 
     name: str
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
+    kernel: str | None = Field(None, description="The native op, and a Conv's algorithm")
     sums_exact: bool | None = Field(description="Null for an op that sums nothing")
     max_error_steps: float | None = Field(description="Against the op's definition")
     kernel_ran: bool = Field(description="Proved by the runtime's profile")

@@ -66,3 +66,11 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 def standard_opset(model: ir.Model) -> int | None:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx"))
+
+
+def is_pointwise_conv(node: ir.Node, weights: tuple[int, ...]) -> bool:
+    is_unmoved = set(attribute(node, "strides", [1])) == {1} and not any(
+        attribute(node, "pads", ())
+    )
+    is_conv = is_op(node, "Conv", "ConvInteger") and attribute(node, "group", 1) == 1
+    return is_conv and weights[2:] == (1, 1) and is_unmoved

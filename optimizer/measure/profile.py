@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from optimizer.graph.query import name_of
 from optimizer.layers import Layer
 from optimizer.measure.session import Feed, Session
 
-_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 5, 20, 2.0
+_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
+_RUNS_PER_TURN = 2
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,32 @@ class Profiler:
 
     def layer_times(self, path: Path, ops_library: Path | None = None) -> dict[str, float]:
         """Milliseconds by layer name. A layer that the runtime merged into another is missing."""
-        session = Session(
-            path, threads=self.threads, ops_library=ops_library, profile_in=self.scratch
-        )
-        rounds, started = 0, time.perf_counter()
-        while rounds < _MIN_ROUNDS or (
-            rounds < _MAX_ROUNDS and time.perf_counter() - started < _SECONDS
-        ):
-            for feed in self.feeds:
+        return self.compare([path], ops_library)[0]
+
+    def compare(
+        self, paths: Sequence[Path], ops_library: Path | None = None
+    ) -> list[dict[str, float]]:
+        """The layer times of several models. They take turns, so a busy spell slows them alike."""
+        sessions = [
+            Session(path, threads=self.threads, ops_library=ops_library, profile_in=folder)
+            for path, folder in zip(paths, self._folders(len(paths)), strict=True)
+        ]
+        rounds, deadline = 0, time.perf_counter() + _SECONDS * len(paths)
+        while rounds < _MIN_ROUNDS or (rounds < _MAX_ROUNDS and time.perf_counter() < deadline):
+            # The second run of a turn finds the caches as a model in service does.
+            for session, _, feed in product(sessions, range(_RUNS_PER_TURN), self.feeds):
                 session.run(feed)
             rounds += 1
+        return [self._best_times(session, rounds * _RUNS_PER_TURN) for session in sessions]
+
+    def _folders(self, count: int) -> list[Path]:
+        """The runtime names a profile after the time, which two sessions may share."""
+        folders = [self.scratch / f"profile-{index}" for index in range(count)]
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
+        return folders
+
+    def _best_times(self, session: Session, rounds: int) -> dict[str, float]:
         by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)
         for call in session.kernel_calls():
             by_kernel[call.node, call.op_type].append(call.milliseconds)

@@ -1,5 +1,7 @@
 """Reads DynamicQuantizeLinear -> MatMulInteger -> Cast -> Mul as one product.
 
+A pointwise ConvInteger may stand for the MatMulInteger, and then a row is a pixel.
+
 The kernel gives each row a scale of its own where this form has one for the tensor. That costs it
 nothing, is more accurate, and keeps a row's answer from depending on the rest of its batch.
 """
@@ -12,35 +14,42 @@ from optimizer.graph.query import (
     constant_of,
     input_at,
     is_op,
+    is_pointwise_conv,
     made_by,
     required_input,
     sole_consumer,
 )
 from optimizer.native import ops
-from optimizer.native.products import Product, channel_constant, check_depth
+from optimizer.native.products import Product, by_channel, check_depth
 from optimizer.native.quantized import NotLowerableError, centred_weights
+
+_ODD_SCALING = "its sums are not simply scaled back to float"
 
 
 def is_dynamic_layer(node: ir.Node) -> bool:
-    return is_op(node, "MatMulInteger") and bool(made_by(node.inputs[0], "DynamicQuantizeLinear"))
+    is_product = is_op(node, "MatMulInteger", "ConvInteger")
+    return is_product and made_by(node.inputs[0], "DynamicQuantizeLinear") is not None
 
 
 def read_dynamic_product(node: ir.Node) -> Product:
     """Raises NotLowerableError."""
     quantize = made_by(node.inputs[0], "DynamicQuantizeLinear")
-    weights = _weights(node)
+    weights, on_images = _weights(node), is_op(node, "ConvInteger")
     depth, channels = weights.shape
     check_depth(depth)
     cast = sole_consumer(node.outputs[0])
     scaling = sole_consumer(cast.outputs[0]) if cast and is_op(cast, "Cast") else None
     if quantize is None or cast is None or scaling is None or not is_op(scaling, "Mul"):
-        raise NotLowerableError("its sums are not simply scaled back to float")
-    scales = _weight_scales(_other(scaling, cast.outputs[0]), quantize.outputs[1], channels)
+        raise NotLowerableError(_ODD_SCALING)
+    both = made_by(_other(scaling, cast.outputs[0]), "Mul")
+    if both is None or quantize.outputs[1] not in both.inputs:
+        raise NotLowerableError(_ODD_SCALING)
+    scales = by_channel(_other(both, quantize.outputs[1]), channels, on_images)
     if scales is None or input_at(node, 2) is not quantize.outputs[2]:
-        raise NotLowerableError("its sums are not simply scaled back to float")
+        raise NotLowerableError(_ODD_SCALING)
 
-    rows, factor = _peeled(required_input(quantize, 0), "Mul", depth, 1.0)
-    rows, shift = _peeled(rows, "Sub", depth, 0.0)
+    rows, factor = _peeled(required_input(quantize, 0), "Mul", np.ones(depth), on_images)
+    rows, shift = _peeled(rows, "Sub", np.zeros(depth), on_images)
     rows.type = ir.TensorType(ir.DataType.FLOAT)
     return Product(
         ops.DYNAMIC_MATMUL,
@@ -54,34 +63,31 @@ def read_dynamic_product(node: ir.Node) -> Product:
 
 
 def _weights(node: ir.Node) -> NDArray[np.int8]:
+    """Shaped [depth, channels]."""
     levels = constant_of(node.inputs[1])
     zero_point = constant_of(node.inputs[3]) if input_at(node, 3) else np.zeros((), np.int8)
+    if levels is not None and is_op(node, "ConvInteger"):
+        if not is_pointwise_conv(node, levels.shape):
+            raise NotLowerableError("its scale is found as it runs, and its window is not 1x1")
+        levels = levels[:, :, 0, 0].T
     if levels is None or zero_point is None or levels.ndim != 2 or not levels.size:
         raise NotLowerableError("its weights are not a constant matrix")
     return centred_weights(levels, zero_point)
 
 
-def _weight_scales(
-    both: ir.Value, input_scale: ir.Value, channels: int
-) -> NDArray[np.float64] | None:
-    product = made_by(both, "Mul")
-    if product is None or input_scale not in product.inputs:
-        return None
-    return channel_constant(_other(product, input_scale), channels, max_rank=1)
-
-
 def _peeled(
-    value: ir.Value, op_type: str, depth: int, neutral: float
+    value: ir.Value, op_type: str, neutral: NDArray[np.float64], on_images: bool
 ) -> tuple[ir.Value, NDArray[np.float32]]:
     """The value ahead of an op with a constant for each channel, and that constant."""
-    node = made_by(value, op_type)
-    constant = constant_of(node.inputs[1]) if node else None
-    if node is None or constant is None or constant.shape != (depth,):
-        return value, np.full(depth, neutral, np.float32)
-    shape = required_input(node, 0).shape
-    if shape is None or not len(shape) or shape[-1] != depth or not np.isfinite(constant).all():
-        return value, np.full(depth, neutral, np.float32)
-    return required_input(node, 0), constant
+    if node := made_by(value, op_type):
+        source = required_input(node, 0)
+        constant = by_channel(node.inputs[1], len(neutral), on_images)
+        # The constant may be what widens a narrower value.
+        axis, shape = -3 if on_images else -1, source.shape
+        is_as_wide = shape is not None and len(shape) >= -axis and shape[axis] == len(neutral)
+        if constant is not None and is_as_wide:
+            return source, constant.astype(np.float32)
+    return value, neutral.astype(np.float32)
 
 
 def _other(node: ir.Node, value: ir.Value) -> ir.Value:

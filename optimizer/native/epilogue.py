@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
 from optimizer.native.ops import Step
-from optimizer.native.products import is_int8_layer
+from optimizer.native.products import by_channel, is_int8_layer
 from optimizer.native.quantized import (
     DEQUANTIZE,
     ONLY_ROUNDS,
@@ -139,7 +139,7 @@ def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     if is_op(node, QUANTIZE):
         grid = grid_of(node)
         return replace(epilogue, output_grid=grid) if grid else None
-    if not epilogue.steps and (linear := _by_channel(epilogue, node)):
+    if not epilogue.steps and (linear := _linear(epilogue, node)):
         factor, shift = linear
         return replace(epilogue, scale=epilogue.scale * factor, bias=epilogue.bias * factor + shift)
     if more := unary_steps(node, epilogue.output, epilogue.max_constant_rank):
@@ -147,21 +147,18 @@ def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     return _with_operand(epilogue, node) if is_op(node, "Add", "Sub", "Mul") else None
 
 
-def _by_channel(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None:
+def _linear(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None:
     """The factor and the shift of a node that is linear in each channel."""
     is_first = node.inputs[0] is epilogue.output
     if is_op(node, "BatchNormalization") and is_first and epilogue.on_images:
         return _normalization(node, len(epilogue.scale))
     if not is_op(node, "Add", "Sub", "Mul"):
         return None
-    array = real_constant(node.inputs[1 if is_first else 0])
-    if array is None or array.ndim > epilogue.max_constant_rank or not np.isfinite(array).all():
+    other, channels = node.inputs[1 if is_first else 0], len(epilogue.scale)
+    values = by_channel(other, channels, epilogue.on_images, epilogue.max_constant_rank)
+    if values is None:
         return None
-    axis = -3 if epilogue.on_images else -1
-    length = array.shape[axis] if array.ndim >= -axis else 1
-    if array.size != length or length not in (1, len(epilogue.scale)):
-        return None
-    values, ones = array.ravel(), np.ones(1)
+    ones = np.ones(1)
     if is_op(node, "Sub"):
         return (ones, -values) if is_first else (-ones, values)
     return (values, 0 * ones) if is_op(node, "Mul") else (ones, values)

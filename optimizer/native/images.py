@@ -1,4 +1,4 @@
-"""Reads a pool on uint8, or a Resize that repeats pixels, as one op."""
+"""Reads a pool, or a Resize that repeats pixels, as one op."""
 
 from typing import Any
 
@@ -48,6 +48,17 @@ def read_pool(node: ir.Node) -> Match:
     if is_op(node, "AveragePool"):
         return Match(ops.AVERAGE_POOL, nodes, inputs, scaling | _average_attributes(node))
     return Match(ops.GLOBAL_AVERAGE_POOL, nodes, inputs, scaling)
+
+
+def read_float_mean(node: ir.Node) -> Match | None:
+    """A GlobalAveragePool, or a ReduceMean that is one."""
+    axes = attribute(node, "axes", constant_of(input_at(node, 1)))
+    is_global = axes is not None and sorted(axis % 4 for axis in axes) == [2, 3]
+    if is_op(node, "ReduceMean") and not (is_global and attribute(node, "keepdims", 1)):
+        return None
+    images = required_input(node, 0)
+    op_type = ops.FLOAT_GLOBAL_AVERAGE_POOL + ops.TO_FLOAT
+    return Match(op_type, [node], [images], {}) if images.dtype == ir.DataType.FLOAT else None
 
 
 def read_resize(node: ir.Node) -> Match | None:

@@ -16,7 +16,7 @@ from optimizer.native.carry import carry
 from optimizer.native.definitions import native_node
 from optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
 from optimizer.native.epilogue import Epilogue, longest, taking
-from optimizer.native.images import is_int8_pool, read_pool, read_resize
+from optimizer.native.images import is_int8_pool, read_float_mean, read_pool, read_resize
 from optimizer.native.layout import Layout
 from optimizer.native.match import Match
 from optimizer.native.products import (
@@ -111,22 +111,14 @@ class _Rewriter:
             raise NotLowerableError(RULED_OUT)
 
     def _replace_layer(self, name: str, product: Product) -> None:
-        on_images = product.op_type in ops.CONVS
         output = product.nodes[-1].outputs[0]
-        bare = Epilogue(product.nodes, output, product.scale, product.bias, on_images)
+        bare = Epilogue(product.nodes, output, product.scale, product.bias, product.on_images)
         epilogue = longest(bare, self.layout.is_only_entered) or bare
         wish = {"algorithm": ops.WINOGRAD} if product.op_type == ops.CONV else {}
         attributes = product.attributes | (wish if name in self._winograd else {})
-        # What only spelled out the product is no part of the label.
-        head = "MatMul" if product.op_type == ops.DYNAMIC_MATMUL else product.nodes[-1].op_type
         fused = replace(epilogue, nodes=epilogue.nodes[len(product.nodes) :]).label
-        match = Match(
-            product.op_type,
-            epilogue.nodes,
-            [product.input],
-            attributes,
-            "+".join(filter(None, [head, fused])),
-        )
+        label = "+".join(filter(None, [product.label, fused]))
+        match = Match(product.op_type, epilogue.nodes, [product.input], attributes, label)
         self._replace_with_epilogue(name, match, product.constants, epilogue)
 
     def _replace_weightless(self, node: ir.Node) -> bool:
@@ -138,6 +130,8 @@ class _Rewriter:
             match, on_images = read_attention(node), False
         elif continues_run and is_int8_pool(node):
             match = read_pool(node)
+        elif continues_run and is_op(node, "GlobalAveragePool", "ReduceMean"):
+            match = read_float_mean(node)
         elif continues_run and is_op(node, "Resize"):
             match = read_resize(node)
         else:

@@ -25,6 +25,7 @@ ELEMENTWISE = "Elementwise"
 MAX_POOL = "Int8MaxPool"
 AVERAGE_POOL = "Int8AveragePool"
 GLOBAL_AVERAGE_POOL = "Int8GlobalAveragePool"
+FLOAT_GLOBAL_AVERAGE_POOL = "Float32GlobalAveragePool"
 REPEAT = "RepeatPixels"
 QUANTIZE = "QuantizeToChannelsLast"
 LAYER_NORM = "LayerNorm"
@@ -32,10 +33,9 @@ ATTENTION = "Attention"
 # After an op's name: the output is float. Without it, the output is uint8.
 TO_FLOAT = "ToFloat"
 
-CONVS = (CONV, FLOAT_CONV)
 INTEGER_LAYERS = (CONV, MATMUL, DYNAMIC_MATMUL)
 # These add floats in an order of their own, so they are close to their definition, not equal.
-INEXACT = (FLOAT_CONV, LAYER_NORM, ATTENTION)
+INEXACT = (FLOAT_CONV, FLOAT_GLOBAL_AVERAGE_POOL, LAYER_NORM, ATTENTION)
 
 # Values of an Int8Conv's `algorithm`. Both give the same sums.
 DIRECT, WINOGRAD = "direct", "winograd"

@@ -1,6 +1,5 @@
 """Reads a Conv, Gemm or MatMul as a product with a scale and a bias."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +42,17 @@ class Product:
     scale: NDArray[np.float64]
     bias: NDArray[np.float64]
     attributes: dict[str, Any]
+
+    @property
+    def on_images(self) -> bool:
+        return any(is_op(node, "Conv", "ConvInteger") for node in self.nodes)
+
+    @property
+    def label(self) -> str:
+        """Without the nodes that only spell it out."""
+        if self.on_images:
+            return "Conv"
+        return "Gemm" if is_op(self.nodes[0], "Gemm") else "MatMul"
 
 
 def is_int8_layer(node: ir.Node) -> bool:
@@ -109,20 +119,25 @@ def check_depth(depth: int) -> None:
 def _bias(node: ir.Node, channels: int) -> NDArray[np.float64]:
     if input_at(node, 2) is None:
         return np.zeros(channels)
-    bias = channel_constant(node.inputs[2], channels, max_rank=2)
+    bias = by_channel(node.inputs[2], channels, on_images=False, max_rank=2)
     if bias is None:
         raise NotLowerableError("its bias is not one constant for each output channel")
     return bias
 
 
-def channel_constant(
-    value: ir.Value | None, channels: int, max_rank: int
+def by_channel(
+    value: ir.Value | None, channels: int, on_images: bool, max_rank: int = 1
 ) -> NDArray[np.float64] | None:
-    """A constant that varies along its last axis at most, as one value for each channel."""
-    array = real_constant(value)
-    if array is None or array.ndim > max_rank or math.prod(array.shape[:-1]) != 1:
+    """A finite constant that varies along the channels at most, as one value for each.
+
+    They are axis 1 of an image, and otherwise the last axis, of at most `max_rank`.
+    """
+    array, axis = real_constant(value), -3 if on_images else -1
+    if array is None or array.ndim > (4 if on_images else max_rank) or not np.isfinite(array).all():
         return None
-    return np.broadcast_to(array.ravel(), channels) if array.size in (1, channels) else None
+    length = array.shape[axis] if array.ndim >= -axis else 1
+    fits = array.size == length and length in (1, channels)
+    return np.broadcast_to(array.ravel(), channels) if fits else None
 
 
 def window_attributes(node: ir.Node, kernel: tuple[int, ...]) -> dict[str, list[int]]:

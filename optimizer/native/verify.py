@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from optimizer.graph.extract import with_outputs
 from optimizer.graph.files import save_model
-from optimizer.graph.query import name_of
+from optimizer.graph.query import attribute, name_of
 from optimizer.measure.session import Feed, KernelCall, Outputs, RuntimeRefusalError, Session
 from optimizer.measure.traits import is_ordinary
 from optimizer.native import ops
@@ -94,6 +94,7 @@ class Verifier:
         return NativeLayerCheck(
             name=name_of(node),
             op=node.metadata_props[ops.FUSED_OPS_KEY],
+            kernel=_kernel_of(node),
             sums_exact=sums_exact if has_sums(node) else None,
             max_error_steps=error if np.isfinite(error) else None,
             kernel_ran=True,
@@ -125,6 +126,7 @@ def _not_run(node: ir.Node, problem: str) -> NativeLayerCheck:
     return NativeLayerCheck(
         name=name_of(node),
         op=node.metadata_props[ops.FUSED_OPS_KEY],
+        kernel=_kernel_of(node),
         sums_exact=None,
         max_error_steps=None,
         kernel_ran=False,
@@ -132,6 +134,12 @@ def _not_run(node: ir.Node, problem: str) -> NativeLayerCheck:
         unfused_ms=None,
         passed=False,
         problem=problem,
+    )
+
+
+def _kernel_of(node: ir.Node) -> str:
+    return ops.base_op(node) + (
+        ", Winograd" if attribute(node, "algorithm") == ops.WINOGRAD else ""
     )
 
 

@@ -3,14 +3,17 @@
 static      Q -> DQ -> MatMul(DQ(weights))
 dynamic     DynamicQuantizeLinear -> MatMulInteger -> Cast -> Mul, which ONNX Runtime fuses
 per token   dynamic, on rows divided by their own peak, with the result multiplied back
+
+A pointwise Conv can be dynamic too. The runtime is slow at that, so only native models use it.
 """
 
 import numpy as np
 import onnx_ir as ir
 
+from optimizer.calibration.moments import Floats
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import is_op, required_input, standard_opset
-from optimizer.layers import Dense
+from optimizer.layers import Convolution, Dense, Layer
 from optimizer.quantization.plan import Form, TensorPlan
 from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
 from optimizer.quantization.weights import InputMap, LayerWeights
@@ -50,34 +53,45 @@ class DenseWriter:
             node.append(add)
             take_over(layer.output, add.outputs[0], add)
 
-    def write_dynamic(self, layer: Dense, weights: LayerWeights, form: Form) -> None:
+    def write_dynamic(self, layer: Layer, weights: LayerWeights, form: Form) -> None:
         editor, rows, row_peaks = self._editor, required_input(layer.node, 0), None
         if weights.input_map:
             rows = self._balanced(layer, rows, weights.input_map)
         if form == Form.PER_TOKEN:
             rows, row_peaks = self._normalized(layer, rows)
         levels, scale, zero_point = self._quantized(layer, rows)
-        matrix = editor.constant(weights.levels[0], f"{layer.name}/weight")
-        scales = editor.constant(weights.scales, f"{layer.name}/weight_scale")
-        sums = self._emit(layer, "MatMulInteger", levels, matrix, zero_point)
+        scales = self._by_channel(layer, weights.scales, "weight_scale")
+        if isinstance(layer, Convolution):
+            # Unsigned, which is the only type that every release of the runtime takes here.
+            shifted = layer.from_matrix(weights.levels).astype(np.int16) + 128
+            matrix = editor.constant(shifted.astype(np.uint8), f"{layer.name}/weight")
+            middle = editor.constant(np.uint8(128), f"{layer.name}/weight_zero_point")
+            sums = self._emit(layer, "ConvInteger", levels, matrix, zero_point, middle)
+        else:
+            matrix = editor.constant(weights.levels[0], f"{layer.name}/weight")
+            sums = self._emit(layer, "MatMulInteger", levels, matrix, zero_point)
         result = self._emit(layer, "Cast", sums, to=ir.DataType.FLOAT.value)
         result = self._emit(layer, "Mul", result, self._emit(layer, "Mul", scale, scales))
         if row_peaks is not None:
             result = self._emit(layer, "Mul", result, row_peaks)
         if weights.bias.any():
-            bias = editor.constant(weights.bias, f"{layer.name}/bias")
+            bias = self._by_channel(layer, weights.bias, "bias")
             result = self._emit(layer, "Add", result, bias)
-        take_over(layer.output, result)
+        take_over(layer.output if isinstance(layer, Dense) else layer.node.outputs[0], result)
 
-    def _balanced(self, layer: Dense, rows: ir.Value, input_map: InputMap) -> ir.Value:
+    def _by_channel(self, layer: Layer, values: Floats, role: str) -> ir.Value:
+        shaped = values[:, None, None] if isinstance(layer, Convolution) else values
+        return self._editor.constant(shaped, f"{layer.name}/{role}")
+
+    def _balanced(self, layer: Layer, rows: ir.Value, input_map: InputMap) -> ir.Value:
         if ("balanced", rows) not in self._prepared:
-            shift = self._editor.constant(input_map.shift, f"{layer.name}/input_shift")
-            factor = self._editor.constant(1 / input_map.scale, f"{layer.name}/input_factor")
+            shift = self._by_channel(layer, input_map.shift, "input_shift")
+            factor = self._by_channel(layer, 1 / input_map.scale, "input_factor")
             centred = self._emit(layer, "Sub", rows, shift)
             self._prepared["balanced", rows] = [self._emit(layer, "Mul", centred, factor)]
         return self._prepared["balanced", rows][0]
 
-    def _normalized(self, layer: Dense, rows: ir.Value) -> list[ir.Value]:
+    def _normalized(self, layer: Layer, rows: ir.Value) -> list[ir.Value]:
         """The rows, each with a peak of 1, and their peaks."""
         if ("normalized", rows) not in self._prepared:
             magnitudes = self._emit(layer, "Abs", rows)
@@ -91,7 +105,7 @@ class DenseWriter:
             self._prepared["normalized", rows] = [self._emit(layer, "Div", rows, peaks), peaks]
         return self._prepared["normalized", rows]
 
-    def _quantized(self, layer: Dense, rows: ir.Value) -> list[ir.Value]:
+    def _quantized(self, layer: Layer, rows: ir.Value) -> list[ir.Value]:
         if ("dynamic", rows) not in self._prepared:
             stem = f"{layer.name}/quantize"
             node = self._editor.node("DynamicQuantizeLinear", [rows], stem, outputs=3)
@@ -100,7 +114,7 @@ class DenseWriter:
         return self._prepared["dynamic", rows]
 
     def _emit(
-        self, layer: Dense, op_type: str, *inputs: ir.Value, **attributes: object
+        self, layer: Layer, op_type: str, *inputs: ir.Value, **attributes: object
     ) -> ir.Value:
         stem = f"{layer.name}/{op_type.lower()}"
         return self._editor.insert_before(layer.node, op_type, inputs, stem, attributes)

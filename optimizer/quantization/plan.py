@@ -51,6 +51,7 @@ class LayerPlan(_Data):
 FLOAT = LayerPlan(precision=Form.FLOAT)
 STATIC = LayerPlan(precision=Form.STATIC)
 DYNAMIC = LayerPlan(precision=Form.DYNAMIC)
+BALANCED = LayerPlan(precision=Form.DYNAMIC, balanced=True)
 
 
 class TensorPlan(_Data):
@@ -80,6 +81,7 @@ class Recovery(_Data):
     bias_correction: bool = False
     compensated_rounding: bool = False
     equalization: float = Field(0.0, ge=0, le=1, description="Its strength; 0 is off")
+    wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; native only")
 
 
 class Plan(_Data):
@@ -94,6 +96,10 @@ class Plan(_Data):
 
     def nodes_on(self, kernel: Kernel) -> list[str]:
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
+
+    def for_the_runtime(self) -> Self:
+        recovery = self.recovery.model_copy(update={"wide_depthwise": False})
+        return self.model_copy(update={"recovery": recovery, "kernels": {}})
 
     def for_native_kernels(self) -> Self:
         """They scale each row of any dynamic layer, so the graph need not spell that out."""

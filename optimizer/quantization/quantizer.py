@@ -19,7 +19,7 @@ from optimizer.quantization.equalization import Factors, equalize, find_factors
 from optimizer.quantization.placement import place
 from optimizer.quantization.plan import STATIC, Form, Plan, Recovery, TensorPlan
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
-from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
+from optimizer.quantization.weights import InputMap, LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
 
@@ -137,13 +137,18 @@ class Quantizer:
         return self._tensors[equalization]
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
-        key = (name, plan.recovery, plan.layers[name].balanced)
+        is_wide = plan.recovery.wide_depthwise and self.layers[name].is_depthwise
+        recovery = plan.recovery.model_copy(update={"wide_depthwise": is_wide})
+        key = (name, recovery, plan.layers[name].balanced)
         if key not in self._weights:
             source = self.float_model(plan.recovery.equalization)
             layer, moments = source.layers[name], self.statistics.moments[name]
-            if name in source.factors.inputs:
-                moments = rescaled(moments, source.factors.inputs[name])
             seen = self.statistics.tensors[layer.input_name]
             input_map = balance(seen, moments) if plan.layers[name].balanced else None
+            if (factors := source.factors.inputs.get(name)) is not None:
+                moments = rescaled(moments, factors)
+                input_map = input_map and InputMap(
+                    input_map.scale / factors, input_map.shift / factors
+                )
             self._weights[key] = quantize_weights(layer, moments, plan.recovery, input_map)
         return self._weights[key]

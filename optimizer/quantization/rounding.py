@@ -11,6 +11,7 @@ from optimizer.quantization.plan import MIN_SCALE
 
 # Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits. 2 * 255 * 64 still fits.
 WEIGHT_LIMIT = 64
+WIDE_WEIGHT_LIMIT = 127
 
 _BLOCK = 64
 
@@ -27,20 +28,22 @@ class RoundedWeights:
         return np.ravel(mean_input[:, None, :] @ (self.levels * self.scales - matrix))
 
 
-def round_to_nearest(matrix: Floats) -> RoundedWeights:
-    scales = _scales(matrix)
+def round_to_nearest(matrix: Floats, limit: int = WEIGHT_LIMIT) -> RoundedWeights:
+    scales = _scales(matrix, limit)
     return RoundedWeights(np.rint(matrix / scales).astype(np.int8), scales)
 
 
-def round_with_compensation(matrix: Floats, moments: Moments) -> RoundedWeights:
+def round_with_compensation(
+    matrix: Floats, moments: Moments, limit: int = WEIGHT_LIMIT
+) -> RoundedWeights:
     """Round one input's weights at a time, and let correlated inputs make up for its error.
 
     This minimizes the variance of the output's error, as GPTQ does; bias correction removes its
     mean. With covariance = L D L', the error of input j is fed to each input i < j as L[j, i].
     """
     if moments.covariance is None or not moments.rows:
-        return round_to_nearest(matrix)
-    scales = _scales(matrix)
+        return round_to_nearest(matrix, limit)
+    scales = _scales(matrix, limit)
     # The strongest inputs go first, while many others are left to compensate.
     order = np.argsort(np.diagonal(moments.covariance, axis1=1, axis2=2), axis=1, kind="stable")
     feedback = np.stack(
@@ -51,13 +54,13 @@ def round_with_compensation(matrix: Floats, moments: Moments) -> RoundedWeights:
     )
     exact = np.take_along_axis(matrix / scales, order[:, :, None], axis=1)
     levels = np.empty(matrix.shape, np.int8)
-    np.put_along_axis(levels, order[:, :, None], _round_backwards(exact, feedback), axis=1)
+    np.put_along_axis(levels, order[:, :, None], _round_backwards(exact, feedback, limit), axis=1)
     return RoundedWeights(levels, scales)
 
 
-def _scales(matrix: Floats) -> Floats:
+def _scales(matrix: Floats, limit: int) -> Floats:
     peaks = np.abs(matrix).max(axis=1, keepdims=True)
-    return np.asarray(np.maximum(peaks / WEIGHT_LIMIT, MIN_SCALE), np.float32)
+    return np.asarray(np.maximum(peaks / limit, MIN_SCALE), np.float32)
 
 
 def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:
@@ -76,7 +79,7 @@ def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:
     return np.asarray(lower, np.float32)
 
 
-def _round_backwards(exact: Floats, feedback: Floats) -> Floats:
+def _round_backwards(exact: Floats, feedback: Floats, limit: int) -> Floats:
     levels, errors = np.empty_like(exact), np.zeros_like(exact)
     for end in range(exact.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
@@ -87,6 +90,6 @@ def _round_backwards(exact: Floats, feedback: Floats) -> Floats:
             at = row - start
             nudge = within[:, at : at + 1, at + 1 :] @ errors[:, row + 1 : end]
             rounded = np.rint(targets[:, at] + nudge[:, 0])
-            levels[:, row] = np.minimum(np.maximum(rounded, -WEIGHT_LIMIT), WEIGHT_LIMIT)
+            levels[:, row] = np.minimum(np.maximum(rounded, -limit), limit)
             errors[:, row] = exact[:, row] - levels[:, row]
     return levels

@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 from optimizer.calibration.moments import Floats, Moments
 from optimizer.layers import Layer
 from optimizer.quantization.plan import Recovery
-from optimizer.quantization.rounding import round_to_nearest, round_with_compensation
+from optimizer.quantization.rounding import (
+    WEIGHT_LIMIT,
+    WIDE_WEIGHT_LIMIT,
+    round_to_nearest,
+    round_with_compensation,
+)
 
 # Leaves half of an int32 for the sum of products that the bias is added to.
 _BIAS_LIMIT = 2**30
@@ -50,10 +55,11 @@ def quantize_weights(
         bias = bias + input_map.shift @ matrix[0]
         matrix = matrix * input_map.scale[:, None]
         moments = rescaled(moments, input_map.scale, input_map.shift)
+    limit = WIDE_WEIGHT_LIMIT if recovery.wide_depthwise and layer.is_depthwise else WEIGHT_LIMIT
     if recovery.compensated_rounding:
-        rounded = round_with_compensation(matrix, moments)
+        rounded = round_with_compensation(matrix, moments, limit)
     else:
-        rounded = round_to_nearest(matrix)
+        rounded = round_to_nearest(matrix, limit)
     if recovery.bias_correction:
         bias = bias - rounded.mean_error(matrix, moments.mean)
     return LayerWeights(rounded.levels, rounded.scales.ravel(), bias, input_map)

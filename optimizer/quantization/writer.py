@@ -49,7 +49,7 @@ def write_qdq(model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeig
             _write_weights_only(editor, layer)
         elif isinstance(layer, Dense) and forms[name] == Form.STATIC:
             dense_writer.write_static(layer, weights_of(name), plan.tensors[layer.input_name])
-        elif isinstance(layer, Dense) and forms[name] != Form.FLOAT:
+        elif forms[name] in (Form.DYNAMIC, Form.PER_TOKEN):
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
     in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
     _shield(editor, [node for node in model.graph if node.name in in_float])

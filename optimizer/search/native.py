@@ -1,21 +1,23 @@
 """The search for the native model: each layer's kernel by measurement, then a frontier."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import onnx_ir as ir
 
 from optimizer.clock import Phase
 from optimizer.graph.query import attribute, constant_of, name_of
+from optimizer.layers import Convolution
 from optimizer.measure.latency import is_faster
 from optimizer.native import ops
 from optimizer.native.library import library_path
+from optimizer.native.lower import Lowering
 from optimizer.progress import Stage
-from optimizer.quantization.plan import DYNAMIC, FLOAT, Kernel, Plan
+from optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel, Plan
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, finalists
-from optimizer.search.frontier import Costs
+from optimizer.search.frontier import Costs, Option, frontier
+from optimizer.search.sensitivity import measure_noise
 from optimizer.search.survey import Survey, as_asked
 from optimizer.search.workbench import Workbench
 
@@ -29,38 +31,53 @@ _CONVERSION_SHARE = 0.1
 
 def search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
     bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
-    plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC))
+    recovery = plan.recovery.model_copy(update={"wide_depthwise": True})
+    plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC)).model_copy(
+        update={"recovery": recovery}
+    )
     lowering = bench.lowering(plan)
     if not lowering.layers:
         return []
-    plan, int8_ms = _with_best_algorithms(plan, lowering.model, bench)
-    costs = as_asked(_costs(plan, int8_ms, survey, bench), bench)
-    tried = [each for each in descend(plan, costs, bench, native=True) if each.is_native]
+    plan, costs = _timed(plan, lowering, survey.costs(), bench)
+    fastest = plan.with_layers(frontier(as_asked(costs, bench))[0].layers)
+    if bench.attempt(fastest, native=True).shortfalls:
+        costs = _with_careful_convs(costs, plan, bench)
+    tried = descend(plan, as_asked(costs, bench), bench, native=True)
+    tried = [each for each in tried if each.is_native]
     if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1]
     best = next(iter(finalists(tried)), None) or bench.attempt(plan, native=True)
-    return [_without_losing_kernels(best, survey, bench)]
+    return [_without_losing_kernels(best, bench)]
 
 
-def _layer_times(model: ir.Model, bench: Workbench) -> dict[str, float]:
-    path = bench.save(model)
-    times = bench.profiler.layer_times(path, library_path())
-    path.unlink()
-    return times
+def _layer_times(models: Sequence[ir.Model], bench: Workbench) -> list[dict[str, float]]:
+    """Within the whole model, where large weights no longer stay in cache."""
+    return bench.profiler.compare([bench.save(model) for model in models], library_path())
 
 
-def _with_best_algorithms(
-    plan: Plan, direct: ir.Model, bench: Workbench
-) -> tuple[Plan, dict[str, float]]:
-    """Timed within the whole model, where large weights no longer stay in cache."""
-    times = _layer_times(direct, bench)
-    able = [name_of(node) for node in ops.native_nodes(direct) if _may_be_winograd(node)]
-    if not able:
-        return plan, times
-    trial = bench.lowering(plan.with_kernels(able, Kernel.WINOGRAD)).model
-    other = _layer_times(trial, bench)
-    faster = {n: other[n] for n in able if n in times and other[n] * _WINOGRAD_GAIN < times[n]}
-    return plan.with_kernels(faster, Kernel.WINOGRAD), times | faster
+def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> tuple[Plan, Costs]:
+    """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
+    able = [name_of(node) for node in ops.native_nodes(direct.model) if _may_be_winograd(node)]
+    in_float = bench.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
+    others = [bench.lowering(plan.with_kernels(able, Kernel.WINOGRAD)).model] if able else []
+    float_ms, int8_ms, *by_winograd = _layer_times([in_float.model, direct.model, *others], bench)
+    faster = {
+        name: times[name]
+        for times in by_winograd
+        for name in able
+        if name in times and times[name] * _WINOGRAD_GAIN < int8_ms[name]
+    }
+    # Every form of a MatMul takes the same kernel, and so the same time.
+    options = {
+        name: [replace(each, ms=(int8_ms | faster).get(name, each.ms)) for each in listed]
+        for name, listed in portable.options.items()
+    }
+    conversions = {
+        pair: ms * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
+        for pair, ms in portable.conversion_ms.items()
+    }
+    float_ms = {name: float_ms.get(name, ms) for name, ms in portable.float_ms.items()}
+    return plan.with_kernels(faster, Kernel.WINOGRAD), Costs(float_ms, options, conversions)
 
 
 def _may_be_winograd(node: ir.Node) -> bool:
@@ -71,49 +88,61 @@ def _may_be_winograd(node: ir.Node) -> bool:
     return is_dense and min(weights.shape[:2]) >= ops.PANEL_WIDTH
 
 
-def _costs(plan: Plan, int8_ms: Mapping[str, float], survey: Survey, bench: Workbench) -> Costs:
-    """Every form of a MatMul takes the same kernel, and so the same time."""
-    portable = survey.costs()
+def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
+    """Each Conv's noise on our kernels, and for a pointwise one a form that scales each pixel.
+
+    A native Conv need not round its output, and a depthwise one has finer weights.
+    """
+    layers = bench.quantizer.layers
+    convs = [name for name in costs.options if isinstance(layers[name], Convolution)]
+    pointwise = [name for name in convs if layers[name].is_pointwise]
+    probes = [(name, STATIC) for name in convs] + [(name, BALANCED) for name in pointwise]
+    noise = measure_noise(probes, plan, bench, native=True)
     options = {
-        name: [replace(option, ms=int8_ms.get(name, option.ms)) for option in listed]
-        for name, listed in portable.options.items()
+        name: [replace(each, noise=noise.get((name, each.form), each.noise)) for each in listed]
+        for name, listed in costs.options.items()
     }
-    in_float = bench.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
-    times = _layer_times(in_float.model, bench) if len(in_float.layers) > 1 else {}
-    float_ms = {name: times.get(name, ms) for name, ms in portable.float_ms.items()}
-    conversions = {
-        pair: ms * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
-        for pair, ms in portable.conversion_ms.items()
-    }
-    return Costs(float_ms, options, conversions)
+    if noise and pointwise:
+        in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
+        plans = (in_float, in_float.with_layers(dict.fromkeys(pointwise, BALANCED)))
+        float_ms, ms = _layer_times([bench.lowering(each).model for each in plans], bench)
+        # The machine may have changed its pace since the other forms were timed.
+        pace = sum(costs.float_ms.values()) / max(sum(float_ms.values()), 1e-9)
+        for name in ms.keys() & pointwise:
+            options[name].append(Option(BALANCED, pace * ms[name], noise[name, BALANCED]))
+    return replace(costs, options=options)
 
 
-def _without_losing_kernels(best: Contender, survey: Survey, bench: Workbench) -> Contender:
+def _without_losing_kernels(best: Contender, bench: Workbench) -> Contender:
     """A fusion can lose. Each group of suspects goes to the runtime if that measures faster."""
     job = bench.job
-    for names in list(_suspects(best, survey, bench)):
+    for names in _suspects(best, bench):
         if not names or best.plan is None or not job.clock.allows(Phase.NATIVE_SEARCH):
             continue
         plan = best.plan.with_kernels(names, Kernel.RUNTIME)
         lowering = bench.lowering(plan)
-        if not lowering.layers:
-            continue
-        path: Path = bench.save(lowering.model)
-        if is_faster(path, best.path, job.timing_feeds, job.options.threads, library_path()):
+        if lowering.layers and is_faster(
+            bench.save(lowering.model),
+            best.path,
+            job.timing_feeds,
+            job.options.threads,
+            library_path(),
+        ):
             rival = bench.attempt(plan, native=True)
             best = best if rival.shortfalls and not best.shortfalls else rival
     return best
 
 
-def _suspects(best: Contender, survey: Survey, bench: Workbench) -> Iterator[list[str]]:
-    if best.model is None or best.plan is None:
-        return
-    nodes, times = ops.native_nodes(best.model), _layer_times(best.model, bench)
-    layers = {name_of(node): bench.profiler.layer_of(name_of(node)) for node in nodes}
-    slow = {
-        layer
-        for layer, form in best.plan.layers.items()
-        if times.get(layer, 0) > _SUSPECT_SLOWDOWN * survey.runtime_ms(layer, form)
-    }
-    yield [name for name, layer in layers.items() if layer in slow]
-    yield [name_of(node) for node in nodes if ops.base_op(node) == ops.ATTENTION]
+def _suspects(best: Contender, bench: Workbench) -> list[list[str]]:
+    """The layers that look slower than the runtime's, and attention, which it cannot time whole."""
+    if best.model is None or best.plan is None or not bench.job.clock.allows(Phase.NATIVE_SEARCH):
+        return []
+    ours, theirs = _layer_times([best.model, bench.quantizer.build(best.plan)], bench)
+    slow = {layer for layer, ms in theirs.items() if ours.get(layer, 0) > _SUSPECT_SLOWDOWN * ms}
+    # Wide weights are only known to be safe in our kernel.
+    slow -= {n for n in best.plan.quantized if bench.quantizer.layers[n].is_depthwise}
+    nodes = ops.native_nodes(best.model)
+    return [
+        [name_of(node) for node in nodes if bench.profiler.layer_of(name_of(node)) in slow],
+        [name_of(node) for node in nodes if ops.base_op(node) == ops.ATTENTION],
+    ]

@@ -14,7 +14,7 @@ def replay(stored: PlanFile, bench: Workbench) -> Findings:
     bench.job.tracker.start(Stage.QUANTIZE, "Rebuilding from the plan")
     findings = Findings(float_reasons=dict.fromkeys(bench.quantizer.layers, "the plan says so"))
     if stored.portable:
-        findings.portable = [bench.attempt(_checked(stored.portable, bench))]
+        findings.portable = [bench.attempt(_checked(stored.portable.for_the_runtime(), bench))]
     if stored.native and bench.job.options.native:
         rebuilt = bench.attempt(_checked(stored.native, bench), native=True)
         findings.native = [rebuilt] if rebuilt.is_native else []
@@ -28,6 +28,7 @@ def _checked(plan: Plan, bench: Workbench) -> Plan:
         raise InvalidOptionsError(f"Only the {side} has a layer '{odd[0]}'. {PLAN_REMEDY}")
     for name, layer in plan.layers.items():
         allowed = {Form.FLOAT, Form.WEIGHTS, *_FORMS.get(type(layers[name]), ())}
+        allowed |= {Form.DYNAMIC} if layers[name].is_pointwise else set()
         is_dynamic = layer.precision in (Form.DYNAMIC, Form.PER_TOKEN)
         if layer.precision not in allowed or (layer.balanced and not is_dynamic):
             raise InvalidOptionsError(

@@ -9,7 +9,16 @@ from optimizer.clock import Phase
 from optimizer.layers import Dense
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
-from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, Form, LayerPlan, Plan, Recovery
+from optimizer.quantization.plan import (
+    BALANCED,
+    DYNAMIC,
+    FLOAT,
+    STATIC,
+    Form,
+    LayerPlan,
+    Plan,
+    Recovery,
+)
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, distinct, finalists
 from optimizer.search.native import search_native
@@ -20,7 +29,7 @@ from optimizer.search.workbench import Workbench
 # Slower and more accurate than the plain ones, so worth measuring only where those fall short.
 _CAREFUL_FORMS = (
     LayerPlan(precision=Form.PER_TOKEN),
-    LayerPlan(precision=Form.DYNAMIC, balanced=True),
+    BALANCED,
     LayerPlan(precision=Form.PER_TOKEN, balanced=True),
 )
 

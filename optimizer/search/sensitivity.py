@@ -17,6 +17,8 @@ from optimizer.graph.extract import values_by_name, with_outputs
 from optimizer.graph.query import name_of
 from optimizer.measure.session import Session
 from optimizer.measure.tap import Tap, open_model
+from optimizer.native.library import library_path
+from optimizer.native.lower import lower
 from optimizer.quantization.plan import LayerPlan, Plan
 from optimizer.quantization.qdq import take_over
 from optimizer.search.workbench import Workbench
@@ -25,29 +27,33 @@ Probe = tuple[str, LayerPlan]
 
 _MAX_SAMPLES = 16
 _ENOUGH_SAMPLES = 4
+_SHARE_OF_BUDGET = 0.02
 
 
 def measure_noise(
-    probes: Sequence[Probe], plan: Plan, bench: Workbench, seconds: float
+    probes: Sequence[Probe], plan: Plan, bench: Workbench, native: bool = False
 ) -> dict[Probe, float]:
     """The noise at the outputs for each layer in each form. Empty if there is no time for it.
 
-    It takes more samples while `seconds` last, and fewer only if the time budget forces it.
+    It takes more samples while its share of the time lasts, and fewer only if it must.
     """
     job, examiner = bench.job, bench.examiner
-    if not probes or not job.clock.allows(Phase.SENSITIVITY):
+    phase = Phase.NATIVE_SENSITIVITY if native else Phase.SENSITIVITY
+    seconds = _SHARE_OF_BUDGET * job.clock.budget_s
+    if not probes or not job.clock.allows(phase):
         return {}
     source = bench.quantizer.float_model(plan.recovery.equalization)
     ends = {name: name_of(source.layers[name].output) for name, _ in probes}
     for form in dict.fromkeys(form for _, form in probes):
         bench.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
+    library = library_path() if native else None
     alone: dict[Probe, tuple[Session, list[str]]] = {}
     for name, form in probes:
         model = bench.quantizer.build_layer(name, plan.with_layers({name: form}))
-        alone[name, form] = (
-            open_model(model, job.scratch, threads=1),
-            [*map(name_of, model.graph.inputs)],
+        session = open_model(
+            lower(model).model if native else model, job.scratch, threads=1, ops_library=library
         )
+        alone[name, form] = (session, [*map(name_of, model.graph.inputs)])
     needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])
     tap = Tap(source.model, needed, job.scratch)
     disturbable, error_inputs = _with_error_inputs(with_outputs(source.model, examiner.inner), ends)
@@ -73,9 +79,9 @@ def measure_noise(
             )
         spent = time.monotonic() - started
         if len(rounds) >= _ENOUGH_SAMPLES:
-            if spent > seconds or spent / len(rounds) > job.clock.left_for(Phase.SENSITIVITY):
+            if spent > seconds or spent / len(rounds) > job.clock.left_for(phase):
                 break
-        elif not job.clock.allows(Phase.SENSITIVITY, spent / len(rounds)):
+        elif not job.clock.allows(phase, spent / len(rounds)):
             break
     return dict(zip(alone, np.mean(rounds, axis=0).tolist(), strict=True))
 

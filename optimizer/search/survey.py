@@ -1,18 +1,15 @@
 """Measures what each layer costs in each form: its time within the model, and its noise."""
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from optimizer.layers import Dense
-from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC, LayerPlan, Plan
+from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
 from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
 from optimizer.search.frontier import Costs, Option
 from optimizer.search.sensitivity import Probe, measure_noise
 from optimizer.search.workbench import Workbench
-
-_PROBING_SHARE_OF_BUDGET = 0.02
 
 
 class Survey:
@@ -26,7 +23,8 @@ class Survey:
         self.noise: dict[Probe, float] = {}
         self._ms: dict[Probe, float] = {}
         float_model = bench.quantizer.float_model().model
-        self.float_ms = bench.profiler.layer_times(bench.save(float_model))
+        self._float_path = bench.save(float_model)
+        self.float_ms: dict[str, float] = {}
         unit = conversion_ms_per_element(bench.job.scratch) / bench.job.options.threads
         elements = converted_elements(float_model, layers, bench.quantizer.statistics.tensors)
         self._conversion_ms = {pair: unit * count for pair, count in elements.items()}
@@ -39,11 +37,14 @@ class Survey:
         plans = [self.with_dense_as(form) for form in dense_forms]
         probes = dict.fromkeys((name, p.layers[name]) for p in plans for name in p.quantized)
         new = [probe for probe in probes if probe not in self.noise]
-        seconds = _PROBING_SHARE_OF_BUDGET * self._bench.job.clock.budget_s
-        self.noise |= measure_noise(new, self._plan, self._bench, seconds)
-        for plan in plans:
-            if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items()):
-                self._ms = self._times(plan) | self._ms
+        self.noise |= measure_noise(new, self._plan, self._bench)
+        untimed = [
+            plan
+            for plan in plans
+            if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items())
+        ]
+        if untimed or not self.float_ms:
+            self._time(untimed)
 
     def sensitivity(self, name: str, form: LayerPlan) -> float | None:
         """In that form if it was measured, or else in the one that the layer would get first."""
@@ -56,14 +57,15 @@ class Survey:
             ms < self.float_ms.get(name, 0) for (its, _), ms in self._ms.items() if its == name
         )
 
-    def runtime_ms(self, name: str, form: LayerPlan) -> float:
-        """ONNX Runtime's time for the layer; infinite if it was not seen on its own."""
-        known = self.float_ms.get(name) if form == FLOAT else self._ms.get((name, form))
-        return known or math.inf
-
-    def _times(self, plan: Plan) -> dict[Probe, float]:
-        times = self._bench.profiler.layer_times(self._bench.path_of(plan))
-        return {(name, plan.layers[name]): times.get(name, 0.0) for name in plan.quantized}
+    def _time(self, plans: Sequence[Plan]) -> None:
+        paths = [self._float_path, *map(self._bench.path_of, plans)]
+        in_float, *in_int8 = self._bench.profiler.compare(paths)
+        self.float_ms = self.float_ms or in_float
+        # The machine may have changed its pace since the first models were timed.
+        pace = sum(self.float_ms.values()) / max(sum(in_float.values()), 1e-9)
+        for plan, times in zip(plans, in_int8, strict=True):
+            for name in plan.quantized:
+                self._ms.setdefault((name, plan.layers[name]), pace * times.get(name, 0.0))
 
     def costs(self) -> Costs:
         options: dict[str, list[Option]] = defaultdict(list)

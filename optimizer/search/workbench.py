@@ -46,7 +46,7 @@ class Workbench:
                 return earlier
         lowering = self.lowering(plan) if native else None
         if lowering and not lowering.layers:
-            return self.attempt(plan)
+            return self.attempt(plan.for_the_runtime())
         model = lowering.model if lowering else self.quantizer.build(plan)
         self._tried.append(self.judge(plan, model, native))
         return self._tried[-1]

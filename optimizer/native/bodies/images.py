@@ -69,6 +69,11 @@ IMAGE_BODIES = {
         mean = Mul (float_sums, pixel_scale)
     """
     + TO_UINT8.format("mean"),
+    ops.FLOAT_GLOBAL_AVERAGE_POOL: """
+        images = Transpose <perm = [0, 3, 1, 2]> (input)
+        pooled = GlobalAveragePool (images)
+        output = Transpose <perm = [0, 2, 3, 1]> (pooled)
+    """,
     ops.REPEAT: """
         one = Constant <value_ints = [1]> ()
         factors = Constant <value_ints: ints = @factors> ()

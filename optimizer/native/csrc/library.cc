@@ -44,6 +44,7 @@ std::vector<Op> Ops() {
       {"Int8MaxPool", {kLevels}, 1, kLevels, MakeMaxPool},
       {"Int8AveragePool", {kLevels}, 1, kLevels, MakeAveragePool},
       {"Int8GlobalAveragePool", {kLevels}, 1, kLevels, MakeGlobalAveragePool},
+      {"Float32GlobalAveragePoolToFloat", {kFloat}, 1, kFloat, MakeGlobalAveragePool},
       {"RepeatPixels", {kLevels}, 1, kLevels, MakeRepeatPixels},
       {"RepeatPixelsToFloat", {kFloat}, 1, kFloat, MakeRepeatPixels},
       {"QuantizeToChannelsLast", {kFloat}, 1, kLevels, MakeQuantizeToChannelsLast},

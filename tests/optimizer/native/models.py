@@ -116,7 +116,7 @@ def one_node(op_type, constants, attributes, *, source=None, operand=None):
 
 def layer(op_type, weights, steps=(), operand=UINT8, **attributes):
     """A Conv or MatMul node whose outputs spread over the whole of uint8."""
-    is_conv = op_type.startswith(ops.CONVS)
+    is_conv = op_type.startswith((ops.CONV, ops.FLOAT_CONV))
     window = {"strides": [1, 1], "dilations": [1, 1], "pads": [0, 0, 0, 0], "group": 1}
     attributes = {
         "input_zero_point": 121,

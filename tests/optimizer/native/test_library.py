@@ -49,7 +49,7 @@ def test_bad_attributes(changes, message, tmp_path):
     ("index", "array", "message"),
     [
         (1, random_weights(6, 4, 3), "must have 4 axes"),
-        (1, np.zeros((6, 65537, 1, 1), np.int8), "between 1 and 65536 products"),
+        (1, np.zeros((6, 65537, 1, 1), np.int8), "65536 products at most"),
         (2, np.ones(5, np.float32), "the scale must hold one finite value for each of 6"),
         (3, np.full(6, np.inf, np.float32), "the bias must hold one finite value"),
     ],

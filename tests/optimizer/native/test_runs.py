@@ -6,7 +6,7 @@ import pytest
 from optimizer.native import ops
 from optimizer.native.build import build_native
 from optimizer.native.lower import lower
-from optimizer.quantization.plan import FLOAT
+from optimizer.quantization.plan import BALANCED, FLOAT
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.native.lowering import (
     IMAGES,
@@ -98,3 +98,33 @@ def test_a_mixed_plan_converts_in_its_kernels_and_rounds_only_where_it_must(tmp_
     assert all(check.passed for check in build.verification.layers)
     assert fused(lower(portable))["a.node"] == "Conv+HardSwish"
     assert net.sqnr(build.model) > net.sqnr(portable)
+
+
+def test_a_pointwise_conv_can_scale_each_pixel_and_channel(tmp_path):
+    model = parse_model(
+        """g (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {
+            a = Conv<group = 8>(x, uneven)  b = Conv(a, v, bias)  y = HardSwish(b)
+        }""",
+        uneven=np.geomspace(1, 100, 8).reshape(8, 1, 1, 1),
+        v=CONSTANTS["v"] / np.geomspace(1, 100, 8).reshape(8, 1, 1),
+        bias=normal(8),
+    )
+    net = Calibrated(model, tmp_path)
+    build = build_native(net.build({"a": FLOAT, "b": BALANCED}), net.feeds[:2], tmp_path, threads=1)
+    checks = [(c.op, c.kernel, c.passed) for c in build.verification.layers]
+    assert checks == [
+        ("Conv", ops.FLOAT_CONV, True),
+        ("Conv+Add+HardSwish", ops.DYNAMIC_MATMUL, True),
+    ]
+    assert net.sqnr(build.model) > net.sqnr(lower(net.build({"a": FLOAT})).model) + 3
+
+
+def test_only_depthwise_weights_get_the_eighth_bit(tmp_path):
+    model = parse_model(
+        "g (float[1, 8, 6, 6] x) => (float[1, 8, 4, 4] y) { a = Conv<group = 8>(x, d) y = Conv(a, v) }",
+        d=normal(8, 1, 3, 3),
+        v=CONSTANTS["v"],
+    )
+    lowered = lower(Calibrated(model, tmp_path).build(wide_depthwise=True)).model
+    weights = [lowered.graph.node(name).inputs[1].const_value for name in ("a.node", "y.node")]
+    assert [np.abs(each.numpy()).max() for each in weights] == [127, 64]

@@ -8,13 +8,13 @@
 
 namespace fusewright {
 
-// One row for each pixel.
+// One row for each pixel. It may not overlap an input, since some channels are computed twice.
 struct Destination {
   void* output;
   size_t rows;
   size_t channels;
   Operand operand = {};
-  const RowGrid* grids = nullptr;
+  const RowGrid* grids = nullptr;  // Only Product takes these.
 };
 
 constexpr size_t SizeOf(Element type) { return type == Element::kLevel ? 1 : 4; }

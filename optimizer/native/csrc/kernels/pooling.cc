@@ -48,6 +48,19 @@ int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t
   return covered;
 }
 
+// Some pixels at a time are summed in a narrow type, which makes for wide vectors.
+template <typename Total, typename Part, typename Value>
+std::vector<Total> SumPixels(const Value* image, int64_t pixels, size_t channels) {
+  std::vector<Total> sums(channels);
+  std::vector<Part> part(channels);
+  const Axis parts{pixels, 0, kMaxAverageHeight, kMaxAverageHeight};
+  for (int64_t index = 0; parts.Start(index) < pixels; ++index) {
+    Fold(parts, index, image, channels, part.data(), std::plus<Part>());
+    for (size_t i = 0; i < channels; ++i) sums[i] += part[i];
+  }
+  return sums;
+}
+
 }  // namespace
 
 void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
@@ -89,20 +102,22 @@ void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for) {
   parallel_for(batch, [&](size_t image) {
-    // A column's worth of pixels at a time is summed in 16 bits, which makes for wide vectors.
-    std::vector<int64_t> sums(channels);
-    std::vector<uint16_t> part(channels);
-    const Axis columns{pixels, 0, kMaxAverageHeight, kMaxAverageHeight};
-    for (int64_t index = 0; columns.Start(index) < pixels; ++index) {
-      Fold(columns, index, images + image * pixels * channels, channels, part.data(),
-           std::plus<uint16_t>());
-      for (size_t i = 0; i < channels; ++i) sums[i] += part[i];
-    }
+    const auto sums =
+        SumPixels<int64_t, uint16_t>(images + image * pixels * channels, pixels, channels);
     const float scale = mean.scale / static_cast<float>(pixels);
     for (size_t i = 0; i < channels; ++i) {
       const auto centred = static_cast<float>(sums[i] - pixels * mean.input_zero_point);
       output[image * channels + i] = RoundToUint8(centred * scale, mean.output_zero_point);
     }
+  });
+}
+
+void PoolGlobalAverage(const float* images, size_t batch, int64_t pixels, size_t channels,
+                       float* output, const ParallelFor& parallel_for) {
+  parallel_for(batch, [&](size_t image) {
+    const auto sums =
+        SumPixels<double, float>(images + image * pixels * channels, pixels, channels);
+    for (size_t i = 0; i < channels; ++i) output[image * channels + i] = sums[i] / pixels;
   });
 }
 

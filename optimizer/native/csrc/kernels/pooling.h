@@ -33,6 +33,9 @@ void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for);
 
+void PoolGlobalAverage(const float* images, size_t batch, int64_t pixels, size_t channels,
+                       float* output, const ParallelFor& parallel_for);
+
 // Nearest-neighbour upsampling by whole factors, of `lines` lines of `width` pixels of any type.
 void RepeatPixels(const uint8_t* images, size_t lines, size_t width, size_t pixel_bytes,
                   size_t down, size_t across, uint8_t* output, const ParallelFor& parallel_for);

@@ -10,6 +10,9 @@
 namespace fusewright {
 namespace {
 
+// Depthwise keeps every padded line under its window, which a huge dilation would make gigabytes.
+constexpr int64_t kMaxRingReach = 256;
+
 // From [channels, height, width] to a patch's [height, width, channels]. Where `merged` groups
 // become one, a channel has zeros for the inputs of the others.
 template <typename T>
@@ -74,7 +77,7 @@ class Conv final : public Kernel {
     const InstructionSet& set = SelectInstructionSet();
     const Weights weights = WeightsOf(tensor, groups_, 1, zero_point_);
     RequireSafeDepth(weights);
-    if (tensor.shape[1] == 1 && Depthwise::Suits(weights)) {
+    if (tensor.shape[1] == 1 && Depthwise::Suits(weights) && window_.Reach() <= kMaxRingReach) {
       return std::make_unique<Depthwise>(set, weights);
     }
     if (!weights.are_floats && node.String("algorithm") == "winograd" && window_.IsDense(3) &&

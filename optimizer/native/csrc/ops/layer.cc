@@ -7,7 +7,7 @@ namespace fusewright {
 
 void RequireSafeDepth(const Weights& weights) {
   Require(weights.are_floats || weights.depth <= kMaxDepth,
-          "an output must sum between 1 and 65536 products");
+          "an output may sum 65536 products at most");
 }
 
 void RequireChannels(const Shape& input, int64_t channels) {

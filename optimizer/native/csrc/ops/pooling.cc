@@ -1,4 +1,4 @@
-// Int8MaxPool, Int8AveragePool, Int8GlobalAveragePool and RepeatPixels.
+// The pools, and RepeatPixels.
 #include "kernels/pooling.h"
 
 #include "kernels/dispatch.h"
@@ -59,7 +59,8 @@ class AveragePool final : public Kernel {
 
 class GlobalAveragePool final : public Kernel {
  public:
-  explicit GlobalAveragePool(const Node& node) : mean_(ReadMean(node)) {}
+  explicit GlobalAveragePool(const Node& node)
+      : mean_(node.output_type() == ort::Type::kFloat ? Mean{} : ReadMean(node)) {}
 
   void Run(const Call& call) const override {
     const Tensor input = call.Input(0);
@@ -67,8 +68,13 @@ class GlobalAveragePool final : public Kernel {
     const int64_t batch = input.shape[0], channels = input.shape[3];
     const int64_t pixels = input.shape[1] * input.shape[2];
     Require(pixels > 0, "an empty image has no average");
-    auto* output = static_cast<uint8_t*>(call.Output({batch, 1, 1, channels}));
-    PoolGlobalAverage(input.data<uint8_t>(), batch, pixels, channels, mean_, output, PoolOf(call));
+    void* output = call.Output({batch, 1, 1, channels});
+    if (input.type == ort::Type::kFloat) {
+      return PoolGlobalAverage(input.data<float>(), batch, pixels, channels,
+                               static_cast<float*>(output), PoolOf(call));
+    }
+    PoolGlobalAverage(input.data<uint8_t>(), batch, pixels, channels, mean_,
+                      static_cast<uint8_t*>(output), PoolOf(call));
   }
 
  private:

@@ -19,6 +19,10 @@ class Window {
   bool IsDense(int64_t size) const {
     return kernel_ == Shape{size, size} && strides_ == Shape{1, 1} && dilations_ == Shape{1, 1};
   }
+  // The longer side, dilated.
+  int64_t Reach() const {
+    return std::max((kernel_[0] - 1) * dilations_[0], (kernel_[1] - 1) * dilations_[1]) + 1;
+  }
 
  private:
   Shape kernel_, strides_, dilations_, pads_;
