@@ -56,6 +56,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
         fusewright=Path(shutil.which(flags.fusewright) or flags.fusewright).absolute(),
         samples=flags.samples,
         rounds=flags.rounds,
+        threads=flags.threads,
     )
 
 
@@ -78,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     # SQNR's signal is what varies between samples, so it takes two.
     add("--samples", type=_at_least(2), metavar="N", help="judge on the first N samples only")
     add("--rounds", type=_at_least(1), default=15, metavar="N", help="timing rounds, 15 by default")
+    add("--threads", type=_at_least(1), default=1, metavar="N", help="for the judge, 1 by default")
     add("--table", action="store_true", help="run nothing, and print the stored results")
     add("--fusewright", default="fusewright", metavar="PATH", help="the command to benchmark")
     return parser

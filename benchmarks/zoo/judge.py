@@ -40,15 +40,16 @@ def judge(
     evaluation: Path,
     samples: int | None,
     rounds: int,
+    threads: int = 1,
 ) -> Judgement:
     feeds, labels = read_samples(evaluation, samples)
-    runners = {ORIGINAL: Candidate(original).load(feeds[0])}
+    runners = {ORIGINAL: Candidate(original).load(feeds[0], threads)}
     expected = _outputs(runners[ORIGINAL], feeds)
     fidelities = {ORIGINAL: fidelity(expected, expected, labels)}
     failures = {}
     for name, candidate in candidates.items():
         try:
-            runner = candidate.load(feeds[0])
+            runner = candidate.load(feeds[0], threads)
             fidelities[name] = fidelity(_outputs(runner, feeds), expected, labels)
             runners[name] = runner
         except ImportError:

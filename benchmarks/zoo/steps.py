@@ -55,6 +55,7 @@ class Settings:
     fusewright: Path
     samples: int | None
     rounds: int
+    threads: int
 
 
 def run_steps(model: Model, settings: Settings) -> None:
@@ -118,6 +119,7 @@ def _judge(peers: Sequence[Peer], folder: ModelFolder, settings: Settings) -> No
         versions=tool_versions(),
         sample_limit=settings.samples,
         rounds=settings.rounds,
+        threads=settings.threads,
         job=our_job,
         modified_ns={name: path.stat().st_mtime_ns for name, path in files.items()},
         peer_errors={name: p.read_text() for name, p in errors.items() if folder.is_current(p)},
@@ -128,7 +130,13 @@ def _judge(peers: Sequence[Peer], folder: ModelFolder, settings: Settings) -> No
     _announce(folder, "judging")
     judgement = isolated(
         partial(
-            judge, folder.model, candidates, folder.evaluation, settings.samples, settings.rounds
+            judge,
+            folder.model,
+            candidates,
+            folder.evaluation,
+            settings.samples,
+            settings.rounds,
+            settings.threads,
         )
     )
     with staged(folder.verdict) as target:

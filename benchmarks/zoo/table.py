@@ -13,7 +13,7 @@ LOSSLESS_SQNR_DB = 80
 _COLUMNS = {name: name for name in PEERS} | {OURS: "Fusewright", OURS_NATIVE: "Fusewright native"}
 _CELL_LEGEND = (
     "A cell is the speed-up over the original in default ONNX Runtime / SQNR in dB / top-1 "
-    f"agreement in percent, on one thread at batch 1. Exact means over {LOSSLESS_SQNR_DB} dB."
+    f"agreement in percent, at batch 1. Exact means over {LOSSLESS_SQNR_DB} dB."
 )
 _JOB_LEGEND = (
     f"The fastest peer is the fastest one above {USABLE_SQNR_DB} dB in the same run. "
@@ -97,7 +97,8 @@ def _job_cells(job: Job | None) -> list[str]:
 
 def _setup(conditions: Conditions) -> str:
     ours = [conditions.job.version] if conditions.job else []
-    return f"{conditions.machine} with {', '.join(ours + conditions.versions)}"
+    threads = "one thread" if conditions.threads == 1 else f"{conditions.threads} threads"
+    return f"{threads} of {conditions.machine} with {', '.join(ours + conditions.versions)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

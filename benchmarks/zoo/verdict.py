@@ -25,6 +25,7 @@ class Conditions(BaseModel):
     versions: list[str]
     sample_limit: int | None
     rounds: int
+    threads: int = 1
     job: Job | None
     modified_ns: dict[str, int]
     peer_errors: dict[str, str]

@@ -3,9 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx_ir as ir
@@ -53,24 +55,26 @@ class Profiler:
         self, paths: Sequence[Path], ops_library: Path | None = None
     ) -> list[dict[str, float]]:
         """The layer times of several models. They take turns, so a busy spell slows them alike."""
-        sessions = [
-            Session(path, threads=self.threads, ops_library=ops_library, profile_in=folder)
-            for path, folder in zip(paths, self._folders(len(paths)), strict=True)
-        ]
-        rounds, deadline = 0, time.perf_counter() + _SECONDS * len(paths)
+        with ExitStack() as stack:
+            sessions = []
+            for path in paths:
+                # The runtime names a profile after the time, which two sessions may share.
+                folder = Path(stack.enter_context(TemporaryDirectory(dir=self.scratch)))
+                sessions.append(
+                    Session(path, threads=self.threads, ops_library=ops_library, profile_in=folder)
+                )
+            runs = self._take_turns(sessions)
+            return [self._best_times(session, runs) for session in sessions]
+
+    def _take_turns(self, sessions: Sequence[Session]) -> int:
+        """Returns how often each session ran each feed."""
+        rounds, deadline = 0, time.perf_counter() + _SECONDS * len(sessions)
         while rounds < _MIN_ROUNDS or (rounds < _MAX_ROUNDS and time.perf_counter() < deadline):
             # The second run of a turn finds the caches as a model in service does.
             for session, _, feed in product(sessions, range(_RUNS_PER_TURN), self.feeds):
                 session.run(feed)
             rounds += 1
-        return [self._best_times(session, rounds * _RUNS_PER_TURN) for session in sessions]
-
-    def _folders(self, count: int) -> list[Path]:
-        """The runtime names a profile after the time, which two sessions may share."""
-        folders = [self.scratch / f"profile-{index}" for index in range(count)]
-        for folder in folders:
-            folder.mkdir(exist_ok=True)
-        return folders
+        return rounds * _RUNS_PER_TURN
 
     def _best_times(self, session: Session, rounds: int) -> dict[str, float]:
         by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)

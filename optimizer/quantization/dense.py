@@ -86,7 +86,7 @@ class DenseWriter:
     def _balanced(self, layer: Layer, rows: ir.Value, input_map: InputMap) -> ir.Value:
         if ("balanced", rows) not in self._prepared:
             shift = self._by_channel(layer, input_map.shift, "input_shift")
-            factor = self._by_channel(layer, 1 / input_map.scale, "input_factor")
+            factor = self._by_channel(layer, np.reciprocal(input_map.scale), "input_factor")
             centred = self._emit(layer, "Sub", rows, shift)
             self._prepared["balanced", rows] = [self._emit(layer, "Mul", centred, factor)]
         return self._prepared["balanced", rows][0]

@@ -34,7 +34,7 @@ def test_the_tables_show_cells_leads_failures_and_the_setup():
         "| net | 1.01 / exact / 100.0 | 4.00 / 0.3 / 56.2 | 2.00 / 12.9 / 92.5 |  | failed "
         "| 2.20 / 16.0 / 97.0 | 3.00 / 17.0 / 98.0 |",
         "| net | 400 | 30.0 | ort_7bit | 1.10 | 1.50 | 61 | 900 | failed |",
-        "Measured on a CPU with fusewright 2, onnxruntime 1: net.",
+        "Measured on one thread of a CPU with fusewright 2, onnxruntime 1: net.",
         "- net, openvino_int8: no kernel",
         "- vit: skipped",
     } <= set(text.splitlines())
