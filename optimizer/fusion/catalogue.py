@@ -16,6 +16,7 @@ from optimizer.fusion.rules import (
     layout,
     operands,
     qdq,
+    selection,
     siblings,
 )
 
@@ -39,7 +40,7 @@ STEPS: tuple[Step, ...] = (
 CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *layout.RULES, *constants.RULES, *qdq.RULES)
 # Whole patterns come before folding, which would take their constants away.
 PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
-FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *operands.RULES)
+FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *selection.RULES, *operands.RULES)
 
 # What the float model and the quantized ones have in common.
 SHARED: tuple[Step | Rule, ...] = (*STEPS, *CLEANUP, *PATTERNS, *FOLDS)

@@ -135,6 +135,20 @@ def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
     return tensor.dtype, tensor.shape.numpy(), array_of(tensor).tobytes()
 
 
+def _plain_number(rewriter: Rewriter, node: ir.Node) -> bool:
+    """JAX and TensorFlow give a number the rank of its partner, which hides it from patterns."""
+    for index, value in enumerate(node.inputs):
+        array = constant_of(value)
+        if value is None or array is None or array.size != 1 or array.ndim < 2:
+            continue
+        partner = node.inputs[1 - index]
+        if constant_of(partner) is None and (rewriter.shapes.rank(partner) or 0) >= array.ndim:
+            number = rewriter.constant(node, array.reshape(()), name_of(value))
+            rewriter.set_input(node, index, number)
+            return True
+    return False
+
+
 def _constant_if(rewriter: Rewriter, node: ir.Node) -> bool:
     condition = constant_of(node.inputs[0])
     if condition is None:
@@ -159,6 +173,7 @@ RULES = (
     Rule("dropout", "Dropout removed", ("Dropout",), _dropout),
     Rule("no-op", "Node that leaves its input as it is removed", tuple(_DOES_NOTHING), _no_op),
     Rule("neutral-arithmetic", "x + 0 and x * 1 removed", tuple(_NEUTRAL), _neutral_arithmetic),
+    Rule("plain-number", "Constant of one element made a scalar", tuple(_NEUTRAL), _plain_number),
     Rule("constant-if", "If replaced by the branch that it always takes", ("If",), _constant_if),
     Rule("duplicates", "Node that repeats another removed", (), _duplicate),
 )

@@ -102,3 +102,10 @@ def test_an_if_on_a_fixed_size_becomes_its_branch(fused, width, ops):
         w=normal(int(width), int(width)),
     )
     assert outcome.ops == ops
+
+
+@pytest.mark.parametrize(("shape", "fires"), [((1, 1), True), ((1, 1, 1), False)])
+def test_one_number_loses_its_axes_unless_they_widen_the_result(fused, shape, fires):
+    result = ",".join("?" * len(shape))
+    graph = f"g (float[N,4] x) => (float[{result}] y) {{ y = Mul(k, x) }}"
+    assert bool(fused(graph, k=np.full(shape, 0.5)).fired("plain-number")) == fires
