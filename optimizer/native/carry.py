@@ -16,6 +16,7 @@ from optimizer.graph.query import (
     sole_consumer,
     standard_opset,
 )
+from optimizer.native.inference import declare
 from optimizer.native.layout import Layout, channels_last_axis
 from optimizer.native.quantized import QUANTIZE, activation_behind, grid_of
 
@@ -42,11 +43,13 @@ def carry(node: ir.Node, editor: Editor, layout: Layout) -> tuple[ir.Node, list[
         return None
     op_type, others, attributes = found
     sources, quantizers = _as_levels(node, images) or (images, [])
-    inputs = [_entered(value, node, editor, layout) for value in sources if value is not None]
+    # They are all of one type, which is known for a native one.
+    dtype = next(value.dtype for value in sources if value and value.dtype)
+    inputs = [_entered(value, dtype, node, editor, layout) for value in sources if value]
     stem = f"{name_of(node)}_channels_last"
     copy = editor.node(op_type, [*inputs, *others], stem, attributes, outputs=len(node.outputs))
-    for new, old in zip(copy.outputs, node.outputs, strict=True):
-        new.type = ir.TensorType(ir.DataType.UINT8) if quantizers else old.type
+    for output in copy.outputs:
+        declare(output, ir.DataType.UINT8 if is_op(node, QUANTIZE) else dtype)
     node.prepend(copy)
     return copy, quantizers
 
@@ -71,7 +74,10 @@ def _fits(value: ir.Value | None, layout: Layout) -> bool:
     return is_image or layout.is_native(value)
 
 
-def _entered(value: ir.Value, anchor: ir.Node, editor: Editor, layout: Layout) -> ir.Value:
+def _entered(
+    value: ir.Value, dtype: ir.DataType, anchor: ir.Node, editor: Editor, layout: Layout
+) -> ir.Value:
+    declare(value, dtype)
     if (array := constant_of(value)) is not None and array.ndim < 4:
         value = editor.constant(
             array.reshape((1,) * (4 - array.ndim) + array.shape), name_of(value)

@@ -20,6 +20,7 @@ from optimizer.graph.query import (
     sole_consumer,
 )
 from optimizer.native import ops
+from optimizer.native.inference import declare
 from optimizer.native.products import Product, by_channel, check_depth
 from optimizer.native.quantized import NotLowerableError, centred_weights
 
@@ -50,7 +51,7 @@ def read_dynamic_product(node: ir.Node) -> Product:
 
     rows, factor = _peeled(required_input(quantize, 0), "Mul", np.ones(depth), on_images)
     rows, shift = _peeled(rows, "Sub", np.zeros(depth), on_images)
-    rows.type = ir.TensorType(ir.DataType.FLOAT)
+    declare(rows, ir.DataType.FLOAT)
     return Product(
         ops.DYNAMIC_MATMUL,
         (node, cast, scaling),
@@ -82,12 +83,17 @@ def _peeled(
     if node := made_by(value, op_type):
         source = required_input(node, 0)
         constant = by_channel(node.inputs[1], len(neutral), on_images)
-        # The constant may be what widens a narrower value.
-        axis, shape = -3 if on_images else -1, source.shape
-        is_as_wide = shape is not None and len(shape) >= -axis and shape[axis] == len(neutral)
-        if constant is not None and is_as_wide:
+        if constant is not None and _has_channels(source, len(neutral), on_images):
             return source, constant.astype(np.float32)
     return value, neutral.astype(np.float32)
+
+
+def _has_channels(value: ir.Value, channels: int, on_images: bool) -> bool:
+    """If not, the constant is what widens it, or gives it its first axis."""
+    shape = value.shape or ()
+    if on_images:
+        return len(shape) == 4 and shape[1] == channels
+    return len(shape) > 0 and shape[-1] == channels
 
 
 def _other(node: ir.Node, value: ir.Value) -> ir.Value:

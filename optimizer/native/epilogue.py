@@ -13,6 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
+from optimizer.native.inference import declare
 from optimizer.native.ops import Step
 from optimizer.native.products import by_channel, is_int8_layer
 from optimizer.native.quantized import (
@@ -107,10 +108,8 @@ def _works_on_levels(node: ir.Node) -> bool:
 
 def _may_end(epilogue: Epilogue) -> bool:
     """A curve is exact enough for a gate or a level, but not for a tiny probability."""
-    kinds = [step.kind for step in epilogue.steps]
-    if epilogue.output_grid or "curve" not in kinds:
-        return True
-    return "multiply" in kinds[kinds.index("curve") :]
+    kinds = [step.kind for step in epilogue.steps if step.kind in ("curve", "multiply")]
+    return epilogue.output_grid is not None or kinds[-1:] != ["curve"]
 
 
 def _growing(first: Epilogue) -> Iterator[Epilogue]:
@@ -192,7 +191,7 @@ def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     if is_op(node, "Sub"):
         negated = [Step("affine", (-1.0, 0.0)), *steps]
         steps = [Step("add", (-scale, zero_point))] if is_first else negated
-    operand.type = ir.TensorType(ir.DataType.UINT8 if levels else ir.DataType.FLOAT)
+    declare(other, ir.DataType.FLOAT)
     return replace(epilogue, steps=then(epilogue.steps, steps), operand=operand)
 
 

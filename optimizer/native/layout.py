@@ -98,7 +98,6 @@ class Layout:
         name = self._editor.fresh_name(f"{name_of(quantize)}_and_transpose")
         if name in skip or is_constant(real) or _ends_an_integer_op(real):
             return None
-        real.type = ir.TensorType(ir.DataType.FLOAT)
         attributes = {"scale": grid.scale, "output_zero_point": grid.zero_point}
         node = native_node(
             self._editor, ops.QUANTIZE, [real], name, attributes, "QuantizeLinear+Transpose"

@@ -1,22 +1,24 @@
 """Rewrites a graph to use the native ops. What cannot be lowered stays as it is."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_op, name_of
+from optimizer.graph.query import is_constant, is_op, name_of
 from optimizer.native import ops
 from optimizer.native.carry import carry
 from optimizer.native.definitions import native_node
 from optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
-from optimizer.native.epilogue import Epilogue, longest, taking
+from optimizer.native.elementwise import read_elementwise
+from optimizer.native.epilogue import Epilogue, longest
 from optimizer.native.images import is_int8_pool, read_float_mean, read_pool, read_resize
+from optimizer.native.inference import infer_inner_shapes
 from optimizer.native.layout import Layout
 from optimizer.native.match import Match
 from optimizer.native.products import (
@@ -28,17 +30,14 @@ from optimizer.native.products import (
 )
 from optimizer.native.quantized import (
     DEQUANTIZE,
-    QUANTIZE,
     NotLowerableError,
-    activation_behind,
+    declare_both_ends,
     make_activations_unsigned,
 )
 from optimizer.native.transformer import read_attention, read_layer_norm
 from optimizer.report import Declined
 
 RULED_OUT = "its kernel was ruled out"
-# With fewer, an elementwise kernel would spend its time on padding.
-_FEWEST_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,11 @@ class Lowering:
 def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str] = ()) -> Lowering:
     """Lower a copy of the model, but for the nodes named in `skip`."""
     model = model.clone()
-    _infer_inner_shapes(model)
+    infer_inner_shapes(model)
     candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or is_float_conv(n)]
     rewriter = _Rewriter(model, skip, winograd)
     make_activations_unsigned(rewriter.editor)
+    declare_both_ends(model.graph)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if rewriter.lower_layer(node)]
     rewriter.declined.reverse()
@@ -111,6 +111,8 @@ class _Rewriter:
             raise NotLowerableError(RULED_OUT)
 
     def _replace_layer(self, name: str, product: Product) -> None:
+        if is_constant(product.input):
+            raise NotLowerableError("its input is a constant")
         output = product.nodes[-1].outputs[0]
         bare = Epilogue(product.nodes, output, product.scale, product.bias, product.on_images)
         epilogue = longest(bare, self.layout.is_only_entered) or bare
@@ -142,34 +144,13 @@ class _Rewriter:
         return match is not None
 
     def _replace_elementwise(self, node: ir.Node) -> bool:
-        # The runtime makes one integer kernel of DQ -> op -> Q, if the Q is left to it.
-        if is_op(node, QUANTIZE) and not self.layout.comes_from_kernel(node.inputs[0]):
+        if (found := read_elementwise(node, self.layout)) is None:
             return False
-        for source, start in self._elementwise_starts(node):
-            first = taking(start, node)
-            if epilogue := first and longest(first, self.layout.is_only_entered):
-                self._check_wanted(node)
-                match = Match(
-                    ops.ELEMENTWISE, epilogue.nodes, [source], {}, epilogue.label or node.op_type
-                )
-                self._replace_with_epilogue(name_of(node), match, {}, epilogue)
-                return True
-        return False
-
-    def _elementwise_starts(self, node: ir.Node) -> Iterator[tuple[ir.Value, Epilogue]]:
-        """For each native image that the node reads, what is stored, and how to restore it."""
-        for value in node.inputs:
-            if value is None or not self.layout.is_native(value) or value.shape is None:
-                continue
-            channels, stored = value.shape[1], activation_behind(value)
-            if not isinstance(channels, int) or channels < _FEWEST_CHANNELS:
-                continue
-            if stored is None and value.dtype != ir.DataType.FLOAT:
-                continue
-            scale, zero_point = (stored.grid.scale, stored.grid.zero_point) if stored else (1.0, 0)
-            scales = np.full(channels, scale)
-            start = Epilogue((), value, scales, -zero_point * scales, on_images=True)
-            yield stored.levels if stored else value, start
+        self._check_wanted(node)
+        source, epilogue = found
+        match = Match(ops.ELEMENTWISE, epilogue.nodes, [source], {}, epilogue.label)
+        self._replace_with_epilogue(name_of(node), match, {}, epilogue)
+        return True
 
     def _replace_with_epilogue(
         self, name: str, head: Match, constants: dict[str, NDArray[Any]], epilogue: Epilogue
@@ -218,14 +199,6 @@ def _hand_over(old: ir.Value, new: ir.Value) -> None:
         new.shape = old.shape
     new.metadata_props.update(old.metadata_props)
     old.replace_all_uses_with(new, replace_graph_outputs=True)
-
-
-def _infer_inner_shapes(model: ir.Model) -> None:
-    """Lowering needs ranks, and the runtime cannot infer a shape through our ops."""
-    declared = [(output, output.shape) for output in model.graph.outputs]
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    for output, shape in declared:
-        output.shape = shape
 
 
 def _check_fit_float32(*arrays: NDArray[np.float64]) -> None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 @dataclass(frozen=True)
 class Match:
-    """Nodes that one native node can replace. It is named after the first, and ends as the last."""
+    """Nodes that one native node can replace. Its output is that of the last."""
 
     op_type: str
     nodes: Sequence[ir.Node]

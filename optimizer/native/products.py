@@ -11,13 +11,13 @@ from optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,
-    is_constant,
     is_op,
     made_by,
     required_input,
     sole_consumer,
 )
 from optimizer.native import ops
+from optimizer.native.inference import declare
 from optimizer.native.quantized import (
     DEQUANTIZE,
     NotLowerableError,
@@ -78,8 +78,6 @@ def read_product(node: ir.Node) -> Product:
     activation = activation_behind(node.inputs[0])
     if activation is None:
         raise NotLowerableError("its input is not uint8 with one constant float32 scale")
-    if is_constant(activation.levels):
-        raise NotLowerableError("its input is a constant")
     is_conv = is_op(node, "Conv")
     weights, attributes = _conv_parts(node) if is_conv else _matmul_parts(node)
     channels = len(weights.scales)
@@ -104,7 +102,7 @@ def read_float_conv(node: ir.Node) -> Product:
     # This only kept the runtime from quantizing the layer.
     if (shield := made_by(images, "Max")) and len(shield.inputs) == 1 and sole_consumer(images):
         nodes, images = (shield, node), required_input(shield, 0)
-    images.type = ir.TensorType(ir.DataType.FLOAT)
+    declare(images, ir.DataType.FLOAT)
     channels = len(weights)
     scale, bias = np.ones(channels), _bias(node, channels)
     attributes = _conv_attributes(node, weights)
@@ -156,15 +154,24 @@ def window_attributes(node: ir.Node, kernel: tuple[int, ...]) -> dict[str, list[
         pads = less + more if mode == "SAME_UPPER" else more + less
     if min(pads) < 0:
         raise NotLowerableError("its padding is negative")
+    for axis in (0, 1):
+        size, span = _fixed_size(node, axis), (kernel[axis] - 1) * dilations[axis] + 1
+        if size is not None and size + pads[axis] + pads[2 + axis] < span:
+            raise NotLowerableError("its window is larger than its input")
     return {"strides": strides, "dilations": dilations, "pads": pads}
+
+
+def _fixed_size(node: ir.Node, axis: int) -> int | None:
+    """The height or the width of the node's input."""
+    shape = required_input(node, 0).shape
+    size = shape[2 + axis] if shape is not None and len(shape) == 4 else None
+    return size if isinstance(size, int) else None
 
 
 def _same_padding(node: ir.Node, axis: int, kernel: int, stride: int) -> int:
     if stride == 1:
         return kernel - 1
-    shape = required_input(node, 0).shape
-    size = shape[2 + axis] if shape is not None else None
-    if not isinstance(size, int):
+    if (size := _fixed_size(node, axis)) is None:
         raise NotLowerableError("its auto_pad depends on an input size that is not fixed")
     total = kernel - (size % stride or stride)
     # One spare pixel is left unread at the end, as in Keras's 1x1 Convs of stride 2.

@@ -19,6 +19,7 @@ from optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
+from optimizer.native.inference import declare
 
 QUANTIZE = "QuantizeLinear"
 DEQUANTIZE = "DequantizeLinear"
@@ -71,9 +72,7 @@ def activation_behind(value: ir.Value | None) -> Activation | None:
     grid = grid_of(node) if node is not None else None
     if node is None or grid is None:
         return None
-    levels = required_input(node, 0)
-    levels.type = ir.TensorType(ir.DataType.UINT8)  # Inference may not have got this far.
-    return Activation(levels, grid)
+    return Activation(required_input(node, 0), grid)
 
 
 def quantize_after(node: ir.Node) -> tuple[ir.Node, Grid] | None:
@@ -139,6 +138,16 @@ def make_activations_unsigned(editor: Editor) -> None:
             member.replace_input_with(2, editor.constant(shifted, f"{name_of(member)}_zero_point"))
         node.attributes.pop("output_dtype", None)
         levels.type = ir.TensorType(ir.DataType.UINT8)  # Setting dtype would reach its clones.
+
+
+def declare_both_ends(graph: ir.Graph) -> None:
+    """Of each Q and DQ node that has a grid."""
+    for node in graph:
+        if is_op(node, QUANTIZE, DEQUANTIZE) and grid_of(node):
+            ends = (required_input(node, 0), node.outputs[0])
+            real, levels = ends if is_op(node, QUANTIZE) else ends[::-1]
+            declare(real, ir.DataType.FLOAT)
+            declare(levels, ir.DataType.UINT8)
 
 
 def _parameters(node: ir.Node) -> tuple[NDArray[np.float32], NDArray[Any]] | None:

@@ -17,6 +17,7 @@ from optimizer.graph.query import (
     sole_consumer,
 )
 from optimizer.native import ops
+from optimizer.native.inference import declare
 from optimizer.native.match import Match
 
 _HEADS_FIRST, _KEYS_LAST = (0, 2, 1, 3), (0, 2, 3, 1)
@@ -33,7 +34,7 @@ def read_layer_norm(node: ir.Node, editor: Editor) -> Match | None:
     epsilon = attribute(node, "epsilon", 1e-5)
     if attribute(node, "axis", -1) not in last_axis or len(node.outputs) != 1 or epsilon <= 0:
         return None
-    source.type = ir.TensorType(ir.DataType.FLOAT)
+    declare(source, ir.DataType.FLOAT)
     constants = [editor.constant(array, f"{name_of(node)}_constant") for array in (scale, bias)]
     op_type = ops.LAYER_NORM + ops.TO_FLOAT
     return Match(op_type, [node], [source, *constants], {"epsilon": epsilon})
