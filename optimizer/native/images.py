@@ -24,7 +24,7 @@ _REPEATING = {
 
 def is_int8_pool(node: ir.Node) -> bool:
     is_pool = is_op(node, "MaxPool", "AveragePool", "GlobalAveragePool")
-    return is_pool and quantize_after(node) is not None
+    return is_pool and all([activation_behind(node.inputs[0]), quantize_after(node)])
 
 
 def read_pool(node: ir.Node) -> Match:

@@ -12,63 +12,71 @@ constexpr size_t kTapCost = 4;
 
 }  // namespace
 
-// The padded input lines under the window, for one panel of one image. A line is stored as one
+// The padded input lines under the window, for one panel at a time. A line is stored as one
 // phase for each step of the stride, so that the inputs of adjacent outputs lie side by side.
 class Depthwise::Ring {
  public:
-  Ring(const Depthwise& owner, const Patches& patches, size_t image, Range channels,
-       Buffer& scratch)
+  Ring(const Depthwise& owner, const Patches& patches, size_t image, Buffer& scratch)
       : owner_(owner),
         patches_(patches),
-        channels_(channels),
-        image_(image),
-        phases_(std::min(patches.x.stride, patches.x.Reach())),
-        width_(patches.x.output + (patches.x.Reach() - 1) / patches.x.stride),
-        slots_(patches.y.Reach()),
-        lines_(Reserve<float>(scratch, slots_ * phases_ * width_ * kPanelWidth)) {
-    for (int64_t j = 0; j < patches.x.kernel; ++j) {
-      const int64_t column = j * patches.x.dilation, stride = patches.x.stride;
-      across_[j] = (column % stride * width_ + column / stride) * kPanelWidth;
+        image_(patches.images + image * patches.y.input * patches.x.input * patches.pixel_bytes) {
+    const Axis x = patches.x;
+    const size_t width = x.output + (x.Reach() - 1) / x.stride;
+    for (int64_t phase = 0; phase < std::min(x.stride, x.Reach()); ++phase) {
+      const Range inside = x.Inside(phase, phase, width);
+      phases_.push_back({x.Start(inside.first) + phase, inside.count,
+                         (phase * width + inside.first) * kPanelWidth});
     }
+    for (int64_t j = 0, column = 0; j < x.kernel; ++j, column += x.dilation) {
+      across_.push_back((column % x.stride * width + column / x.stride) * kPanelWidth);
+    }
+    while (slots_ < patches.y.Reach()) slots_ *= 2;
+    line_size_ = phases_.size() * width * kPanelWidth;
+    // The padding is never written again. One more line stands for all those outside the image.
+    lines_ = Reserve<float>(scratch, (slots_ + 1) * line_size_);
+    std::fill_n(lines_, (slots_ + 1) * line_size_, 0.0f);
+  }
+
+  void Begin(Range channels) {
+    channels_ = channels;
+    filled_ = 0;
   }
 
   // Points each tap at its input for the first pixel of this output line. Lines must go down.
   void Point(int64_t output_line, const float** taps) {
     const Axis y = patches_.y;
-    const int64_t top = output_line * y.stride;
-    for (filled_ = std::max(filled_, top); filled_ < top + slots_; ++filled_) {
-      for (int64_t phase = 0; phase < phases_; ++phase) Fill(filled_, phase);
-    }
-    for (int64_t i = 0; i < y.kernel; ++i) {
-      const float* line = Slot(top + i * y.dilation);
-      for (int64_t j = 0; j < patches_.x.kernel; ++j) *taps++ = line + across_[j];
+    const int64_t top = y.Start(output_line), end = std::min(top + y.Reach(), y.input);
+    for (filled_ = std::max(filled_, top); filled_ < end; ++filled_) Fill(filled_);
+    for (int64_t i = 0, line = top; i < y.kernel; ++i, line += y.dilation) {
+      const float* slot = y.Contains(line) ? Slot(line) : lines_ + slots_ * line_size_;
+      for (const size_t offset : across_) *taps++ = slot + offset;
     }
   }
 
  private:
-  float* Slot(int64_t padded_line) const {
-    return lines_ + padded_line % slots_ * phases_ * width_ * kPanelWidth;
-  }
+  // The part of a line that lies inside the image.
+  struct Phase {
+    int64_t first_column;
+    size_t pixels;
+    size_t offset;  // In a slot.
+  };
 
-  void Fill(int64_t padded_line, int64_t phase) const {
-    const Axis y = patches_.y, x = patches_.x;
-    const int64_t line = padded_line - y.pad_before;
-    const Range inside = y.Contains(line) ? x.Inside(phase, phase, width_) : Range{0, 0};
-    float* const slot = Slot(padded_line) + phase * width_ * kPanelWidth;
-    std::fill(slot, slot + inside.first * kPanelWidth, 0.0f);
-    std::fill(slot + inside.end() * kPanelWidth, slot + width_ * kPanelWidth, 0.0f);
-    if (inside.count == 0) return;
-    const size_t pixel = (image_ * y.input + line) * x.input + x.Start(inside.first) + phase;
-    const size_t start =
-        pixel * patches_.pixel_bytes + channels_.first * SizeOf(owner_.input_type_);
-    Widen(patches_.images + start, inside.count, slot + inside.first * kPanelWidth);
+  float* Slot(int64_t line) const { return lines_ + (line & (slots_ - 1)) * line_size_; }
+
+  void Fill(int64_t line) const {
+    const size_t channel = channels_.first * SizeOf(owner_.input_type_);
+    for (const Phase& phase : phases_) {
+      if (phase.pixels == 0) continue;
+      const size_t pixel = line * patches_.x.input + phase.first_column;
+      Widen(image_ + pixel * patches_.pixel_bytes + channel, phase.pixels,
+            Slot(line) + phase.offset);
+    }
   }
 
   void Widen(const uint8_t* from, size_t pixels, float* to) const {
     constexpr size_t kPanelBytes = kPanelWidth * sizeof(float);
     size_t stride = patches_.x.stride * patches_.pixel_bytes;
     if (owner_.input_type_ == Element::kFloat) {
-      if (channels_.count < kPanelWidth) std::memset(to, 0, pixels * kPanelBytes);
       return CopyRows(to, kPanelBytes, from, stride, pixels, channels_.count * sizeof(float));
     }
     if (channels_.count < kPanelWidth) {
@@ -83,11 +91,14 @@ class Depthwise::Ring {
 
   const Depthwise& owner_;
   const Patches& patches_;
-  Range channels_;
-  size_t image_;
-  int64_t phases_, width_, slots_, filled_ = 0;
+  const uint8_t* image_;
+  std::vector<Phase> phases_;
+  std::vector<size_t> across_;  // From a slot to each of its taps.
+  int64_t slots_ = 1;           // A power of two.
+  size_t line_size_;
   float* lines_;
-  size_t across_[kMaxExactTaps];  // From a line to each of its taps.
+  Range channels_{};
+  int64_t filled_ = 0;
 };
 
 bool Depthwise::Suits(const Weights& weights) {
@@ -121,25 +132,28 @@ void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
   const size_t height = patches.y.output, width = patches.x.output;
   const size_t tap_count = patches.y.kernel * patches.x.kernel;
   const Blocks blocks{height, kBlockLines};
-  const auto convolve = [&](size_t block, size_t band) {
+  const auto convolve = [&](size_t block, Range bands) {
     thread_local Buffer scratch;
     const size_t image = block / blocks.Count();
     const Range lines = blocks[block % blocks.Count()];
+    Ring ring(*this, patches, image, scratch);
     const float* taps[kMaxExactTaps];
-    for (const Span& span : bands_[band]) {
-      Ring ring(*this, patches, image, span.channels, scratch);
-      const auto* weights = reinterpret_cast<const float*>(&packed_[span.packed]);
-      for (size_t line = lines.first; line < lines.end(); ++line) {
-        ring.Point(line, taps);
-        const Range rows{(image * height + line) * width, width};
-        WithTarget(destination, epilogue.type, rows, span.channels, [&](const Target& target) {
-          kernels_.convolve_line(taps, tap_count, weights, epilogue, target);
-        });
+    for (size_t band = bands.first; band < bands.end(); ++band) {
+      for (const Span& span : bands_[band]) {
+        ring.Begin(span.channels);
+        const auto* weights = reinterpret_cast<const float*>(&packed_[span.packed]);
+        for (size_t line = lines.first; line < lines.end(); ++line) {
+          ring.Point(line, taps);
+          const Range rows{(image * height + line) * width, width};
+          WithTarget(destination, epilogue.type, rows, span.channels, [&](const Target& target) {
+            kernels_.convolve_line(taps, tap_count, weights, epilogue, target);
+          });
+        }
       }
     }
   };
   const size_t work = destination.rows * destination.channels * tap_count * kTapCost;
-  ForEachBlockAndBand(patches.batch * blocks.Count(), bands_.size(), work, parallel_for, convolve);
+  ForEachBlock(patches.batch * blocks.Count(), bands_.size(), work, parallel_for, convolve);
 }
 
 }  // namespace fusewright

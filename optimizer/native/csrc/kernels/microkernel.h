@@ -17,7 +17,7 @@ inline constexpr size_t kQuad = 4;
 
 enum class Element { kLevel, kFloat, kSum };
 
-// ../../definitions.py says what each kind computes from its arguments.
+// ../../bodies/ says what each kind computes from its arguments.
 struct Step {
   enum class Kind { kClip, kLeakyRelu, kAffine, kAdd, kMultiply, kHardGate, kCurve, kGate } kind;
   float arguments[8];

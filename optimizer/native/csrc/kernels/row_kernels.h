@@ -21,17 +21,27 @@ constexpr auto kLarger = [](float a, float b) { return a > b ? a : b; };
 constexpr auto kSmaller = [](float a, float b) { return a < b ? a : b; };
 constexpr auto kSum = [](float a, float b) { return a + b; };
 
+template <typename V, int Panels, typename ToSteps>
+INLINED void RoundPanels(const float* values, uint8_t zero_point, uint8_t* levels,
+                         ToSteps to_steps) {
+  typename V::Floats steps[Panels * kPanelVectors<V>];
+  UNROLLED for (int i = 0; i < Panels * kPanelVectors<V>; ++i) {
+    steps[i] = to_steps(Load<typename V::Floats>(values + i * V::kLanes));
+  }
+  V::template StoreLevels<Panels>(steps, zero_point, levels, kPanelWidth);
+}
+
 // `to_steps` takes a vector or a float.
 template <typename V, typename ToSteps>
 INLINED void RoundAll(const float* values, size_t count, uint8_t zero_point, uint8_t* levels,
                       ToSteps to_steps) {
   size_t i = 0;
   for (; i + 2 * kPanelWidth <= count; i += 2 * kPanelWidth) {
-    typename V::Floats steps[2 * kPanelVectors<V>];
-    UNROLLED for (int j = 0; j < 2 * kPanelVectors<V>; ++j) {
-      steps[j] = to_steps(Load<typename V::Floats>(values + i + j * V::kLanes));
-    }
-    V::template StoreLevels<2>(steps, zero_point, levels + i, kPanelWidth);
+    RoundPanels<V, 2>(values + i, zero_point, levels + i, to_steps);
+  }
+  for (; i < count && count >= kPanelWidth; i += kPanelWidth) {
+    const size_t first = i + kPanelWidth <= count ? i : count - kPanelWidth;
+    RoundPanels<V, 1>(values + first, zero_point, levels + first, to_steps);
   }
   for (; i < count; ++i) levels[i] = RoundToUint8(to_steps(values[i]), zero_point);
 }

@@ -55,10 +55,10 @@ std::vector<Band> CutIntoBands(size_t channels, size_t groups, size_t panels_at_
 // How many tasks so many multiplies are worth.
 size_t TaskCount(size_t multiplies);
 
-// Calls visit(block, band) for all of them. A thread's calls for one block follow one another.
+// Calls visit(block, some bands) until all are covered.
 template <typename Visit>
-void ForEachBlockAndBand(size_t blocks, size_t bands, size_t multiplies,
-                         const ParallelFor& parallel_for, Visit visit) {
+void ForEachBlock(size_t blocks, size_t bands, size_t multiplies, const ParallelFor& parallel_for,
+                  Visit visit) {
   if (blocks == 0 || bands == 0) return;
   // Blocks are shared out first, and bands as well only where blocks are few.
   const size_t tasks = TaskCount(multiplies), block_parts = std::min(blocks, tasks);
@@ -67,8 +67,17 @@ void ForEachBlockAndBand(size_t blocks, size_t bands, size_t multiplies,
     const Range my_blocks = Share(task / band_parts, block_parts, blocks);
     const Range my_bands = Share(task % band_parts, band_parts, bands);
     for (size_t block = my_blocks.first; block < my_blocks.end(); ++block) {
-      for (size_t band = my_bands.first; band < my_bands.end(); ++band) visit(block, band);
+      visit(block, my_bands);
     }
+  });
+}
+
+// Calls visit(block, band) for all of them. A thread's calls for one block follow one another.
+template <typename Visit>
+void ForEachBlockAndBand(size_t blocks, size_t bands, size_t multiplies,
+                         const ParallelFor& parallel_for, Visit visit) {
+  ForEachBlock(blocks, bands, multiplies, parallel_for, [&](size_t block, Range some) {
+    for (size_t band = some.first; band < some.end(); ++band) visit(block, band);
   });
 }
 
@@ -77,8 +86,8 @@ inline constexpr size_t kElementCost = 16;
 
 template <typename Visit>
 void ForEachRow(size_t rows, size_t elements, const ParallelFor& parallel_for, Visit visit) {
-  ForEachBlockAndBand(rows, 1, rows * elements * kElementCost, parallel_for,
-                      [&](size_t row, size_t) { visit(row); });
+  ForEachBlock(rows, 1, rows * elements * kElementCost, parallel_for,
+               [&](size_t row, Range) { visit(row); });
 }
 
 // Says which block a thread's scratch memory holds, since its next task often needs the same one.
