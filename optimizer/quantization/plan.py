@@ -81,7 +81,6 @@ class Recovery(_Data):
     bias_correction: bool = False
     compensated_rounding: bool = False
     equalization: float = Field(0.0, ge=0, le=1, description="Its strength; 0 is off")
-    wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; native only")
 
 
 class Plan(_Data):
@@ -89,6 +88,8 @@ class Plan(_Data):
     layers: dict[str, LayerPlan]
     float_nodes: list[str] = Field([], description="Nodes without weights that stay in float")
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
+    wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
+    narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
     tensors: dict[str, TensorPlan]
 
     def with_kernels(self, nodes: Iterable[str], kernel: Kernel) -> Self:
@@ -98,8 +99,7 @@ class Plan(_Data):
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
 
     def for_the_runtime(self) -> Self:
-        recovery = self.recovery.model_copy(update={"wide_depthwise": False})
-        return self.model_copy(update={"recovery": recovery, "kernels": {}})
+        return self.model_copy(update={"kernels": {}, "wide_depthwise": False})
 
     def for_native_kernels(self) -> Self:
         """They scale each row of any dynamic layer, so the graph need not spell that out."""

@@ -17,10 +17,14 @@ from optimizer.parallel import parallel_map
 from optimizer.quantization.balancing import balance
 from optimizer.quantization.equalization import Factors, equalize, find_factors
 from optimizer.quantization.placement import place
-from optimizer.quantization.plan import STATIC, Form, Plan, Recovery, TensorPlan
+from optimizer.quantization.plan import STATIC, Form, Kernel, Plan, Recovery, TensorPlan
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
+from optimizer.quantization.rounding import NARROW, SAFE, WIDE, Width
 from optimizer.quantization.weights import InputMap, LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
+
+# A shallower layer spends much of its time in its epilogue.
+_NARROW_FROM_DEPTH = 128
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,13 @@ def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int |
     return axes
 
 
+def _width_of(layer: Layer, plan: Plan) -> Width:
+    if layer.is_depthwise:
+        return WIDE if plan.wide_depthwise else SAFE
+    gains = layer.depth >= _NARROW_FROM_DEPTH and plan.kernels.get(layer.name) != Kernel.WINOGRAD
+    return NARROW if plan.narrow_weights and gains else SAFE
+
+
 class Quantizer:
     """`feeds` yields the calibration samples again; `fixed` names tensors that are judged."""
 
@@ -73,7 +84,7 @@ class Quantizer:
         self._fixed = fixed
         self._floats = {0.0: FloatModel(model, find_layers(model), Factors({}, {}))}
         self._tensors = {0.0: statistics.tensors}
-        self._weights: dict[tuple[str, Recovery, bool], LayerWeights] = {}
+        self._weights: dict[tuple[str, Recovery, bool, Width], LayerWeights] = {}
 
     @property
     def layers(self) -> dict[str, Layer]:
@@ -137,9 +148,8 @@ class Quantizer:
         return self._tensors[equalization]
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
-        is_wide = plan.recovery.wide_depthwise and self.layers[name].is_depthwise
-        recovery = plan.recovery.model_copy(update={"wide_depthwise": is_wide})
-        key = (name, recovery, plan.layers[name].balanced)
+        width = _width_of(self.layers[name], plan)
+        key = (name, plan.recovery, plan.layers[name].balanced, width)
         if key not in self._weights:
             source = self.float_model(plan.recovery.equalization)
             layer, moments = source.layers[name], self.statistics.moments[name]
@@ -150,5 +160,5 @@ class Quantizer:
                 input_map = input_map and InputMap(
                     input_map.scale / factors, input_map.shift / factors
                 )
-            self._weights[key] = quantize_weights(layer, moments, plan.recovery, input_map)
+            self._weights[key] = quantize_weights(layer, moments, plan.recovery, input_map, width)
         return self._weights[key]

@@ -1,5 +1,6 @@
 """Weights to integers, with a scale per output channel."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,23 @@ from numpy.typing import NDArray
 from optimizer.calibration.moments import Floats, Moments
 from optimizer.quantization.plan import MIN_SCALE
 
-# Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits. 2 * 255 * 64 still fits.
-WEIGHT_LIMIT = 64
-WIDE_WEIGHT_LIMIT = 127
-
 _BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Width:
+    """How many levels a channel's weights may reach: the largest, and their root mean square."""
+
+    limit: int
+    spread: float = math.inf
+
+
+# Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits. 2 * 255 * 64 still fits.
+SAFE = Width(64)
+# Our depthwise kernel adds exactly.
+WIDE = Width(127)
+# Our AVX2 kernel can then nearly always add 8 products in 16 bits, and is a fifth faster.
+NARROW = Width(64, spread=12)
 
 
 @dataclass(frozen=True)
@@ -28,13 +41,13 @@ class RoundedWeights:
         return np.ravel(mean_input[:, None, :] @ (self.levels * self.scales - matrix))
 
 
-def round_to_nearest(matrix: Floats, limit: int = WEIGHT_LIMIT) -> RoundedWeights:
-    scales = _scales(matrix, limit)
+def round_to_nearest(matrix: Floats, width: Width = SAFE) -> RoundedWeights:
+    scales = _scales(matrix, width)
     return RoundedWeights(np.rint(matrix / scales).astype(np.int8), scales)
 
 
 def round_with_compensation(
-    matrix: Floats, moments: Moments, limit: int = WEIGHT_LIMIT
+    matrix: Floats, moments: Moments, width: Width = SAFE
 ) -> RoundedWeights:
     """Round one input's weights at a time, and let correlated inputs make up for its error.
 
@@ -42,8 +55,8 @@ def round_with_compensation(
     mean. With covariance = L D L', the error of input j is fed to each input i < j as L[j, i].
     """
     if moments.covariance is None or not moments.rows:
-        return round_to_nearest(matrix, limit)
-    scales = _scales(matrix, limit)
+        return round_to_nearest(matrix, width)
+    scales = _scales(matrix, width)
     # The strongest inputs go first, while many others are left to compensate.
     order = np.argsort(np.diagonal(moments.covariance, axis1=1, axis2=2), axis=1, kind="stable")
     feedback = np.stack(
@@ -54,13 +67,18 @@ def round_with_compensation(
     )
     exact = np.take_along_axis(matrix / scales, order[:, :, None], axis=1)
     levels = np.empty(matrix.shape, np.int8)
-    np.put_along_axis(levels, order[:, :, None], _round_backwards(exact, feedback, limit), axis=1)
+    np.put_along_axis(
+        levels, order[:, :, None], _round_backwards(exact, feedback, width.limit), axis=1
+    )
     return RoundedWeights(levels, scales)
 
 
-def _scales(matrix: Floats, limit: int) -> Floats:
-    peaks = np.abs(matrix).max(axis=1, keepdims=True)
-    return np.asarray(np.maximum(peaks / limit, MIN_SCALE), np.float32)
+def _scales(matrix: Floats, width: Width) -> Floats:
+    scales = np.abs(matrix).max(axis=1, keepdims=True) / width.limit
+    if width.spread < math.inf:
+        spreads = np.linalg.norm(matrix, axis=1, keepdims=True) / math.sqrt(matrix.shape[1])
+        scales = np.maximum(scales, spreads / width.spread)
+    return np.asarray(np.maximum(scales, MIN_SCALE), np.float32)
 
 
 def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:

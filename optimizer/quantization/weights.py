@@ -9,8 +9,8 @@ from optimizer.calibration.moments import Floats, Moments
 from optimizer.layers import Layer
 from optimizer.quantization.plan import Recovery
 from optimizer.quantization.rounding import (
-    WEIGHT_LIMIT,
-    WIDE_WEIGHT_LIMIT,
+    SAFE,
+    Width,
     round_to_nearest,
     round_with_compensation,
 )
@@ -48,18 +48,21 @@ class LayerWeights:
 
 
 def quantize_weights(
-    layer: Layer, moments: Moments, recovery: Recovery, input_map: InputMap | None = None
+    layer: Layer,
+    moments: Moments,
+    recovery: Recovery,
+    input_map: InputMap | None = None,
+    width: Width = SAFE,
 ) -> LayerWeights:
     matrix, bias = layer.matrix(), layer.bias()
     if input_map:
         bias = bias + input_map.shift @ matrix[0]
         matrix = matrix * input_map.scale[:, None]
         moments = rescaled(moments, input_map.scale, input_map.shift)
-    limit = WIDE_WEIGHT_LIMIT if recovery.wide_depthwise and layer.is_depthwise else WEIGHT_LIMIT
     if recovery.compensated_rounding:
-        rounded = round_with_compensation(matrix, moments, limit)
+        rounded = round_with_compensation(matrix, moments, width)
     else:
-        rounded = round_to_nearest(matrix, limit)
+        rounded = round_to_nearest(matrix, width)
     if recovery.bias_correction:
         bias = bias - rounded.mean_error(matrix, moments.mean)
     return LayerWeights(rounded.levels, rounded.scales.ravel(), bias, input_map)

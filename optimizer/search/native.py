@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -10,7 +11,7 @@ from optimizer.graph.query import attribute, constant_of, name_of
 from optimizer.layers import Convolution
 from optimizer.measure.latency import is_faster
 from optimizer.native import ops
-from optimizer.native.library import library_path
+from optimizer.native.library import describe_library, library_path
 from optimizer.native.lower import Lowering
 from optimizer.progress import Stage
 from optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel, Plan
@@ -31,10 +32,8 @@ _CONVERSION_SHARE = 0.1
 
 def search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
     bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
-    recovery = plan.recovery.model_copy(update={"wide_depthwise": True})
-    plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC)).model_copy(
-        update={"recovery": recovery}
-    )
+    plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC))
+    plan = plan.model_copy(update={"wide_depthwise": True})
     lowering = bench.lowering(plan)
     if not lowering.layers:
         return []
@@ -47,7 +46,7 @@ def search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contende
     if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1]
     best = next(iter(finalists(tried)), None) or bench.attempt(plan, native=True)
-    return [_without_losing_kernels(best, bench)]
+    return [_without_losing_kernels(_with_narrow_weights(best, bench), bench)]
 
 
 def _layer_times(models: Sequence[ir.Model], bench: Workbench) -> list[dict[str, float]]:
@@ -113,6 +112,20 @@ def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
     return replace(costs, options=options)
 
 
+def _with_narrow_weights(best: Contender, bench: Workbench) -> Contender:
+    """Spends accuracy that is left over on weights that the AVX2 kernel multiplies faster."""
+    may_gain = describe_library(library_path()).instruction_set == "avx2" and not best.shortfalls
+    if not (may_gain and best.plan and bench.job.clock.allows(Phase.NATIVE_SEARCH)):
+        return best
+    rival = bench.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
+    return rival if not rival.shortfalls and _outruns(rival.path, best, bench) else best
+
+
+def _outruns(path: Path, incumbent: Contender, bench: Workbench) -> bool:
+    job = bench.job
+    return is_faster(path, incumbent.path, job.timing_feeds, job.options.threads, library_path())
+
+
 def _without_losing_kernels(best: Contender, bench: Workbench) -> Contender:
     """A fusion can lose. Each group of suspects goes to the runtime if that measures faster."""
     job = bench.job
@@ -121,13 +134,7 @@ def _without_losing_kernels(best: Contender, bench: Workbench) -> Contender:
             continue
         plan = best.plan.with_kernels(names, Kernel.RUNTIME)
         lowering = bench.lowering(plan)
-        if lowering.layers and is_faster(
-            bench.save(lowering.model),
-            best.path,
-            job.timing_feeds,
-            job.options.threads,
-            library_path(),
-        ):
+        if lowering.layers and _outruns(bench.save(lowering.model), best, bench):
             rival = bench.attempt(plan, native=True)
             best = best if rival.shortfalls and not best.shortfalls else rival
     return best

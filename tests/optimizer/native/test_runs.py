@@ -121,10 +121,13 @@ def test_a_pointwise_conv_can_scale_each_pixel_and_channel(tmp_path):
 
 def test_only_depthwise_weights_get_the_eighth_bit(tmp_path):
     model = parse_model(
-        "g (float[1, 8, 6, 6] x) => (float[1, 8, 4, 4] y) { a = Conv<group = 8>(x, d) y = Conv(a, v) }",
+        "g (float[1,8,6,6] x) => (float[1,8,4,4] y) { a = Conv<group=8>(x, d) y = Conv(a, v) }",
         d=normal(8, 1, 3, 3),
         v=CONSTANTS["v"],
     )
-    lowered = lower(Calibrated(model, tmp_path).build(wide_depthwise=True)).model
+    net = Calibrated(model, tmp_path)
+    lowered = lower(
+        net.quantizer.build(net.plan().model_copy(update={"wide_depthwise": True}))
+    ).model
     weights = [lowered.graph.node(name).inputs[1].const_value for name in ("a.node", "y.node")]
     assert [np.abs(each.numpy()).max() for each in weights] == [127, 64]

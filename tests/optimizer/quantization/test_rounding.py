@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from optimizer.calibration.moments import MomentAccumulator, Moments
-from optimizer.quantization.rounding import WEIGHT_LIMIT, round_to_nearest, round_with_compensation
+from optimizer.quantization.rounding import NARROW, round_to_nearest, round_with_compensation
 from tests.graphs import normal
 
 
@@ -30,7 +30,7 @@ def test_compensation_lowers_the_error_on_unseen_correlated_inputs(groups, depth
         output_error(r, matrix, rows[:, 2000:]) for r in (compensated, round_to_nearest(matrix))
     ]
     assert errors[0].var() < errors[1].var() / 4
-    assert np.abs(compensated.levels).max() <= WEIGHT_LIMIT
+    assert np.abs(compensated.levels).max() <= 64
 
 
 @pytest.mark.parametrize("covariance", [None, np.zeros((1, 8, 8), np.float32)])
@@ -47,3 +47,12 @@ def test_the_mean_error_is_what_the_outputs_show():
     rounded = round_to_nearest(matrix)
     shown = output_error(rounded, matrix, rows).mean(axis=1).ravel()
     np.testing.assert_allclose(rounded.mean_error(matrix, rows.mean(axis=1)), shown, atol=1e-5)
+
+
+def test_narrow_weights_keep_to_their_spread_and_are_never_finer():
+    matrix = normal(1, 400, 2)
+    matrix[0, 0, 1] = 30
+    narrow, safe = round_to_nearest(matrix, NARROW), round_to_nearest(matrix)
+    assert narrow.levels[..., 0].std() == pytest.approx(NARROW.spread, abs=0.2)
+    assert safe.levels[..., 0].std() > 15
+    np.testing.assert_array_equal(narrow.levels[..., 1], safe.levels[..., 1])

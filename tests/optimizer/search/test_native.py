@@ -33,6 +33,7 @@ def run_job(tmp_path, monkeypatch):
             graphs = [ir.load(path).graph for path in paths]
             return [{name: time_of(name, graph.node(name)) for name in LAYERS} for graph in graphs]
 
+        monkeypatch.setattr(native, "_with_narrow_weights", lambda best, bench: best)
         monkeypatch.setattr(Profiler, "compare", compare)
         report = optimizer.optimize(
             save_model(model, tmp_path / "model.onnx"),
