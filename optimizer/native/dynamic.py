@@ -90,7 +90,7 @@ def _peeled(
 
 def _has_channels(value: ir.Value, channels: int, on_images: bool) -> bool:
     """If not, the constant is what widens it, or gives it its first axis."""
-    shape = value.shape or ()
+    shape = list(value.shape or ())
     if on_images:
         return len(shape) == 4 and shape[1] == channels
     return len(shape) > 0 and shape[-1] == channels
