@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from optimizer.graph.mapped import array_of
 
+# Before this opset they are an attribute, of all reductions but ReduceSum.
+REDUCE_AXES_AS_INPUT_SINCE = 18
+
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     """Whether the node is one of these standard ops, and no namesake from another domain."""

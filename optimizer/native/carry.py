@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import (
+    REDUCE_AXES_AS_INPUT_SINCE,
     attribute,
     constant_of,
     input_at,
@@ -27,7 +28,6 @@ _UNARY = (
 _JOINING = ("Add", "Concat", "Div", "Max", "Min", "Mul", "PRelu", "Sub")
 _REDUCING = ("ReduceMax", "ReduceMean")
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
-_AXES_AS_INPUT_SINCE = 18
 
 
 def carry(node: ir.Node, editor: Editor, layout: Layout) -> tuple[ir.Node, list[ir.Node]] | None:
@@ -117,6 +117,6 @@ def _reduction(
     op_type: str, axes: Sequence[int], node: ir.Node, editor: Editor
 ) -> tuple[str, list[ir.Value], dict[str, Any]]:
     moved = sorted(channels_last_axis(axis) for axis in axes)
-    if (standard_opset(editor.model) or 0) < _AXES_AS_INPUT_SINCE:
+    if (standard_opset(editor.model) or 0) < REDUCE_AXES_AS_INPUT_SINCE:
         return op_type, [], {"axes": moved}
     return op_type, [editor.constant(np.array(moved, np.int64), f"{name_of(node)}_axes")], {}

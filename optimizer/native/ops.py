@@ -1,7 +1,7 @@
 """The names and attributes of our ops.
 
 Delivered models hold these, so they never change their meaning: add an op or a step instead.
-docs/kernels.md describes them, and definitions.py says exactly what each computes.
+docs/kernels.md describes them, and bodies/ says exactly what each computes.
 """
 
 from collections.abc import Sequence

@@ -12,13 +12,11 @@ import onnx_ir as ir
 
 from optimizer.calibration.moments import Floats
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_op, required_input, standard_opset
+from optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE, is_op, required_input, standard_opset
 from optimizer.layers import Convolution, Dense, Layer
 from optimizer.quantization.plan import Form, TensorPlan
 from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
 from optimizer.quantization.weights import InputMap, LayerWeights
-
-_AXES_AS_INPUT_SINCE = 18
 
 
 class DenseWriter:
@@ -95,7 +93,7 @@ class DenseWriter:
         """The rows, each with a peak of 1, and their peaks."""
         if ("normalized", rows) not in self._prepared:
             magnitudes = self._emit(layer, "Abs", rows)
-            if (standard_opset(self._editor.model) or 0) >= _AXES_AS_INPUT_SINCE:
+            if (standard_opset(self._editor.model) or 0) >= REDUCE_AXES_AS_INPUT_SINCE:
                 axes = self._editor.constant(np.array([-1], np.int64), f"{layer.name}/axes")
                 peaks = self._emit(layer, "ReduceMax", magnitudes, axes)
             else:

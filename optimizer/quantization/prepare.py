@@ -41,7 +41,8 @@ def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
             del node.attributes["dilations"]  # The runtime's integer kernel refuses even these.
     _widen_float16(editor)
     RemoveUnusedNodesPass()(model)
-    return model
+    # The body of a removed node still counts as a reader here, but would not in a copy.
+    return model.clone()
 
 
 def _is_dequantized(value: ir.Value) -> bool:

@@ -71,6 +71,9 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> t
         name: [replace(each, ms=(int8_ms | faster).get(name, each.ms)) for each in listed]
         for name, listed in portable.options.items()
     }
+    if bench.job.options.precision == "auto":
+        # A scale for each row is then as fast as a fixed one, and safer.
+        options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
     conversions = {
         pair: ms * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
         for pair, ms in portable.conversion_ms.items()

@@ -7,6 +7,7 @@ import numpy as np
 
 from optimizer.clock import Phase
 from optimizer.layers import Dense
+from optimizer.measure.session import RuntimeRefusalError
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
 from optimizer.quantization.plan import (
@@ -80,7 +81,10 @@ def search(bench: Workbench) -> Findings:
         distinct([*finalists(tried), *uniform]), [], reasons, survey, [*recoverer.notes()]
     )
     if job.options.native:
-        findings.native = search_native(plan, survey, bench)
+        try:
+            findings.native = search_native(plan, survey, bench)
+        except RuntimeRefusalError as error:
+            job.warnings.append(f"No native model is built, since it did not run: {error}")
     return findings
 
 

@@ -252,3 +252,11 @@ def test_unusable_kernels_cost_only_the_native_model(residual, tmp_path, monkeyp
     report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
     assert (report.summary.outcome, report.summary.native) == ("quantized", None)
     assert any("FUSEWRIGHT_ISA" in warning for warning in report.warnings)
+
+
+def test_a_kernel_that_refuses_its_model_costs_only_the_native_one(residual, tmp_path, monkeypatch):
+    monkeypatch.setattr("optimizer.native.ops.ABI_VERSION", 99)
+    options = {"precision": "int8"}
+    report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
+    assert (report.summary.outcome, report.summary.native) == ("quantized", None)
+    assert any("needs ABI version 99" in warning for warning in report.warnings)

@@ -1,8 +1,7 @@
 """From a layer's inputs to its `unscaled` sums, in float."""
 
+from optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE
 from optimizer.native import ops
-
-_AXES_AS_INPUT_SINCE = 18
 
 # Products of uint8 and int8 saturate on some CPUs, but those of uint8 and uint8 never do.
 _UNSIGNED_WEIGHTS = """
@@ -87,6 +86,8 @@ def layer_body(op: str, transposed: bool, opset: int) -> str:
     matrix = f"matrix = {'Transpose' if transposed else 'Identity'} (weights)"
     weights = f"{matrix}  wide_weights = Cast <to = 6> (matrix) {_UNSIGNED_WEIGHTS}"
     if op == ops.DYNAMIC_MATMUL:
-        along = "(even, last_axis)" if opset >= _AXES_AS_INPUT_SINCE else "<axes = [-1]> (even)"
+        along = (
+            "(even, last_axis)" if opset >= REDUCE_AXES_AS_INPUT_SINCE else "<axes = [-1]> (even)"
+        )
         return weights + _DYNAMIC_MATMUL.replace("ALONG_ROWS", along)
     return weights + _INPUT_ZERO + (_CONV if op == ops.CONV else _MATMUL)

@@ -89,3 +89,15 @@ def test_a_curve_is_within_its_stated_error_and_has_exact_tails(activation, tmp_
     expected = run_model(model, feed, tmp_path, optimize=False)["y"].ravel()
     np.testing.assert_allclose(got[1:-1], expected[1:-1], atol=3e-5, rtol=0)
     assert (got[0], got[-1]) == (0, np.float32(1e30))
+
+
+@pytest.mark.parametrize("activation", ["Relu", "HardSwish", "Gelu"])
+def test_a_fused_activation_does_not_hide_a_nan(instruction_set, activation, tmp_path):
+    model = parse_model(
+        f"g (float[1,1,1,2] x) => (float[1,1,1,2] y) {{ c = Conv(x, w) y = {activation}(c) }}",
+        opset=20,
+        w=np.ones((1, 1, 1, 1)),
+    )
+    model.graph[0].name = "conv"
+    got = run_kernels(lower(model).model, {"x": np.float32([[[[np.nan, 1]]]])}, tmp_path)["y"]
+    assert np.isnan(got.ravel()).tolist() == [True, False]

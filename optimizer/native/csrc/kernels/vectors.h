@@ -52,7 +52,7 @@ INLINED typename V::Floats ToFloats(typename V::Ints ints) {
 
 template <typename V>
 INLINED typename V::Floats Clamp(typename V::Floats value, float low, float high) {
-  return V::Min(V::Max(value, V::Splat(low)), V::Splat(high));
+  return V::Min(V::Splat(high), V::Max(V::Splat(low), value));  // In this order, NaN stays NaN.
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The ops' kernels. What each must compute is defined in ../../definitions.py.
+// The ops' kernels. What each must compute is defined in ../../bodies/.
 #pragma once
 
 #include <memory>
