@@ -25,7 +25,7 @@ _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
 _NOISY, _UNSTEADY = 1.05, 1.25
-_PROMISING = 1.1
+_PROMISING = 1.08
 _CLOCK_READINGS = 200
 
 
@@ -67,7 +67,7 @@ def race(
 ) -> Laps:
     """Time the sessions for up to about this long, but for seven rounds at least.
 
-    A gain over the first session that is still in doubt by then gets a few more.
+    A gain over the first session, or the fastest one's lead, gets a few more while it is in doubt.
     """
     names = list(sessions)
     calls_per_turn = {
@@ -107,8 +107,9 @@ def _is_settled(laps: Laps) -> bool:
 
 def _deserves_overtime(laps: Laps) -> bool:
     """Seven rounds' interval runs from the worst to the best, so one bad round hides any gain."""
-    first, *others = (rounds.sum(axis=1) for rounds in laps.rounds.values())
-    ratios = (first / other for other in others)
+    first, *others = totals = [rounds.sum(axis=1) for rounds in laps.rounds.values()]
+    fastest, *behind = sorted(totals, key=np.median)
+    ratios = [*(first / other for other in others), *(second / fastest for second in behind[:1])]
     return len(first) < _SETTLED_ROUNDS and any(
         np.median(ratio) > _PROMISING and median_interval(ratio)[0] <= WIN for ratio in ratios
     )
