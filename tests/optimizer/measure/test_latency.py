@@ -110,5 +110,12 @@ def test_the_control_tells_a_noisy_machine(session, spread, noisy):
 @pytest.mark.parametrize(("ms", "faster"), [(8, True), (10, False), (12, False)])
 def test_only_a_clear_gain_is_faster(session, monkeypatch, ms, faster):
     sessions = {"candidate": session(ms, jitter(0.05)), "incumbent": session(10, jitter(0.05))}
-    monkeypatch.setattr(latency, "Session", lambda path, threads: sessions[path])
+    monkeypatch.setattr(latency, "Session", lambda path, **options: sessions[path])
     assert latency.is_faster("candidate", "incumbent", [FEED], threads=1) is faster
+
+
+def test_one_bad_round_does_not_hide_the_lead_of_the_fastest(session):
+    calls = itertools.count()
+    best = session(400, lambda now: 1.5 if next(calls) == 4 else 1)
+    laps = race({"old": session(1000), "good": session(500), "best": best}, [FEED], seconds=1)
+    assert laps.timing("best", "good").speedup_ci == pytest.approx((1.25, 1.25))
