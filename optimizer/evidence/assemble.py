@@ -103,13 +103,13 @@ def _describe_candidate(
     rivals = [other for other in contest.contenders if each.is_native or not other.is_native]
     size = job.source.size_bytes if each.name == ORIGINAL else saved_size(each.path)
     quantized = len(each.plan.quantized) if each.plan else 0
-    is_mixed = each.plan is not None and quantized < len(each.plan.layers)
+    is_mixed = each.plan is not None and 0 < quantized < len(each.plan.layers)
     artifact = (
         name for name, model in delivery.models.items() if model.contender.name == each.name
     )
     return Candidate(
         name=each.name,
-        precision="fp32" if each.plan is None else "mixed" if is_mixed else "int8",
+        precision="fp32" if each.outcome != "quantized" else "mixed" if is_mixed else "int8",
         native=each.is_native,
         quantized_layers=quantized,
         timing=contest.laps.timing(each.name, ORIGINAL),

@@ -28,24 +28,26 @@ def run_job(tmp_path, monkeypatch):
     model.graph[0].name, model.graph[2].name = LAYERS
     np.savez(tmp_path / "samples.npz", x=normal(20, 16, 8, 8))
 
-    def run(time_of, out="out", **arguments):
+    def run(time_of, out="out", plan=None, **options):
         def compare(self, paths, ops_library=None):
             graphs = [ir.load(path).graph for path in paths]
             return [{name: time_of(name, graph.node(name)) for name in LAYERS} for graph in graphs]
 
         monkeypatch.setattr(native, "_with_narrow_weights", lambda best, bench: best)
         monkeypatch.setattr(Profiler, "compare", compare)
-        report = optimizer.optimize(
+        return optimizer.optimize(
             save_model(model, tmp_path / "model.onnx"),
             tmp_path / out,
             calibration=tmp_path / "samples.npz",
-            options={"precision": "int8", "time_budget_s": 60},
-            **arguments,
+            options={"precision": "int8", "time_budget_s": 60, **options},
+            plan=plan,
         )
-        plan = json.loads((tmp_path / out / artifacts.PLAN).read_text())
-        return report.native_verification, plan["native"]["kernels"]
 
     return run
+
+
+def planned_kernels(folder):
+    return json.loads((folder / "out" / artifacts.PLAN).read_text())["native"]["kernels"]
 
 
 def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job, tmp_path):
@@ -53,8 +55,8 @@ def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job
         is_winograd = node.attributes.get_string("algorithm") == "winograd"
         return {"first": 0.5, "second": 0.99}[name] if is_winograd else 1.0
 
-    verification, kernels = run_job(time_of)
-    assert kernels == {"first": "winograd"}
+    verification = run_job(time_of).native_verification
+    assert planned_kernels(tmp_path) == {"first": "winograd"}
     assert [c.kernel for c in verification.layers][-2:] == ["Int8Conv, Winograd", "Int8Conv"]
 
     run_job(lambda name, node: 1.0, "again", plan=tmp_path / "out" / artifacts.PLAN)
@@ -63,9 +65,19 @@ def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job
 
 
 @pytest.mark.parametrize("whole_model_agrees", [True, False])
-def test_a_layer_goes_to_the_runtime_if_that_is_faster(run_job, monkeypatch, whole_model_agrees):
+def test_a_layer_goes_to_the_runtime_if_that_is_faster(
+    run_job, tmp_path, monkeypatch, whole_model_agrees
+):
     monkeypatch.setattr(native, "is_faster", lambda *arguments: whole_model_agrees)
-    verification, kernels = run_job(lambda name, node: 2 if node.domain and name == "second" else 1)
-    assert kernels == ({"second": "runtime"} if whole_model_agrees else {})
-    reasons = [item.reason for item in verification.declined]
+    report = run_job(lambda name, node: 2 if node.domain and name == "second" else 1)
+    assert planned_kernels(tmp_path) == ({"second": "runtime"} if whole_model_agrees else {})
+    reasons = [item.reason for item in report.native_verification.declined]
     assert reasons == ["ONNX Runtime's own kernel measured faster"] * whole_model_agrees
+
+
+def test_a_native_model_in_float_is_a_candidate_and_is_not_called_quantized(run_job):
+    report = run_job(lambda name, node: 1.0, accuracy={"min_sqnr_db": 90}, precision="auto")
+    [candidate] = [each for each in report.candidates if each.native]
+    assert (candidate.name, candidate.precision) == ("native float", "fp32")
+    assert candidate.within_budget
+    assert report.summary.native is None or report.summary.native.outcome == "fused"
