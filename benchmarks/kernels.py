@@ -136,19 +136,20 @@ def feed_of(layer: Layer) -> Feed:
     return {"x": np.random.default_rng(1).standard_normal(layer.input_shape, np.float32)}
 
 
-def speed_rows(peak: float, folder: Path) -> Iterator[list[str]]:
-    for layer in LAYERS:
-        model = qdq_model(layer, ENDINGS["ReLU"] if layer.is_conv else "result = Identity(layer)")
-        variants = {"runtime": model, "direct": lower(model).model}
-        if layer.weights[2:] == (3, 3) and layer.stride == layer.group == 1:
-            variants["winograd"] = lower(model, winograd=["layer.node"]).model
-        times = best_times(
-            {name: (each, feed_of(layer)) for name, each in variants.items()}, folder
-        )
-        rates = {name: layer.multiplies / sum(ms.values()) / 1e6 for name, ms in times.items()}
-        ours = max(rates["direct"], rates.get("winograd", 0))
-        shown = [f"{rates[n]:.0f}" if n in rates else "" for n in ("runtime", "direct", "winograd")]
-        yield [layer.name, *shown, f"{ours / peak:.0%}", f"{ours / rates['runtime']:.2f}"]
+def rates_of(layer: Layer, folder: Path) -> dict[str, float]:
+    """GMAC/s of each kernel that can run the layer."""
+    model = qdq_model(layer, ENDINGS["ReLU"] if layer.is_conv else "result = Identity(layer)")
+    variants = {"runtime": model, "direct": lower(model).model}
+    if layer.weights[2:] == (3, 3) and layer.stride == layer.group == 1:
+        variants["winograd"] = lower(model, winograd=["layer.node"]).model
+    times = best_times({name: (each, feed_of(layer)) for name, each in variants.items()}, folder)
+    return {name: layer.multiplies / sum(ms.values()) / 1e6 for name, ms in times.items()}
+
+
+def speed_row(layer: Layer, rates: Mapping[str, float], peak: float) -> list[str]:
+    ours = max(rates["direct"], rates.get("winograd", 0))
+    shown = [f"{rates[n]:.0f}" if n in rates else "" for n in ("runtime", "direct", "winograd")]
+    return [layer.name, *shown, f"{ours / peak:.0%}", f"{ours / rates['runtime']:.2f}"]
 
 
 def fusion_row(layer: Layer, label: str, folder: Path) -> list[str]:
@@ -172,10 +173,10 @@ def fusion_row(layer: Layer, label: str, folder: Path) -> list[str]:
     return [layer.name, label, *figures]
 
 
-def measured_peak(folder: Path) -> float:
+def build_peak_program(folder: Path) -> Path:
     program, source = folder / "peak", Path(__file__).with_name("peak.cc")
     subprocess.run(["c++", "-O2", "-march=native", source, "-o", program], check=True)
-    return float(subprocess.run([program], check=True, capture_output=True).stdout)
+    return program
 
 
 def print_table(header: list[str], rows: Iterator[list[str]]) -> None:
@@ -187,10 +188,14 @@ def print_table(header: list[str], rows: Iterator[list[str]]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        peak = measured_peak(folder)
+        peak_program, peak, rates = build_peak_program(folder), 0.0, {}
+        for layer in LAYERS:
+            rates[layer] = rates_of(layer, folder)
+            # The clock varies, so the peak gets as many chances at its best as the kernels do.
+            peak = max(peak, float(subprocess.check_output([peak_program])))
         print(f"{describe_library(library_path()).instruction_set}, peak {peak:.0f} GMAC/s")
         header = ["layer", "ONNX Runtime", "direct", "Winograd", "of the peak", "over ONNX Runtime"]
-        print_table(header, speed_rows(peak, folder))
+        print_table(header, (speed_row(layer, rates[layer], peak) for layer in LAYERS))
         cases = [(layer, label) for layer in (CONV_3X3, CONV_1X1) for label in ENDINGS]
         print_table(
             ["layer", "with", "fused ms", "unfused ms", "gain", "over ONNX Runtime"],

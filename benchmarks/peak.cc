@@ -30,16 +30,25 @@ using Vector = int32x4_t;
 #error "The peak is only known for AVX2, VNNI and NEON with dot products"
 #endif
 
+constexpr int kSums = 12, kRepeats = 100000;
+
+inline void Multiply(Vector& sum, Vector levels, Vector weights) { MULTIPLY(sum, levels, weights); }
+
+// The sums are parameters: of an array, the compiler stores each one after every instruction.
+template <typename... Sums>
+void Repeat(Sums... sums) {
+  if constexpr (sizeof...(sums) < kSums) {
+    Repeat(sums..., Vector{});
+  } else {
+    for (int repeat = 0; repeat < kRepeats; ++repeat) (Multiply(sums, Vector{}, Vector{}), ...);
+  }
+}
+
 int main() {
-  constexpr int kSums = 12, kRepeats = 100000;
   double best = 1e9;
   for (int round = 0; round < 500; ++round) {
-    Vector sums[kSums] = {}, levels{}, weights{};
     const auto start = std::chrono::steady_clock::now();
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
-#pragma GCC unroll 12
-      for (Vector& sum : sums) MULTIPLY(sum, levels, weights);
-    }
+    Repeat();
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
     best = std::min(best, spent.count());
   }
