@@ -16,6 +16,8 @@ from optimizer.report import Timing
 
 WIN = 1.02
 """A speed-up counts once its interval's lower bound is above this."""
+PROMISING = 1.08
+"""A speed-up that may be this large is worth more rounds."""
 
 _MIN_ROUNDS, _MAX_ROUNDS = 7, 41
 # Timing ends early once every ratio is known this closely, on this many rounds.
@@ -25,7 +27,6 @@ _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
 _LONG_CALL_S = 0.15
 _NOISY, _UNSTEADY = 1.05, 1.25
-_PROMISING = 1.08
 _CLOCK_READINGS = 200
 
 
@@ -111,7 +112,7 @@ def _deserves_overtime(laps: Laps) -> bool:
     fastest, *behind = sorted(totals, key=np.median)
     ratios = [*(first / other for other in others), *(second / fastest for second in behind[:1])]
     return len(first) < _SETTLED_ROUNDS and any(
-        np.median(ratio) > _PROMISING and median_interval(ratio)[0] <= WIN for ratio in ratios
+        np.median(ratio) > PROMISING and median_interval(ratio)[0] <= WIN for ratio in ratios
     )
 
 

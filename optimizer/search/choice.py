@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optimizer.job import Job
-from optimizer.measure.latency import WIN, Laps
+from optimizer.measure.latency import PROMISING, WIN, Laps
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
-from optimizer.search.contest import Contest
+from optimizer.search.contest import Contest, rematch
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ def choose(job: Job, contest: Contest) -> Choice:
 
     native = next((each for each in contenders if each.is_native), None)
     if native and not is_demanded:
-        is_better = not native.shortfalls and beats(native.name, portable.name, laps)
-        native = native if is_better and beats(native.name, ORIGINAL, laps) else None
+        is_fit = not native.shortfalls and beats(native.name, ORIGINAL, laps)
+        native = native if is_fit and _outruns(job, native, portable, laps) else None
     verdicts = {each.name: _verdict(each, portable, native, laps) for each in contenders}
     return Choice(portable, native, verdicts)
 
@@ -54,6 +54,14 @@ def beats(name: str, rival: str, laps: Laps) -> bool:
     shapes = range(len(laps.calls[name]))
     never_slower = all(laps.timing(name, rival, shape).speedup > 1 / WIN for shape in shapes)
     return laps.timing(name, rival).speedup_ci[0] > WIN and never_slower
+
+
+def _outruns(job: Job, native: Contender, portable: Contender, laps: Laps) -> bool:
+    """On a busy machine, the contest's few rounds can hide a real gain."""
+    if beats(native.name, portable.name, laps):
+        return True
+    is_in_doubt = laps.timing(native.name, portable.name).speedup_ci[1] > PROMISING
+    return is_in_doubt and beats(native.name, portable.name, rematch(job, portable, native))
 
 
 def _best(contenders: Sequence[Contender], laps: Laps) -> Contender:

@@ -32,21 +32,30 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
         Contender(name, path, examiner.examine(path), []) for name, path in lossless.items()
     ]
     contenders += _with_unique_names([*findings.portable, *findings.native])
-    threads = job.options.threads
     laps = race(
-        {c.name: Session(c.path, threads=threads, ops_library=c.ops_library) for c in contenders},
+        _sessions(job, contenders),
         job.timing_feeds,
         timing_seconds(job),
         lambda share: job.tracker.advance(0.4 * share),
     )
     peaks = peak_memory_mb(
-        [(c.path, c.ops_library) for c in contenders], job.timing_feeds[0], threads
+        [(c.path, c.ops_library) for c in contenders], job.timing_feeds[0], job.options.threads
     )
     return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
 
 
+def rematch(job: Job, incumbent: Contender, challenger: Contender) -> Laps:
+    """Two alone get more rounds, and their turns lie closer together, than in a full field."""
+    return race(_sessions(job, [incumbent, challenger]), job.timing_feeds, timing_seconds(job))
+
+
 def timing_seconds(job: Job) -> float:
     return _TIMING_SHARE_OF_BUDGET * job.clock.budget_s
+
+
+def _sessions(job: Job, contenders: Sequence[Contender]) -> dict[str, Session]:
+    threads = job.options.threads
+    return {c.name: Session(c.path, threads=threads, ops_library=c.ops_library) for c in contenders}
 
 
 def _with_unique_names(contenders: Sequence[Contender]) -> list[Contender]:

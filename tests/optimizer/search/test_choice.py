@@ -11,20 +11,24 @@ from optimizer.search.contender import Contender
 from optimizer.search.contest import Contest
 
 
+def laps_of(times):
+    rounds = {name: np.broadcast_to(np.asarray(ms, float), (9, 2)) for name, ms in times.items()}
+    return Laps(rounds, {name: table.T.tolist() for name, table in rounds.items()})
+
+
 def pick(precision="auto", keeps_all_outputs=True, **entries):
     """Each entry is milliseconds (or a table of them), noise, and how it misses the budget."""
-    contenders, rounds = [], {}
+    contenders, times = [], {}
     for name, (ms, noise, *missed) in ({"original": (10, 0), "fused": (10, 0)} | entries).items():
         model = None if name in ("original", "fused") else object()
         library = Path("ops.so") if name == "native" else None
         assessment = SimpleNamespace(noise=noise, steering={})
         contenders.append(Contender(name, Path(name), assessment, missed, None, model, library))
-        rounds[name] = np.broadcast_to(np.asarray(ms, float), (9, 2))
-    laps = Laps(rounds, {name: table.T.tolist() for name, table in rounds.items()})
+        times[name] = ms
     job = SimpleNamespace(
         options=Options(precision=precision), replay=None, keeps_all_outputs=keeps_all_outputs
     )
-    return choose(job, Contest(contenders, laps, {}))
+    return choose(job, Contest(contenders, laps_of(times), {}))
 
 
 def test_the_fastest_within_the_budget_wins():
@@ -72,3 +76,20 @@ def test_int8_on_demand_is_delivered_even_if_slower_or_outside_the_budget():
 )
 def test_when_the_native_model_is_delivered(precision, native, delivered):
     assert (pick(precision, int8=(5, 1), native=native).native is not None) == delivered
+
+
+@pytest.mark.parametrize(
+    ("contest_ms", "rematch_ms", "delivered"),
+    [
+        ([[4]] * 4 + [[5.5]] * 5, 4, True),
+        ([[4]] * 4 + [[5.5]] * 5, 5, False),
+        (5, 4, False),
+    ],
+    ids=["hidden by noise", "no gain after all", "settled without one"],
+)
+def test_a_native_model_in_doubt_gets_a_rematch(monkeypatch, contest_ms, rematch_ms, delivered):
+    def rematch(job, incumbent, challenger):
+        return laps_of({incumbent.name: 5, challenger.name: rematch_ms})
+
+    monkeypatch.setattr("optimizer.search.choice.rematch", rematch)
+    assert (pick(int8=(5, 1), native=(contest_ms, 1)).native is not None) == delivered
