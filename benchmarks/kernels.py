@@ -24,6 +24,8 @@ from optimizer.native.library import describe_library, library_path
 from optimizer.native.lower import lower
 
 ROUNDS = 150
+# A shared core has slow spells that outlast one layer's rounds.
+PASSES = 4
 # The weights of trained layers, at our limit of 64, spread about this far.
 WEIGHT_SPREAD = 14
 # What the runtime does around a lone layer, and would not do within a network.
@@ -188,9 +190,11 @@ def print_table(header: list[str], rows: Iterator[list[str]]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        peak_program, peak, rates = build_peak_program(folder), 0.0, {}
-        for layer in LAYERS:
-            rates[layer] = rates_of(layer, folder)
+        peak_program, peak = build_peak_program(folder), 0.0
+        rates: dict[Layer, dict[str, float]] = defaultdict(dict)
+        for layer in LAYERS * PASSES:
+            for kernel, rate in rates_of(layer, folder).items():
+                rates[layer][kernel] = max(rate, rates[layer].get(kernel, 0))
             # The clock varies, so the peak gets as many chances at its best as the kernels do.
             peak = max(peak, float(subprocess.check_output([peak_program])))
         print(f"{describe_library(library_path()).instruction_set}, peak {peak:.0f} GMAC/s")
