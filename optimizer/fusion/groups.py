@@ -113,14 +113,14 @@ def _group_at(anchor: ir.Node, taken: set[ir.Node]) -> FusedGroup:
 def _activation_of(value: ir.Value) -> tuple[str, list[ir.Node]] | None:
     reader = sole_consumer(value)
     if reader is None:
-        return _gated_activation_of(value)
+        return gated_activation_of(value)
     limits_fixed = all(limit is None or is_constant(limit) for limit in reader.inputs[1:])
     if is_op(reader, *_SINGLE_OP_ACTIVATIONS) and limits_fixed:
         return reader.op_type, [reader]
     return None
 
 
-def _gated_activation_of(value: ir.Value) -> tuple[str, list[ir.Node]] | None:
+def gated_activation_of(value: ir.Value) -> tuple[str, list[ir.Node]] | None:
     """x * Sigmoid(x), or x * HardSigmoid(x) with the slope that makes it HardSwish."""
     readers = value.consumers()
     if len(readers) != 2 or value.is_graph_output():

@@ -38,6 +38,11 @@ def required_input(node: ir.Node, index: int) -> ir.Value:
     return value
 
 
+def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
+    """Of a node with two inputs, the one beside `value`."""
+    return required_input(node, 1 if node.inputs[0] is value else 0)
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     found = node.attributes.get(name)
     return default if found is None else found.value

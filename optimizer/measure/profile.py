@@ -94,3 +94,8 @@ class Profiler:
             name[:length] for length in range(len(name), 0, -1) if name[:length] in self.owners
         )
         return self.owners.get(next(known, ""))
+
+
+def pace_factor(then: Mapping[str, float], now: Mapping[str, float]) -> float:
+    """Makes new times fit older ones, from one model timed at both: a machine changes its pace."""
+    return sum(then.values()) / max(sum(now.values()), 1e-9)

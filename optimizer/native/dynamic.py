@@ -16,6 +16,7 @@ from optimizer.graph.query import (
     is_op,
     is_pointwise_conv,
     made_by,
+    other_input,
     required_input,
     sole_consumer,
 )
@@ -42,10 +43,10 @@ def read_dynamic_product(node: ir.Node) -> Product:
     scaling = sole_consumer(cast.outputs[0]) if cast and is_op(cast, "Cast") else None
     if quantize is None or cast is None or scaling is None or not is_op(scaling, "Mul"):
         raise NotLowerableError(_ODD_SCALING)
-    both = made_by(_other(scaling, cast.outputs[0]), "Mul")
+    both = made_by(other_input(scaling, cast.outputs[0]), "Mul")
     if both is None or quantize.outputs[1] not in both.inputs:
         raise NotLowerableError(_ODD_SCALING)
-    scales = by_channel(_other(both, quantize.outputs[1]), channels, on_images)
+    scales = by_channel(other_input(both, quantize.outputs[1]), channels, on_images)
     if scales is None or input_at(node, 2) is not quantize.outputs[2]:
         raise NotLowerableError(_ODD_SCALING)
 
@@ -94,7 +95,3 @@ def _has_channels(value: ir.Value, channels: int, on_images: bool) -> bool:
     if on_images:
         return len(shape) == 4 and shape[1] == channels
     return len(shape) > 0 and shape[-1] == channels
-
-
-def _other(node: ir.Node, value: ir.Value) -> ir.Value:
-    return required_input(node, 1 if node.inputs[0] is value else 0)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
+from optimizer.graph.query import attribute, is_op, other_input, sole_consumer
 from optimizer.native.inference import declare
 from optimizer.native.ops import Step
 from optimizer.native.products import by_channel, is_int8_layer
@@ -153,7 +153,7 @@ def _linear(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None
         return _normalization(node, len(epilogue.scale))
     if not is_op(node, "Add", "Sub", "Mul"):
         return None
-    other, channels = node.inputs[1 if is_first else 0], len(epilogue.scale)
+    other, channels = other_input(node, epilogue.output), len(epilogue.scale)
     values = by_channel(other, channels, epilogue.on_images, epilogue.max_constant_rank)
     if values is None:
         return None
@@ -174,7 +174,7 @@ def _normalization(node: ir.Node, channels: int) -> tuple[Doubles, Doubles] | No
 
 def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     is_first = node.inputs[0] is epilogue.output
-    other = required_input(node, 1 if is_first else 0)
+    other = other_input(node, epilogue.output)
     if epilogue.operand is not None or other is epilogue.output:
         return None
     levels = activation_behind(other)

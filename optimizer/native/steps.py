@@ -6,7 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, sole_consumer
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    other_input,
+    sole_consumer,
+)
 from optimizer.native import ops
 from optimizer.native.ops import Step
 from optimizer.native.quantized import (
@@ -142,7 +149,7 @@ def _in_units(step: Step, unit: float) -> Steps:
 
 def _with_number(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
     is_first = node.inputs[0] is value
-    constant = real_constant(node.inputs[1 if is_first else 0])
+    constant = real_constant(other_input(node, value))
     if constant is None or constant.size != 1 or constant.ndim > max_rank:
         return None
     number = constant.item()

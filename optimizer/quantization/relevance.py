@@ -8,6 +8,7 @@ HardSwish, SiLU and GELU discard such a tail too, below a floor of their own.
 import numpy as np
 import onnx_ir as ir
 
+from optimizer.fusion.groups import gated_activation_of
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import is_op, name_of, required_input, sole_consumer
 
@@ -43,11 +44,8 @@ def _floor_of(value: ir.Value) -> float | None:
     """Below it, the activation that alone reads the value gives zero."""
     if (reader := sole_consumer(value)) is not None:
         return _FLOORS[reader.op_type] if is_op(reader, *_FLOORS) else None
-    readers = {use.node for use in value.uses()}
-    gate = next((node for node in readers if is_op(node, "Sigmoid")), None)
-    product = None if gate is None else sole_consumer(gate.outputs[0])
-    is_silu = is_op(product, "Mul") and readers == {gate, product}
-    return _SILU_FLOOR if is_silu and not value.is_graph_output() else None
+    gated = gated_activation_of(value)
+    return _SILU_FLOOR if gated and gated[0] == "SiLU" else None
 
 
 def _raise_to(lowest: float, value: ir.Value, editor: Editor) -> None:

@@ -10,6 +10,7 @@ from optimizer.clock import Phase
 from optimizer.graph.query import attribute, constant_of, name_of
 from optimizer.layers import Convolution
 from optimizer.measure.latency import is_faster
+from optimizer.measure.profile import pace_factor
 from optimizer.native import ops
 from optimizer.native.library import describe_library, library_path
 from optimizer.native.lower import Lowering
@@ -108,8 +109,7 @@ def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
         in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
         plans = (in_float, in_float.with_layers(dict.fromkeys(pointwise, BALANCED)))
         float_ms, ms = _layer_times([bench.lowering(each).model for each in plans], bench)
-        # The machine may have changed its pace since the other forms were timed.
-        pace = sum(costs.float_ms.values()) / max(sum(float_ms.values()), 1e-9)
+        pace = pace_factor(costs.float_ms, float_ms)
         for name in ms.keys() & pointwise:
             options[name].append(Option(BALANCED, pace * ms[name], noise[name, BALANCED]))
     return replace(costs, options=options)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from optimizer.layers import Dense
+from optimizer.measure.profile import pace_factor
 from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
 from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
 from optimizer.search.frontier import Costs, Option
@@ -61,8 +62,7 @@ class Survey:
         paths = [self._float_path, *map(self._bench.path_of, plans)]
         in_float, *in_int8 = self._bench.profiler.compare(paths)
         self.float_ms = self.float_ms or in_float
-        # The machine may have changed its pace since the first models were timed.
-        pace = sum(self.float_ms.values()) / max(sum(in_float.values()), 1e-9)
+        pace = pace_factor(self.float_ms, in_float)
         for plan, times in zip(plans, in_int8, strict=True):
             for name in plan.quantized:
                 self._ms.setdefault((name, plan.layers[name]), pace * times.get(name, 0.0))
