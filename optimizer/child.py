@@ -21,6 +21,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from optimizer.errors import BadInputError, ErrorCode, OptimizerError, OutOfMemoryError
 from optimizer.progress import Progress
+from optimizer.quiet import HOST
 
 _PR_SET_PDEATHSIG = 1
 # An error may quote a name of any length, and the worker reads no message of over a megabyte.
@@ -45,6 +46,7 @@ class Request(BaseModel, frozen=True):
     options: dict[str, Any]
     memory_mb: int
     parent_pid: int
+    timing_lock: Path | None = None
 
 
 class Advanced(Progress, frozen=True):
@@ -72,6 +74,8 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
     request = Request.model_validate_json(sys.stdin.buffer.read())
     die_with_parent(request.parent_pid, signal.SIGKILL)
     channel = _take_standard_output()
+    if request.timing_lock:
+        HOST.share(request.timing_lock)
 
     def send(message: Message) -> None:
         print(message.model_dump_json(), file=channel, flush=True)

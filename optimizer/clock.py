@@ -3,6 +3,8 @@
 import time
 from enum import Enum
 
+from optimizer.quiet import HOST
+
 
 class Phase(Enum):
     """What can be cut short, and the share of the budget by which it must be over."""
@@ -19,11 +21,11 @@ class Clock:
     def __init__(self, budget_s: float) -> None:
         self.budget_s = budget_s
         self.cut_short: list[str] = []
-        self._started = time.monotonic()
+        self._started = _working_time()
 
     @property
     def elapsed_s(self) -> float:
-        return time.monotonic() - self._started
+        return _working_time() - self._started
 
     def left_for(self, phase: Phase) -> float:
         return phase.value[1] * self.budget_s - self.elapsed_s
@@ -34,3 +36,8 @@ class Clock:
         if not allowed and phase.value[0] not in self.cut_short:
             self.cut_short.append(phase.value[0])
         return allowed
+
+
+def _working_time() -> float:
+    """It stands still while the job gives way to another's timing."""
+    return time.monotonic() - HOST.waited_s

@@ -76,6 +76,8 @@ class Job:
 def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     """Read and check all that the user sent, before any slow work begins."""
     options, clock = request.options, Clock(request.options.time_budget_s)
+    if options.webhook:
+        raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
     tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
     replay = PlanFile.read(request.plan) if request.plan else None
     source = load_model(request.model, scratch, options.outputs)

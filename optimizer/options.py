@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -29,7 +30,7 @@ InputShapes = dict[Name, list[PositiveInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 # Reserved by the contract. They get their own refusal, since they are no misspelling.
-_UNSUPPORTED_KEYS = {"webhook", "baseline_job", "max_regression_pct"}
+_UNSUPPORTED_KEYS = {"baseline_job", "max_regression_pct"}
 _UNSUPPORTED_VALUES = {
     "precision": ("fp16", "int4"),
     "target": ("x86-vnni", "arm64", "openvino", "tensorrt"),
@@ -119,6 +120,7 @@ class Options(_Section):
     time_budget_s: PositiveFloat = Field(600, description="The search stops there")
     seed: int = Field(0, ge=0, lt=2**63)
     gate: GateOptions = GateOptions()
+    webhook: HttpUrl | None = Field(None, description="The service posts there when the job ends")
     name: Label | None = None
     version: Label | None = None
     tags: list[Label] = Field([], max_length=32)

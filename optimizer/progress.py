@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
+from optimizer.quiet import HOST
+
 
 class Stage(StrEnum):
     INTAKE = "intake"
@@ -55,6 +57,7 @@ class Tracker:
 
     def advance(self, share: float, message: str | None = None) -> None:
         """Say that `share` of the current stage is done."""
+        HOST.give_way()
         span = _STAGE_ENDS[self._stage] - self._stage_start
         self._reached = max(self._reached, self._stage_start + min(share, 1.0) * span)
         if self._callback:

@@ -93,7 +93,8 @@ class Runner:
         return Request(
             **files,
             out=scratch.out,
-            options=job.options,
+            # A webhook's URL often holds a secret.
+            options={key: value for key, value in job.options.items() if key != "webhook"},
             memory_mb=self.backends.settings.job_memory_mb,
             parent_pid=os.getpid(),
         )

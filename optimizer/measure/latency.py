@@ -12,6 +12,7 @@ import numpy as np
 
 from optimizer.measure.intervals import Doubles, median_interval
 from optimizer.measure.session import Feed, Session
+from optimizer.quiet import HOST
 from optimizer.report import Timing
 
 WIN = 1.02
@@ -60,6 +61,7 @@ class Laps:
         return low < 1 / _NOISY or high > _NOISY or slow_ms > _UNSTEADY * fast_ms
 
 
+@HOST.timing()
 def race(
     sessions: Mapping[str, Session],
     feeds: Sequence[Feed],

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from optimizer.graph.query import name_of
 from optimizer.layers import Layer
 from optimizer.measure.session import Feed, Session
+from optimizer.quiet import HOST
 
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
 _RUNS_PER_TURN = 2
@@ -66,6 +67,7 @@ class Profiler:
             runs = self._take_turns(sessions)
             return [self._best_times(session, runs) for session in sessions]
 
+    @HOST.timing()
     def _take_turns(self, sessions: Sequence[Session]) -> int:
         """Returns how often each session ran each feed."""
         rounds, deadline = 0, time.perf_counter() + _SECONDS * len(sessions)

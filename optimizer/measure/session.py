@@ -12,6 +12,8 @@ from typing import Any
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from optimizer.quiet import HOST
+
 Feed = Mapping[str, NDArray[Any]]
 # An output is an array, or a list or dict of them for ONNX's sequence and map types.
 Outputs = dict[str, Any]
@@ -54,6 +56,7 @@ class Session:
         ops_library: Path | None = None,
         profile_in: Path | None = None,
     ) -> None:
+        HOST.give_way()
         self.threads = threads or available_cores()
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
@@ -74,6 +77,7 @@ class Session:
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
+        HOST.give_way()
         names = self.output_names if outputs is None else list(outputs)
         with _translated_errors():
             return dict(zip(names, self._session.run(names, feed), strict=True))
