@@ -12,13 +12,26 @@ from optimizer.report import Report
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from optimizer.comparison.run import compare
     from optimizer.measure.metrics.metric import CustomMetric
     from optimizer.pipeline import optimize
 
-__all__ = ["CustomMetric", "ErrorCode", "OptimizerError", "Options", "Report", "optimize"]
+__all__ = [
+    "CustomMetric",
+    "ErrorCode",
+    "OptimizerError",
+    "Options",
+    "Report",
+    "compare",
+    "optimize",
+]
 
 # Loaded on first use, so that the API and the worker never import NumPy or onnx.
-_HEAVY = {"CustomMetric": "optimizer.measure.metrics.metric", "optimize": "optimizer.pipeline"}
+_HEAVY = {
+    "compare": "optimizer.comparison.run",
+    "CustomMetric": "optimizer.measure.metrics.metric",
+    "optimize": "optimizer.pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
 REPORT_MARKDOWN = "report.md"
 JUNIT = "junit.xml"
+LAYERS_CSV = "layers.csv"
 RUN_SCRIPT = "run_model.py"
 
 
@@ -27,5 +28,6 @@ ALL = (
     REPORT_HTML,
     REPORT_MARKDOWN,
     JUNIT,
+    LAYERS_CSV,
     RUN_SCRIPT,
 )

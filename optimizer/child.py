@@ -14,11 +14,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+import optimizer
 from optimizer.errors import BadInputError, ErrorCode, OptimizerError, OutOfMemoryError
 from optimizer.progress import Progress
 from optimizer.quiet import HOST
@@ -43,6 +45,10 @@ class Request(BaseModel, frozen=True):
     calibration: Path | None = None
     evaluation: Path | None = None
     plan: Path | None = None
+    baseline: Path | None = None
+    """The folder that holds the models of the gate's `baseline_job`."""
+    candidate: Path | None = None
+    """If set, the job is a comparison: it judges this model against `model`."""
     options: dict[str, Any]
     memory_mb: int
     parent_pid: int
@@ -82,14 +88,10 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
 
     try:
         # In this order: OpenBLAS spins for ever if it runs out of memory while it loads.
-        optimize = load_pipeline()
+        run = _load_job(request, load_pipeline)
         _limit_resources(request.memory_mb)
-        optimize(
-            request.model,
-            request.out,
-            calibration=request.calibration,
+        run(
             evaluation=request.evaluation,
-            plan=request.plan,
             options=request.options,
             on_progress=lambda progress: send(Advanced(**progress.model_dump())),
         )
@@ -98,6 +100,17 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
         return 1
     send(Succeeded())
     return 0
+
+
+def _load_job(
+    request: Request, load_pipeline: Callable[[], Callable[..., object]]
+) -> Callable[..., object]:
+    if request.candidate:
+        return partial(optimizer.compare, request.model, request.candidate, request.out)
+    files = {"calibration": request.calibration, "plan": request.plan}
+    if request.baseline:
+        files["baseline"] = request.baseline
+    return partial(load_pipeline(), request.model, request.out, **files)
 
 
 def die_with_parent(parent_pid: int, signal_number: signal.Signals) -> None:

@@ -33,6 +33,7 @@ class Request:
     plan: Path | None
     options: Options
     metric: CustomMetric | None
+    baseline: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Job:
     tracker: Tracker
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    baseline: Path | None = None
+    """The folder of an earlier job's artifacts."""
 
     @property
     def keeps_all_outputs(self) -> bool:
@@ -102,6 +105,7 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
         scratch=scratch,
         clock=clock,
         tracker=tracker,
+        baseline=request.baseline,
     )
     if not has_labels and any(
         limit.strict and limit.metric == "top1_drop" for limit in job.gate_limits

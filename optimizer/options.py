@@ -30,7 +30,6 @@ InputShapes = dict[Name, list[PositiveInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 # Reserved by the contract. They get their own refusal, since they are no misspelling.
-_UNSUPPORTED_KEYS = {"baseline_job", "max_regression_pct"}
 _UNSUPPORTED_VALUES = {
     "precision": ("fp16", "int4"),
     "target": ("x86-vnni", "arm64", "openvino", "tensorrt"),
@@ -51,8 +50,6 @@ class _Section(BaseModel):
         if not isinstance(given, Mapping):
             return given
         for key, value in given.items():
-            if key in _UNSUPPORTED_KEYS:
-                raise ValueError(f"'{key}' is not supported in this release; leave it out")
             if key not in cls.model_fields:
                 raise ValueError(_describe_unknown(str(key), cls))
             if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
@@ -80,6 +77,12 @@ class GateOptions(Accuracy):
     min_speedup: PositiveFloat | None = Field(None, description="On the interval's lower bound")
     max_latency_ms: PositiveFloat | None = None
     max_size_mb: PositiveFloat | None = None
+    baseline_job: Label | None = Field(
+        None, description="The id of an earlier job, whose model is timed together with this one"
+    )
+    max_regression_pct: float | None = Field(
+        None, ge=0, description="How much slower than the baseline it may be; by default 5"
+    )
     artifact: Literal["model.onnx", "model.native.onnx"] = "model.onnx"
 
 
@@ -153,6 +156,22 @@ def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
         )
     except ValidationError as error:
         raise InvalidOptionsError(f"Invalid options: {_describe(error)}.") from None
+
+
+def check_baseline_options(options: Options, *, has_baseline: bool) -> None:
+    """Whether the gate of an optimization has the baseline it needs. Raises InvalidOptionsError."""
+    if has_baseline:
+        return
+    if options.gate.baseline_job is not None:
+        raise InvalidOptionsError(
+            "gate.baseline_job names a job of the service, which is not at hand here. Submit the "
+            "job to that service, or give the folder of that job's artifacts as the baseline."
+        )
+    if options.gate.max_regression_pct is not None:
+        raise InvalidOptionsError(
+            "gate.max_regression_pct needs a baseline to compare with. Add gate.baseline_job, or "
+            "outside the service give the folder of an earlier job's artifacts as the baseline."
+        )
 
 
 def decode_options(given: Mapping[str, Any] | str | None) -> Mapping[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from optimizer import artifacts
+from optimizer.baseline import check_baseline
 from optimizer.delivery import Delivery, deliver
 from optimizer.errors import OutOfMemoryError
 from optimizer.evidence.assemble import assemble_report
@@ -40,18 +41,22 @@ def optimize(
     calibration: File | None = None,
     evaluation: File | None = None,
     plan: File | None = None,
+    baseline: File | None = None,
     options: Options | Mapping[str, Any] | str | None = None,
     metric: CustomMetric | None = None,
     on_progress: ProgressCallback | None = None,
 ) -> Report:
     """Write the fastest model within the accuracy budget, and the evidence, into `out`.
 
+    `baseline` is the folder of an earlier job, whose model the gate times beside the new one.
     Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
     """
-    calibration, evaluation, plan = (
-        Path(p) if p else None for p in (calibration, evaluation, plan)
+    calibration, evaluation, plan, baseline = (
+        Path(p) if p else None for p in (calibration, evaluation, plan, baseline)
     )
-    request = Request(Path(model), calibration, evaluation, plan, parse_options(options), metric)
+    options = parse_options(options)
+    check_baseline(baseline, options)
+    request = Request(Path(model), calibration, evaluation, plan, options, metric, baseline)
     refuse_overwriting(Path(out), [request.model, calibration, evaluation])
     try:
         with (

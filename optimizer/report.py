@@ -12,7 +12,7 @@ SCHEMA_VERSION = 1
 # The cap on an SQNR, which stands for no error at all: JSON has no infinity.
 MAX_DB = 150.0
 
-Outcome = Literal["quantized", "fused", "unchanged"]
+Outcome = Literal["quantized", "fused", "unchanged", "compared"]
 Interval = tuple[float, float]
 
 
@@ -59,10 +59,10 @@ class Candidate(_Record):
     """A model that was built and measured. The first in a report is the original."""
 
     name: str
-    precision: Literal["fp32", "int8", "mixed"]
+    precision: Literal["fp32", "fp16", "int8", "int4", "mixed"]
     native: bool
     quantized_layers: int
-    timing: Timing
+    timing: Timing | None = Field(description="Null where the target could not be run")
     size_bytes: int
     size_ratio: float
     peak_memory_mb: float | None = Field(description="To load it and run it, in a new process")
@@ -76,7 +76,7 @@ class Candidate(_Record):
 class ModelSummary(_Record):
     """A delivered model, timed afresh and judged on the evaluation samples."""
 
-    outcome: Outcome
+    outcome: Outcome = Field(description="`compared` in a comparison, and only there")
     baseline_ms: float | None
     optimized_ms: float | None
     speedup: float | None = Field(description="Over the original with default optimizations")
@@ -95,7 +95,7 @@ class ModelSummary(_Record):
 
 
 class Summary(ModelSummary):
-    """Describes `model.onnx`."""
+    """Describes `model.onnx`, or in a comparison the second model."""
 
     native: ModelSummary | None
 
@@ -106,12 +106,29 @@ class GateCheck(_Record):
     value: float | None = Field(description="Null where it could not be measured")
     passed: bool
     detail: str = ""
+    interval: Interval | None = Field(None, description="95%, where the value is an estimate")
 
 
 class Gate(_Record):
     passed: bool
     checks: list[GateCheck]
-    artifact: str = "model.onnx"
+    artifact: str = Field("model.onnx", description="In a comparison, the second model's file")
+
+
+class Regression(_Record):
+    """The gate's artifact and that of a baseline job, timed together."""
+
+    job: str | None = Field(None, description="The baseline's id, if the service supplied it")
+    artifact: str
+    percent: Estimate | None = Field(
+        None, description="Latency over the baseline's; positive is slower. Samples are rounds"
+    )
+    before: Timing | None = Field(None, description="The baseline's model")
+    after: Timing | None = Field(None, description="This job's; its speed-up is over `before`")
+    shapes: dict[str, list[int]] = Field({}, description="Of those timed, where it fared worst")
+    identical: bool = Field(False, description="The files are the same, so nothing was timed")
+    noisy: bool = False
+    problem: str | None = Field(None, description="Why they could not be timed")
 
 
 class Declined(_Record):
@@ -134,7 +151,9 @@ class Layer(_Record):
 
     name: str
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
-    precision: str = Field(description="fp32, int8, int8-dynamic, int8-per-token or int8-weights")
+    precision: str = Field(
+        description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token or int8-weights"
+    )
     reason: str | None = Field(None, description="Why it stays in float")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(
@@ -189,6 +208,30 @@ class ModelDescription(_Record):
     outputs: list[TensorDescription]
 
 
+class GraphNode(_Record):
+    """One step of a graph. Weights, and conversions between precisions, are no steps."""
+
+    name: str
+    op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
+    role: Literal["input", "op", "layer", "output"] = "op"
+    inputs: list[int] = Field([], description="The earlier steps that it reads, by position")
+    precision: str | None = Field(None, description="Null for plain float, and for shape work")
+    shape: str | None = Field(None, description="Of its result, where the model states it")
+    sources: list[int] = Field([], description="The original's steps that it stands for")
+
+
+class Graph(_Record):
+    nodes: list[GraphNode] = Field(description="Each comes after those that it reads")
+    onnx_nodes: int = Field(description="In the file's main graph")
+    omitted: int = Field(0, description="Steps cut from the end of a huge graph")
+
+
+class Graphs(_Record):
+    before: Graph
+    after: Graph = Field(description="Of model.onnx, or in a comparison of the second model")
+    native: Graph | None = None
+
+
 class SampleCounts(_Record):
     calibration: int = Field(description="They fit the ranges")
     held_out: int = Field(description="They steer the search")
@@ -215,6 +258,7 @@ class Environment(_Record):
 
 class Report(_Record):
     schema_version: int = SCHEMA_VERSION
+    kind: Literal["optimization", "comparison"] = "optimization"
     created_at: datetime
     duration_s: float
     verdict: str = Field(description="The result in one sentence")
@@ -228,7 +272,10 @@ class Report(_Record):
     samples: SampleCounts
     fusions: list[Fusion]
     candidates: list[Candidate]
-    shapes: list[ShapeTiming]
+    shapes: list[ShapeTiming] = Field(description="Empty where the target could not be run")
     layers: list[Layer]
     native_verification: NativeVerification | None
     environment: Environment
+    compared: ModelDescription | None = Field(None, description="A comparison's second model")
+    regression: Regression | None = Field(None, description="Where the gate has a baseline")
+    graphs: Graphs | None = None

@@ -7,6 +7,7 @@ from optimizer.artifacts import MODEL, NATIVE_MODEL
 from store.tables import Candidate, Result
 
 _METRICS = ("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "box_f1")
+_TIMES = {"p50_ms", "p95_ms", "delta_ms", "speedup"}
 
 
 def figures_of(job_id: str, report: reported.Report) -> list[Candidate | Result]:
@@ -22,11 +23,12 @@ def figures_of(job_id: str, report: reported.Report) -> list[Candidate | Result]
 
 
 def _candidate(candidate: reported.Candidate) -> dict[str, Any]:
+    timing = candidate.timing
     named_alike = {"name", "precision", "native", "quantized_layers", "within_budget"}
     return {
         **candidate.model_dump(include={*named_alike, "delivered_as"}),
-        **candidate.timing.model_dump(include={"p50_ms", "p95_ms", "delta_ms", "speedup"}),
-        **_shared(candidate, candidate.timing.speedup_ci),
+        **(timing.model_dump(include=_TIMES) if timing else dict.fromkeys(_TIMES)),
+        **_shared(candidate, timing.speedup_ci if timing else None),
     }
 
 

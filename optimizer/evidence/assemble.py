@@ -2,27 +2,25 @@
 
 from datetime import UTC, datetime
 
-import onnx_ir as ir
-
 from optimizer import artifacts
+from optimizer.baseline import time_against_baseline
 from optimizer.delivery import CONTROL, UNOPTIMIZED, Delivery
 from optimizer.evidence import sentences
+from optimizer.evidence.graphs import graphs_of_job
 from optimizer.evidence.layers import describe_layers
+from optimizer.evidence.models import describe_model
 from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import saved_size
-from optimizer.graph.query import name_of, standard_opset
 from optimizer.job import Job
 from optimizer.measure.environment import describe_environment
 from optimizer.progress import Stage
 from optimizer.report import (
     Candidate,
     Environment,
-    ModelDescription,
     ModelSummary,
     Report,
     ShapeTiming,
     Summary,
-    TensorDescription,
 )
 from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
@@ -41,7 +39,8 @@ def assemble_report(
     summary = Summary(
         **dict(summaries[artifacts.MODEL]), native=summaries.get(artifacts.NATIVE_MODEL)
     )
-    gate = judge_gate(summary, job.gate_limits, job.options.gate)
+    regression = time_against_baseline(job, summary, delivery)
+    gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     layers = describe_layers(job, fused.model, int8, delivery.models[artifacts.MODEL])
     has_int8 = any(each.outcome == "quantized" for each in summaries.values())
     recovery = int8.findings.notes if has_int8 else []
@@ -55,7 +54,7 @@ def assemble_report(
         warnings=[*job.warnings, *sentences.warnings(job, contest, summary)],
         task=job.task,
         options=job.options.model_dump(mode="json"),
-        model=_describe_model(job, fused),
+        model=describe_model(job.source, fused_nodes=len(fused.lossless.graph)),
         samples=job.roles.counts(int8.quantizer.statistics.samples if int8.quantizer else 0),
         fusions=fused.fusions,
         candidates=[
@@ -65,6 +64,8 @@ def assemble_report(
         layers=layers,
         native_verification=int8.verification,
         environment=environment,
+        regression=regression,
+        graphs=graphs_of_job(job, fused, delivery, layers),
     )
 
 
@@ -135,29 +136,3 @@ def _timings_by_shape(job: Job, delivery: Delivery) -> list[ShapeTiming]:
         )
         for index, feed in enumerate(job.timing_feeds)
     ]
-
-
-def _describe_model(job: Job, fused: Fused) -> ModelDescription:
-    source, graph = job.source, job.source.model.graph
-    required = {spec.name for spec in source.inputs}
-    return ModelDescription(
-        file_name=source.file_name,
-        size_bytes=source.size_bytes,
-        opset=standard_opset(source.model),
-        nodes=len(graph),
-        fused_nodes=len(fused.lossless.graph),
-        inputs=[_describe_tensor(value) for value in graph.inputs if value.name in required],
-        outputs=[
-            _describe_tensor(value) for value in graph.outputs if value.name in source.outputs
-        ],
-    )
-
-
-def _describe_tensor(value: ir.Value) -> TensorDescription:
-    is_tensor = isinstance(value.type, ir.TensorType) and value.dtype is not None
-    shape = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    return TensorDescription(
-        name=name_of(value),
-        type=str(value.dtype if is_tensor else value.type).lower(),
-        shape=None if value.shape is None else shape,
-    )

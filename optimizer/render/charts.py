@@ -89,7 +89,7 @@ class TradeOffChart:
         return [
             Point(number, candidate, db, self.speed.at(candidate.timing.speedup), self.y(db))
             for number, candidate in enumerate(self.candidates, start=1)
-            if (db := _sqnr_of(candidate)) is not None
+            if candidate.timing and (db := _sqnr_of(candidate)) is not None
         ]
 
     @property
@@ -107,12 +107,13 @@ def trade_off_chart(report: Report) -> TradeOffChart | None:
     """None where every candidate is lossless, which leaves nothing to trade."""
     scores = [_sqnr_of(candidate) for candidate in report.candidates]
     lossy = [db for db in scores if db is not None and db < LOSSLESS_DB]
-    if not lossy:
+    timings = [candidate.timing for candidate in report.candidates if candidate.timing]
+    if not lossy or not timings:
         return None
     limits = [check.limit for check in report.gate.checks if check.name == "min_sqnr_db"]
     limit = max(limits) if limits and max(limits) < LOSSLESS_DB else None
     shown = lossy if limit is None else [*lossy, limit]
-    speedups = [end for candidate in report.candidates for end in candidate.timing.speedup_ci]
+    speedups = [end for timing in timings for end in timing.speedup_ci]
     return TradeOffChart(
         speed=Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)]),
         accuracy=Axis.covering([min(shown) - 1, max(shown) + 1]),

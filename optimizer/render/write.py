@@ -1,11 +1,13 @@
 """Writes the evidence of a run into its output folder."""
 
 import json
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
 from optimizer import artifacts
 from optimizer.render.junit import render_junit
+from optimizer.render.layers_csv import render_layers_csv
 from optimizer.render.markdown import render_markdown
 from optimizer.render.page import render_html
 from optimizer.report import Report
@@ -13,17 +15,23 @@ from optimizer.report import Report
 
 def write_reports(report: Report, out: Path) -> None:
     """Write the report in every format into `out`, with the script that runs the models."""
-    renderers = {
+    renderers: dict[str, Callable[[Report], str]] = {
         artifacts.REPORT_JSON: render_json,
         artifacts.REPORT_HTML: render_html,
         artifacts.REPORT_MARKDOWN: render_markdown,
         artifacts.JUNIT: render_junit,
     }
+    if report.kind == "optimization":
+        renderers[artifacts.LAYERS_CSV] = render_layers_csv
+        renderers[artifacts.RUN_SCRIPT] = _run_script
+    texts = {name: render(report) for name, render in renderers.items()}
     out.mkdir(parents=True, exist_ok=True)
-    for name, render in renderers.items():
-        (out / name).write_text(render(report), "utf-8")
-    script = resources.files("optimizer.render") / artifacts.RUN_SCRIPT
-    (out / artifacts.RUN_SCRIPT).write_bytes(script.read_bytes())
+    for name, text in texts.items():
+        (out / name).write_bytes(text.encode())
+
+
+def _run_script(_report: Report) -> str:
+    return (resources.files("optimizer.render") / artifacts.RUN_SCRIPT).read_text("utf-8")
 
 
 def render_json(report: Report) -> str:

@@ -4,17 +4,25 @@ from collections.abc import Iterator, Sequence
 
 from optimizer.artifacts import MODEL
 from optimizer.options import GateOptions
-from optimizer.report import Fidelity, Gate, GateCheck, ModelSummary, Summary
+from optimizer.report import Fidelity, Gate, GateCheck, ModelSummary, Regression, Summary
 from optimizer.search.budget import Limit
+from optimizer.search.regression import regression_check
 
 
-def judge_gate(summary: Summary, limits: Sequence[Limit], options: GateOptions) -> Gate:
+def judge_gate(
+    summary: Summary,
+    limits: Sequence[Limit],
+    options: GateOptions,
+    regression: Regression | None = None,
+) -> Gate:
     judged = summary if options.artifact == MODEL else summary.native
     if judged is None:
         detail = f"{options.artifact} was not delivered. The notes say why."
         checks = [GateCheck(name="artifact", limit=1, value=0, passed=False, detail=detail)]
     else:
         checks = [*accuracy_checks(judged.fidelity, limits), *_cost_checks(judged, options)]
+        if regression:
+            checks.append(regression_check(regression, options.max_regression_pct))
     passed = all(check.passed for check in checks)
     return Gate(passed=passed, checks=checks, artifact=options.artifact)
 
@@ -33,9 +41,14 @@ def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[Gat
                 value=estimate.value,
                 passed=limit.is_met(estimate),
                 detail=detail,
+                interval=estimate.interval,
             )
         elif limit.strict:
-            detail = "It could not be measured: the outputs and the labels do not match."
+            detail = "It could not be measured: " + (
+                "the outputs and the labels do not match."
+                if limit.metric == "top1_drop"
+                else "the model has no output that this metric applies to."
+            )
             yield GateCheck(
                 name=limit.name, limit=limit.bound, value=None, passed=False, detail=detail
             )
@@ -58,4 +71,18 @@ def _cost_checks(summary: ModelSummary, options: GateOptions) -> Iterator[GateCh
     ):
         if bound is not None:
             passed = value is not None and Limit(name, bound, strict=True).admits(value)
-            yield GateCheck(name=name, limit=bound, value=value, passed=passed, detail=detail)
+            yield GateCheck(
+                name=name,
+                limit=bound,
+                value=value,
+                passed=passed,
+                detail=not_timed(summary) if value is None else detail,
+                interval=summary.speedup_ci if name == "min_speedup" else None,
+            )
+
+
+def not_timed(summary: ModelSummary) -> str:
+    return (
+        "It could not be timed, since its target could not be run here. "
+        f"It was verified on {summary.verified_on.rstrip('.')}."
+    )

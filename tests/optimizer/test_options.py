@@ -76,7 +76,7 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(given, nearest):
         ),
         ('{"precision": "fp16"}', "precision 'fp16' is not supported"),
         ('{"target": "tensorrt"}', "target 'tensorrt' is not supported"),
-        ('{"gate": {"baseline_job": "a"}}', "'baseline_job' is not supported"),
+        ('{"gate": {"max_regression_pct": -1}}', "greater than or equal to 0"),
         ('{"threads": 0, "seed": -1}', "threads: .* not 0; seed: .* not -1"),
         ('{"time_budget_s": NaN}', "time_budget_s: input should be a finite number"),
         ('{"accuracy": 3}', "accuracy: input should be an object"),

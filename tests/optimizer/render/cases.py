@@ -9,7 +9,7 @@ from tests.optimizer.reports import make_report
 ODD_NAME = '<b id="x">]]>&amp;\'[red]|*a* _b_ `c` [d](e) {{ 7 }} :cat:\n\x00\x1b[2J\u202e\uffff'
 ODD_NAME_AS_SHOWN = ODD_NAME.split("\n")[0] + r"\n\x00\x1b[2J\u202e\uffff"
 
-_FIXED_CHOICES = {"outcome", "precision", "created_at"}
+_FIXED_CHOICES = {"kind", "role", "outcome", "precision", "created_at"}
 _KEYED_BY_NAME = {"output_sqnr_db", "shapes", "options"}
 
 

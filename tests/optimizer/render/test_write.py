@@ -12,7 +12,14 @@ def test_every_format_is_written_and_the_json_reads_back(build, tmp_path):
     write_reports(build(), tmp_path / "out")
 
     written = {path.name for path in (tmp_path / "out").iterdir()}
-    assert written == {"report.json", "report.html", "report.md", "junit.xml", "run_model.py"}
+    assert written == {
+        "report.json",
+        "report.html",
+        "report.md",
+        "junit.xml",
+        "layers.csv",
+        "run_model.py",
+    }
     assert written <= set(artifacts.ALL)
     assert Report.model_validate_json((tmp_path / "out/report.json").read_bytes()) == build()
 

@@ -1,0 +1,1 @@
+"""Judges one model against another, and optimizes nothing."""

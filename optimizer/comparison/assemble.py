@@ -1,0 +1,188 @@
+"""Puts a comparison's report together. A takes the original's place, and B that of model.onnx."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+from optimizer import artifacts
+from optimizer.comparison.pair import A, B, Pair, library_for
+from optimizer.comparison.trial import Trial
+from optimizer.evidence.graphs import describe_graphs
+from optimizer.evidence.models import describe_model
+from optimizer.intake.uploads import listed
+from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
+from optimizer.measure.environment import describe_environment
+from optimizer.progress import Stage
+from optimizer.report import (
+    MAX_DB,
+    Candidate,
+    Environment,
+    Gate,
+    Graph,
+    Report,
+    SampleCounts,
+    ShapeTiming,
+    Summary,
+)
+from optimizer.search.contender import ORIGINAL
+from optimizer.search.gate import accuracy_checks, judge_gate
+
+_Precision = Literal["fp32", "fp16", "int8", "int4", "mixed"]
+_PRECISIONS: dict[str, _Precision] = {
+    "fp32": "fp32",
+    "fp16": "fp16",
+    "int8": "int8",
+    "int4": "int4",
+}
+
+
+def assemble_comparison(pair: Pair, trial: Trial) -> Report:
+    job, laps = pair.job, trial.laps
+    job.tracker.start(Stage.REPORT, "Writing the report")
+    environment = describe_environment(job.options.threads)
+    summary = _summarize(pair, trial, environment)
+    has_limit = job.options.gate.max_regression_pct is not None
+    regression = (
+        regression_in(laps, job.timing_feeds, pair.b.file_name, None) if has_limit else None
+    )
+    gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
+    gate = gate.model_copy(update={"artifact": pair.b.file_name})
+    graphs = describe_graphs(pair.a.model, pair.b.model)
+    return Report(
+        kind="comparison",
+        created_at=datetime.now(UTC),
+        duration_s=job.clock.elapsed_s,
+        verdict=verdict(summary, gate),
+        summary=summary,
+        gate=gate,
+        notes=[*_notes(pair), *job.notes],
+        warnings=[*job.warnings, *_warnings(pair, trial, summary)],
+        task=job.task,
+        options=job.options.model_dump(mode="json"),
+        model=describe_model(pair.a),
+        compared=describe_model(pair.b),
+        samples=SampleCounts(
+            calibration=0,
+            held_out=0,
+            evaluation=len(job.roles.evaluation),
+            generated=job.roles.generated,
+        ),
+        fusions=[],
+        candidates=[
+            _candidate(pair, trial, A, graphs.before),
+            _candidate(pair, trial, B, graphs.after),
+        ],
+        shapes=[
+            ShapeTiming(
+                shapes={name: list(array.shape) for name, array in feed.items()},
+                timings={
+                    ORIGINAL: laps.timing(OLD, OLD, index),
+                    artifacts.MODEL: laps.timing(NEW, OLD, index),
+                },
+            )
+            for index, feed in enumerate(job.timing_feeds)
+        ],
+        layers=[],
+        native_verification=None,
+        environment=environment,
+        regression=regression,
+        graphs=graphs,
+    )
+
+
+def verdict(summary: Summary, gate: Gate) -> str:
+    low, high = summary.speedup_ci or (1, 1)
+    if summary.speedup is None or 0.97 <= summary.speedup <= 1.03:
+        pace = "about as fast as A"
+    elif low <= 1 <= high:
+        pace = "not clearly faster or slower than A"
+    elif summary.speedup > 1:
+        pace = f"{summary.speedup:.2f}x as fast as A"
+    else:
+        pace = f"slower, at {summary.speedup:.2f}x the speed of A"
+    agreement = summary.fidelity.metrics.get("agreement")
+    if summary.sqnr_db < MAX_DB:
+        match = f"at {summary.sqnr_db:.1f} dB"
+    elif agreement and agreement.value < 100:
+        match = f"with {min(agreement.value, 99.9):.1f}% agreement"
+    else:
+        match = "with the same outputs"
+    failed = [check.name for check in gate.checks if not check.passed]
+    ending = f"; the gate failed on {' and '.join(failed)}." if failed else "."
+    return f"B is {pace}, {match} and {summary.size_ratio:.0%} of the size{ending}"
+
+
+def _summarize(pair: Pair, trial: Trial, environment: Environment) -> Summary:
+    baseline, timing = trial.laps.timing(OLD, OLD), trial.laps.timing(NEW, OLD)
+    return Summary(
+        outcome="compared",
+        baseline_ms=baseline.p50_ms,
+        optimized_ms=timing.p50_ms,
+        speedup=timing.speedup,
+        speedup_ci=timing.speedup_ci,
+        sqnr_db=trial.fidelity[B].metrics["sqnr_db"].value,
+        size_ratio=pair.b.size_bytes / pair.a.size_bytes,
+        verified_on=f"ONNX Runtime {environment.onnxruntime} on {environment.cpu}",
+        candidate=B,
+        baseline_p95_ms=baseline.p95_ms,
+        optimized_p95_ms=timing.p95_ms,
+        speedup_over_unoptimized=None,
+        noisy=trial.laps.is_noisy(CONTROL, OLD),
+        size_bytes=pair.b.size_bytes,
+        peak_memory_mb=trial.peak_memory_mb[B],
+        fidelity=trial.fidelity[B],
+        native=None,
+    )
+
+
+def _candidate(pair: Pair, trial: Trial, name: str, graph: Graph) -> Candidate:
+    model, lap = (pair.a, OLD) if name == A else (pair.b, NEW)
+    forms = [(n.precision or "fp32").partition("-")[0] for n in graph.nodes if n.role == "layer"]
+    uniform = _PRECISIONS.get(forms[0], "mixed") if forms else "fp32"
+    return Candidate(
+        name=name,
+        precision="mixed" if len(set(forms)) > 1 else uniform,
+        native=library_for(model) is not None,
+        quantized_layers=sum(form.startswith("int") for form in forms),
+        timing=trial.laps.timing(lap, OLD),
+        size_bytes=model.size_bytes,
+        size_ratio=model.size_bytes / pair.a.size_bytes,
+        peak_memory_mb=trial.peak_memory_mb[name],
+        fidelity=trial.fidelity[name],
+        within_budget=not _missed(pair, trial, name),
+        on_frontier=False,
+        delivered_as=None,
+        verdict="The reference." if name == A else "Judged against A.",
+    )
+
+
+def _missed(pair: Pair, trial: Trial, name: str) -> list[str]:
+    checks = accuracy_checks(trial.fidelity[name], pair.job.gate_limits)
+    return [check.name for check in checks if not check.passed and check.value is not None]
+
+
+def _notes(pair: Pair) -> Iterator[str]:
+    for name, model in ((A, pair.a), (B, pair.b)):
+        if library_for(model):
+            yield f"{name} calls Fusewright's kernels, and ran with the installed library."
+        outputs = (value.name for value in model.model.graph.outputs)
+        if others := [output for output in outputs if output not in pair.a.outputs]:
+            yield f"{name} also gives {listed(others)}: that was timed, but not judged."
+
+
+def _warnings(pair: Pair, trial: Trial, summary: Summary) -> Iterator[str]:
+    if pair.job.roles.generated:
+        yield (
+            "No samples were sent, so fidelity rests on generated inputs. That says little about "
+            "a quantized model: send real inputs as evaluation samples."
+        )
+    if summary.noisy:
+        yield (
+            "The machine was busy: A, timed against itself, did not come out level. "
+            "Compare on a quiet machine for sharper latencies."
+        )
+    if missed := _missed(pair, trial, A):
+        yield (
+            f"Even A, with the runtime's default optimizations, misses {missed[0]} against its "
+            "own plain run. It may draw random numbers, or its integer ops may saturate."
+        )

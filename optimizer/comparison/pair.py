@@ -1,0 +1,92 @@
+"""The two models of a comparison, read and checked against each other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from optimizer import artifacts
+from optimizer.comparison.interfaces import input_mismatch, output_mismatch
+from optimizer.errors import (
+    InvalidModelError,
+    InvalidOptionsError,
+    UnsupportedModelError,
+)
+from optimizer.intake.model import load_model
+from optimizer.intake.types import SourceModel
+from optimizer.intake.uploads import listed
+from optimizer.job import Job, Request, take_in
+from optimizer.native import ops
+from optimizer.native.library import library_path
+from optimizer.options import Options
+from optimizer.progress import Tracker
+
+A, B = "A", "B"
+_ONLY_FOR_OPTIMIZING = {"precision", "calibration_method", "exclude"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    job: Job
+    """Its source is A."""
+    b: SourceModel
+
+    @property
+    def a(self) -> SourceModel:
+        return self.job.source
+
+
+def library_for(model: SourceModel) -> Path | None:
+    """The installed kernels, if the model calls them. No library of a user's is ever loaded."""
+    uses_kernels = any(node.domain == ops.DOMAIN for node in model.model.graph.all_nodes())
+    return library_path() if uses_kernels else None
+
+
+def check_options(options: Options) -> None:
+    if options.gate.baseline_job is not None:
+        raise InvalidOptionsError(
+            "A comparison's baseline is its first model. Leave gate.baseline_job out; "
+            "gate.max_regression_pct then limits how much slower the second may be."
+        )
+    if options.gate.artifact != artifacts.MODEL:
+        raise InvalidOptionsError(
+            "A comparison's gate always judges the second model. Leave gate.artifact out."
+        )
+    if "target" in _given(options):
+        raise InvalidOptionsError(
+            "A comparison runs both models in ONNX Runtime on this CPU. Leave 'target' out."
+        )
+
+
+def take_in_pair(
+    a: Path, b: Path, evaluation: Path | None, options: Options, scratch: Path, tracker: Tracker
+) -> Pair:
+    with _blaming(A):
+        job = take_in(Request(a, None, evaluation, None, options, None), scratch, tracker)
+    tracker.advance(0.5, f"Reading {b.name}")
+    with _blaming(B):
+        pair = Pair(job, load_model(b, scratch / "b", None))
+    subject = f"Model B ({pair.b.file_name}) does not match A ({pair.a.file_name}): it"
+    if mismatch := output_mismatch(pair.a, pair.b):
+        raise InvalidModelError(
+            f"{subject} {mismatch}. Export both with the same outputs, "
+            "or name those that they share in the option 'outputs'."
+        )
+    if mismatch := input_mismatch(pair.a, pair.b, job.timing_feeds):
+        raise InvalidModelError(f"{subject} {mismatch}. Export both with the same inputs.")
+    if unused := sorted(_given(options) & _ONLY_FOR_OPTIMIZING):
+        job.warnings.append(f"A comparison optimizes nothing, so it ignored {listed(unused)}.")
+    return pair
+
+
+def _given(options: Options) -> set[str]:
+    return set(options.model_dump(exclude_defaults=True))
+
+
+@contextmanager
+def _blaming(role: str) -> Iterator[None]:
+    """Both files may well be called model.onnx."""
+    try:
+        yield
+    except (InvalidModelError, UnsupportedModelError) as error:
+        raise type(error)(f"Model {role}: {error}") from None

@@ -1,0 +1,74 @@
+"""A comparison's stages in order: take in, judge, time, report."""
+
+import tempfile
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from optimizer import artifacts
+from optimizer.comparison.assemble import assemble_comparison
+from optimizer.comparison.pair import check_options, take_in_pair
+from optimizer.comparison.trial import hold_trial
+from optimizer.errors import InvalidOptionsError, OutOfMemoryError
+from optimizer.options import Options, parse_options
+from optimizer.progress import ProgressCallback, Tracker
+from optimizer.render.write import write_reports
+from optimizer.report import Report
+
+File = str | PathLike[str]
+
+_REPORTS = (
+    artifacts.REPORT_JSON,
+    artifacts.REPORT_HTML,
+    artifacts.REPORT_MARKDOWN,
+    artifacts.JUNIT,
+)
+
+
+def compare(
+    a: File,
+    b: File,
+    out: File,
+    *,
+    evaluation: File | None = None,
+    options: Options | Mapping[str, Any] | str | None = None,
+    on_progress: ProgressCallback | None = None,
+) -> Report:
+    """Judge model `b` against model `a`, and write the reports into `out`.
+
+    Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
+    """
+    options, samples = parse_options(options), Path(evaluation) if evaluation else None
+    check_options(options)
+    _check_folder(Path(out), [Path(a), Path(b), samples])
+    tracker = Tracker(on_progress)
+    try:
+        with tempfile.TemporaryDirectory(prefix="fusewright-") as scratch:
+            pair = take_in_pair(Path(a), Path(b), samples, options, Path(scratch), tracker)
+            report = assemble_comparison(pair, hold_trial(pair))
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            "The comparison ran out of memory. Give it more, or time at smaller shapes."
+        ) from error
+    write_reports(report, Path(out))
+    tracker.advance(1.0, report.verdict)
+    return report
+
+
+def _check_folder(out: Path, inputs: list[Path | None]) -> None:
+    """Only the reports are written, so the models may lie in the same folder."""
+    targets = {(out / name).resolve() for name in _REPORTS}
+    for path in inputs:
+        if path and path.resolve() in targets:
+            raise InvalidOptionsError(
+                f"The results would overwrite {path.name}, which is an input. "
+                "Choose another output folder."
+            )
+    nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InvalidOptionsError(
+            f"Cannot write to the folder {out}: {error.strerror}. Choose another output folder."
+        ) from None

@@ -1,0 +1,64 @@
+"""Measures a pair: fidelity on every output, paired latency, and memory."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from optimizer.comparison.pair import A, B, Pair, library_for
+from optimizer.errors import InvalidModelError
+from optimizer.intake.uploads import listed
+from optimizer.measure.duel import duel
+from optimizer.measure.examiner import tensors_before_selection
+from optimizer.measure.latency import Laps
+from optimizer.measure.memory import peak_memory_mb
+from optimizer.measure.session import RuntimeRefusalError, Session
+from optimizer.progress import Stage
+from optimizer.report import Fidelity
+from optimizer.search.contest import timing_seconds
+
+
+@dataclass(frozen=True)
+class Trial:
+    fidelity: dict[str, Fidelity]
+    """Of A and B with default session options, against A without optimizations."""
+    laps: Laps
+    peak_memory_mb: dict[str, float | None]
+
+
+def hold_trial(pair: Pair) -> Trial:
+    job, threads = pair.job, pair.job.options.threads
+    fidelity = _judge(pair)
+    job.tracker.start(Stage.MEASURE, "Timing both models in turns")
+    models = [(each.path, library_for(each)) for each in (pair.a, pair.b)]
+    old, new = (Session(path, threads=threads, ops_library=library) for path, library in models)
+    limit = job.options.gate.max_regression_pct
+    laps = duel(old, new, job.timing_feeds, timing_seconds(job), limit, job.tracker.advance)
+    del old, new  # Their memory is needed for what follows.
+    peaks = peak_memory_mb(models, job.timing_feeds[0], threads)
+    return Trial(fidelity, laps, dict(zip((A, B), peaks, strict=True)))
+
+
+def _judge(pair: Pair) -> dict[str, Fidelity]:
+    job, a, b = pair.job, pair.a, pair.b
+    samples = job.roles.evaluation
+    job.tracker.start(Stage.VERIFY, f"Judging B against A on {len(samples)} samples")
+    inner = tensors_before_selection(a.model)
+    can_look_inside = set(inner) <= set(tensors_before_selection(b.model))
+    if not can_look_inside:
+        job.notes.append(
+            f"A selects by {listed(inner)}, and B has other names there, "
+            "so B is judged on its outputs alone, not before the selection as well."
+        )
+    nothing_inside = ir.Model(ir.Graph([], [], nodes=[]), ir_version=a.model.ir_version)
+    examiner = job.examiner(a.model if can_look_inside else nothing_inside, samples, "evaluation")
+    job.tracker.advance(0.4)
+    try:
+        second = examiner.examine(b.path, b.model, library_for(b))
+    except RuntimeRefusalError as error:
+        raise InvalidModelError(
+            f"Model B ({b.file_name}) fails on a sample that A runs: {error!s:.600} "
+            "Export both with the same inputs and dynamic axes, or leave such samples out."
+        ) from None
+    job.tracker.advance(0.7)
+    first = examiner.examine(a.path, None, library_for(a))
+    return {A: first.fidelity, B: second.fidelity}

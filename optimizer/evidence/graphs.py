@@ -1,0 +1,139 @@
+"""The graph before and after, and which of the old steps each new one stands for."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import onnx_ir as ir
+
+from optimizer import artifacts
+from optimizer.delivery import Delivered, Delivery
+from optimizer.evidence.step_groups import group_steps
+from optimizer.evidence.steps import Step, find_steps
+from optimizer.fusion.fuse import Fused
+from optimizer.graph.query import name_of
+from optimizer.job import Job
+from optimizer.report import Graph, GraphNode, Graphs, Layer
+from optimizer.search.contender import ORIGINAL
+
+# With these, a graph takes under a megabyte of report.json, whatever the model.
+MAX_STEPS = 2000
+_MAX_NAME, _MAX_INPUTS = 120, 64
+# A step that seems to stand for more than this lost the trail of names, and matches nothing.
+_MAX_SOURCES = 48
+
+
+def graphs_of_job(job: Job, fused: Fused, delivery: Delivery, layers: Sequence[Layer]) -> Graphs:
+    def model_of(delivered: Delivered) -> ir.Model:
+        lossless = job.source.model if delivered.contender.name == ORIGINAL else fused.lossless
+        return delivered.contender.model or lossless
+
+    models = {name: model_of(each) for name, each in delivery.models.items()}
+    return describe_graphs(
+        job.source.model,
+        models[artifacts.MODEL],
+        native=models.get(artifacts.NATIVE_MODEL),
+        fused=fused.model,
+        layers=layers,
+    )
+
+
+def describe_graphs(
+    original: ir.Model,
+    result: ir.Model,
+    *,
+    native: ir.Model | None = None,
+    fused: ir.Model | None = None,
+    layers: Sequence[Layer] = (),
+) -> Graphs:
+    """`fused` is the float model behind `result`. Without it, both sides are grouped."""
+    precisions = {layer.name: layer.precision for layer in layers}
+    known = {name_of(node) for model in (original, fused) if model for node in model.graph}
+
+    def steps_of(
+        model: ir.Model, precisions: Mapping[str, str], names: Collection[str]
+    ) -> list[Step]:
+        steps = find_steps(
+            model, lambda node: _layer_behind(name_of(node), names, known) is not None
+        )
+        for step in steps:
+            if step.role == "layer":
+                step.name = _layer_behind(step.name, names, known) or step.name
+                if step.precision and precisions.get(step.name, "fp32") != "fp32":
+                    step.precision = precisions[step.name]
+        return steps
+
+    before = steps_of(original, {}, ())
+    if fused is None:
+        before = group_steps(before)
+    after = group_steps(steps_of(result, precisions, precisions))
+    return Graphs(
+        before=_graph(original, before, []),
+        after=_graph(result, after, before),
+        native=_graph(native, group_steps(steps_of(native, {}, precisions)), before)
+        if native
+        else None,
+    )
+
+
+def _layer_behind(name: str, layers: Collection[str], known: Collection[str]) -> str | None:
+    """The quantizer names the nodes that it adds after the layer that they serve."""
+    stem = name.rpartition("/")[0]
+    return stem if stem in layers and name not in known else None
+
+
+def _graph(model: ir.Model, steps: Sequence[Step], before: Sequence[Step]) -> Graph:
+    position = {step: index for index, step in enumerate(steps)}
+    sources = _match(before, steps)
+    nodes = [
+        GraphNode(
+            name=_clipped(step.name),
+            op=_clipped("+".join(step.ops)),
+            role=step.role,
+            inputs=sorted(position[source] for source in step.inputs)[-_MAX_INPUTS:],
+            precision=step.precision,
+            shape=step.shape and _clipped(step.shape),
+            sources=[index for index in sources.get(step, ()) if index < MAX_STEPS],
+        )
+        for step in steps[:MAX_STEPS]
+    ]
+    return Graph(nodes=nodes, onnx_nodes=len(model.graph), omitted=len(steps) - len(nodes))
+
+
+def _match(before: Sequence[Step], after: Sequence[Step]) -> dict[Step, list[int]]:
+    """Rewrites keep the names of the tensors that survive, and mostly those of the layers.
+
+    A new step stands for the old ones that share such a name, and all that only fed those.
+    """
+    position = {step: index for index, step in enumerate(before)}
+    by_tensor = {name: step for step in before for name in step.results}
+    by_name = {(step.role, step.name): step for step in before}
+    owner: dict[Step, Step] = {}
+    for step in after:
+        namesakes = (by_name.get((step.role, step.name)), *map(by_tensor.get, step.results))
+        for old in namesakes:
+            if old is not None and (old.role == step.role or old.role in ("op", "layer")):
+                owner.setdefault(old, step)
+    for old, step in sorted(owner.items(), key=lambda pair: position[pair[0]]):
+        if step.role != "output":
+            owner.update(dict.fromkeys(_unclaimed_above(old, owner), step))
+    sources: dict[Step, list[int]] = {}
+    for old in sorted(owner, key=position.__getitem__):
+        sources.setdefault(owner[old], []).append(position[old])
+    return sources
+
+
+def _unclaimed_above(step: Step, claimed: Collection[Step]) -> set[Step]:
+    found: set[Step] = set()
+    waiting = list(step.inputs)
+    while waiting:
+        source = waiting.pop()
+        if source not in claimed and source not in found and source.role != "input":
+            found.add(source)
+            waiting += source.inputs
+            if len(found) > _MAX_SOURCES:
+                return set()
+    return found
+
+
+def _clipped(text: str) -> str:
+    """Exporters put the telling part of a name last."""
+    return text if len(text) <= _MAX_NAME else "..." + text[3 - _MAX_NAME :]
