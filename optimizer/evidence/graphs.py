@@ -7,6 +7,7 @@ import onnx_ir as ir
 from optimizer import artifacts
 from optimizer.delivery import Delivered, Delivery
 from optimizer.evidence.step_groups import group_steps
+from optimizer.evidence.step_matches import match_steps
 from optimizer.evidence.steps import Step, find_steps
 from optimizer.fusion.fuse import Fused
 from optimizer.graph.query import name_of
@@ -17,8 +18,6 @@ from optimizer.search.contender import ORIGINAL
 # With these, a graph takes under a megabyte of report.json, whatever the model.
 MAX_STEPS = 2000
 _MAX_NAME, _MAX_INPUTS = 120, 64
-# A step that seems to stand for more than this lost the trail of names, and matches nothing.
-_MAX_SOURCES = 48
 
 
 def graphs_of_job(job: Job, fused: Fused, delivery: Delivery, layers: Sequence[Layer]) -> Graphs:
@@ -61,14 +60,15 @@ def describe_graphs(
                     step.precision = precisions[step.name]
         return steps
 
+    results = {name_of(n): name_of(n.outputs[0]) for n in fused.graph if n.outputs} if fused else {}
     before = steps_of(original, {}, ())
     if fused is None:
         before = group_steps(before)
     after = group_steps(steps_of(result, precisions, precisions))
     return Graphs(
-        before=_graph(original, before, []),
-        after=_graph(result, after, before),
-        native=_graph(native, group_steps(steps_of(native, {}, precisions)), before)
+        before=_graph(original, before, [], {}),
+        after=_graph(result, after, before, results),
+        native=_graph(native, group_steps(steps_of(native, {}, precisions)), before, results)
         if native
         else None,
     )
@@ -80,9 +80,11 @@ def _layer_behind(name: str, layers: Collection[str], known: Collection[str]) ->
     return stem if stem in layers and name not in known else None
 
 
-def _graph(model: ir.Model, steps: Sequence[Step], before: Sequence[Step]) -> Graph:
+def _graph(
+    model: ir.Model, steps: Sequence[Step], before: Sequence[Step], results: Mapping[str, str]
+) -> Graph:
     position = {step: index for index, step in enumerate(steps)}
-    sources = _match(before, steps)
+    sources = match_steps(before, steps, results)
     nodes = [
         GraphNode(
             name=_clipped(step.name),
@@ -96,42 +98,6 @@ def _graph(model: ir.Model, steps: Sequence[Step], before: Sequence[Step]) -> Gr
         for step in steps[:MAX_STEPS]
     ]
     return Graph(nodes=nodes, onnx_nodes=len(model.graph), omitted=len(steps) - len(nodes))
-
-
-def _match(before: Sequence[Step], after: Sequence[Step]) -> dict[Step, list[int]]:
-    """Rewrites keep the names of the tensors that survive, and mostly those of the layers.
-
-    A new step stands for the old ones that share such a name, and all that only fed those.
-    """
-    position = {step: index for index, step in enumerate(before)}
-    by_tensor = {name: step for step in before for name in step.results}
-    by_name = {(step.role, step.name): step for step in before}
-    owner: dict[Step, Step] = {}
-    for step in after:
-        namesakes = (by_name.get((step.role, step.name)), *map(by_tensor.get, step.results))
-        for old in namesakes:
-            if old is not None and (old.role == step.role or old.role in ("op", "layer")):
-                owner.setdefault(old, step)
-    for old, step in sorted(owner.items(), key=lambda pair: position[pair[0]]):
-        if step.role != "output":
-            owner.update(dict.fromkeys(_unclaimed_above(old, owner), step))
-    sources: dict[Step, list[int]] = {}
-    for old in sorted(owner, key=position.__getitem__):
-        sources.setdefault(owner[old], []).append(position[old])
-    return sources
-
-
-def _unclaimed_above(step: Step, claimed: Collection[Step]) -> set[Step]:
-    found: set[Step] = set()
-    waiting = list(step.inputs)
-    while waiting:
-        source = waiting.pop()
-        if source not in claimed and source not in found and source.role != "input":
-            found.add(source)
-            waiting += source.inputs
-            if len(found) > _MAX_SOURCES:
-                return set()
-    return found
 
 
 def _clipped(text: str) -> str:

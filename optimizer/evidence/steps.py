@@ -165,5 +165,6 @@ def _is_quantized_next(node: ir.Node) -> bool:
 def _shape(value: ir.Value) -> str | None:
     if value.shape is None:
         return None
-    sizes = (size if isinstance(size, int) else size.value or "?" for size in value.shape)
-    return "[" + ", ".join(f"{size!s:.16}" for size in sizes) + "]"
+    sizes = (str(size if isinstance(size, int) else size.value or "?") for size in value.shape)
+    # Shape inference makes up names for the sizes that it does not know.
+    return "[" + ", ".join("?" if size.startswith("unk__") else size[:16] for size in sizes) + "]"

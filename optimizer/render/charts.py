@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optimizer.render.figures import ORIGINAL
-from optimizer.report import Candidate, Layer, Report, ShapeTiming, Timing
+from optimizer.report import Candidate, Layer, Regression, Report, ShapeTiming, Timing
 
 # Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
 LOSSLESS_DB = 80.0
@@ -51,6 +51,13 @@ def latency_chart(shape: ShapeTiming) -> LatencyChart:
     names = sorted(shape.timings, key=lambda name: name != ORIGINAL)
     ends = (max(timing.p95_ms, timing.p50_ci_ms[1]) for timing in shape.timings.values())
     return LatencyChart(Axis.covering([0, *ends]), {name: shape.timings[name] for name in names})
+
+
+def regression_chart(regression: Regression) -> LatencyChart | None:
+    if not (regression.before and regression.after):
+        return None
+    timings = {ORIGINAL: regression.before, regression.artifact: regression.after}
+    return latency_chart(ShapeTiming(shapes=regression.shapes, timings=timings))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """A report's main figures in words, shared by the terminal, the HTML and the Markdown."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from optimizer import artifacts
+from optimizer.options import Options
 from optimizer.render.text import (
     DECIBELS,
     MEGABYTES,
@@ -18,6 +20,7 @@ from optimizer.render.text import (
 from optimizer.report import Estimate, Fidelity, GateCheck, ModelSummary, Report
 
 ORIGINAL = "original"
+NOT_TIMED = "The target could not be run here, so nothing was timed."
 
 _METRICS = {
     "sqnr_db": ("SQNR", DECIBELS),
@@ -32,12 +35,10 @@ _OTHER_LIMITS = {
     "speedup": ("Speed-up", TIMES),
     "latency_ms": ("Latency", MILLISECONDS),
     "size_mb": ("File size", MEGABYTES),
+    "regression_pct": ("Regression", PERCENT),
+    "collapsed_channels": ("Constant channels", Unit(" channels", 0)),
 }
-_LAYER_PRECISIONS = {
-    "int8-dynamic": "finds its input's scale as the model runs",
-    "int8-per-token": "finds a scale for each row of its input as the model runs",
-    "int8-weights": "stores its weights in INT8, but computes in float",
-}
+_BARE_INTERVAL = re.compile(r"^95% interval \S+ to \S+(?= on )")
 _BOUNDS = {"min": "at least ", "max": "at most "}
 _TASK_METRICS = {
     "classification": "agreement",
@@ -51,6 +52,12 @@ _TASK_METRICS = {
 class Figure:
     value: str
     detail: str = ""
+    unit: str = ""
+    """Of the detail. A terminal has no room to repeat it."""
+
+    @property
+    def full_detail(self) -> str:
+        return self.detail and self.detail + self.unit
 
     def __str__(self) -> str:
         return f"{self.value} ({self.detail})" if self.detail else self.value
@@ -65,9 +72,26 @@ class CheckRow:
     detail: str
 
 
+def subject(report: Report) -> str:
+    if report.compared:
+        return f"{report.compared.file_name} (B) against {report.model.file_name} (A)"
+    return report.model.file_name
+
+
+def model_label(report: Report, name: str) -> str:
+    """A comparison files A as the original and B as model.onnx."""
+    letters = {ORIGINAL: "A", artifacts.MODEL: "B"} if report.kind == "comparison" else {}
+    return letters.get(name, name)
+
+
+def column_names(report: Report) -> list[str]:
+    """The headings for the rows of `comparison`."""
+    return [model_label(report, ORIGINAL), *delivered_models(report)]
+
+
 def delivered_models(report: Report) -> dict[str, ModelSummary]:
     native = {artifacts.NATIVE_MODEL: report.summary.native} if report.summary.native else {}
-    return {artifacts.MODEL: report.summary, **native}
+    return {model_label(report, artifacts.MODEL): report.summary, **native}
 
 
 def comparison(report: Report) -> dict[str, list[Figure]]:
@@ -85,24 +109,30 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
     def metric(name: str) -> list[Figure]:
         return row("", lambda model: metric_figure(name, model.fidelity.metrics.get(name)))
 
-    return {
+    rows = {
         "Speed-up": row("", _speedup),
         "Latency, p50": plain(MILLISECONDS, summary.baseline_ms, "optimized_ms"),
         "Latency, p95": plain(MILLISECONDS, summary.baseline_p95_ms, "optimized_p95_ms"),
         **{metric_label(name): metric(name) for name in metrics},
         "File size": row(file_size(report.model.size_bytes), _size),
         "Peak memory": plain(MEGABYTES, memory, "peak_memory_mb"),
-        "Gain over unoptimized": row("", _gain_over_unoptimized),
     }
+    if report.kind == "optimization":
+        rows["Gain over unoptimized"] = row("", _gain_over_unoptimized)
+    return rows
 
 
 def comparison_footnote(report: Report) -> str:
     kind = "generated input" if report.samples.generated else "evaluation sample"
-    return (
-        "Speed-up is over the original with ONNX Runtime's default optimizations, on "
-        f"{count(report.environment.threads, 'thread')}. Fidelity is on "
-        f"{count(report.summary.fidelity.samples, kind)}. Ranges are 95% intervals."
+    reference = "A, both" if report.kind == "comparison" else "the original"
+    speed = (
+        f"Speed-up is over {reference} with ONNX Runtime's default optimizations, on "
+        f"{count(report.environment.threads, 'thread')}."
+        if report.summary.optimized_ms is not None
+        else NOT_TIMED
     )
+    samples = count(report.summary.fidelity.samples, kind)
+    return f"{speed} Fidelity is on {samples}. Ranges are 95% intervals."
 
 
 def metric_label(name: str) -> str:
@@ -116,7 +146,7 @@ def metric_figure(name: str, estimate: Estimate | None) -> Figure:
     value = (
         _on_its_side_of(100, estimate.value, unit) if unit is PERCENT else unit.show(estimate.value)
     )
-    return Figure(value, unit.span(estimate.interval))
+    return Figure(value, unit.span(estimate.interval), unit.suffix)
 
 
 def leading_metric(task: str, fidelity: Fidelity) -> str | None:
@@ -132,10 +162,18 @@ def candidate_metrics(report: Report) -> dict[str, str]:
     return {name: metric_label(name) for name in names if name}
 
 
-def precision_meanings(report: Report) -> dict[str, str]:
-    """Of the layers' precisions, those whose names do not say enough."""
-    used = {layer.precision for layer in report.layers}
-    return {name: meaning for name, meaning in _LAYER_PRECISIONS.items() if name in used}
+def given_options(report: Report) -> dict[str, object]:
+    """Those that differ from the defaults, by their dotted name."""
+
+    def flat(options: Mapping[str, object]) -> dict[str, object]:
+        flattened = dict(options)
+        for section in ("accuracy", "gate"):
+            if isinstance(inner := flattened.pop(section, None), dict):
+                flattened |= {f"{section}.{key}": value for key, value in inner.items()}
+        return flattened
+
+    defaults = flat(Options().model_dump(mode="json"))
+    return {key: value for key, value in flat(report.options).items() if value != defaults.get(key)}
 
 
 def gate_rows(report: Report) -> list[CheckRow]:
@@ -143,8 +181,11 @@ def gate_rows(report: Report) -> list[CheckRow]:
 
 
 def _check_row(check: GateCheck) -> CheckRow:
-    bound, _, subject = check.name.partition("_")
-    known = (_METRICS | _OTHER_LIMITS).get(subject)
+    if check.name == "artifact":
+        found = "delivered" if check.passed else "not delivered"
+        return CheckRow(check.name, "delivered", found, check.passed, check.detail)
+    bound, _, metric = check.name.partition("_")
+    known = (_METRICS | _OTHER_LIMITS).get(metric)
     limit = f"{_BOUNDS.get(bound, '')}{check.limit:.12g}{known[1].suffix if known else ''}"
     if check.value is None:
         value = MISSING
@@ -152,7 +193,10 @@ def _check_row(check: GateCheck) -> CheckRow:
         value = _on_its_side_of(check.limit, check.value, known[1])
     else:
         value = f"{check.value:g}"
-    return CheckRow(check.name, limit, value, check.passed, check.detail)
+    detail = check.detail
+    if metric in _METRICS:
+        detail = _BARE_INTERVAL.sub(lambda found: found[0] + _METRICS[metric][1].suffix, detail)
+    return CheckRow(check.name, limit, value, check.passed, detail)
 
 
 def _on_its_side_of(limit: float, value: float, unit: Unit) -> str:
@@ -162,7 +206,7 @@ def _on_its_side_of(limit: float, value: float, unit: Unit) -> str:
 
 
 def _speedup(model: ModelSummary) -> Figure:
-    return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci))
+    return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci), TIMES.suffix)
 
 
 def _gain_over_unoptimized(model: ModelSummary) -> Figure:

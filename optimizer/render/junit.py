@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from optimizer.render.figures import CheckRow, gate_rows
+from optimizer.render.figures import CheckRow, gate_rows, subject
 from optimizer.render.text import printable
 from optimizer.report import Report
 
@@ -21,7 +21,7 @@ def render_junit(report: Report) -> str:
         root,
         "testsuite",
         totals,
-        name=printable(report.model.file_name),
+        name=printable(subject(report)),
         skipped="0",
         timestamp=f"{report.created_at:%Y-%m-%dT%H:%M:%S}",
     )

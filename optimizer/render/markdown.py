@@ -22,7 +22,7 @@ _AUTOLINK = re.compile(r"(?<=@)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=[#!])(?=\d)", re
 def render_markdown(report: Report) -> str:
     environment = report.environment
     blocks = [
-        f"### Fusewright: {escape(report.model.file_name)}",
+        f"### Fusewright: {escape(figures.subject(report))}",
         escape(report.verdict),
         _comparison(report),
         f"<sub>{figures.comparison_footnote(report)}</sub>",
@@ -43,12 +43,16 @@ def escape(text: str) -> str:
 
 
 def _comparison(report: Report) -> str:
-    names = [f"`{name}`" for name in figures.delivered_models(report)]
+    first, *others = figures.column_names(report)
+    names = [name if report.kind == "comparison" else f"`{name}`" for name in others]
     rows = [
-        [escape(label), *(escape(str(figure)) for figure in row)]
-        for label, row in figures.comparison(report).items()
+        [escape(label), *map(_figure, row)] for label, row in figures.comparison(report).items()
     ]
-    return _table(["", figures.ORIGINAL, *names], [":--", *["--:"] * (1 + len(names))], rows)
+    return _table(["", first, *names], [":--", *["--:"] * (1 + len(names))], rows)
+
+
+def _figure(figure: figures.Figure) -> str:
+    return escape(f"{figure.value} ({figure.full_detail})" if figure.detail else figure.value)
 
 
 def _gate(report: Report) -> list[str]:

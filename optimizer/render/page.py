@@ -1,22 +1,56 @@
-"""`report.html`: one file that opens offline, with no script and no outside request.
+"""The result page: as `report.html`, and as a fragment for the dashboard. It has no script.
 
-`templates/result.html` is the result without the page around it, and `templates/report.css` its
-style. Another page can include both through an overlay of `environment()`.
+This module needs only pydantic and Jinja2, so that the API can import it.
 """
 
 import json
+from collections.abc import Mapping
 from functools import cache
+from importlib import resources
+from typing import Literal
 
 import jinja2
 from markupsafe import Markup
 
 from optimizer import artifacts
-from optimizer.render import charts, figures, text
+from optimizer.render import charts, figures, files, flow, precisions, text
 from optimizer.report import Report
 
 
-def render_html(report: Report) -> str:
-    return environment().get_template("report.html").render(report=report)
+def render_result(
+    report: Report, urls: Mapping[str, str], *, heading: Literal["h1", "h2"] = "h1"
+) -> Markup:
+    """One `<div class="fw-result">`, which `stylesheet()` styles. It has no inline style.
+
+    `urls` maps the name of each artifact that can be downloaded to its address. `heading` is the
+    verdict's tag.
+    """
+    template = environment().get_template("result.html")
+    others = files.other_files(report, urls)
+    return Markup(template.render(report=report, urls=urls, other_files=others, heading=heading))
+
+
+@cache
+def tokens_css() -> str:
+    """Custom properties on `:root`: the colours for light and dark, type and spacing."""
+    return _read("tokens.css")
+
+
+@cache
+def stylesheet() -> str:
+    """The tokens, then the result's rules, which apply within `.fw-result` alone."""
+    return f"{tokens_css()}\n.fw-result {{\n{_read('result.css')}\n{_read('flow.css')}}}\n"
+
+
+def render_html(report: Report, urls: Mapping[str, str] | None = None) -> str:
+    """One file that opens offline. By default it links to the artifacts that lie beside it."""
+    result = render_result(report, files.neighbours(report) if urls is None else urls)
+    template = environment().get_template("report.html")
+    return template.render(report=report, result=result, stylesheet=Markup(stylesheet()))
+
+
+def _read(name: str) -> str:
+    return (resources.files("optimizer.render") / "templates" / name).read_text("utf-8")
 
 
 @cache
@@ -28,7 +62,14 @@ def environment() -> jinja2.Environment:
         finalize=_printable,
         trim_blocks=True,
     )
-    templates.globals.update(artifacts=artifacts, charts=charts, figures=figures, text=text)
+    templates.globals.update(
+        artifacts=artifacts,
+        charts=charts,
+        figures=figures,
+        flow=flow,
+        precisions=precisions,
+        text=text,
+    )
     templates.filters.update(
         count=text.count,
         db=text.DECIBELS.show,

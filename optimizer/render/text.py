@@ -54,6 +54,11 @@ class Unit:
             return ""
         return " to ".join(self._digits(end) for end in interval)
 
+    def full_span(self, interval: Interval | None) -> str:
+        """With the unit, for where it stands apart from its value."""
+        span = self.span(interval)
+        return span and span + self.suffix
+
     def _digits(self, value: float, extra_decimals: int = 0) -> str:
         decimals = self.decimals
         if decimals is None:

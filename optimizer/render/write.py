@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
 from optimizer import artifacts
+from optimizer.render.files import neighbours
 from optimizer.render.junit import render_junit
 from optimizer.render.layers_csv import render_layers_csv
 from optimizer.render.markdown import render_markdown
@@ -15,9 +17,10 @@ from optimizer.report import Report
 
 def write_reports(report: Report, out: Path) -> None:
     """Write the report in every format into `out`, with the script that runs the models."""
+    found = [name for name in artifacts.ALL if (out / name).is_file()]
     renderers: dict[str, Callable[[Report], str]] = {
         artifacts.REPORT_JSON: render_json,
-        artifacts.REPORT_HTML: render_html,
+        artifacts.REPORT_HTML: partial(render_html, urls=neighbours(report, found)),
         artifacts.REPORT_MARKDOWN: render_markdown,
         artifacts.JUNIT: render_junit,
     }
@@ -35,6 +38,10 @@ def _run_script(_report: Report) -> str:
 
 
 def render_json(report: Report) -> str:
-    document = json.dumps(report.model_dump(mode="json"), indent=2, ensure_ascii=False)
+    fields = report.model_dump(mode="json", exclude={"graphs"})
+    document = json.dumps(fields, indent=2, ensure_ascii=False).removesuffix("\n}")
+    # Thousands of steps, which would take a dozen lines each, go on one line at the end.
+    graphs = report.graphs and report.graphs.model_dump(mode="json", exclude_defaults=True)
+    document += f',\n  "graphs": {json.dumps(graphs, separators=(",", ":"))}\n}}'
     # A file's name need not be valid Unicode, but JSON must be.
     return document.encode("utf-8", "replace").decode() + "\n"

@@ -38,6 +38,8 @@ def test_there_is_no_native_column_without_a_native_model():
         ("min_sqnr_db", 18, 150, ("at least 18 dB", "identical")),
         ("max_latency_ms", 5, None, ("at most 5 ms", "not measured")),
         ("max_top1_drop", 1, 0.5, ("at most 1 pt", "0.5 pt")),
+        ("max_regression_pct", 5, 5.04, ("at most 5%", "5.04%")),
+        ("artifact", 1, 0, ("delivered", "not delivered")),
         ("a_later_check", 0, 3, ("0", "3")),
     ],
 )

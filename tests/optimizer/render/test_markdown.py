@@ -3,7 +3,13 @@ from markdown_it import MarkdownIt
 
 from optimizer.render.markdown import escape, render_markdown
 from optimizer.render.text import printable
-from tests.optimizer.render.cases import ODD_NAME, leaks_python, odd_report, sparse_reports
+from tests.optimizer.render.cases import (
+    ODD_NAME,
+    comparison_report,
+    leaks_python,
+    odd_report,
+    sparse_reports,
+)
 from tests.optimizer.reports import make_gate, make_report
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -21,7 +27,7 @@ def test_the_comment_has_the_verdict_the_figures_and_the_gate():
     lines = render_markdown(report).splitlines()
 
     assert lines[2] == report.verdict
-    assert "| Speed-up |  | 2.00x (1.94 to 2.06) | 2.50x (2.42 to 2.58) |" in lines
+    assert "| Speed-up |  | 2.00x (1.94 to 2.06x) | 2.50x (2.42 to 2.58x) |" in lines
     assert "**Gate FAILED** for model.onnx" in lines
     assert "| **failed** | min_agreement | at least 99% | 97.5% |  |" in lines
     assert "- 1 layer stays in float: it is slower in INT8." in lines
@@ -55,6 +61,15 @@ def test_it_fits_a_comment_however_much_there_is_to_say():
 
     assert len(markdown) < 65_536
     assert markdown.count("And 490 more in report.html.") == 2
+
+
+def test_a_comparison_speaks_of_a_and_b():
+    markdown = render_markdown(comparison_report())
+
+    assert markdown.startswith("### Fusewright: theirs.onnx (B) against resnet.onnx (A)")
+    assert "|  | A | B |" in markdown
+    assert "original" not in markdown
+    assert structure(render_markdown(odd_report(comparison_report()))) == structure(markdown)
 
 
 def test_anything_may_be_null_or_empty():

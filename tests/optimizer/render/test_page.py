@@ -1,8 +1,22 @@
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
-from optimizer.render.page import render_html
-from tests.optimizer.render.cases import ODD_NAME_AS_SHOWN, leaks_python, odd_report, sparse_reports
+import pytest
+
+from optimizer import artifacts
+from optimizer.render.page import render_html, render_result
+from tests.optimizer.render.cases import (
+    ODD_NAME_AS_SHOWN,
+    comparison_report,
+    full_report,
+    leaks_python,
+    make_graphs,
+    odd_report,
+    sparse_reports,
+    untimed_report,
+)
 from tests.optimizer.reports import (
     make_gate,
     make_layer,
@@ -42,11 +56,12 @@ class Page(HTMLParser):
 
 
 def test_the_page_is_one_file_without_scripts():
-    page = Page(make_report())
+    page = Page(full_report(graphs=make_graphs(20)))
 
     ids = {f"#{attrs['id']}" for _, attrs in page.tags if "id" in attrs}
     links = {attrs["href"] for _, attrs in page.tags if "href" in attrs}
-    assert links == ids | {"data:,"}
+    assert {link for link in links if link.startswith("#")} == ids
+    assert links - ids - {"data:,"} < set(artifacts.ALL)
     assert not re.search(r"<script|src=|url\(|@import|://", page.source)
 
 
@@ -58,13 +73,13 @@ def test_each_section_states_its_evidence():
     assert "min_agreement at least 95% 97.5% passed" in page["result"]
     assert "Only 60 samples" in page["result"]
     assert "model.native.onnx 9.60 ms · 2.50x" in page["latency"]
-    assert "2.00x 1.94 to 2.06 12.0 ms p95 13.2 ms 24.6 dB 24.2 to 25.0" in page["candidates"]
+    assert "2.00x 1.94 to 2.06x 12.0 ms p95 13.2 ms 24.6 dB 24.2 to 25.0 dB" in page["candidates"]
     assert "Worst samples sample 17 19.6 dB" in page["fidelity"]
     assert "head It is slower in INT8. Gemm FP32 31.0 dB 38.5 dB 2.20 ms 1.10 ms" in page["layers"]
     assert "2 applied 1 declined" in page["fusions"]
     assert "another reader. branch.norm" in page["fusions"]
     assert "stem Conv+Relu exact 1 step yes 1.08 ms 0.900 ms 1.20x passed" in page["native"]
-    assert "register_custom_ops_library" in page["usage"]
+    assert "register_custom_ops_library" in page["downloads"]
     assert "60 fitted the ranges, 40 steered the search, and 200 judged" in page["method"]
 
 
@@ -93,20 +108,91 @@ def test_what_went_wrong_is_said_plainly():
     assert "applied" not in page["fusions"]
     assert "1 of 2 kernels passed" in page["native"]
     assert "Result late Sums differ. Conv+Relu wrong" in page["native"]
-    assert "native" not in page["usage"]
+    assert "native" not in page["downloads"]
 
 
 def test_names_stay_text():
-    page = Page(odd_report())
+    page = Page(odd_report(full_report()))
 
     assert all(attrs.get("id") != "x" for _, attrs in page.tags)
     assert not re.search("[\x00\x1b\u202e\uffff]", page.source)
-    for section in ("top", "result", "latency", "candidates", "layers", "fusions", "native"):
+    for section in (
+        "top",
+        "result",
+        "latency",
+        "candidates",
+        "layers",
+        "graph",
+        "fusions",
+        "native",
+    ):
         assert ODD_NAME_AS_SHOWN in page[section]
 
 
+def test_the_fragment_links_what_it_is_given_and_has_no_inline_style():
+    names = ("model.onnx", "model.onnx.data", "libfusewright_ops.so", "bundle.zip", "later.bin")
+    urls = {name: f'/files/{name}?a=1&b="2"' for name in names}
+
+    fragment = render_result(full_report(), urls, heading="h2")
+
+    links = set(re.findall('href="([^#][^"]*)"', fragment))
+    assert links == {f"/files/{name}?a=1&amp;b=&#34;2&#34;" for name in names}
+    assert fragment.strip().startswith('<div class="fw-result">')
+    assert not re.search("style=|<style|<h1", fragment)
+
+
+def test_the_api_can_render_without_numpy_or_onnx():
+    script = (
+        "import sys; from optimizer.render.page import render_result, stylesheet;"
+        "from optimizer.report import Report;"
+        "render_result(Report.model_validate_json(sys.stdin.read()), {}); stylesheet();"
+        "print(sorted({'numpy', 'onnx', 'onnx_ir', 'onnxruntime'} & set(sys.modules)))"
+    )
+    report = full_report().model_dump_json()
+
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], input=report, text=True) == "[]\n"
+    )
+
+
+def test_the_graph_and_the_baseline_are_shown():
+    page = Page(full_report())
+
+    assert "Conv FP32 block0.conv BatchNormalization block0.norm Add block0.add" in page["graph"]
+    assert "Conv+Add INT8 block0.conv [1, 8]" in page["graph"]
+    assert "BatchNormalization 2 steps 0 steps" in page["graph"]
+    assert "baseline, job job-1" in page["latency"]
+    assert "baseline 10.0 ms" in page["latency"]
+
+
+def test_a_comparison_offers_no_model_and_speaks_of_no_original():
+    page = Page(comparison_report())
+
+    sections = [attrs["id"] for tag, attrs in page.tags if tag == "section"]
+    assert sections == ["result", "latency", "fidelity", "graph", "downloads", "method"]
+    assert "B theirs.onnx against A resnet.onnx" in page["top"]
+    for section in ("top", *sections):
+        assert not re.search(r"[oO]riginal|model\.onnx|deliver", page[section])
+    assert Page(odd_report(comparison_report()))["top"].count(ODD_NAME_AS_SHOWN) > 2
+
+
+def test_a_target_that_was_not_run_says_so():
+    page = Page(untimed_report())
+
+    assert "Speed Not timed" in page["top"]
+    assert "could not be run here" in page["latency"]
+    assert "24.6 dB" in page["candidates"]
+
+
+@pytest.mark.parametrize(
+    ("target", "line"), [("openvino", "compile_model"), ("tensorrt", "trtexec")]
+)
+def test_the_lines_that_load_a_model_fit_its_target(target, line):
+    assert line in Page(make_report(options={"target": target}))["downloads"]
+
+
 def test_anything_may_be_null_or_empty():
-    for report in sparse_reports():
+    for report in sparse_reports(full_report):
         assert not leaks_python(render_html(report))
 
 

@@ -3,11 +3,11 @@ import pytest
 from optimizer import artifacts
 from optimizer.render.write import write_reports
 from optimizer.report import Report
-from tests.optimizer.render.cases import odd_report
+from tests.optimizer.render.cases import full_report, odd_report
 from tests.optimizer.reports import make_report
 
 
-@pytest.mark.parametrize("build", [make_report, odd_report])
+@pytest.mark.parametrize("build", [make_report, odd_report, full_report])
 def test_every_format_is_written_and_the_json_reads_back(build, tmp_path):
     write_reports(build(), tmp_path / "out")
 

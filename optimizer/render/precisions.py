@@ -1,0 +1,46 @@
+"""How the page names and colours precisions."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from optimizer.report import Candidate, Layer
+
+# A tone is a class of the stylesheet.
+_TONES = {"int8": "portable", "fp16": "half", "int4": "nibble", "fp32": "float"}
+_MEANINGS = {
+    "int8-dynamic": "finds its input's scale as the model runs",
+    "int8-per-token": "finds a scale for each row of its input as the model runs",
+    "int8-weights": "stores its weights in INT8, but computes in float",
+    "int4": "stores its weights in 4 bits",
+}
+
+
+def family(precision: str) -> str:
+    return precision.partition("-")[0]
+
+
+def tone(precision: str) -> str:
+    return _TONES.get(family(precision), "portable")
+
+
+def legend(precisions: Iterable[str | None]) -> dict[str, str]:
+    """By tone, the name of each family that occurs."""
+    used = {family(precision) for precision in precisions if precision}
+    return {colour: name.upper() for name, colour in _TONES.items() if name in used}
+
+
+def meanings(layers: Iterable[Layer]) -> dict[str, str]:
+    """Of the layers' precisions, those whose names do not say enough."""
+    used = {layer.precision for layer in layers}
+    return {name: meaning for name, meaning in _MEANINGS.items() if name in used}
+
+
+def census(layers: Iterable[Layer]) -> str:
+    counts = Counter(family(layer.precision) for layer in layers)
+    if set(counts) == {"fp32"}:
+        return "all in float"
+    return " and ".join(f"{count:,} in {name.upper()}" for name, count in counts.most_common())
+
+
+def quantized_noun(candidate: Candidate) -> str:
+    return "INT8 layer" if candidate.precision == "int8" else "quantized layer"
