@@ -7,6 +7,7 @@ sent, and holds no connection while it waits for a thread or for its client.
 from collections.abc import Callable
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
+import anyio
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
@@ -49,3 +50,8 @@ async def _records(backends: TheBackends) -> _Records:
 
 
 Records = Annotated[_Records, Depends(_records)]
+
+
+async def run_storing(request: Request, step: Callable[[], Value]) -> Value:
+    """Storing files is slow, so it has threads of its own and never takes those of the rest."""
+    return await anyio.to_thread.run_sync(step, limiter=request.app.state.storing)

@@ -12,11 +12,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import IO
+from typing import IO, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -24,6 +25,8 @@ from app.problems import InvalidFormError, MalformedBodyError, NotAFormError, To
 from optimizer.options import Options
 from store.errors import noticing_full_disk
 from store.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _MAX_TEXT_MB = 1
 _NAME_CHARACTERS = 200
@@ -62,7 +65,7 @@ async def read_form(
 ) -> AsyncIterator[Form]:
     """The parts by field. Files have no name on disk, so not even a kill leaves one behind."""
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
-    with ExitStack() as files, noticing_full_disk():
+    with noticing_full_disk(), ExitStack() as files:
         parts = _Parts(fields, settings, files)
         if media_type == b"multipart/form-data":
             body = _limited(request, settings.max_upload_mb, "FUSEWRIGHT_MAX_UPLOAD_MB sets it")
@@ -75,6 +78,16 @@ async def read_form(
                 f"Send multipart/form-data, as `curl -F {next(iter(fields))}=@FILE` does."
             )
         yield parts.filled_in()
+
+
+async def read_json(request: Request, model: type[Model]) -> Model:
+    """For a handler to call. FastAPI itself would read the body before the key is checked."""
+    body = b"".join([chunk async for chunk in _limited(request, _MAX_TEXT_MB, "send less")])
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
+        raise InvalidFormError(f"Invalid JSON body. {'; '.join(problems):.500}.") from None
 
 
 class _Parts:

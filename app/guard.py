@@ -1,4 +1,4 @@
-"""Keeps web pages from driving the service, which asks for no key.
+"""Keeps web pages from driving the service while it asks for no key.
 
 Listening on loopback is not enough: a page can post a form to it, or point its own host name at
 127.0.0.1 and then read the answers too. The first shows in Origin, the second in Host.
@@ -7,11 +7,14 @@ Listening on loopback is not enough: a page can post a form to it, or point its 
 import ipaddress
 import re
 
-from starlette.datastructures import Headers
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, State
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.problems import ForbiddenError, problem_for
+from store import keys
+from store.errors import UnavailableError
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
@@ -29,15 +32,30 @@ class LocalOnly:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         reason = _objection(Headers(scope=scope)) if scope["type"] == "http" else None
-        respond = problem_for(Request(scope), ForbiddenError(reason)) if reason else self._app
+        respond = self._app
+        try:
+            if reason is not None and await run_in_threadpool(_is_keyless, scope["app"].state):
+                raise ForbiddenError(reason)
+        except (ForbiddenError, UnavailableError) as error:
+            respond = problem_for(Request(scope), error)
         await respond(scope, receive, send)
+
+
+def _is_keyless(state: State) -> bool:
+    if not state.on_loopback:
+        return False
+    with state.backends.database.transaction() as session:
+        return not keys.ever_created(session)
 
 
 def _objection(headers: Headers) -> str | None:
     host, origin = headers.get("host", ""), headers.get("origin")
     parts = _HOST_HEADER.fullmatch(host)
     if not parts or not is_loopback(parts["ipv6"] or parts["name"]):
-        return f"The service does not answer to the host '{host:.100}'. Use localhost or 127.0.0.1."
+        return (
+            f"Without keys, the service does not answer to the host '{host:.100}'. "
+            "Use localhost or 127.0.0.1, or run `fusewright keys create NAME`."
+        )
     if origin is not None and origin.lower() != f"http://{host.lower()}":
         return f"The service takes no requests from pages of another origin ('{origin:.100}')."
     return None

@@ -3,22 +3,31 @@
 import threading
 from importlib import metadata
 
+import anyio
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from app.api import artifacts, health, jobs, uploads
+from app.access import READ
+from app.api import artifacts, health, jobs, keys, submissions, uploads, workers
 from app.draining import DrainBeforeClosing
 from app.guard import LocalOnly
 from app.openapi import add_schemas
 from app.problems import answer_errors_with_problems, documented
+from app.rate_limit import RateLimit
+from app.traffic import RecordTraffic, Traffic
+from app.waiting import Watcher
 from store.backends import Backends
 from store.tables import UploadKind
 
 _ANY_ROUTE = documented({422: "The request is not valid", "default": "Any other problem"})
+_KEYED_ROUTE = documented(
+    {401: "No key, or a wrong one", 403: "The key may not", 429: "The key is over a limit"}
+)
+_STORING_THREADS = 4
 
 
-def create_app(backends: Backends, stopping: threading.Event) -> FastAPI:
+def create_app(backends: Backends, stopping: threading.Event, *, on_loopback: bool) -> FastAPI:
     """Once `stopping` is set, requests that wait for a job answer at once."""
     app = FastAPIOffline(
         title="Fusewright",
@@ -32,11 +41,20 @@ def create_app(backends: Backends, stopping: threading.Event) -> FastAPI:
     )
     app.state.backends = backends
     app.state.stopping = stopping
+    app.state.on_loopback = on_loopback
+    app.state.rate_limit = RateLimit(backends.settings)
+    app.state.storing = anyio.CapacityLimiter(_STORING_THREADS)
+    app.state.traffic = Traffic()
+    app.state.watcher = Watcher()
     app.add_middleware(LocalOnly)
     app.add_middleware(DrainBeforeClosing)
+    app.add_middleware(RecordTraffic, app.state.traffic)
     answer_errors_with_problems(app)
-    for router in (jobs.router, artifacts.router, *map(uploads.router_for, UploadKind)):
-        app.include_router(router)
+    files = map(uploads.router_for, UploadKind)
+    of_jobs = (submissions.router, jobs.router, artifacts.router)
+    for router in (*of_jobs, *files, workers.router, keys.router):
+        # So no route can forget to ask for a key. Those that need more than `read` say so.
+        app.include_router(router, dependencies=[READ], responses=_KEYED_ROUTE)
     app.include_router(health.router)
     app.add_api_route("/", _open_docs, include_in_schema=False)
     add_schemas(app)

@@ -9,13 +9,13 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match, Mount
 
 from optimizer.errors import BadInputError, ErrorCode
 from store import errors as store_errors
+from store.logs import cause_of
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -43,6 +43,13 @@ class MalformedBodyError(ApiError):
     status = HTTPStatus.BAD_REQUEST
 
 
+class UnauthorizedError(ApiError):
+    status = HTTPStatus.UNAUTHORIZED
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, {"WWW-Authenticate": "Bearer"})
+
+
 class ForbiddenError(ApiError):
     status = HTTPStatus.FORBIDDEN
 
@@ -62,6 +69,11 @@ class UnsatisfiableRangeError(ApiError):
 
 class InvalidFormError(ApiError):
     status = HTTPStatus.UNPROCESSABLE_ENTITY
+
+
+class TooManyRequestsError(ApiError):
+    status = HTTPStatus.TOO_MANY_REQUESTS
+    code = ErrorCode.LIMIT_EXCEEDED
 
 
 class NotReadyError(ApiError):
@@ -94,6 +106,12 @@ def problem_for(request: Request, error: Exception) -> JSONResponse:
             return problem(error.status, str(error), error.code, error.headers)
         case BadInputError():
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), error.code)
+        case store_errors.QueueFullError():
+            status, code = HTTPStatus.TOO_MANY_REQUESTS, ErrorCode.LIMIT_EXCEEDED
+            return problem(status, str(error), code, {"Retry-After": "30"})
+        case store_errors.UnavailableError() | store_errors.CollectedError():
+            log.error("A request met an outage", error=cause_of(error))
+            return problem(HTTPStatus.SERVICE_UNAVAILABLE, str(error), headers={"Retry-After": "5"})
         case store_errors.StoreError() if type(error) in _STORE_STATUSES:
             return problem(_STORE_STATUSES[type(error)], str(error))
         case store_errors.StoreError():
@@ -105,17 +123,13 @@ def problem_for(request: Request, error: Exception) -> JSONResponse:
             return _routing_problem(request, error)
         case ClientDisconnect():
             return problem(HTTPStatus.BAD_REQUEST, "The request was cut short.")
-        case OperationalError():
-            log.error("The database failed", error=str(error))
-            detail = "The database is unavailable. Try again shortly."
-            return problem(HTTPStatus.SERVICE_UNAVAILABLE, detail, headers={"Retry-After": "5"})
     detail = "The server hit a fault of its own. Its log has the cause."
     return problem(HTTPStatus.INTERNAL_SERVER_ERROR, detail, ErrorCode.INTERNAL)
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:
     ours = (ApiError, BadInputError, store_errors.StoreError)
-    theirs = (RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
+    theirs = (RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*ours, *theirs, Exception):
         app.add_exception_handler(kind, problem_for)
 

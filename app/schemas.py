@@ -1,26 +1,22 @@
-"""What the API answers with. A released field keeps its name and its meaning."""
+"""What the API answers with, beside a job. A released field keeps its name and its meaning."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from optimizer.errors import ErrorCode
+from optimizer.options import Label
 from optimizer.progress import Stage
-from optimizer.report import Gate, Summary
-from store import tables
-from store.tables import Status
+from store import workers
+from store.tables import Role, Status
+from store.views import Job, View
 
 
-class _View(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
-
-class _Page(_View):
+class _Page(View):
     next: str | None = Field(description="The `cursor` of the next page; null on the last")
 
 
-class Upload(_View):
+class Upload(View):
     """A stored model or dataset."""
 
     id: str
@@ -34,61 +30,11 @@ class UploadPage(_Page):
     items: list[Upload]
 
 
-class Artifact(_View):
-    name: str
-    size: int
-    sha256: str
-    url: str = Field(description="A path on this server")
-
-
-class JobError(_View):
-    code: ErrorCode
-    message: str
-
-
-class Job(_View):
-    id: str
-    status: Status
-    stage: Stage | None = Field(description="The last one that was reached")
-    progress: float = Field(ge=0, le=1)
-    error: JobError | None
-    verdict: str | None = Field(description="The result in one sentence")
-    summary: Summary | None
-    gate: Gate | None = Field(description="A job whose gate failed has still succeeded")
-    artifacts: list[Artifact]
-    name: str | None
-    version: str | None
-    tags: list[str]
-    options: dict[str, Any] = Field(description="Those that were given")
-    model_name: str = Field(description="The uploaded file's name")
-    model_id: str
-    calibration_id: str | None
-    evaluation_id: str | None
-    retry_of: str | None
-    attempts: int
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-
-    @classmethod
-    def of(cls, job: tables.Job) -> Self:
-        # The two were read apart, and the job may have ended in between.
-        delivered = job.artifacts if job.status == Status.SUCCEEDED else []
-        derived = {
-            "error": job.error_code and {"code": job.error_code, "message": job.error_message},
-            "artifacts": [_artifact(artifact) for artifact in delivered],
-            "tags": job.options.get("tags", []),
-            "model_name": job.model.name,
-        }
-        stored = {name: getattr(job, name) for name in cls.model_fields if name not in derived}
-        return cls.model_validate(stored | derived)
-
-
 class JobPage(_Page):
     items: list[Job]
 
 
-class JobEvent(_View):
+class JobEvent(View):
     time: datetime
     status: Status
     stage: Stage | None
@@ -96,14 +42,58 @@ class JobEvent(_View):
     message: str | None
 
 
-class Health(_View):
+class Health(View):
     status: str = "ok"
 
 
-def job_path(job_id: str) -> str:
-    return f"/v1/jobs/{job_id}"
+class Worker(View):
+    id: str = Field(description="Its host and process")
+    status: Literal["idle", "busy", "offline"]
+    job_id: str | None
+    cpu: str
+    cores: int
+    job_memory_mb: int
+    targets: list[str] = Field(description="Those that it runs on real hardware")
+    version: str
+    started_at: datetime
+    heartbeat_at: datetime
+
+    @classmethod
+    def of(cls, seen: workers.Sighting) -> Self:
+        status = "offline" if not seen.is_online else "busy" if seen.job_id else "idle"
+        derived = {"status": status, "job_id": seen.job_id}
+        stored = {key: getattr(seen.worker, key) for key in cls.model_fields if key not in derived}
+        return cls.model_validate(stored | derived)
 
 
-def _artifact(row: tables.Artifact) -> Artifact:
-    url = f"{job_path(row.job_id)}/artifacts/{row.name}"
-    return Artifact(name=row.name, size=row.size, sha256=row.sha256, url=url)
+class Backlog(View):
+    target: str
+    jobs: int
+    oldest: datetime
+
+
+class Workers(View):
+    items: list[Worker]
+    queue: list[Backlog] = Field(description="The queued jobs, by target")
+
+
+class KeyRequest(BaseModel, extra="forbid"):
+    name: Label
+    role: Role = Role.SUBMIT
+
+
+class Key(View):
+    id: str
+    name: str
+    role: Role
+    created_at: datetime
+    last_used_at: datetime | None = Field(description="To the minute")
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str = Field(description="The secret. It is not stored, so it cannot be shown again")
+
+
+class Keys(View):
+    items: list[Key]

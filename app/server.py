@@ -11,20 +11,27 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from app.guard import is_loopback
+from store import keys
+from store.database import Database
 from store.errors import SetupError
 
 # Uploads and downloads that are under way get this long.
 _GRACE_S = 3
 
 
+def require_a_key(database: Database, host: str) -> None:
+    """Raises SetupError."""
+    with database.transaction() as session:
+        if not keys.ever_created(session):
+            raise SetupError(
+                f"Refusing to listen on '{host}': there is no key yet, so anyone who reached the "
+                "service could use it. Run `fusewright keys create NAME` first, or use 127.0.0.1."
+            )
+    database.engine.dispose()
+
+
 def listen(host: str, port: int) -> socket.socket:
     """Take the port before anything else starts. Raises SetupError."""
-    if not is_loopback(host):
-        raise SetupError(
-            f"Refusing to listen on '{host}': the service asks for no key, so anyone who reached "
-            "it could use it. Listen on 127.0.0.1, and come in through an SSH tunnel."
-        )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -48,7 +55,12 @@ def url_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, stopping: threading.Event) -> None:
         config = uvicorn.Config(
-            app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=_GRACE_S
+            app,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=_GRACE_S,
         )
         super().__init__(config)
         self._stopping = stopping

@@ -1,7 +1,8 @@
 """From a form to a committed job. The checks come first, so that a refusal stores nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
+import structlog
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -9,90 +10,103 @@ from app.forms import Form, Kind, Part
 from app.problems import InvalidFormError
 from optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
 from optimizer.options import parse_options
-from store import jobs, uploads
+from store import custody, submissions, uploads
 from store.backends import Backends
 from store.errors import ConflictError
-from store.tables import Job, Upload, UploadKind
+from store.submissions import Sender, Submission
+from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 
-_ROLES = {
-    "model": UploadKind.MODEL,
-    "calibration": UploadKind.DATASET,
-    "evaluation": UploadKind.DATASET,
-}
-JOB_FIELDS = {
-    **dict.fromkeys(_ROLES, Kind.FILE),
-    **{f"{role}_id": Kind.TEXT for role in _ROLES},
-    "plan": Kind.DOCUMENT,
-    "options": Kind.TEXT,
-}
+log = structlog.get_logger()
+
+
+def _fields(*roles: str) -> dict[str, Kind]:
+    by_id = {f"{role}_id": Kind.TEXT for role in roles}
+    return {**dict.fromkeys(roles, Kind.FILE), **by_id, "options": Kind.TEXT}
+
+
+JOB_FIELDS = {**_fields("model", "calibration", "evaluation"), "plan": Kind.DOCUMENT}
+COMPARISON_FIELDS = _fields("model", "candidate", "evaluation")
 UPLOAD_FIELDS = {"file": Kind.FILE}
 
 
-def submit_job(backends: Backends, form: Form, idempotency_key: str | None) -> Job:
+def submit(backends: Backends, form: Form, fields: Mapping[str, Kind], sender: Sender) -> Job:
     options = parse_options(form["options"].text() if "options" in form else None)
-    _check_files(form)
+    _check_files(form, fields)
     with backends.database.transaction() as session:
+        if not submissions.is_repeat(session, sender):
+            submissions.check_options(session, options, backends.settings)
         stored = {
             role: uploads.get(session, kind, form[f"{role}_id"].text())
-            for role, kind in _ROLES.items()
+            for role, kind in UPLOAD_ROLES.items()
             if f"{role}_id" in form
         }
     # Blobs are written outside the transaction, which would otherwise lock SQLite for as long.
-    sent = {role: backends.blobs.put(form[role].content) for role in _ROLES if role in form}
-    plan = backends.blobs.put(form["plan"].content).sha256 if "plan" in form else None
-    plan_name = _name(form["plan"]) if plan else None
+    kept = {
+        field: custody.keep(backends, form[field].content)
+        for field in (*UPLOAD_ROLES, "plan")
+        if field in form
+    }
+    plan = (kept["plan"].sha256, _name(form["plan"])) if "plan" in kept else (None, None)
 
-    def describe(session: Session) -> jobs.Submission:
-        files = stored | {
-            role: uploads.add(session, _ROLES[role], _name(form[role]), blob)
-            for role, blob in sent.items()
+    def describe(session: Session) -> Submission:
+        sent = {
+            role: uploads.add(session, kind, _name(form[role]), kept[role])
+            for role, kind in UPLOAD_ROLES.items()
+            if role in kept
         }
-        calibration, evaluation = files.get("calibration"), files.get("evaluation")
-        return jobs.Submission(files["model"], options, calibration, evaluation, plan, plan_name)
+        return Submission(stored | sent, options, *plan)
 
-    return _enqueue(backends, describe, idempotency_key)
+    return _enqueue(backends, describe, sender, [blob.sha256 for blob in kept.values()])
 
 
-def retry_job(backends: Backends, job_id: str, idempotency_key: str | None) -> Job:
-    return _enqueue(
-        backends, lambda session: jobs.submission_to_retry(session, job_id), idempotency_key
-    )
+def retry(backends: Backends, job_id: str, sender: Sender) -> Job:
+    return _enqueue(backends, lambda session: submissions.to_retry(session, job_id), sender)
 
 
 def store_upload(backends: Backends, kind: UploadKind, form: Form) -> Upload:
     if "file" not in form:
         raise InvalidFormError(f"Send the {kind} in the field 'file', as in -F file=@FILE.")
     _refuse_if_empty(form["file"], kind)
-    blob = backends.blobs.put(form["file"].content)
+    blob = custody.keep(backends, form["file"].content)
     with backends.database.transaction() as session:
-        return uploads.add(session, kind, _name(form["file"]), blob)
+        upload = uploads.add(session, kind, _name(form["file"]), blob)
+        custody.confirm(session, [blob.sha256])
+    return upload
 
 
 def _enqueue(
-    backends: Backends, describe: Callable[[Session], jobs.Submission], key: str | None
+    backends: Backends,
+    describe: Callable[[Session], Submission],
+    sender: Sender,
+    kept: Iterable[str] = (),
 ) -> Job:
     # A second round finds the job of a request that used the same key at the same moment.
     for _ in range(2):
         try:
             with backends.database.transaction() as session:
                 submission = describe(session)
-                if key and (earlier := jobs.find_repeat(session, submission, key)):
-                    return earlier
-                job = jobs.create(session, submission, key)
+                job, is_new = submissions.admit(session, submission, sender, backends.settings)
+                custody.confirm(session, filter(None, [*kept, job.plan_sha256]))
+                route = submissions.route_of(session, job)
         except IntegrityError:
             continue
-        backends.queue.wake(job.id)
+        if is_new:
+            log.info("Job queued", job=job.id, key=sender.key_id, target=job.target)
+        if is_new and route:
+            backends.queue.wake(job.id, route)
         return job
     raise ConflictError("One of the job's files was deleted just now. Upload it again.")
 
 
-def _check_files(form: Form) -> None:
-    if "model" not in form and "model_id" not in form:
-        raise InvalidModelError(
-            "A job needs a model. Send one as -F model=@FILE, or name a stored one in model_id."
-        )
-    for role, kind in _ROLES.items():
-        if role in form and f"{role}_id" in form:
+def _check_files(form: Form, fields: Mapping[str, Kind]) -> None:
+    for role, kind in UPLOAD_ROLES.items():
+        given = [field for field in (role, f"{role}_id") if field in form]
+        if role in fields and kind == UploadKind.MODEL and not given:
+            raise InvalidModelError(
+                f"A job needs a {role}. "
+                f"Send one as -F {role}=@FILE, or name a stored one in {role}_id."
+            )
+        if len(given) > 1:
             raise InvalidFormError(f"Send '{role}' or '{role}_id', not both.")
         if role in form:
             _refuse_if_empty(form[role], kind)

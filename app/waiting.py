@@ -1,43 +1,96 @@
-"""Following a job. The database is polled, since the job runs in another process or on another
-host, and a request that waits holds neither a thread nor a connection."""
+"""Following a job, which runs in another process or on another host.
+
+One task polls the database for all who wait, so a waiting request costs no thread, no connection
+and no query. They wait on while the database is away.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from fastapi import Request
 from sqlalchemy.orm import Session
 
 from app.dependencies import Records
 from store import events, jobs
-from store.errors import NotFoundError
-from store.tables import Event, Job
+from store.errors import NotFoundError, UnavailableError
+from store.tables import Event, Job, Status
 
 _POLL_S = 0.2
+# How soon a wait notices that its client has gone, or that the server is stopping.
+_LOOK_UP_S = 0.5
 
 
-async def job_after(seconds: float, request: Request, records: Records, job_id: str) -> Job:
-    """The job as soon as it has ended, or as it stands when the time is up."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and not _server_is_stopping(request):
-        if (await records(jobs.status_of, job_id)).is_final or await request.is_disconnected():
-            break
-        await asyncio.sleep(min(_POLL_S, deadline - time.monotonic()))
-    return await records(jobs.get, job_id)
+@dataclass(frozen=True)
+class _Wish:
+    job_id: str
+    is_met: Callable[[Status, int], bool]
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._wishes: set[_Wish] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    async def until(
+        self, request: Request, records: Records, wish: _Wish, seconds: float = float("inf")
+    ) -> bool:
+        """Whether the wish was met or the job deleted, before any reason to stop waiting."""
+        deadline = time.monotonic() + seconds
+        self._wishes.add(wish)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._poll(records))
+        try:
+            while not wish.granted.is_set():
+                left_s = deadline - time.monotonic()
+                if left_s <= 0 or _server_is_stopping(request) or await request.is_disconnected():
+                    return False
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(wish.granted.wait(), min(left_s, _LOOK_UP_S))
+            return True
+        finally:
+            self._wishes.discard(wish)
+
+    async def _poll(self, records: Records) -> None:
+        while wishes := list(self._wishes):
+            with suppress(UnavailableError):
+                latest = await records(events.latest, {wish.job_id for wish in wishes})
+                for wish in wishes:
+                    if wish.job_id not in latest or wish.is_met(*latest[wish.job_id]):
+                        wish.granted.set()
+            await asyncio.sleep(_POLL_S)
+
+
+async def job_after(seconds: float, request: Request, records: Records, job: Job) -> Job:
+    """The job as soon as it has ended, or as it last stood when the time is up."""
+    if seconds and not job.status.is_final:
+        wish = _Wish(job.id, lambda status, _: status.is_final)
+        await request.app.state.watcher.until(request, records, wish, seconds)
+        # An error here would tell the sender of an accepted job that it was not.
+        with suppress(UnavailableError):
+            return await records(jobs.get, job.id)
+    return job
 
 
 async def follow(
     request: Request, records: Records, job_id: str, last_id: int
 ) -> AsyncIterator[Event]:
     """The job's events after `last_id`, until it ends or is deleted."""
+    wish = _Wish(job_id, lambda status, newest: status.is_final or newest > last_id)
     while True:
-        is_over, news = await records(_look, job_id, last_id)
-        for event in news:
-            last_id = event.id
-            yield event
-        if is_over or _server_is_stopping(request):
+        with suppress(UnavailableError):
+            is_over, news = await records(_look, job_id, last_id)
+            for event in news:
+                last_id = event.id
+                yield event
+            if is_over:
+                return
+        wish.granted.clear()
+        if not await request.app.state.watcher.until(request, records, wish):
             return
-        await asyncio.sleep(_POLL_S)
 
 
 def _look(session: Session, job_id: str, last_id: int) -> tuple[bool, list[Event]]:

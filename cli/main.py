@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from cli.example import example
+from cli.keys import keys
+from cli.migrate import migrate
 from cli.optimize import optimize
 from cli.serve import serve
 from cli.worker import worker
@@ -20,8 +22,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (optimize, example, serve, worker):
+for command in (optimize, example, serve, worker, migrate):
     app.command()(command)
+app.add_typer(keys)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,24 +1,15 @@
 """`fusewright serve`: the API and its workers."""
 
 import threading
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cli.exits import ExitCode, fail
-
-DataDir = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR",
-        help="Where jobs and files are kept.  [default: $FUSEWRIGHT_DATA_DIR or ./fusewright-data]",
-    ),
-]
+from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="A loopback address.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     data_dir: DataDir = None,
     workers: Annotated[
@@ -26,25 +17,31 @@ def serve(
     ] = 1,
 ) -> None:
     """Start the API and its workers. Ctrl-C stops them all."""
+    from app.guard import is_loopback
     from app.main import create_app
-    from app.server import Server, listen, url_of
-    from store.backends import open_backends
-    from store.errors import SetupError
-    from store.logs import configure_logging
-    from store.settings import load_settings
+    from app.server import Server, listen, require_a_key, url_of
+    from store.backends import open_backends, open_database
+    from worker.chores import doing
     from worker.pool import running_workers
+    from worker.supervisor import hide_from_children
+    from worker.sweeper import sweeping
 
-    configure_logging()
-    try:
-        settings = load_settings(data_dir)
+    hide_from_children()
+    with store_errors_as_exits():
+        settings = settings_and_logging(data_dir)
+        if not is_loopback(host):
+            require_a_key(open_database(settings), host)
         listener = listen(host, port)
         backends = open_backends(settings)
-    except SetupError as error:
-        fail(str(error), ExitCode.BAD_INPUT)
 
     stopping = threading.Event()
-    server = Server(create_app(backends, stopping), stopping)
-    with server.stopped_by_signals(), running_workers(workers, settings.data_dir, stopping):
+    server = Server(create_app(backends, stopping, on_loopback=is_loopback(host)), stopping)
+    with (
+        server.stopped_by_signals(),
+        running_workers(workers, settings.data_dir, stopping),
+        # So that a job does not show as running when all the workers have died.
+        doing([sweeping(backends)]),
+    ):
         typer.echo(f"Fusewright is at {url_of(listener)}, with its data in {settings.data_dir}")
         server.run([listener])
     backends.close()

@@ -6,6 +6,7 @@ that the worker can import it.
 """
 
 import ctypes
+import errno
 import os
 import resource
 import signal
@@ -165,6 +166,9 @@ def _describe(error: Exception, memory_mb: int) -> Failed:
     traceback.print_exception(error)
     if isinstance(error, MemoryError | OutOfMemoryError) or reads_as_out_of_memory(text):
         return out_of_memory(memory_mb)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        advice = "The worker's disk is full. Free some, and retry the job."
+        return Failed(code=ErrorCode.INTERNAL, message=advice)
     if isinstance(error, OptimizerError):
         return Failed(code=error.code, message=text)
     return Failed(

@@ -5,26 +5,27 @@ from dataclasses import asdict
 from pathlib import Path
 
 from optimizer import artifacts as names
-from store import bundle
+from store import bundle, custody
+from store.backends import Backends
 from store.blobs import Blobs, digest_of, verified
 from store.errors import ConflictError, NotFoundError
 from store.tables import Artifact, Job, Status
 
 
-def save(blobs: Blobs, job_id: str, folder: Path) -> list[Artifact]:
+def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
     """Store what a run left in `folder`. Returns its rows, the bundle's last, yet to be added."""
     rows: list[Artifact] = []
     for name in names.ALL:
         if (folder / name).is_file():
             with (folder / name).open("rb") as file:
-                digest = blobs.put(file)
+                digest = custody.keep(backends, file)
             rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
     archive = Artifact(
         job_id=job_id,
         name=bundle.NAME,
         position=len(rows),
         bundle_format=bundle.FORMAT,
-        **asdict(digest_of(bundle.read(blobs, rows))),
+        **asdict(digest_of(bundle.read(backends.blobs, rows))),
     )
     return [*rows, archive]
 

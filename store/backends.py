@@ -4,12 +4,14 @@ import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import URL
 
 from store.blobs import Blobs
 from store.database import Database
 from store.errors import SetupError
+from store.logs import cause_of
 from store.queue import Queue
 from store.settings import Settings
 
@@ -28,6 +30,25 @@ class Backends:
 
 def open_backends(settings: Settings) -> Backends:
     """Create or upgrade whatever needs it. Any number of processes may do so at once."""
+    folder, database = settings.data_dir, open_database(settings)
+    with _alone_in(settings):
+        with _opening("the blob store", "FUSEWRIGHT_BLOB_URL"):
+            blobs = Blobs(settings.blob_url or str(folder / "blobs"))
+        with _opening("the broker", "FUSEWRIGHT_BROKER_URL"):
+            queue = Queue(settings.broker_url or f"sqla+{_sqlite(folder / 'broker.db')}")
+            queue.prepare()
+    return Backends(settings, database, blobs, queue)
+
+
+def open_database(settings: Settings) -> Database:
+    with _alone_in(settings), _opening("the database", "FUSEWRIGHT_DATABASE_URL"):
+        database = Database(settings.database_url or _sqlite(settings.data_dir / "fusewright.db"))
+        database.migrate()
+    return database
+
+
+@contextmanager
+def _alone_in(settings: Settings) -> Iterator[None]:
     folder = settings.data_dir
     with _opening(f"the data folder {folder}", "--data-dir"):
         # Models are often confidential.
@@ -36,19 +57,11 @@ def open_backends(settings: Settings) -> Backends:
         lock = (folder / "start.lock").open("w")
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with _opening("the database", "FUSEWRIGHT_DATABASE_URL"):
-            database = Database(settings.database_url or _sqlite(str(folder / "fusewright.db")))
-            database.migrate()
-        with _opening("the blob store", "FUSEWRIGHT_BLOB_URL"):
-            blobs = Blobs(settings.blob_url or str(folder / "blobs"))
-        with _opening("the broker", "FUSEWRIGHT_BROKER_URL"):
-            queue = Queue(settings.broker_url or f"sqla+{_sqlite(str(folder / 'broker.db'))}")
-            queue.prepare()
-    return Backends(settings, database, blobs, queue)
+        yield
 
 
-def _sqlite(path: str) -> str:
-    return URL.create("sqlite", database=path).render_as_string()
+def _sqlite(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
 
 
 @contextmanager
@@ -58,5 +71,4 @@ def _opening(what: str, setting: str) -> Iterator[None]:
     except SetupError:
         raise
     except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SetupError(f"Cannot open {what}: {cause}. Check {setting}.") from error
+        raise SetupError(f"Cannot open {what}: {cause_of(error)}. Check {setting}.") from error

@@ -3,14 +3,17 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import IO
 
+from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
-from store.errors import DamagedBlobError
+from store.errors import DamagedBlobError, UnavailableError, noticing_full_disk
 
 CHUNK_SIZE = 1 << 20
 
@@ -31,6 +34,11 @@ def digest_of(chunks: Iterable[bytes]) -> Digest:
     return Digest(sha256.hexdigest(), size, crc32)
 
 
+def digest_of_file(file: IO[bytes]) -> Digest:
+    file.seek(0)
+    return digest_of(iter(lambda: file.read(CHUNK_SIZE), b""))
+
+
 def verified(chunks: Iterable[bytes], sha256: str) -> Iterator[bytes]:
     """Hold the last chunk back until the checksum is known, so that bad bytes never look whole."""
     seen, held = hashlib.sha256(), b""
@@ -47,32 +55,45 @@ def verified(chunks: Iterable[bytes], sha256: str) -> Iterator[bytes]:
 class Blobs:
     def __init__(self, url: str) -> None:
         self._store = _open(url)
+        self._folder = self._store.prefix if isinstance(self._store, LocalStore) else None
 
-    def put(self, file: IO[bytes]) -> Digest:
-        """Store a whole file. On return it is durable, so a row that names it may commit."""
-        file.seek(0)
-        digest = digest_of(iter(lambda: file.read(CHUNK_SIZE), b""))
-        # Rewriting a sound blob would put it at risk until the next fsync.
-        if not self._is_sound(digest.sha256):
-            file.seek(0)
-            self._store.put(_key(digest.sha256), file, max_concurrency=4)
-        self._sync(digest.sha256)
-        return digest
+    def put(self, file: IO[bytes], sha256: str) -> None:
+        """Store a whole file durably. Go through `custody.keep`, or it is never collected."""
+        with _translated_errors():
+            # Rewriting a sound blob would put it at risk until the next fsync.
+            if not self._is_sound(sha256):
+                file.seek(0)
+                self._store.put(_key(sha256), file, max_concurrency=2)
+            self._sync(sha256)
 
     def read(self, sha256: str, span: range | None = None) -> Iterator[bytes]:
         """Stream a blob, or a non-empty span of its bytes. See `verified` for its checksum."""
-        try:
-            found = self._store.get(
-                _key(sha256), options={"range": (span.start, span.stop)} if span else {}
-            )
-        except FileNotFoundError:
-            raise _damaged(sha256, "is missing") from None
-        for chunk in found.stream(CHUNK_SIZE):
-            yield bytes(chunk)
+        with _translated_errors():
+            try:
+                found = self._store.get(
+                    _key(sha256), options={"range": (span.start, span.stop)} if span else {}
+                )
+            except FileNotFoundError:
+                raise _damaged(sha256, "is missing") from None
+            for chunk in found.stream(CHUNK_SIZE):
+                yield bytes(chunk)
 
-    def download(self, sha256: str, path: Path) -> None:
+    def download(self, sha256: str, path: Path, check: Callable[[], None] = lambda: None) -> None:
+        """`check` is called between chunks, and may raise to end a long copy."""
         with path.open("wb") as file:
-            file.writelines(verified(self.read(sha256), sha256))
+            for chunk in verified(self.read(sha256), sha256):
+                check()
+                file.write(chunk)
+
+    def delete(self, sha256: str) -> None:
+        with _translated_errors(), suppress(FileNotFoundError):
+            self._store.delete(_key(sha256))
+
+    def remove_fragments(self, sha256: str) -> None:
+        """What a `put` that was killed leaves in a folder. Call only while none is under way."""
+        if self._folder:
+            for fragment in self._folder.glob(f"{_key(sha256)}#*"):
+                fragment.unlink(missing_ok=True)
 
     def check(self) -> None:
         """Raise unless the store takes a write."""
@@ -86,11 +107,11 @@ class Blobs:
 
     def _sync(self, sha256: str) -> None:
         """obstore renames a local file into place, but leaves it in the page cache."""
-        if not isinstance(self._store, LocalStore) or self._store.prefix is None:
+        if self._folder is None:
             return
         key = Path(_key(sha256))
         for part in (key, *key.parents):
-            descriptor = os.open(self._store.prefix / part, os.O_RDONLY)
+            descriptor = os.open(self._folder / part, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:
@@ -104,6 +125,8 @@ def _open(url: str) -> ObjectStore:
         return LocalStore.from_url(url, mkdir=True)
     return from_url(
         url,
+        # By default a request to a store that is down takes minutes to fail.
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         client_options={
             # The default of 30 s covers a whole body, which a large model outlasts.
             "timeout": "1h",
@@ -112,6 +135,15 @@ def _open(url: str) -> ObjectStore:
             "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true"),
         },
     )
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        with noticing_full_disk():
+            yield
+    except BaseError as error:
+        raise UnavailableError("The blob store is unavailable. Try again shortly.") from error
 
 
 def _key(sha256: str) -> str:

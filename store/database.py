@@ -1,55 +1,107 @@
-"""Connections to the database, and its migrations."""
+"""Connections to the database, its migrations, and what differs between its two kinds."""
 
 import sqlite3
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, create_engine, event, func, select
+from sqlalchemy import URL, Engine, create_engine, event, exc, func, make_url, select, text
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, sessionmaker
 
-from store.errors import SetupError
+from store.errors import SetupError, UnavailableError, noticing_full_disk
+from store.tables import Base, now
 
 SQLITE_OPTIONS = {"connect_args": {"timeout": 30}}
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = int.from_bytes(b"fusewrit")
+# A server that vanishes from the network is noticed in seconds, not hours. The URL overrides them.
+_POSTGRESQL_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "20000",
+}
+# A process that is frozen in mid-transaction must not keep its rows locked.
+_IDLE_TRANSACTION_S = 15
 
 
 class Database:
     def __init__(self, url: str | URL) -> None:
-        self._is_sqlite = str(url).startswith("sqlite")
-        options = SQLITE_OPTIONS if self._is_sqlite else {"pool_pre_ping": True}
-        self.engine = create_engine(url, **options)
-        if self._is_sqlite:
-            event.listen(self.engine, "connect", _configure_sqlite)
+        self.engine = _engine_for(make_url(url))
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
 
-    def transaction(self) -> AbstractContextManager[Session]:
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
         """Commits when the block ends, and rolls back if it raises."""
-        return self._sessions.begin()
+        try:
+            with noticing_full_disk(), self._sessions.begin() as session:
+                yield session
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            is_passing = isinstance(error, exc.OperationalError | exc.TimeoutError)
+            if is_passing or getattr(error, "connection_invalidated", False):
+                raise UnavailableError("The database is unavailable. Try again shortly.") from error
+            raise
 
     def check(self) -> None:
         with self.transaction() as session:
             session.execute(select(1))
 
-    def migrate(self) -> None:
+    def migrate(self, revision: str = "head") -> None:
         """Bring the schema up to date in one transaction, which other processes wait for."""
         config = Config()
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         with self.engine.begin() as connection:
-            if self._is_sqlite:
+            if self.engine.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
             try:
-                command.upgrade(config, "head")
+                command.upgrade(config, revision)
             except CommandError as error:
                 raise SetupError(
                     f"The database was written by a newer release ({error}). Upgrade Fusewright."
                 ) from error
+
+
+def insert_into(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that knows ON CONFLICT."""
+    return sqlite.insert(table) if _is_sqlite(session) else postgresql.insert(table)
+
+
+def clock(session: Session, plus_s: float = 0) -> datetime:
+    """The database's time. Whatever expires goes by it, since the hosts' clocks may disagree."""
+    time = now() if _is_sqlite(session) else session.scalars(select(func.clock_timestamp())).one()
+    return time + timedelta(seconds=plus_s)
+
+
+def allow_a_long_pause(session: Session) -> None:
+    """For a transaction that must keep its locks while it waits for something else."""
+    if not _is_sqlite(session):
+        session.execute(text("SET LOCAL idle_in_transaction_session_timeout = '1h'"))
+
+
+def _is_sqlite(session: Session) -> bool:
+    return session.get_bind().dialect.name == "sqlite"
+
+
+def _engine_for(url: URL) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, **SQLITE_OPTIONS)
+        event.listen(engine, "connect", _configure_sqlite)
+        return engine
+    if url.get_backend_name() not in ("postgres", "postgresql"):
+        raise ValueError("its URL must start with postgresql:// or sqlite://")
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
+    engine = create_engine(url, pool_pre_ping=True)
+    event.listen(engine, "connect", _configure_postgresql)
+    return engine
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
@@ -57,3 +109,8 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     # A job that got its 202 must survive a power cut.
     connection.execute("PRAGMA synchronous=FULL")
     connection.execute("PRAGMA foreign_keys=ON")
+
+
+def _configure_postgresql(connection: Any, _record: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_S}s'")
+    connection.commit()

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_FULL_DISK_SIGNS = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT)), "database or disk is full")
+
 
 class StoreError(Exception):
     pass
@@ -34,12 +36,24 @@ class DiskFullError(StoreError):
     pass
 
 
+class UnavailableError(StoreError):
+    """The database or the blob store does not answer. The same step may work later."""
+
+
+class CollectedError(StoreError):
+    """A blob was collected before the record that names it was written."""
+
+
+class QueueFullError(StoreError):
+    """A key has as many jobs queued as it may."""
+
+
 @contextmanager
 def noticing_full_disk() -> Iterator[None]:
-    """Goes by the text, since obstore's errors carry no errno."""
+    """Goes by the text, since the errors of obstore and of databases carry no errno."""
     try:
         yield
     except Exception as error:
-        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        if any(sign in str(error) for sign in _FULL_DISK_SIGNS):
             raise DiskFullError("The server's disk is full. Free some, and try again.") from error
         raise

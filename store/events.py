@@ -1,11 +1,14 @@
 """A job's history, which is also its log."""
 
+from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
-from store.tables import Event, Job
+from store import tallies
+from store.database import clock
+from store.tables import Event, Job, Status
 
 
 def transition(
@@ -20,6 +23,29 @@ def transition(
     if job is not None:
         session.add(Event(job_id=job_id, message=message, **job._asdict()))
     return job is not None
+
+
+def end(
+    session: Session,
+    job_id: str,
+    condition: ColumnElement[bool],
+    status: Status,
+    message: str,
+    **changes: Any,
+) -> bool:
+    """The one way to a final status."""
+    changes |= {"status": status, "finished_at": clock(session), "lease_expires_at": None}
+    ended = transition(session, job_id, condition, message, **changes)
+    if ended:
+        tallies.add(session, tallies.Counted.ENDINGS, status)
+    return ended
+
+
+def latest(session: Session, job_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
+    """Each job's status and the id of its last event, in one query. A deleted job is missing."""
+    last = select(func.max(Event.id)).where(Event.job_id == Job.id).scalar_subquery()
+    found = session.execute(select(Job.id, Job.status, last).where(Job.id.in_(job_ids)))
+    return {job_id: (status, last_id) for job_id, status, last_id in found}
 
 
 def since(session: Session, job_id: str, last_id: int = 0) -> list[Event]:

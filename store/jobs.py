@@ -1,23 +1,23 @@
-"""Jobs as their users see them: submit, find, cancel, delete. The workers' side is in leases.py.
+"""Jobs as their users see them: find, cancel, delete. The workers' side is in leases.py.
 
 Nothing here commits; the request or task that opened the session does.
 """
 
-import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy import delete as delete_rows
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
-from optimizer.options import Label, Options, parse_options
-from store.errors import ConflictError, InvalidRequestError, NotFoundError
-from store.events import transition
+from optimizer.options import Label
+from store import custody
+from store.errors import ConflictError, NotFoundError
+from store.events import end
 from store.paging import Page, PageQuery, page_of
-from store.tables import Event, Job, Status, Tag, Upload, now
+from store.tables import Job, Status, Tag, Upload
 
 
 def _after_the_epoch(time: datetime) -> datetime:
@@ -31,6 +31,9 @@ _Time = Annotated[datetime, AfterValidator(_after_the_epoch)]
 
 
 class JobQuery(PageQuery):
+    q: Label | None = Field(
+        None, description="Part of the name, the version or the model's file name, or of the id"
+    )
     status: list[Status] = Field([], description="Any of these")
     name: Label | None = None
     version: Label | None = None
@@ -41,67 +44,10 @@ class JobQuery(PageQuery):
 
 
 @dataclass(frozen=True)
-class Submission:
-    model: Upload
-    options: Options
-    calibration: Upload | None = None
-    evaluation: Upload | None = None
-    plan_sha256: str | None = None
-    plan_name: str | None = None
-    retry_of: str | None = None
-
-    @classmethod
-    def of(cls, job: Job, retry_of: str | None) -> "Submission":
-        options = parse_options(job.options)
-        samples, plan = (job.calibration, job.evaluation), (job.plan_sha256, job.plan_name)
-        return cls(job.model, options, *samples, *plan, retry_of)
-
-    def essence(self) -> tuple[object, ...]:
-        """Equal for submissions of the same bytes and options, however they were sent."""
-        files = [file and file.sha256 for file in (self.model, self.calibration, self.evaluation)]
-        return *files, self.plan_sha256, self.options.model_dump(), self.retry_of
-
-
-def create(session: Session, submission: Submission, idempotency_key: str | None = None) -> Job:
-    """Queue a job. Raises IntegrityError if another request has just used the key."""
-    options = submission.options
-    job = Job(
-        id=uuid.uuid4().hex,
-        idempotency_key=idempotency_key,
-        retry_of=submission.retry_of,
-        name=options.name,
-        version=options.version,
-        options=options.model_dump(mode="json", exclude_unset=True),
-        model_id=submission.model.id,
-        calibration_id=submission.calibration and submission.calibration.id,
-        evaluation_id=submission.evaluation and submission.evaluation.id,
-        plan_sha256=submission.plan_sha256,
-        plan_name=submission.plan_name,
-        woken_at=now(),
-    )
-    session.add(job)
-    session.flush()
-    session.add_all(Tag(job_id=job.id, tag=tag) for tag in set(options.tags))
-    session.add(Event(job_id=job.id, status=job.status, progress=0.0, message="Queued"))
-    return get(session, job.id)
-
-
-def find_repeat(session: Session, submission: Submission, idempotency_key: str) -> Job | None:
-    """The job that this key made before, if any."""
-    job = session.scalar(select(Job).where(Job.idempotency_key == idempotency_key))
-    if job and Submission.of(job, job.retry_of).essence() != submission.essence():
-        raise InvalidRequestError(
-            f"This Idempotency-Key made the job {job.id}, with other files or options. "
-            "Use a new key for a new job."
-        )
-    return job
-
-
-def submission_to_retry(session: Session, job_id: str) -> Submission:
-    job = get(session, job_id)
-    if not job.status.is_final:
-        raise ConflictError(f"The job is still {job.status}. Wait for it or cancel it first.")
-    return Submission.of(job, retry_of=job.id)
+class Backlog:
+    target: str
+    jobs: int
+    oldest: datetime
 
 
 def get(session: Session, job_id: str) -> Job:
@@ -122,23 +68,45 @@ def status_of(session: Session, job_id: str) -> Status:
 
 def search(session: Session, query: JobQuery) -> Page[Job]:
     exact = ((Job.name, query.name), (Job.version, query.version), (Job.model_id, query.model_id))
-    conditions: list[ColumnElement[bool]] = [column == value for column, value in exact if value]
-    conditions += [Job.id.in_(select(Tag.job_id).where(Tag.tag == tag)) for tag in query.tag]
+    matches = select(Job).where(*(column == value for column, value in exact if value))
+    created_at, job_id = Job.created_at, Job.id
+    for tag in sorted(set(query.tag)):
+        tagged = aliased(Tag)
+        matches = matches.join(tagged, (tagged.job_id == Job.id) & (tagged.tag == tag))
+        created_at, job_id = tagged.created_at, tagged.job_id
     if query.status:
-        conditions.append(Job.status.in_(query.status))
+        matches = matches.where(Job.status.in_(query.status))
+    if query.q:
+        matches = matches.where(_mentions(query.q))
     if query.created_after:
-        conditions.append(Job.created_at >= query.created_after)
+        matches = matches.where(created_at >= query.created_after)
     if query.created_before:
-        conditions.append(Job.created_at < query.created_before)
-    return page_of(session, Job, conditions, query)
+        matches = matches.where(created_at < query.created_before)
+    return page_of(session, matches, created_at, job_id, query)
+
+
+def _mentions(text: str) -> ColumnElement[bool]:
+    files = select(Upload.id).where(Upload.name.icontains(text, autoescape=True))
+    return or_(
+        Job.id.startswith(text, autoescape=True),
+        Job.name.icontains(text, autoescape=True),
+        Job.version.icontains(text, autoescape=True),
+        Job.model_id.in_(files),
+    )
+
+
+def backlog(session: Session) -> list[Backlog]:
+    """For each target that has queued jobs."""
+    queued = select(Job.target, func.count(), func.min(Job.created_at))
+    queued = queued.where(Job.status == Status.QUEUED).group_by(Job.target).order_by(Job.target)
+    return [Backlog(*row) for row in session.execute(queued)]
 
 
 def cancel(session: Session, job_id: str) -> Job:
     """Takes effect at once. A worker that runs the job finds its lease gone, and stops."""
     status_of(session, job_id)
     unfinished = Job.status.in_([Status.QUEUED, Status.RUNNING])
-    ending = {"status": Status.CANCELLED, "finished_at": now(), "lease_expires_at": None}
-    transition(session, job_id, unfinished, "Cancelled", **ending)
+    end(session, job_id, unfinished, Status.CANCELLED, "Cancelled")
     job = get(session, job_id)
     if job.status != Status.CANCELLED:
         raise ConflictError(f"The job has already {job.status}, so there is nothing to cancel.")
@@ -147,10 +115,18 @@ def cancel(session: Session, job_id: str) -> Job:
 
 def delete(session: Session, job_id: str) -> None:
     status_of(session, job_id)
-    idle = delete_rows(Job).where(Job.id == job_id, Job.status != Status.RUNNING)
+    # Locked first, so that it cannot start, or deliver files, between the steps below.
+    idle = update(Job).where(Job.id == job_id, Job.status != Status.RUNNING).values(fence=Job.fence)
     if session.scalar(idle.returning(Job.id)) is None:
         status_of(session, job_id)
         raise ConflictError("The job is running. Cancel it first.")
+    users = select(Job.id).where(Job.baseline_id == job_id, Job.finished_at.is_(None))
+    if user := session.scalar(users.limit(1)):
+        raise ConflictError(f"The job is the baseline of {user}. Wait for that, or cancel it.")
+    job = get(session, job_id)
+    hashes = [job.plan_sha256, *(artifact.sha256 for artifact in job.artifacts)]
+    session.execute(delete_rows(Job).where(Job.id == job_id))
+    custody.release(session, filter(None, hashes))
 
 
 def _no_such_job(job_id: str) -> NotFoundError:

@@ -5,8 +5,13 @@ import sys
 
 import structlog
 
+_AS_JSON: list[structlog.typing.Processor] = [
+    structlog.processors.format_exc_info,
+    structlog.processors.JSONRenderer(),
+]
 
-def configure_logging() -> None:
+
+def configure_logging(as_json: bool) -> None:
     """Give our own events and those of libraries one format."""
     stamps: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
@@ -18,13 +23,24 @@ def configure_logging() -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     # Not Rich's tracebacks: they print local variables, which may hold passwords.
-    renderer = structlog.dev.ConsoleRenderer(
+    text = structlog.dev.ConsoleRenderer(
         colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
     )
+    renderers: list[structlog.typing.Processor] = [
+        structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+        *(_AS_JSON if as_json else [text]),
+    ]
     handler = logging.StreamHandler()
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamps)
+        structlog.stdlib.ProcessorFormatter(processors=renderers, foreign_pre_chain=stamps)
     )
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    for chatty in ("alembic", "celery", "kombu", "uvicorn.error"):
+    # httpx would log each webhook's URL, which often holds a secret.
+    for chatty in ("alembic", "celery", "httpx", "kombu", "uvicorn.error"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
+
+
+def cause_of(error: BaseException) -> str:
+    """For the operator: the first line of what lies beneath an error."""
+    beneath = error.__cause__ or error
+    return str(beneath).partition("\n")[0] or type(beneath).__name__

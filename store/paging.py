@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, and_, or_, select
-from sqlalchemy.orm import Session
+from sqlalchemy import Select, or_
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from store.errors import InvalidRequestError
 from store.tables import Job, Upload
@@ -30,15 +30,18 @@ class Page(Generic[Row]):
 
 
 def page_of(
-    session: Session, table: type[Row], conditions: list[ColumnElement[bool]], query: PageQuery
+    session: Session,
+    matches: Select[Row],
+    created_at: InstrumentedAttribute[datetime],
+    row_id: InstrumentedAttribute[str],
+    query: PageQuery,
 ) -> Page[Row]:
-    statement = select(table).where(*conditions).order_by(table.created_at.desc(), table.id.desc())
+    """The two columns hold each row's time and id, in a table that has an index on them."""
+    statement = matches.order_by(created_at.desc(), row_id.desc())
     if query.cursor:
         time, last_id = _decode(query.cursor)
         # The first comparison alone lets the database seek in its index.
-        statement = statement.where(
-            and_(table.created_at <= time, or_(table.created_at < time, table.id < last_id))
-        )
+        statement = statement.where(created_at <= time, or_(created_at < time, row_id < last_id))
     rows = list(session.scalars(statement.limit(query.limit + 1)))
     items = rows[: query.limit]
     return Page(items, _encode(items[-1]) if len(rows) > len(items) else None)
@@ -52,7 +55,7 @@ def _encode(row: Job | Upload) -> str:
 def _decode(cursor: str) -> tuple[datetime, str]:
     try:
         time, last_id = base64.urlsafe_b64decode(f"{cursor}==").decode().split(" ")
-        return datetime.fromisoformat(time).astimezone(UTC), last_id
+        return datetime.fromisoformat(time).astimezone(UTC), bytes.fromhex(last_id).hex()
     except (ValueError, OverflowError):
         raise InvalidRequestError(
             "The cursor is not one of ours. Pass the `next` of the page before, unchanged."

@@ -6,6 +6,7 @@ from kombu.transport.sqlalchemy import Transport
 from sqlalchemy import text
 
 from store.database import SQLITE_OPTIONS
+from store.tables import ANY_CPU, TARGETS
 
 RUN_JOB = "fusewright.run_job"
 _QUEUE = "fusewright"
@@ -15,6 +16,10 @@ _NETWORK_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retri
 Transport.polling_interval = 0.2
 
 log = structlog.get_logger()
+
+
+def queue_of(target: str) -> str:
+    return _QUEUE if target == ANY_CPU else f"{_QUEUE}.{target}"
 
 
 class Queue:
@@ -45,12 +50,14 @@ class Queue:
             self._execute("PRAGMA journal_mode=WAL")
             self.check()
 
-    def wake(self, job_id: str) -> None:
+    def wake(self, job_id: str, target: str = ANY_CPU) -> bool:
         """Call after the commit. A failure is only a delay: the sweeper sends it again."""
         try:
-            self.celery.send_task(RUN_JOB, args=[job_id])
+            self.celery.send_task(RUN_JOB, args=[job_id], queue=queue_of(target))
         except Exception as error:
             log.warning("The broker did not take a wake-up", job=job_id, error=str(error))
+            return False
+        return True
 
     def prune(self) -> None:
         """The embedded broker keeps delivered messages for ever."""
@@ -60,7 +67,8 @@ class Queue:
     def check(self) -> None:
         with self.celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
-            connection.default_channel.queue_declare(_QUEUE)
+            for target in TARGETS:
+                connection.default_channel.queue_declare(queue_of(target))
 
     def _execute(self, statement: str) -> None:
         with (

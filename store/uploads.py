@@ -5,15 +5,18 @@ import hashlib
 from pydantic import Field
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import or_, select
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from optimizer.options import Label
+from store import custody
 from store.blobs import Digest
+from store.database import insert_into
 from store.errors import ConflictError, NotFoundError
 from store.paging import Page, PageQuery, page_of
-from store.tables import Job, Upload, UploadKind, now
+from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind, now
+
+NAMED_BY = [getattr(Job, f"{role}_id") for role in UPLOAD_ROLES]
 
 
 class UploadQuery(PageQuery):
@@ -22,13 +25,12 @@ class UploadQuery(PageQuery):
 
 
 def add(session: Session, kind: UploadKind, name: str, blob: Digest) -> Upload:
-    """Record a stored blob. The same bytes under the same name get the same record."""
+    """Record a kept blob. The same bytes under the same name get the same record."""
     upload_id = hashlib.sha256(f"{kind}/{blob.sha256}/{name}".encode()).hexdigest()[:32]
-    insert = sqlite.insert if session.get_bind().dialect.name == "sqlite" else postgresql.insert
-    row = insert(Upload).values(
+    row = insert_into(session, Upload).values(
         id=upload_id, kind=kind, name=name, sha256=blob.sha256, size=blob.size, created_at=now()
     )
-    session.execute(row.on_conflict_do_nothing())
+    session.execute(row.on_conflict_do_update(index_elements=["id"], set_={"resent_at": now()}))
     return get(session, kind, upload_id)
 
 
@@ -45,14 +47,13 @@ def search(session: Session, kind: UploadKind, query: UploadQuery) -> Page[Uploa
         conditions.append(Upload.sha256 == query.sha256)
     if query.name:
         conditions.append(Upload.name == query.name)
-    return page_of(session, Upload, conditions, query)
+    return page_of(session, select(Upload).where(*conditions), Upload.created_at, Upload.id, query)
 
 
 def delete(session: Session, kind: UploadKind, upload_id: str) -> None:
     """Refused while any job names it, since a job can be retried for as long as it is kept."""
-    get(session, kind, upload_id)
-    roles = (Job.model_id, Job.calibration_id, Job.evaluation_id)
-    uses = or_(*(role == upload_id for role in roles))
+    upload = get(session, kind, upload_id)
+    uses = or_(*(column == upload_id for column in NAMED_BY))
     if users := session.scalars(select(Job.id).where(uses).limit(3)).all():
         raise ConflictError(
             f"The {kind} is in use. Delete its jobs first, such as {', '.join(users)}."
@@ -61,3 +62,4 @@ def delete(session: Session, kind: UploadKind, upload_id: str) -> None:
         session.execute(delete_rows(Upload).where(Upload.id == upload_id))
     except IntegrityError:
         raise ConflictError(f"The {kind} is in use by a job that has just come in.") from None
+    custody.release(session, [upload.sha256])

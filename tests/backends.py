@@ -1,25 +1,28 @@
-"""An embedded store for tests, and jobs in any state without running one."""
+"""A store for tests, and jobs in any state without running one."""
 
 import io
 import shutil
-import time
+from dataclasses import replace
 
 import pytest
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 
 from optimizer.options import parse_options
-from store import artifacts, jobs, leases, uploads
+from store import artifacts, custody, keys, leases, submissions, uploads, workers
 from store.backends import open_backends
-from store.settings import Settings
-from store.tables import Job, Upload, UploadKind
+from store.settings import PREFIX, Settings
+from store.tables import Base, Blob, Role, UploadKind, now
 from tests.optimizer.reports import make_report
 
 MODEL_BYTES = bytes(range(256)) * 40
 
 
+PROFILE = workers.Profile("test-worker", "Test CPU", 2, 1000, ["cpu"], "0.1.0", now())
+
+
 @pytest.fixture(scope="session")
-def shared_backends(tmp_path_factory):
-    opened = open_backends(embedded_settings(tmp_path_factory.mktemp("data")))
+def shared_backends(tmp_path_factory, new_deployment):
+    opened = open_backends(settings_of(new_deployment(), tmp_path_factory.mktemp("data")))
     yield opened
     opened.close()
 
@@ -28,13 +31,23 @@ def shared_backends(tmp_path_factory):
 def backends(shared_backends):
     """Emptied, which is several times faster than opening new ones."""
     with shared_backends.database.transaction() as session:
-        session.execute(delete(Job))
-        session.execute(delete(Upload))
+        for sha256 in session.scalars(select(Blob.sha256)):
+            shared_backends.blobs.delete(sha256)
+        for table in reversed(Base.metadata.sorted_tables):
+            session.execute(delete(table))
     take_wake_ups(shared_backends)
-    for folder in (shared_backends.settings.data_dir / name for name in ("blobs", "scratch")):
-        shutil.rmtree(folder)
-        folder.mkdir()
+    shutil.rmtree(shared_backends.settings.scratch_dir)
+    shared_backends.settings.scratch_dir.mkdir()
     return shared_backends
+
+
+def with_settings(backends, **changes):
+    return replace(backends, settings=backends.settings.model_copy(update=changes))
+
+
+def settings_of(variables, folder):
+    urls = {k.removeprefix(PREFIX).lower(): v for k, v in variables.items() if k.endswith("_URL")}
+    return embedded_settings(folder, **urls)
 
 
 def embedded_settings(folder, **overrides):
@@ -49,13 +62,14 @@ def transact(backends, step, *args, **kwargs):
 
 
 def add_upload(backends, kind=UploadKind.MODEL, name="model.onnx", content=b"a model"):
-    return transact(backends, uploads.add, kind, name, backends.blobs.put(io.BytesIO(content)))
+    return transact(backends, uploads.add, kind, name, custody.keep(backends, io.BytesIO(content)))
 
 
-def queue_job(backends, options=None, **files):
-    model = files.pop("model", None) or add_upload(backends)
-    submission = jobs.Submission(model, parse_options(options), **files)
-    return transact(backends, jobs.create, submission).id
+def queue_job(backends, options=None, plan=(None, None), key_id=None, **files):
+    files = {"model": files.pop("model", None) or add_upload(backends), **files}
+    submission = submissions.Submission(files, parse_options(options), *plan)
+    sender = submissions.Sender(key_id)
+    return transact(backends, submissions.admit, submission, sender, backends.settings)[0].id
 
 
 def start_job(backends, job_id, seconds=30):
@@ -65,7 +79,7 @@ def start_job(backends, job_id, seconds=30):
 def finish_job(backends, lease, folder):
     folder.mkdir(exist_ok=True)
     report = write_artifacts(folder)
-    rows = artifacts.save(backends.blobs, lease.job_id, folder)
+    rows = artifacts.save(backends, lease.job_id, folder)
     return transact(backends, leases.succeed, lease, report, rows)
 
 
@@ -79,17 +93,29 @@ def write_artifacts(folder):
     return report
 
 
-def take_wake_ups(backends):
+def take_wake_ups(backends, name="fusewright"):
     """The ids that wait in the broker, oldest first."""
     with backends.queue.celery.connection_for_read() as connection:
-        queue = connection.SimpleQueue("fusewright", no_ack=True)
+        queue = connection.SimpleQueue(name, no_ack=True)
         return [queue.get_nowait().payload[0][0] for _ in range(queue.qsize())]
 
 
-def eventually(look, seconds=60):
-    """The first true value that `look` gives. The limit only ends a test that hangs."""
-    deadline = time.monotonic() + seconds
-    while not (value := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
+def announce(backends, seconds=30, **changes):
+    profile = replace(PROFILE, **changes)
+    transact(backends, workers.announce, profile, seconds)
+    return profile
+
+
+def make_key(backends, role="submit", name="ci"):
+    """The key's row, and the header that presents it."""
+    key, secret = transact(backends, keys.create, name, Role(role))
+    return key, {"Authorization": f"Bearer {secret}"}
+
+
+def stored_blobs(backends):
+    listing = backends.blobs._store.list("sha256").collect()
+    return {each["path"].rpartition("/")[2] for each in listing}
+
+
+def overwrite_blob(backends, sha256, content):
+    backends.blobs._store.put(f"sha256/{sha256[:2]}/{sha256}", content)

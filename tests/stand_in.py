@@ -35,15 +35,18 @@ def _load():
     return optimize
 
 
-def optimize(model, out, *, calibration, evaluation, plan, options, on_progress):
+def optimize(model, out, *, calibration, evaluation, plan, options, on_progress, baseline=None):
     print("printed by a library")
     on_progress(Progress(stage=Stage.FUSE, progress=0.25, message=f"Read {model}"))
     if misbehave := _WAYS.get(options.get("name")):
         misbehave(model)
+    if options.get("name") == "wait":
+        _wait_for(Path(options["version"]))
     out.mkdir()
     files = {"model": model, "calibration": calibration, "evaluation": evaluation, "plan": plan}
     seen = {
         "files": {role: [f.name, f.read_text()] for role, f in files.items() if f},
+        "baseline": baseline and sorted(file.name for file in baseline.iterdir()),
         "options": options,
         "environment": dict(os.environ),
     }
@@ -55,6 +58,18 @@ def optimize(model, out, *, calibration, evaluation, plan, options, on_progress)
 def _hang(_model):
     print(f"child {os.getpid()}")
     time.sleep(600)
+
+
+def _wait_for(signal_file):
+    print(f"child {os.getpid()}")
+    while not signal_file.exists():
+        time.sleep(0.02)
+
+
+def _fill_the_disk(_model):
+    with Path("filler").open("wb") as file:
+        while True:
+            file.write(bytes(1 << 20))
 
 
 def _hang_with_helper(model):
@@ -102,4 +117,5 @@ _WAYS = {
     "fail to allocate": _fail_to_allocate,
     "abort for memory": _abort_for_memory,
     "flood": _flood,
+    "fill the disk": _fill_the_disk,
 }

@@ -1,1 +1,1 @@
-"""Runs jobs: the Celery task, the supervisor of its child process, and the sweeper."""
+"""Runs jobs: the Celery task, the supervisor of its child process, and the chores beside it."""

@@ -8,8 +8,10 @@ from store.backends import open_backends
 from store.logs import configure_logging
 from store.settings import load_settings
 from worker.main import run_worker
+from worker.presence import describe_worker
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]), signal.SIGTERM)
-    configure_logging()
-    sys.exit(run_worker(open_backends(load_settings())))
+    settings = load_settings()
+    configure_logging(as_json=settings.log_format == "json")
+    sys.exit(run_worker(open_backends(settings), describe_worker(settings)))

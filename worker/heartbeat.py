@@ -2,16 +2,17 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from datetime import datetime
 from typing import NamedTuple, Self
 
 import structlog
-from sqlalchemy.exc import SQLAlchemyError
 
 from optimizer.progress import Progress, Stage
 from store import leases
 from store.database import Database
+from store.errors import StoreError
+from store.logs import cause_of
 from store.tables import Event, Status, now
 
 _POLL_S = 0.25
@@ -32,6 +33,8 @@ class Heartbeat:
 
     def __init__(self, database: Database, lease: leases.Lease, lease_s: float) -> None:
         self.lost = threading.Event()
+        self.stage_seconds: defaultdict[Stage, float] = defaultdict(float)
+        self._advanced_at = time.monotonic()
         self._database = database
         self._lease = lease
         self._lease_s = lease_s
@@ -48,9 +51,10 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
-        self._beat()
+        self._charge_stage()
 
     def advance(self, progress: Progress) -> None:
+        self._charge_stage()
         position = (progress.stage, progress.progress)
         if progress.message is not None or position != self._position:
             self._position = position
@@ -59,19 +63,32 @@ class Heartbeat:
     def log(self, line: str) -> None:
         self._unsent.append(_Note(now(), *self._position, line))
 
-    def _run(self) -> None:
-        while not self.lost.is_set() and not self._done.wait(_POLL_S):
-            self._beat()
-
-    def _beat(self) -> None:
+    def beat(self) -> None:
+        """Raises StoreError, and keeps what it could not publish for the next time."""
         notes = [self._unsent.popleft() for _ in range(len(self._unsent))]
         try:
             if not self._publish(notes):
                 self.lost.set()
-        except SQLAlchemyError as error:
-            # The job goes on. If the database stays away for a whole lease, the fence decides.
+        except StoreError:
             self._unsent.extendleft(reversed(notes))
-            log.warning("A heartbeat failed", job=self._lease.job_id, error=str(error))
+            raise
+
+    def _run(self) -> None:
+        was_failing = False
+        while not self.lost.is_set() and not self._done.wait(_POLL_S):
+            try:
+                self.beat()
+                was_failing = False
+            except StoreError as error:
+                # The job goes on. If the database stays away for a whole lease, the fence decides.
+                if not was_failing:
+                    log.warning("Heartbeats fail", job=self._lease.job_id, error=cause_of(error))
+                was_failing = True
+
+    def _charge_stage(self) -> None:
+        before, self._advanced_at = self._advanced_at, time.monotonic()
+        if stage := self._position[0]:
+            self.stage_seconds[stage] += self._advanced_at - before
 
     def _publish(self, notes: list[_Note]) -> bool:
         started = time.monotonic()

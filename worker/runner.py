@@ -1,25 +1,32 @@
 """One attempt at a job, from the claim to the final write."""
 
-import os
-import socket
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TypeVar
 
 import structlog
+from sqlalchemy.orm import Session
 
-from optimizer.artifacts import PLAN, REPORT_JSON
-from optimizer.child import Failed, Request, Succeeded
-from optimizer.errors import ErrorCode
+from optimizer.artifacts import REPORT_JSON
+from optimizer.child import Failed, Succeeded
+from optimizer.errors import BadInputError, ErrorCode
 from optimizer.report import Report
-from store import artifacts, jobs, leases
+from store import artifacts, jobs, leases, tallies
 from store.backends import Backends
-from store.errors import StoreError, noticing_full_disk
+from store.errors import StoreError, UnavailableError, noticing_full_disk
+from store.logs import cause_of
 from store.tables import Artifact, Job
+from store.workers import Profile
 from worker.heartbeat import Heartbeat
-from worker.scratch import Scratch, scratch_for
+from worker.inputs import prepare
+from worker.scratch import scratch_for
 from worker.supervisor import CHILD_COMMAND, supervise
+
+Value = TypeVar("Value")
+
+_PAUSE_S = 1
 
 log = structlog.get_logger()
 
@@ -30,98 +37,121 @@ class _Delivery:
     artifacts: list[Artifact]
 
 
+# None if the attempt was stopped.
+_Ending = _Delivery | Failed | None
+
+
+class _StoppedError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Runner:
     backends: Backends
+    profile: Profile
     stopping: threading.Event
     command: Sequence[str] = CHILD_COMMAND
 
-    def run(self, job_id: str) -> None:
-        """Run this job or, if it is not queued, the oldest one that is.
+    def run_next(self) -> bool:
+        """Run the oldest job that is queued for this worker. Says whether there was one.
 
-        A long wait piles up wake-ups for one job, and the next job must not queue behind those.
-        If the database fails in here, the lease runs out and the job is tried again.
+        If this raises StoreError, the lease runs out and the job is tried again.
         """
         if self.stopping.is_set():
-            return
-        worker = f"{socket.gethostname()}:{os.getpid()}"
+            return False
         database, lease_s = self.backends.database, self.backends.settings.lease_s
         with database.transaction() as session:
-            lease = leases.claim(session, job_id, worker, lease_s)
-            lease = lease or leases.claim_oldest(session, worker, lease_s)
+            lease = leases.claim_oldest(session, self.profile.id, self.profile.targets, lease_s)
             if lease is None:
-                return
+                return False
             job = jobs.get(session, lease.job_id)
         with structlog.contextvars.bound_contextvars(job=job.id):
             log.info("Job started", attempt=job.attempts)
             with Heartbeat(database, lease, lease_s) as heartbeat:
-                try:
-                    ending = self._attempt(job, lease, heartbeat)
-                except Exception as error:
-                    log.exception("The worker could not run the job")
-                    ending = _describe(error)
-            self._record(lease, ending)
+                ending = self._attempt(job, lease, heartbeat)
+            self._patiently(lambda: self._record(job, lease, heartbeat, ending))
+        return True
 
-    def _attempt(
-        self, job: Job, lease: leases.Lease, heartbeat: Heartbeat
-    ) -> _Delivery | Failed | None:
-        settings = self.backends.settings
-        with noticing_full_disk(), scratch_for(settings.scratch_dir, lease) as scratch:
-            ending = supervise(
-                self._prepare(job, scratch),
-                scratch,
-                heartbeat,
-                timeout_s=settings.job_timeout_s,
-                should_stop=lambda: heartbeat.lost.is_set() or self.stopping.is_set(),
-                command=self.command,
-            )
-            if not isinstance(ending, Succeeded):
-                return ending
-            report = Report.model_validate_json((scratch.out / REPORT_JSON).read_bytes())
-            return _Delivery(report, artifacts.save(self.backends.blobs, job.id, scratch.out))
+    def _attempt(self, job: Job, lease: leases.Lease, heartbeat: Heartbeat) -> _Ending:
+        backends, settings = self.backends, self.backends.settings
 
-    def _prepare(self, job: Job, scratch: Scratch) -> Request:
-        def fetch(role: str, name: str, sha256: str) -> Path:
-            path = scratch.input_path(role, name)
-            self.backends.blobs.download(sha256, path)
-            return path
+        def should_stop() -> bool:
+            return heartbeat.lost.is_set() or self.stopping.is_set()
 
-        uploads = {"model": job.model, "calibration": job.calibration, "evaluation": job.evaluation}
-        files = {role: fetch(role, f.name, f.sha256) for role, f in uploads.items() if f}
-        if job.plan_sha256:
-            files["plan"] = fetch("plan", job.plan_name or PLAN, job.plan_sha256)
-        return Request(
-            **files,
-            out=scratch.out,
-            # A webhook's URL often holds a secret.
-            options={key: value for key, value in job.options.items() if key != "webhook"},
-            memory_mb=self.backends.settings.job_memory_mb,
-            parent_pid=os.getpid(),
-        )
+        def check() -> None:
+            if should_stop():
+                raise _StoppedError
 
-    def _record(self, lease: leases.Lease, ending: _Delivery | Failed | None) -> None:
+        try:
+            with noticing_full_disk(), scratch_for(settings.scratch_dir, lease) as scratch:
+                ending = supervise(
+                    self._patiently(lambda: prepare(backends, job, scratch, check), check),
+                    scratch,
+                    heartbeat,
+                    timeout_s=settings.job_timeout_s,
+                    should_stop=should_stop,
+                    command=self.command,
+                )
+                if not isinstance(ending, Succeeded):
+                    return ending
+                report = Report.model_validate_json((scratch.out / REPORT_JSON).read_bytes())
+                rows = self._patiently(lambda: artifacts.save(backends, job.id, scratch.out), check)
+                return _Delivery(report, rows)
+        except Exception as error:
+            if should_stop():
+                return None
+            log.exception("The worker could not run the job")
+            return _describe(error)
+
+    def _patiently(
+        self, step: Callable[[], Value], check: Callable[[], None] = lambda: None
+    ) -> Value:
+        """Sit out an outage of the database or the blob store, for as long as a job may take."""
+        deadline, has_warned = time.monotonic() + self.backends.settings.job_timeout_s, False
+        while True:
+            try:
+                return step()
+            except UnavailableError as error:
+                if not has_warned:
+                    log.warning(str(error).partition(".")[0], error=cause_of(error))
+                has_warned = True
+                if self.stopping.wait(_PAUSE_S) or time.monotonic() > deadline:
+                    raise
+                check()
+
+    def _record(self, job: Job, lease: leases.Lease, heartbeat: Heartbeat, ending: _Ending) -> None:
+        heartbeat.beat()
         with self.backends.database.transaction() as session:
-            if isinstance(ending, _Delivery):
-                held = leases.succeed(session, lease, ending.report, ending.artifacts)
-                outcome = "succeeded"
-            elif isinstance(ending, Failed):
-                held = leases.fail(session, lease, ending.code, ending.message)
-                outcome = f"failed ({ending.code})"
-            else:
-                held = leases.hand_back(session, lease)
-                outcome = "handed back"
+            held, outcome = self._write(session, job, lease, ending)
+            if held and ending is not None:
+                tallies.add_stage_times(session, heartbeat.stage_seconds)
         log.info(
-            f"Job {outcome}" if held else "Job dropped: it was cancelled, or its lease ran out"
+            f"Job {outcome}" if held else "Job dropped: it was cancelled, or its lease ran out",
+            **({"code": ending.code.value} if isinstance(ending, Failed) else {}),
         )
+
+    def _write(
+        self, session: Session, job: Job, lease: leases.Lease, ending: _Ending
+    ) -> tuple[bool, str]:
+        if ending is None:
+            return leases.hand_back(session, lease), "handed back"
+        if isinstance(ending, _Delivery):
+            return leases.succeed(session, lease, ending.report, ending.artifacts), "succeeded"
+        # A crash may have come from outside. Any other failure would only happen again.
+        if ending.code == ErrorCode.CRASHED and job.attempts < self.backends.settings.max_attempts:
+            cause = ending.message.partition(". ")[0]
+            return leases.try_again(session, lease, f"{cause}."), "queued again"
+        return leases.fail(session, lease, ending.code, ending.message), "failed"
 
 
 def _describe(error: Exception) -> Failed:
     """Other errors' text may hold paths and addresses, which are the operator's to read."""
+    if isinstance(error, BadInputError):
+        return Failed(code=error.code, message=str(error))
     if isinstance(error, StoreError):
-        message = str(error)
-    else:
-        message = (
-            f"The worker could not run the job ({type(error).__name__}). "
-            "Its log has the cause; retry the job once that is fixed."
-        )
-    return Failed(code=ErrorCode.INTERNAL, message=message)
+        return Failed(code=ErrorCode.INTERNAL, message=str(error))
+    return Failed(
+        code=ErrorCode.INTERNAL,
+        message=f"The worker could not run the job ({type(error).__name__}). "
+        "Its log has the cause; retry the job once that is fixed.",
+    )

@@ -27,7 +27,7 @@ class Scratch:
     def input_path(self, role: str, name: str) -> Path:
         """A place for a user's file. Its name matters: messages quote it, and it hints a format."""
         folder = self.root / "in" / role
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         return folder / (safe_name(name) or role)
 
     def hide_paths(self, text: str) -> str:

@@ -1,5 +1,6 @@
 """Runs a job's child process to its end, whatever it does."""
 
+import ctypes
 import os
 import signal
 import site
@@ -9,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from optimizer.child import Failed, Request, Succeeded, out_of_memory, reads_as_out_of_memory
 from optimizer.errors import ErrorCode
@@ -19,11 +21,13 @@ from worker.scratch import Scratch
 CHILD_COMMAND = (sys.executable, "-P", "-m", "optimizer")
 # All that a child inherits. A list of what to withhold would miss the next kind of credential.
 _INHERITED = (
+    "CUDA_VISIBLE_DEVICES",
     "FUSEWRIGHT_ISA",
     "LANG",
     "LC_ALL",
     "LD_LIBRARY_PATH",
     "OMP_NUM_THREADS",
+    "OPENBLAS_CORETYPE",
     "OPENBLAS_NUM_THREADS",
     "PATH",
     "PYTHONHOME",
@@ -32,6 +36,7 @@ _INHERITED = (
 )
 _POLL_S = 0.1
 _DRAIN_S = 5
+_PR_SET_DUMPABLE = 4
 
 
 def supervise(
@@ -76,6 +81,12 @@ def supervise(
     return _crashed(exit_status)
 
 
+def hide_from_children() -> None:
+    """Without this, a child could read our environment and memory in /proc, credentials too."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
 def _start(command: Sequence[str], request: Request, scratch: Scratch) -> subprocess.Popen[bytes]:
     request_file = scratch.root / "request.json"
     request_file.write_text(request.model_dump_json(), encoding="utf-8")
@@ -86,16 +97,16 @@ def _start(command: Sequence[str], request: Request, scratch: Scratch) -> subpro
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=scratch.root,
-            env=_environment(scratch),
+            env=child_environment(scratch.temp),
             start_new_session=True,
         )
 
 
-def _environment(scratch: Scratch) -> dict[str, str]:
+def child_environment(home: Path) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-        "HOME": str(scratch.temp),
-        "TMPDIR": str(scratch.temp),
+        "HOME": str(home),
+        "TMPDIR": str(home),
         # `pip install --user` puts us under the real home.
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONFAULTHANDLER": "1",

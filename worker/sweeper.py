@@ -1,35 +1,63 @@
-"""Repairs what a dead process or a lost message leaves behind. Every worker sweeps."""
+"""Repairs what a dead process or a lost message leaves behind, and clears old data away.
 
-import threading
+Any number of processes may do both at once.
+"""
+
+import math
+import time
 
 import structlog
 
-from store import leases
+from store import custody, leases, retention, workers
 from store.backends import Backends
+from worker.chores import Chore
 from worker.scratch import remove_abandoned
 
-_INTERVAL_S = 2
+_SWEEP_INTERVAL_S = 2
+_CLEAN_INTERVAL_S = 60
 
 log = structlog.get_logger()
 
 
-def sweep(backends: Backends) -> None:
+def sweeping(backends: Backends) -> Chore:
+    last_seen = -math.inf
+
+    def step() -> None:
+        """After the database was away, live workers get one round to renew their leases."""
+        nonlocal last_seen
+        backends.database.check()
+        before, last_seen = last_seen, time.monotonic()
+        sweep(backends, expire=last_seen - before < 3 * _SWEEP_INTERVAL_S)
+
+    return Chore("A sweep", _SWEEP_INTERVAL_S, step)
+
+
+def sweep(backends: Backends, expire: bool = True) -> None:
     settings = backends.settings
     folders = list(settings.scratch_dir.glob("*"))
     with backends.database.transaction() as session:
-        leases.expire(session, settings.max_attempts)
+        expired = leases.expire(session, settings.max_attempts) if expire else []
         overdue = leases.take_overdue(session, settings.lease_s / 2)
         held = leases.held(session)
-    for job_id in overdue:
-        backends.queue.wake(job_id)
+    for job_id in expired:
+        log.warning("Lease ran out", job=job_id)
+    for job_id, target in overdue.items():
+        if not backends.queue.wake(job_id, target):
+            break
     remove_abandoned(folders, held)
     backends.queue.prune()
 
 
-def sweep_until(stopping: threading.Event, backends: Backends) -> None:
-    while not stopping.is_set():
-        try:
-            sweep(backends)
-        except Exception as error:
-            log.warning("A sweep failed; the next will try again", error=str(error))
-        stopping.wait(_INTERVAL_S)
+def cleaning(backends: Backends) -> Chore:
+    interval_s = min(_CLEAN_INTERVAL_S, backends.settings.blob_grace_s)
+    return Chore("Cleaning", interval_s, lambda: clean(backends))
+
+
+def clean(backends: Backends) -> None:
+    days = backends.settings.retention_days
+    records = retention.enforce(backends.database, days) if days else 0
+    with backends.database.transaction() as session:
+        workers.forget_the_dead(session)
+    blobs = custody.collect(backends)
+    if records or blobs:
+        log.info("Cleaned up", records=records, blobs=blobs)

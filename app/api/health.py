@@ -1,11 +1,21 @@
-"""/healthz and /readyz, for process managers and load balancers."""
+"""/healthz, /readyz and /metrics, for process managers, load balancers and Prometheus."""
 
+import asyncio
+from collections.abc import Callable
+
+import anyio
 import structlog
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from app import metrics
 from app.dependencies import TheBackends
 from app.problems import NotReadyError, documented
 from app.schemas import Health
+from store.logs import cause_of
+
+_ANSWER_S = 4
 
 router = APIRouter(tags=["health"])
 
@@ -19,20 +29,31 @@ async def check_health() -> Health:
 
 
 @router.get("/readyz", responses=documented({503: "One of them does not answer"}))
-def check_readiness(backends: TheBackends) -> Health:
+async def check_readiness(backends: TheBackends) -> Health:
     """The database, the broker and the blob store answer."""
     checks = {
         "database": backends.database.check,
         "broker": backends.queue.check,
         "blob store": backends.blobs.check,
     }
-    failed = []
-    for name, check in checks.items():
-        try:
-            check()
-        except Exception as error:
-            log.warning("Not ready", part=name, error=str(error))
-            failed.append(name)
-    if failed:
+    answers = await asyncio.gather(*(_answers(name, check) for name, check in checks.items()))
+    if failed := [name for name, answered in zip(checks, answers, strict=True) if not answered]:
         raise NotReadyError(f"Unavailable: {', '.join(failed)}. The server's log has the cause.")
     return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def get_metrics(request: Request, backends: TheBackends) -> PlainTextResponse:
+    """For Prometheus. They hold no names."""
+    text = metrics.render(backends.database, request.app.state.traffic)
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def _answers(name: str, check: Callable[[], None]) -> bool:
+    try:
+        with anyio.fail_after(_ANSWER_S):
+            await anyio.to_thread.run_sync(check, abandon_on_cancel=True)
+    except Exception as error:
+        log.warning("Not ready", part=name, error=cause_of(error))
+        return False
+    return True

@@ -1,22 +1,20 @@
-"""/v1/jobs: submit, find, follow and manage jobs."""
+"""/v1/jobs: find, follow and manage jobs."""
 
 from collections.abc import AsyncIterable
-from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.responses import PlainTextResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel, Field
 
-from app import submission, waiting
-from app.dependencies import Records, TheBackends
-from app.forms import read_form
-from app.openapi import JOB_FORM
-from app.problems import documented
-from app.schemas import Job, JobEvent, JobPage, job_path
-from store import events, jobs, tables
+from app import waiting
+from app.access import Submitter
+from app.dependencies import Records
+from app.problems import ForbiddenError, documented
+from app.schemas import JobEvent, JobPage
+from store import events, jobs
+from store.views import Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -28,33 +26,8 @@ class _WaitQuery(BaseModel, extra="forbid"):
 
 
 WaitQuery = Annotated[_WaitQuery, Query()]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(min_length=1, max_length=255, description="A repeat with this key gets the first job"),
-]
 
-_NO_JOB = documented({404: "No such job"})
-_LOCATION = {"Location": {"description": "The job's path", "schema": {"type": "string"}}}
-_ACCEPTED: dict[int | str, dict[str, Any]] = {
-    200: {"model": Job, "description": "The job has ended", "headers": _LOCATION},
-    202: {"description": "The job is queued or running", "headers": _LOCATION},
-}
-_BAD_FORM = documented({404: "No such model or dataset", 413: "Too large", 415: "Not a form"})
-
-
-@router.post("", status_code=202, responses=_ACCEPTED | _BAD_FORM, openapi_extra=JOB_FORM)
-async def submit_job(
-    request: Request,
-    response: Response,
-    backends: TheBackends,
-    records: Records,
-    query: WaitQuery,
-    idempotency_key: IdempotencyKey = None,
-) -> Job:
-    """Optimize a model. A job that is accepted reaches a final state, whatever dies."""
-    async with read_form(request, submission.JOB_FIELDS, backends.settings) as form:
-        job = await run_in_threadpool(submission.submit_job, backends, form, idempotency_key)
-    return await _accepted(job, query.wait, request, response, records)
+NO_JOB = documented({404: "No such job"})
 
 
 @router.get("")
@@ -64,9 +37,10 @@ async def list_jobs(records: Records, query: Annotated[jobs.JobQuery, Query()]) 
     return JobPage(items=list(map(Job.of, page.items)), next=page.next)
 
 
-@router.get("/{job_id}", responses=_NO_JOB)
+@router.get("/{job_id}", responses=NO_JOB)
 async def get_job(job_id: str, request: Request, records: Records, query: WaitQuery) -> Job:
-    return Job.of(await waiting.job_after(query.wait, request, records, job_id))
+    job = await records(jobs.get, job_id)
+    return Job.of(await waiting.job_after(query.wait, request, records, job))
 
 
 async def _require_job(job_id: str, records: Records) -> None:
@@ -77,7 +51,7 @@ async def _require_job(job_id: str, records: Records) -> None:
 @router.get(
     "/{job_id}/events",
     response_class=EventSourceResponse,
-    responses=_NO_JOB,
+    responses=NO_JOB,
     dependencies=[Depends(_require_job)],
 )
 async def follow_job(
@@ -94,7 +68,7 @@ async def follow_job(
 @router.get(
     "/{job_id}/logs",
     response_class=PlainTextResponse,
-    responses=_NO_JOB,
+    responses=NO_JOB,
     dependencies=[Depends(_require_job)],
 )
 async def get_logs(job_id: str, records: Records) -> str:
@@ -102,40 +76,25 @@ async def get_logs(job_id: str, records: Records) -> str:
     return await records(events.log_of, job_id)
 
 
-@router.post("/{job_id}/cancel", responses=_NO_JOB | documented({409: "It has already ended"}))
+async def _require_own_job(job_id: str, caller: Submitter, records: Records) -> None:
+    if not caller.may_manage(await records(jobs.get, job_id)):
+        raise ForbiddenError("The job was submitted with another key. Use that, or an admin's.")
+
+
+@router.post(
+    "/{job_id}/cancel",
+    responses=NO_JOB | documented({409: "It has already ended"}),
+    dependencies=[Depends(_require_own_job)],
+)
 async def cancel_job(job_id: str, records: Records) -> Job:
     return Job.of(await records(jobs.cancel, job_id))
 
 
-@router.post(
-    "/{job_id}/retry",
-    status_code=202,
-    responses=_ACCEPTED | _NO_JOB | documented({409: "It has not ended"}),
+@router.delete(
+    "/{job_id}",
+    status_code=204,
+    responses=NO_JOB | documented({409: "It is running, or another job's baseline"}),
+    dependencies=[Depends(_require_own_job)],
 )
-async def retry_job(
-    job_id: str,
-    request: Request,
-    response: Response,
-    backends: TheBackends,
-    records: Records,
-    query: WaitQuery,
-    idempotency_key: IdempotencyKey = None,
-) -> Job:
-    """Make a new job with the same files and options."""
-    job = await run_in_threadpool(submission.retry_job, backends, job_id, idempotency_key)
-    return await _accepted(job, query.wait, request, response, records)
-
-
-@router.delete("/{job_id}", status_code=204, responses=_NO_JOB | documented({409: "It is running"}))
 async def delete_job(job_id: str, records: Records) -> None:
     await records(jobs.delete, job_id)
-
-
-async def _accepted(
-    job: tables.Job, wait: float, request: Request, response: Response, records: Records
-) -> Job:
-    if wait:
-        job = await waiting.job_after(wait, request, records, job.id)
-    response.status_code = HTTPStatus.OK if job.status.is_final else HTTPStatus.ACCEPTED
-    response.headers["Location"] = job_path(job.id)
-    return Job.of(job)

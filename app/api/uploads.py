@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 
-from app.dependencies import Records, TheBackends
+from app.access import SUBMIT
+from app.dependencies import Records, TheBackends, run_storing
 from app.forms import read_form
 from app.openapi import UPLOAD_FORM
 from app.problems import documented
@@ -22,12 +22,17 @@ def router_for(kind: UploadKind) -> APIRouter:
     bad_form = documented({413: "Too large", 415: "Not a form"})
 
     @router.post(
-        "", name=f"upload_{kind}", status_code=201, responses=bad_form, openapi_extra=UPLOAD_FORM
+        "",
+        name=f"upload_{kind}",
+        status_code=201,
+        responses=bad_form,
+        dependencies=[SUBMIT],
+        openapi_extra=UPLOAD_FORM,
     )
     async def upload(request: Request, response: Response, backends: TheBackends) -> Upload:
         """The same bytes under the same name get the same id. Only a job opens the file."""
         async with read_form(request, UPLOAD_FIELDS, backends.settings) as form:
-            stored = await run_in_threadpool(store_upload, backends, kind, form)
+            stored = await run_storing(request, lambda: store_upload(backends, kind, form))
         response.headers["Location"] = f"{router.prefix}/{stored.id}"
         return Upload.model_validate(stored)
 
@@ -43,7 +48,11 @@ def router_for(kind: UploadKind) -> APIRouter:
         return Upload.model_validate(await records(uploads.get, kind, upload_id))
 
     @router.delete(
-        "/{upload_id}", name=f"delete_{kind}", status_code=204, responses=missing | in_use
+        "/{upload_id}",
+        name=f"delete_{kind}",
+        status_code=204,
+        responses=missing | in_use,
+        dependencies=[SUBMIT],
     )
     async def delete(upload_id: str, records: Records) -> None:
         await records(uploads.delete, kind, upload_id)

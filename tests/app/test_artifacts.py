@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from tests.app.problems import assert_problem
-from tests.backends import MODEL_BYTES, queue_job
+from tests.backends import MODEL_BYTES, overwrite_blob, queue_job
 from tests.optimizer.reports import make_report
 
 
@@ -77,8 +77,7 @@ def test_an_absent_artifact_says_why(api, backends, finished):
 
 def test_damaged_bytes_are_not_served(api, backends, finished):
     sha256 = hashlib.sha256(MODEL_BYTES).hexdigest()
-    [blob] = backends.settings.data_dir.glob(f"blobs/sha256/*/{sha256}")
-    blob.write_bytes(MODEL_BYTES[::-1])
+    overwrite_blob(backends, sha256, MODEL_BYTES[::-1])
     assert_problem(api.get(f"{finished}/artifacts/model.onnx"), 500, "checksum", "internal")
-    blob.unlink()
+    backends.blobs.delete(sha256)
     assert_problem(api.get(f"{finished}/artifacts/model.onnx"), 500, "is missing", "internal")

@@ -7,8 +7,9 @@ from sqlalchemy import update
 from optimizer.errors import ErrorCode
 from store import leases
 from store.tables import Job, UploadKind, now
+from testbed.waiting import eventually
 from tests.app.problems import assert_problem
-from tests.backends import add_upload, eventually, finish_job, queue_job, start_job, transact
+from tests.backends import add_upload, finish_job, queue_job, start_job, transact
 from tests.optimizer.reports import make_report
 
 MODEL = {"model": b"a model"}

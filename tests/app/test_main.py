@@ -54,11 +54,9 @@ def test_a_fault_gets_a_problem_that_gives_nothing_away(api, monkeypatch, error,
     assert "secret" not in response.text
 
 
-def test_readiness_names_what_is_down(api, backends):
+def test_readiness_names_what_is_down(api, backends, monkeypatch):
     assert api.get("/readyz").json() == {"status": "ok"}
-    in_the_way = backends.settings.data_dir / "blobs/ready"
-    in_the_way.unlink()
-    in_the_way.mkdir()
+    monkeypatch.setattr(backends.blobs, "check", lambda: 1 / 0)
     assert_problem(api.get("/readyz"), 503, "Unavailable: blob store.")
     assert api.get("/healthz").status_code == 200
 

@@ -8,7 +8,7 @@ import pytest
 
 from store import jobs
 from tests.app.problems import assert_problem
-from tests.backends import take_wake_ups, transact
+from tests.backends import stored_blobs, take_wake_ups, transact
 
 MODEL = ("model", ("net.onnx", b"a model"))
 SAMPLES = ("calibration", ("samples.npz", b"samples"))
@@ -27,15 +27,16 @@ def submit(api, *parts, **keywords):
 def assert_nothing_stored(api, backends):
     for path in ("/v1/jobs", "/v1/models", "/v1/datasets"):
         assert api.get(path).json()["items"] == []
-    assert list(backends.settings.data_dir.glob("*/*")) == []
+    assert stored_blobs(backends) == set()
+    assert list(backends.settings.scratch_dir.iterdir()) == []
 
 
 def test_a_job_is_stored_before_a_worker_is_woken(api, backends, monkeypatch):
     wake, seen = backends.queue.wake, []
 
-    def watched(job_id):
+    def watched(job_id, target):
         seen.append(transact(backends, jobs.status_of, job_id))
-        wake(job_id)
+        wake(job_id, target)
 
     monkeypatch.setattr(backends.queue, "wake", watched)
     response = submit(api, MODEL, SAMPLES, text("options", '{"name": "net", "tags": ["a", "a"]}'))
@@ -152,7 +153,7 @@ def test_an_upload_over_the_limit_is_refused(api, backends, send):
 
 
 def test_a_full_disk_is_named(api, backends, monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(backends.blobs, "put", refuse)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import Service
+from testbed.processes import Service
 from tests.service.main_job import check_main_job
 
 pytestmark = pytest.mark.packaging

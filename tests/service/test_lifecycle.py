@@ -1,42 +1,19 @@
-"""Real `fusewright serve` and `fusewright worker` processes, with a stand-in for the pipeline."""
+"""A real `fusewright serve` that keeps its own workers, with a stand-in for the pipeline."""
 
-import json
+import errno
 import os
-import re
 import signal
 import socket
-import sys
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from cli.main import app
-from tests.backends import eventually
-from tests.processes import Command, Service, is_alive, parent_of
+from testbed.processes import Service, is_alive, parent_of
+from testbed.waiting import eventually
+from tests.service.stand_in_jobs import STAND_IN, child_of, submit
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-STAND_IN = {"PYTHONPATH": str(Path(__file__).parent / "site"), "FUSEWRIGHT_LEASE_S": "3"}
-
-
-def submit(api, way=None, wait=0):
-    files = {"model": ("net.onnx", b"a model"), "options": (None, json.dumps({"name": way}))}
-    return api.post("/v1/jobs", files=files, params={"wait": wait}).json()
-
-
-def child_of(api, job, start=1):
-    """The process in which a hanging job runs for the `start`-th time."""
-
-    def announced():
-        return re.findall(r"child (\d+)", api.get(f"/v1/jobs/{job['id']}/logs").text)[start - 1 :]
-
-    return int(eventually(announced)[0])
-
-
-def model_libraries_in(pid):
-    return set(re.findall(r"/(numpy|onnx|onnxruntime)/", Path(f"/proc/{pid}/maps").read_text()))
+pytestmark = pytest.mark.embedded
 
 
 def test_jobs_outlive_crashes_kills_and_restarts(tmp_path):
@@ -48,11 +25,9 @@ def test_jobs_outlive_crashes_kills_and_restarts(tmp_path):
         assert done["status"] == "succeeded"
         bundle = api.get(done["artifacts"][-1]["url"]).content
 
-        # The API and the worker have now done all that they ever do with a model.
         hanging = submit(api, "hang")
         child = child_of(api, hanging)
         worker = parent_of(child)
-        assert model_libraries_in(service.process.pid) == model_libraries_in(worker) == set()
 
         # A killed worker takes its child along. Another is started, and takes the job over.
         os.kill(worker, signal.SIGKILL)
@@ -83,32 +58,14 @@ def test_jobs_outlive_crashes_kills_and_restarts(tmp_path):
         assert list(scratch.iterdir()) == []
 
 
-def test_an_api_and_separate_workers_start_together_on_a_new_folder(tmp_path):
-    folder = ("--data-dir", "shared")
-    with ExitStack() as stack:
-        started = (Command(tmp_path, "worker", *folder, **STAND_IN) for _ in range(2))
-        workers = {worker.process.pid: worker for worker in map(stack.enter_context, started)}
-        service = stack.enter_context(Service(tmp_path, "--workers", "0", *folder))
-        jobs = [submit(service.api, "hang") for _ in workers]
-        children = [child_of(service.api, job) for job in jobs]
-        assert set(map(parent_of, children)) == set(workers)
-
-        for worker, how in zip(workers.values(), (signal.SIGTERM, signal.SIGINT), strict=True):
-            assert worker.stop(how) == 0
-        assert not any(map(is_alive, children))
-        listed = service.api.get("/v1/jobs").json()["items"]
-        assert [(job["status"], job["attempts"]) for job in listed] == [("queued", 0)] * 2
-        assert service.stop(signal.SIGTERM) == 0
-
-
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
-    monkeypatch.setattr("store.logs.configure_logging", lambda: None)
+    monkeypatch.setattr("worker.supervisor.hide_from_children", lambda: None)
+    monkeypatch.setattr("store.logs.configure_logging", lambda **_: None)
 
     def refused(*arguments):
         result = CliRunner().invoke(app, [*arguments, "--data-dir", str(tmp_path / "data")])
         assert result.exit_code == 2
-        assert not (tmp_path / "data").exists()
         return result.stderr
 
     return refused
@@ -121,7 +78,7 @@ def test_a_port_in_use_is_named(refusal):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "example.test"])
-def test_it_does_not_listen_beyond_loopback(refusal, monkeypatch, host):
+def test_without_a_key_it_does_not_listen_beyond_loopback(refusal, monkeypatch, host):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
     assert "Refusing to listen" in refusal("serve", "--host", host)
 
@@ -130,3 +87,17 @@ def test_it_does_not_listen_beyond_loopback(refusal, monkeypatch, host):
 def test_a_wrong_setting_is_named(refusal, monkeypatch, command):
     monkeypatch.setenv("FUSEWRIGHT_MAX_ATTEMPTS", "0")
     assert "FUSEWRIGHT_MAX_ATTEMPTS" in refusal(command)
+
+
+def test_with_a_key_it_listens_beyond_loopback(refusal, monkeypatch, tmp_path):
+    def refuse(address, **_):
+        raise OSError(errno.EACCES, f"asked for {address[0]}")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    CliRunner().invoke(app, ["keys", "create", "ops", "--data-dir", str(tmp_path / "data")])
+    assert "asked for 0.0.0.0" in refusal("serve", "--host", "0.0.0.0")
+
+
+def test_a_worker_cannot_announce_a_target_that_its_machine_lacks(refusal, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_WORKER_TARGETS", "cpu,abacus")
+    assert "names 'abacus', but this machine runs only cpu" in refusal("worker")

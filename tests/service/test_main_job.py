@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from optimizer.example import write_example
-from tests.processes import Service
+from testbed.processes import Service
 from tests.service.main_job import check_main_job
+
+pytestmark = pytest.mark.embedded
 
 
 @pytest.fixture(scope="module")

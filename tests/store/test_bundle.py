@@ -6,22 +6,21 @@ from itertools import combinations
 import pytest
 
 from store import artifacts, bundle
-from store.blobs import Blobs
 from store.tables import Artifact
 
 FILES = {"model.onnx": b"the model", "plan.json": b"", "report.md": b"# Report\n"}
 
 
 @pytest.fixture
-def blobs():
-    return Blobs("memory:///")
+def blobs(backends):
+    return backends.blobs
 
 
 @pytest.fixture
-def rows(blobs, tmp_path):
+def rows(backends, tmp_path):
     for name, content in FILES.items():
         (tmp_path / name).write_bytes(content)
-    return artifacts.save(blobs, "job", tmp_path)
+    return artifacts.save(backends, "job", tmp_path)
 
 
 def test_the_bundle_holds_every_artifact_and_is_what_its_row_says(blobs, rows):

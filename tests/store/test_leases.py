@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from optimizer.errors import ErrorCode
 from store import events, jobs, leases
 from store.tables import Artifact, Candidate, Event, Result, Status, Tag
-from tests.backends import finish_job, queue_job, start_job, transact
+from tests.backends import announce, finish_job, queue_job, start_job, transact
 from tests.optimizer.reports import make_report
 
 EXPIRED = -1
@@ -66,18 +66,20 @@ def test_a_job_that_keeps_losing_its_worker_fails_in_the_end(backends):
 
 
 def test_handing_back_costs_no_attempt_and_asks_for_a_wake_up_at_once(backends):
+    announce(backends)
     job_id = queue_job(backends)
-    assert transact(backends, leases.take_overdue, 15) == []
+    assert transact(backends, leases.take_overdue, 15) == {}
     assert transact(backends, leases.hand_back, start_job(backends, job_id))
     job = transact(backends, jobs.get, job_id)
     assert (job.status, job.attempts, job.started_at) == ("queued", 0, None)
-    assert transact(backends, leases.take_overdue, 15) == [job_id]
-    assert transact(backends, leases.take_overdue, 15) == []
+    assert transact(backends, leases.take_overdue, 15) == {job_id: "cpu"}
+    assert transact(backends, leases.take_overdue, 15) == {}
 
 
 def test_only_the_head_of_a_backlog_is_woken_again(backends):
     job_ids = [queue_job(backends) for _ in range(18)]
-    assert transact(backends, leases.take_overdue, 0) == job_ids[:16]
+    announce(backends)
+    assert list(transact(backends, leases.take_overdue, 0)) == job_ids[:16]
 
 
 def test_every_measurement_is_in_a_column(backends, tmp_path):

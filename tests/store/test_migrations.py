@@ -1,18 +1,45 @@
+from contextlib import ExitStack
+
 import pytest
 from alembic import op
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect, text
+from sqlalchemy import inspect, select, text
 
-from store.backends import open_backends
+from store import events, jobs, views
 from store.database import Database
 from store.errors import SetupError
-from store.tables import Base
-from tests.backends import embedded_settings
+from store.tables import Base, Blob
+from testbed.processes import Command
+
+TIME = "'2026-01-15 09:30:00.120000'"
+FIRST_REVISION_ROWS = [
+    "INSERT INTO uploads (id, kind, name, sha256, size, created_at)"
+    f" VALUES ('0a', 'model', 'net.onnx', 'of-model', 7, {TIME})",
+    "INSERT INTO jobs (id, model_id, plan_sha256, options, status, progress, created_at, attempts,"
+    f""" fence) VALUES ('0b', '0a', 'of-plan', '{{"tags": ["x"]}}', 'succeeded', 1, {TIME}, 1, 1)""",
+    "INSERT INTO tags (job_id, tag) VALUES ('0b', 'x')",
+    "INSERT INTO events (job_id, time, status, progress, message)"
+    f" VALUES ('0b', {TIME}, 'succeeded', 1, 'Done')",
+    "INSERT INTO artifacts (job_id, name, sha256, position, size, crc32, bundle_format) VALUES"
+    " ('0b', 'model.onnx', 'of-result', 0, 5, 0, NULL), ('0b', 'bundle.zip', 'none', 1, 9, 0, 1)",
+]
 
 
-def test_migrations_build_the_tables_that_the_code_declares(backends):
-    with backends.database.engine.connect() as connection:
+@pytest.fixture
+def url(stack, tmp_path):
+    return stack.postgresql.new_database() if stack else f"sqlite:///{tmp_path}/records.db"
+
+
+@pytest.fixture
+def database(url):
+    database = Database(url)
+    yield database
+    database.engine.dispose()
+
+
+def assert_as_declared(database):
+    with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         # Alembic does not compare primary keys.
         for table in Base.metadata.sorted_tables:
@@ -20,20 +47,48 @@ def test_migrations_build_the_tables_that_the_code_declares(backends):
             assert built == [column.name for column in table.primary_key]
 
 
-def test_a_migration_that_dies_leaves_nothing_half_built(tmp_path, monkeypatch):
-    database = Database(f"sqlite:///{tmp_path}/records.db")
+def test_processes_that_start_at_once_build_the_declared_tables(url, database, tmp_path):
+    with ExitStack() as stack:
+        # In folders of their own, as on several hosts, where no lock file helps.
+        commands = [
+            stack.enter_context(
+                Command(tmp_path, "migrate", "--data-dir", name, FUSEWRIGHT_DATABASE_URL=url)
+            )
+            for name in "abc"
+        ]
+        assert [each.process.wait(90) for each in commands] == [0] * 3, commands[0].output
+    assert_as_declared(database)
+
+
+def test_what_the_first_revision_stored_is_whole_after_the_upgrade(database):
+    database.migrate("0001")
+    with database.transaction() as session:
+        for statement in FIRST_REVISION_ROWS:
+            session.execute(text(statement))
+    database.migrate()
+    assert_as_declared(database)
+    with database.transaction() as session:
+        [job] = jobs.search(session, jobs.JobQuery(tag=["x"])).items
+        shown = views.Job.of(job)
+        assert (shown.model_name, shown.kind, job.target) == ("net.onnx", "optimization", "cpu")
+        assert [artifact.name for artifact in shown.artifacts] == ["model.onnx", "bundle.zip"]
+        assert events.log_of(session, job.id).endswith("Done\n")
+        assert set(session.scalars(select(Blob.sha256))) == {"of-model", "of-plan", "of-result"}
+
+
+def test_a_migration_that_dies_leaves_nothing_half_built(database, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(op, "create_index", lambda *_: 1 / 0)
+        patch.setattr(op, "drop_table", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             database.migrate()
     assert inspect(database.engine).get_table_names() == []
     database.migrate()
-    assert "jobs" in inspect(database.engine).get_table_names()
+    assert_as_declared(database)
 
 
-def test_a_database_from_a_newer_release_is_refused(tmp_path):
-    backends = open_backends(embedded_settings(tmp_path))
-    with backends.database.transaction() as session:
+def test_a_database_from_a_newer_release_is_refused(database):
+    database.migrate()
+    with database.transaction() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(SetupError, match=r"newer release.*Upgrade Fusewright"):
-        open_backends(backends.settings)
+        database.migrate()

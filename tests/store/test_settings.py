@@ -4,6 +4,7 @@ from store.backends import open_backends
 from store.errors import SetupError
 from store.settings import load_settings
 from tests.backends import add_upload, embedded_settings, queue_job, take_wake_ups
+from tests.receiver import SECRET
 
 
 def test_the_data_folder_comes_from_the_flag_the_environment_or_the_default(tmp_path, monkeypatch):
@@ -13,6 +14,27 @@ def test_the_data_folder_comes_from_the_flag_the_environment_or_the_default(tmp_
     monkeypatch.setenv("FUSEWRIGHT_DATA_DIR", "named")
     assert load_settings().data_dir == tmp_path / "named"
     assert load_settings(tmp_path / "flag").data_dir == tmp_path / "flag"
+
+
+@pytest.mark.parametrize(
+    ("hosts", "secret", "complaint"),
+    [
+        (
+            "https://hooks.example.test",
+            SECRET,
+            "WEBHOOK_HOSTS: 'https://hooks.example.test' is not",
+        ),
+        ("*", SECRET, "not of the form HOST"),
+        ("hooks.example.test", "", "WEBHOOK_SECRET: webhooks need a secret"),
+        ("hooks.example.test", "whsec_c2hvcnQ=", "24 bytes or more"),
+    ],
+)
+def test_webhook_settings_are_checked_at_the_start(monkeypatch, hosts, secret, complaint):
+    monkeypatch.setenv("FUSEWRIGHT_WEBHOOK_HOSTS", hosts)
+    monkeypatch.setenv("FUSEWRIGHT_WEBHOOK_SECRET", secret)
+    with pytest.raises(SetupError, match=complaint) as refusal:
+        load_settings()
+    assert "c2hvcnQ" not in str(refusal.value)
 
 
 def test_a_wrong_setting_is_named(monkeypatch):

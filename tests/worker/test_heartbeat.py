@@ -1,7 +1,8 @@
 from sqlalchemy.exc import OperationalError
 
 from store import events, leases
-from tests.backends import eventually, queue_job, start_job, transact
+from testbed.waiting import eventually
+from tests.backends import queue_job, start_job, transact
 from worker.heartbeat import Heartbeat
 
 
@@ -20,6 +21,7 @@ def test_a_database_that_is_briefly_away_loses_no_line_and_not_the_job(backends,
             heartbeat.log("two")
             eventually(lambda: refused)
         heartbeat.log("three")
+    heartbeat.beat()
     history = transact(backends, events.since, lease.job_id)
     assert [event.message for event in history[2:]] == ["one", "two", "three"]
     assert not heartbeat.lost.is_set()

@@ -6,25 +6,24 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 
 import pytest
 
-from store import events, jobs, leases
+from store import custody, events, jobs, leases
 from store.tables import UploadKind
-from tests.backends import add_upload, eventually, queue_job, transact
-from tests.processes import is_alive
+from testbed.processes import is_alive
+from testbed.waiting import eventually
+from tests.backends import PROFILE, add_upload, overwrite_blob, queue_job, transact, with_settings
 from tests.stand_in import COMMAND
 from worker.runner import Runner
 
 
 def runner_for(backends, **settings):
-    changed = replace(backends, settings=backends.settings.model_copy(update=settings))
-    return Runner(changed, threading.Event(), COMMAND)
+    return Runner(with_settings(backends, **settings), PROFILE, threading.Event(), COMMAND)
 
 
 def run(backends, job_id, **settings):
-    runner_for(backends, **settings).run(job_id)
+    runner_for(backends, **settings).run_next()
     assert list(backends.settings.scratch_dir.iterdir()) == []
     return transact(backends, jobs.get, job_id), transact(backends, events.log_of, job_id)
 
@@ -40,7 +39,7 @@ def hanging_job(backends, **settings):
         return len(found) == 2 and found
 
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(runner.run, job_id)
+        running = pool.submit(runner.run_next)
         try:
             started = eventually(pids)
             assert all(map(is_alive, started))
@@ -61,8 +60,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
         model=add_upload(backends, name="my:net.tar.gz", content=b"m"),
         calibration=add_upload(backends, UploadKind.DATASET, "samples.npz", b"c"),
         evaluation=add_upload(backends, UploadKind.DATASET, "samples.npz", b"e"),
-        plan_sha256=backends.blobs.put(io.BytesIO(b"p")).sha256,
-        plan_name="my plan.json",
+        plan=(custody.keep(backends, io.BytesIO(b"p")).sha256, "my plan.json"),
     )
     job, log = run(backends, job_id)
 
@@ -84,7 +82,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
     assert run(backends, job_id)[1] == log, "a second wake-up does nothing"
 
 
-def test_a_stale_wake_up_starts_the_oldest_queued_job(backends):
+def test_the_oldest_queued_job_goes_first(backends):
     job_ids = [queue_job(backends) for _ in range(3)]
     transact(backends, jobs.cancel, job_ids[0])
     run(backends, job_ids[0])
@@ -95,7 +93,7 @@ def test_a_stale_wake_up_starts_the_oldest_queued_job(backends):
 def test_a_stopping_worker_starts_no_job(backends):
     job_id, runner = queue_job(backends), runner_for(backends)
     runner.stopping.set()
-    runner.run(job_id)
+    assert not runner.run_next()
     assert "Started" not in transact(backends, events.log_of, job_id)
 
 
@@ -116,7 +114,7 @@ def test_a_stopping_worker_starts_no_job(backends):
     ],
 )
 def test_a_failure_gets_its_code(backends, way, code, message, logged):
-    job, log = run(backends, queue_job(backends, {"name": way}), job_memory_mb=500)
+    job, log = run(backends, queue_job(backends, {"name": way}), job_memory_mb=500, max_attempts=1)
     assert (job.status, job.error_code, job.artifacts) == ("failed", code, [])
     assert re.search(message, job.error_message)
     assert logged in log
@@ -166,8 +164,7 @@ def test_a_worker_whose_job_went_to_another_lets_go(backends):
 
 def test_a_damaged_input_fails_the_job(backends):
     job_id = queue_job(backends)
-    [blob] = (backends.settings.data_dir / "blobs").glob("sha256/*/*")
-    blob.write_bytes(b"damaged")
+    overwrite_blob(backends, transact(backends, jobs.get, job_id).model.sha256, b"damaged")
     job, _ = run(backends, job_id)
     assert job.error_code == "internal"
     assert "fails its checksum" in job.error_message

@@ -2,12 +2,18 @@ import sqlite3
 from contextlib import closing
 from datetime import timedelta
 
+import pytest
 from sqlalchemy import update
 
 from store.tables import Job, now
-from tests.backends import queue_job, start_job, take_wake_ups, transact
+from tests.backends import announce, queue_job, start_job, take_wake_ups, transact
 from worker.scratch import scratch_for
 from worker.sweeper import sweep
+
+
+@pytest.fixture(autouse=True)
+def a_worker_is_online(backends):
+    announce(backends)
 
 
 def test_a_dead_workers_job_is_woken_and_its_folder_removed(backends):
@@ -30,6 +36,7 @@ def test_a_lost_wake_up_is_sent_again_once(backends):
     assert take_wake_ups(backends) == [lost]
 
 
+@pytest.mark.embedded
 def test_the_embedded_broker_keeps_only_undelivered_messages(backends):
     backends.queue.wake("delivered")
     take_wake_ups(backends)

@@ -1,5 +1,6 @@
 """With this folder on PYTHONPATH, a real service runs tests/stand_in.py as its pipeline."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,3 +9,9 @@ if sys.orig_argv[-2:] == ["-m", "optimizer"]:
     from tests import stand_in
 
     sys.modules["optimizer.pipeline"] = stand_in
+elif sys.orig_argv[-2:] == ["-m", "optimizer.targets"]:
+    os.write(1, b'{"cpu": "Stand-in CPU", "targets": ["cpu", "arm64", "openvino"]}\n')
+    os._exit(0)
+else:
+    # The API and the worker must get by without them.
+    sys.modules.update(dict.fromkeys(["numpy", "onnx", "onnxruntime"]))

@@ -1,27 +1,21 @@
-"""The records. A change here needs a migration in store/migrations/versions."""
+"""Jobs, with what went into them and what came out."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, get_args
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    DateTime,
-    Dialect,
-    Double,
-    Enum,
-    ForeignKey,
-    Index,
-    Integer,
-    MetaData,
-    Text,
-    TypeDecorator,
-)
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import BigInteger, ForeignKey, Index, Integer, false
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from optimizer.errors import ErrorCode
+from optimizer.options import Options
 from optimizer.progress import Stage
+from store.tables.access import Key
+from store.tables.base import Base, now
+
+# The target that every machine can run, and that stands in for those that none can.
+ANY_CPU = "cpu"
+TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
 
 
 class Status(StrEnum):
@@ -41,48 +35,18 @@ class UploadKind(StrEnum):
     DATASET = "dataset"
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
+UPLOAD_ROLES = {
+    "model": UploadKind.MODEL,
+    "candidate": UploadKind.MODEL,
+    "calibration": UploadKind.DATASET,
+    "evaluation": UploadKind.DATASET,
+}
 
 
-class _UtcDateTime(TypeDecorator[datetime]):
-    """SQLite forgets time zones, so every time is stored in UTC."""
-
-    impl = DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and self._in_utc(value)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and self._in_utc(value)
-
-    @staticmethod
-    def _in_utc(value: datetime) -> datetime:
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
-
-
-def _as_text(values: type[StrEnum]) -> Enum:
-    """A plain text column, so that a new value needs no migration."""
-    return Enum(values, native_enum=False, length=32, values_callable=lambda e: list(map(str, e)))
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-        }
-    )
-    type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Text,
-        float: Double,
-        datetime: _UtcDateTime,
-        dict[str, Any]: JSON(none_as_null=True),
-        **{values: _as_text(values) for values in (Status, UploadKind, Stage, ErrorCode)},
-    }
+class WebhookStatus(StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    ABANDONED = "abandoned"
 
 
 class Upload(Base):
@@ -97,6 +61,8 @@ class Upload(Base):
     sha256: Mapped[str] = mapped_column(index=True)
     size: Mapped[int] = mapped_column(BigInteger)
     created_at: Mapped[datetime]
+    # When the same file last came again, which retention counts from.
+    resent_at: Mapped[datetime | None]
 
 
 class Job(Base):
@@ -105,18 +71,26 @@ class Job(Base):
         Index(None, "created_at", "id"),
         Index(None, "status", "created_at", "id"),
         Index(None, "name", "created_at", "id"),
+        Index(None, "version", "created_at", "id"),
+        Index(None, "model_id", "created_at", "id"),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str | None] = mapped_column(ForeignKey(Key.id))
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     retry_of: Mapped[str | None]
     name: Mapped[str | None]
     version: Mapped[str | None]
     options: Mapped[dict[str, Any]]
-    model_id: Mapped[str] = mapped_column(ForeignKey(Upload.id), index=True)
+    target: Mapped[str] = mapped_column(server_default=ANY_CPU)
+    real_hardware: Mapped[bool] = mapped_column(server_default=false())
+    baseline_id: Mapped[str | None] = mapped_column(index=True)
+    model_id: Mapped[str] = mapped_column(ForeignKey(Upload.id))
+    # Set in a comparison alone: the model that is judged against `model`.
+    candidate_id: Mapped[str | None] = mapped_column(ForeignKey(Upload.id), index=True)
     calibration_id: Mapped[str | None] = mapped_column(ForeignKey(Upload.id), index=True)
     evaluation_id: Mapped[str | None] = mapped_column(ForeignKey(Upload.id), index=True)
-    plan_sha256: Mapped[str | None]
+    plan_sha256: Mapped[str | None] = mapped_column(index=True)
     plan_name: Mapped[str | None]
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED)
@@ -124,7 +98,7 @@ class Job(Base):
     progress: Mapped[float] = mapped_column(default=0.0)
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
     attempts: Mapped[int] = mapped_column(default=0)
     # Rises with every claim, so that a worker that lost its lease can write no more.
@@ -142,6 +116,9 @@ class Job(Base):
     gate_passed: Mapped[bool | None]
 
     model: Mapped[Upload] = relationship(foreign_keys=model_id, lazy="joined", viewonly=True)
+    candidate: Mapped[Upload | None] = relationship(
+        foreign_keys=candidate_id, lazy="joined", viewonly=True
+    )
     calibration: Mapped[Upload | None] = relationship(
         foreign_keys=calibration_id, lazy="joined", viewonly=True
     )
@@ -151,9 +128,16 @@ class Job(Base):
     artifacts: Mapped[list["Artifact"]] = relationship(
         lazy="selectin", order_by="Artifact.position", viewonly=True
     )
+    key: Mapped[Key | None] = relationship(lazy="joined", viewonly=True)
+    webhook: Mapped["Webhook | None"] = relationship(lazy="joined", viewonly=True)
+
+    @property
+    def uploads(self) -> dict[str, Upload]:
+        """By role."""
+        return {role: upload for role in UPLOAD_ROLES if (upload := getattr(self, role))}
 
 
-class _PartOfJob(Base):
+class PartOfJob(Base):
     __abstract__ = True
 
     job_id: Mapped[str] = mapped_column(
@@ -161,10 +145,13 @@ class _PartOfJob(Base):
     )
 
 
-class Tag(_PartOfJob):
+class Tag(PartOfJob):
     __tablename__ = "tags"
+    __table_args__ = (Index(None, "tag", "created_at", "job_id"),)
 
-    tag: Mapped[str] = mapped_column(primary_key=True, index=True)
+    tag: Mapped[str] = mapped_column(primary_key=True)
+    # The job's own, so that a tag's newest jobs are found without sorting them all.
+    created_at: Mapped[datetime]
 
 
 class Event(Base):
@@ -182,7 +169,7 @@ class Event(Base):
     message: Mapped[str | None]
 
 
-class Artifact(_PartOfJob):
+class Artifact(PartOfJob):
     """A file that a job delivered: the blob `sha256`, unless it is the bundle."""
 
     __tablename__ = "artifacts"
@@ -196,56 +183,14 @@ class Artifact(_PartOfJob):
     bundle_format: Mapped[int | None]
 
 
-class _Figures(_PartOfJob):
-    """What was measured of one model."""
+class Webhook(PartOfJob):
+    """The outbox. A row is made with its job, and is sent once that has ended."""
 
-    __abstract__ = True
+    __tablename__ = "webhooks"
+    __table_args__ = (Index(None, "status", "due_at"),)
 
-    p50_ms: Mapped[float | None]
-    p95_ms: Mapped[float | None]
-    delta_ms: Mapped[float | None]
-    speedup: Mapped[float | None]
-    speedup_low: Mapped[float | None]
-    speedup_high: Mapped[float | None]
-    size_bytes: Mapped[int] = mapped_column(BigInteger)
-    size_ratio: Mapped[float]
-    peak_memory_mb: Mapped[float | None]
-    samples: Mapped[int]
-    sqnr_db: Mapped[float | None]
-    agreement: Mapped[float | None]
-    top1: Mapped[float | None]
-    top1_drop: Mapped[float | None]
-    cosine: Mapped[float | None]
-    mask_iou: Mapped[float | None]
-    box_f1: Mapped[float | None]
-
-
-class Candidate(_Figures):
-    """A model that a job built and measured. Position 0 is the original."""
-
-    __tablename__ = "candidates"
-
-    position: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str]
-    precision: Mapped[str]
-    native: Mapped[bool]
-    quantized_layers: Mapped[int]
-    within_budget: Mapped[bool]
-    delivered_as: Mapped[str | None]
-
-
-class Result(_Figures):
-    """A delivered model, as the job's summary describes it."""
-
-    __tablename__ = "results"
-
-    artifact: Mapped[str] = mapped_column(primary_key=True)
-    candidate: Mapped[str]
-    outcome: Mapped[str]
-    baseline_ms: Mapped[float | None]
-    baseline_p95_ms: Mapped[float | None]
-    speedup_over_unoptimized: Mapped[float | None]
-    noisy: Mapped[bool]
-    verified_on: Mapped[str]
-    cpu: Mapped[str]
-    threads: Mapped[int]
+    url: Mapped[str]
+    status: Mapped[WebhookStatus] = mapped_column(default=WebhookStatus.PENDING)
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime] = mapped_column(default=now)
+    last_error: Mapped[str | None]

@@ -1,0 +1,40 @@
+"""/v1/keys: for admins."""
+
+import structlog
+from fastapi import APIRouter, Request, Response
+
+from app.access import ADMIN, Admin
+from app.dependencies import Records
+from app.forms import read_json
+from app.openapi import json_body
+from app.problems import documented
+from app.schemas import Key, KeyRequest, Keys, NewKey
+from store import keys
+
+router = APIRouter(prefix="/v1/keys", tags=["keys"], dependencies=[ADMIN])
+
+log = structlog.get_logger()
+
+
+@router.post("", status_code=201, openapi_extra=json_body(KeyRequest))
+async def create_key(request: Request, response: Response, records: Records, by: Admin) -> NewKey:
+    """From the first key on, every request needs one."""
+    wanted = await read_json(request, KeyRequest)
+    key, secret = await records(keys.create, wanted.name, wanted.role)
+    log.info("Key created", key=key.id, role=key.role.value, by=by.key_id)
+    response.headers["Cache-Control"] = "no-store"
+    return NewKey(**dict(Key.model_validate(key)), key=secret)
+
+
+@router.get("")
+async def list_keys(records: Records) -> Keys:
+    """Newest first, the revoked too."""
+    return Keys.model_validate({"items": await records(keys.every)})
+
+
+@router.post("/{key_id}/revoke", responses=documented({404: "No such key"}))
+async def revoke_key(key_id: str, records: Records, by: Admin) -> Key:
+    """It takes effect at once, also where a browser has logged in with the key."""
+    key = await records(keys.revoke, key_id)
+    log.info("Key revoked", key=key.id, by=by.key_id)
+    return Key.model_validate(key)

@@ -1,0 +1,88 @@
+"""The routes that make a job: POST /v1/jobs, its /retry, and POST /v1/comparisons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app import submission, waiting
+from app.access import Submitter
+from app.api.jobs import NO_JOB, WaitQuery
+from app.dependencies import Records, TheBackends, run_storing
+from app.forms import Kind, read_form
+from app.openapi import COMPARISON_FORM, JOB_FORM
+from app.problems import documented
+from store import submissions, tables
+from store.submissions import Sender
+from store.views import Job, job_path
+
+_LOCATION = {"Location": {"description": "The job's path", "schema": {"type": "string"}}}
+_ACCEPTED: dict[int | str, dict[str, Any]] = {
+    200: {"model": Job, "description": "The job has ended", "headers": _LOCATION},
+    202: {"description": "The job is queued or running", "headers": _LOCATION},
+}
+_BAD_FORM = documented({404: "No such model or dataset", 413: "Too large", 415: "Not a form"})
+
+router = APIRouter(prefix="/v1", tags=["jobs"], responses=_ACCEPTED)
+
+
+async def _sender(
+    caller: Submitter,
+    idempotency_key: Annotated[
+        str | None,
+        Header(min_length=1, max_length=255, description="A repeat with it gets the first job"),
+    ] = None,
+) -> Sender:
+    return Sender(caller.key_id, idempotency_key)
+
+
+@dataclass
+class _Exchange:
+    request: Request
+    response: Response
+    backends: TheBackends
+    records: Records
+    sender: Annotated[Sender, Depends(_sender)]
+
+    async def submit(self, fields: Mapping[str, Kind]) -> tables.Job:
+        settings = self.backends.settings
+        await self.records(submissions.check_room, self.sender, settings)
+        async with read_form(self.request, fields, settings) as form:
+            return await run_storing(
+                self.request, lambda: submission.submit(self.backends, form, fields, self.sender)
+            )
+
+    async def answer(self, job: tables.Job, wait: float) -> Job:
+        job = await waiting.job_after(wait, self.request, self.records, job)
+        self.response.status_code = HTTPStatus.OK if job.status.is_final else HTTPStatus.ACCEPTED
+        self.response.headers["Location"] = job_path(job.id)
+        return Job.of(job)
+
+
+Exchange = Annotated[_Exchange, Depends()]
+
+
+@router.post("/jobs", status_code=202, responses=_BAD_FORM, openapi_extra=JOB_FORM)
+async def submit_job(exchange: Exchange, query: WaitQuery) -> Job:
+    """Optimize a model. A job that is accepted reaches a final state, whatever dies."""
+    return await exchange.answer(await exchange.submit(submission.JOB_FIELDS), query.wait)
+
+
+@router.post("/comparisons", status_code=202, responses=_BAD_FORM, openapi_extra=COMPARISON_FORM)
+async def submit_comparison(exchange: Exchange, query: WaitQuery) -> Job:
+    """Judge `candidate` against `model`, and optimize nothing. It is a job like any other."""
+    return await exchange.answer(await exchange.submit(submission.COMPARISON_FIELDS), query.wait)
+
+
+@router.post(
+    "/jobs/{job_id}/retry",
+    status_code=202,
+    responses=NO_JOB | documented({409: "It has not ended"}),
+)
+async def retry_job(job_id: str, exchange: Exchange, query: WaitQuery) -> Job:
+    """Make a new job with the same files and options."""
+    job = await run_in_threadpool(submission.retry, exchange.backends, job_id, exchange.sender)
+    return await exchange.answer(job, query.wait)

@@ -1,0 +1,18 @@
+"""/v1/workers: who runs the jobs, and how many wait."""
+
+from fastapi import APIRouter
+
+from app.dependencies import Records
+from app.schemas import Backlog, Worker, Workers
+from store import jobs, workers
+
+router = APIRouter(prefix="/v1/workers", tags=["workers"])
+
+
+@router.get("")
+async def list_workers(records: Records) -> Workers:
+    """A worker that stops leaves the list. One that dies stays for a day, as offline."""
+    return Workers(
+        items=list(map(Worker.of, await records(workers.every))),
+        queue=list(map(Backlog.model_validate, await records(jobs.backlog))),
+    )

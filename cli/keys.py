@@ -1,0 +1,86 @@
+"""`fusewright keys`: create, list and revoke API keys, straight in the database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from cli.exits import ExitCode, fail
+from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+keys = typer.Typer(name="keys", help="Create, list and revoke API keys.", no_args_is_help=True)
+
+
+@keys.command()
+def create(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Who or what will use it.")],
+    role: Annotated[
+        Literal["read", "submit", "admin"] | None,
+        typer.Option(help="[default: admin for the first key, then submit]"),
+    ] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Print a new key. From the first one on, every request needs a key."""
+    from pydantic import TypeAdapter, ValidationError
+
+    from optimizer.options import Label
+    from store import keys as stored
+    from store.tables import Role
+
+    try:
+        TypeAdapter(Label).validate_python(name)
+    except ValidationError:
+        fail("A key's name is one line of 1 to 200 characters.", ExitCode.BAD_INPUT)
+    with _session(data_dir) as session:
+        default = Role.SUBMIT if stored.ever_created(session) else Role.ADMIN
+        key, secret = stored.create(session, name, Role(role or default))
+    typer.echo(secret)
+    typer.echo(f"Key {key.id} has the role {key.role}. It cannot be shown again.", err=True)
+
+
+@keys.command(name="list")
+def list_keys(data_dir: DataDir = None) -> None:
+    """List all keys, the revoked too."""
+    from store import keys as stored
+
+    with _session(data_dir) as session:
+        found = stored.every(session)
+    rows: list[tuple[str, ...]] = [("ID", "ROLE", "CREATED (UTC)", "LAST USED", "REVOKED", "NAME")]
+    for key in found:
+        times = map(_minute, (key.created_at, key.last_used_at, key.revoked_at))
+        rows.append((key.id, key.role, *times, key.name))
+    for row in rows:
+        typer.echo("{:<8}  {:<6}  {:<16}  {:<16}  {:<16}  {}".format(*row))
+
+
+@keys.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="ID_OR_NAME")], data_dir: DataDir = None
+) -> None:
+    """Revoke a key at once. Its jobs go on."""
+    from store import keys as stored
+
+    with _session(data_dir) as session:
+        revoked = stored.revoke(session, key)
+    typer.echo(f"Key {revoked.id} ({revoked.name}) is revoked.")
+
+
+@contextmanager
+def _session(data_dir: Path | None) -> Iterator["Session"]:
+    from store.backends import open_database
+
+    with (
+        store_errors_as_exits(),
+        open_database(settings_and_logging(data_dir)).transaction() as session,
+    ):
+        yield session
+
+
+def _minute(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M}" if time else "-"

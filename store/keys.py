@@ -1,0 +1,85 @@
+"""API keys, and the logins that browsers trade them for.
+
+A secret has 256 random bits, so a plain SHA-256 protects it as well as a slow hash would.
+"""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, or_, select
+from sqlalchemy.orm import Session
+
+from store.errors import ConflictError, NotFoundError
+from store.tables import Key, Login, Role, now
+
+LOGIN_LIFETIME = timedelta(days=14)
+# A write for every request would cost more than the request.
+_LAST_USE_GRAIN = timedelta(minutes=1)
+
+
+def create(session: Session, name: str, role: Role) -> tuple[Key, str]:
+    """Also returns the secret, which cannot be shown again. It holds the key's id."""
+    key_id = secrets.token_hex(4)
+    secret = f"fw_{key_id}_{secrets.token_hex(32)}"
+    key = Key(id=key_id, name=name, role=role, sha256=_hash(secret))
+    session.add(key)
+    session.flush()
+    return key, secret
+
+
+def ever_created(session: Session) -> bool:
+    return bool(session.scalar(select(exists().select_from(Key))))
+
+
+def every(session: Session) -> list[Key]:
+    """Newest first, the revoked too."""
+    return list(session.scalars(select(Key).order_by(Key.created_at.desc())))
+
+
+def revoke(session: Session, id_or_name: str) -> Key:
+    named = or_(Key.id == id_or_name, (Key.name == id_or_name) & Key.revoked_at.is_(None))
+    found = session.scalars(select(Key).where(named)).all() if id_or_name.isprintable() else []
+    if not found:
+        raise NotFoundError(
+            f"No key in use has the id or name '{id_or_name:.80}'. "
+            "`fusewright keys list` and /v1/keys list them."
+        )
+    if len(found) > 1:
+        ids = ", ".join(key.id for key in found)
+        raise ConflictError(f"Several keys are called '{id_or_name}'. Name one by its id: {ids}.")
+    found[0].revoked_at = found[0].revoked_at or now()
+    return found[0]
+
+
+def for_secret(session: Session, secret: str) -> Key | None:
+    return _if_in_use(session.scalar(select(Key).where(Key.sha256 == _hash(secret))))
+
+
+def log_in(session: Session, key: Key) -> str:
+    """A token for a cookie. It ends with its lifetime, at `log_out`, or with the key."""
+    session.execute(delete(Login).where(Login.expires_at < now()))
+    token = secrets.token_urlsafe(32)
+    session.add(Login(sha256=_hash(token), key_id=key.id, expires_at=now() + LOGIN_LIFETIME))
+    return token
+
+
+def log_out(session: Session, token: str) -> None:
+    session.execute(delete(Login).where(Login.sha256 == _hash(token)))
+
+
+def for_login(session: Session, token: str) -> Key | None:
+    login = select(Key).join(Login).where(Login.sha256 == _hash(token), Login.expires_at > now())
+    return _if_in_use(session.scalar(login))
+
+
+def _if_in_use(key: Key | None) -> Key | None:
+    if key is None or key.revoked_at:
+        return None
+    if key.last_used_at is None or now() - key.last_used_at > _LAST_USE_GRAIN:
+        key.last_used_at = now()
+    return key
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

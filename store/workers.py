@@ -1,0 +1,79 @@
+"""The workers that have announced themselves, and which of them gets a job."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, delete, false, or_, select
+from sqlalchemy.orm import Session
+
+from store.database import clock, insert_into
+from store.tables import ANY_CPU, Job, Status, Worker
+
+_FORGOTTEN_AFTER_S = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a worker says of itself."""
+
+    id: str
+    cpu: str
+    cores: int
+    job_memory_mb: int
+    targets: list[str]
+    version: str
+    started_at: datetime
+
+
+@dataclass(frozen=True)
+class Sighting:
+    worker: Worker
+    is_online: bool
+    job_id: str | None
+
+
+def announce(session: Session, profile: Profile, valid_for_s: float) -> None:
+    """The heartbeat of a worker, whether or not it has a job."""
+    times = {"heartbeat_at": clock(session), "online_until": clock(session, valid_for_s)}
+    values = asdict(profile) | times
+    row = insert_into(session, Worker).values(values)
+    session.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+
+
+def withdraw(session: Session, worker_id: str) -> None:
+    session.execute(delete(Worker).where(Worker.id == worker_id))
+
+
+def forget_the_dead(session: Session) -> None:
+    session.execute(delete(Worker).where(Worker.online_until < clock(session, -_FORGOTTEN_AFTER_S)))
+
+
+def every(session: Session) -> list[Sighting]:
+    """Those that are online come first."""
+    running = select(Job.worker, Job.id).where(Job.status == Status.RUNNING)
+    job_of = dict(session.execute(running).tuples().all())
+    time = clock(session)
+    found = [
+        Sighting(worker, worker.online_until > time, job_of.get(worker.id))
+        for worker in session.scalars(select(Worker).order_by(Worker.id))
+    ]
+    return sorted(found, key=lambda sighting: not sighting.is_online)
+
+
+def online_targets(session: Session) -> set[str]:
+    online = select(Worker.targets).where(Worker.online_until > clock(session))
+    return {target for targets in session.scalars(online) for target in targets}
+
+
+def route(target: str, real_hardware: bool, online: Collection[str]) -> str | None:
+    """The target whose workers get a job. None while it must wait for one to come online."""
+    if target == ANY_CPU or target in online:
+        return target
+    return None if real_hardware else ANY_CPU
+
+
+def routed_to(session: Session, targets: Collection[str]) -> ColumnElement[bool]:
+    """The jobs that `route` gives to a worker with these targets."""
+    stands_in = ~Job.real_hardware & Job.target.not_in(online_targets(session))
+    return or_(Job.target.in_(targets), stands_in if ANY_CPU in targets else false())

@@ -1,0 +1,139 @@
+import asyncio
+import re
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import select, update
+
+from app.access import COOKIE, CSRF_HEADER, _csrf_token_of
+from store import keys
+from store.tables import Key, Login, now
+from tests.app.problems import assert_problem
+from tests.backends import make_key, transact
+
+MODEL = {"model": ("net.onnx", b"a model")}
+
+
+def keyed_routes(api):
+    paths = api.app.openapi()["paths"]
+    found = [(method.upper(), path) for path in paths for method in paths[path]]
+    return [(method, re.sub(r"{\w+}", "x", path)) for method, path in found if path[:3] == "/v1"]
+
+
+def status_without_a_body(api, method, path, headers):
+    """Fails if the application asks for the body."""
+    sent = []
+
+    async def receive():
+        pytest.fail(f"{method} {path} read the body")
+
+    async def send(message):
+        sent.append(message)
+
+    headers = {"host": "localhost", "content-type": "multipart/form-data; boundary=b", **headers}
+    raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    scope = {"type": "http", "method": method, "path": path, "query_string": b"", "headers": raw}
+    asyncio.run(api.app(scope, receive, send))
+    return sent[0]["status"]
+
+
+def test_every_route_checks_the_key_before_it_reads_the_body(api, backends):
+    _, reader = make_key(backends, "read")
+    assert len(keyed_routes(api)) > 20
+    for method, path in keyed_routes(api):
+        assert status_without_a_body(api, method, path, {}) == 401
+        assert status_without_a_body(api, method, path, {"Authorization": "Bearer fw_x"}) == 401
+        if method not in ("GET", "HEAD"):
+            assert status_without_a_body(api, method, path, reader) == 403
+
+
+def test_a_refusal_says_how_to_get_a_key_and_probes_need_none(api, backends):
+    make_key(backends)
+    response = api.get("/v1/jobs")
+    assert_problem(response, 401, "fusewright keys create")
+    assert response.headers["www-authenticate"] == "Bearer"
+    for path in ("/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"):
+        assert api.get(path).is_success
+
+
+def test_revoking_the_last_key_does_not_open_the_service(api, backends):
+    key, headers = make_key(backends)
+    assert api.get("/v1/jobs", headers=headers).is_success
+    transact(backends, keys.revoke, key.id)
+    assert_problem(api.get("/v1/jobs", headers=headers), 401, "revoked")
+    assert api.get("/v1/jobs").status_code == 401
+
+
+def test_beyond_loopback_an_empty_database_does_not_open_the_service(api):
+    api.app.state.on_loopback = False
+    assert api.get("/v1/jobs").status_code == 401
+
+
+def test_with_keys_any_host_name_is_served(api, backends):
+    _, headers = make_key(backends)
+    assert api.get("/v1/jobs", headers={"Host": "fusewright.example.test", **headers}).is_success
+
+
+def test_a_submitter_manages_its_own_jobs_and_an_admin_all(api, backends):
+    mine, theirs, admin = (make_key(backends, role)[1] for role in ("submit", "submit", "admin"))
+    first, second = (api.post("/v1/jobs", files=MODEL, headers=mine).json() for _ in range(2))
+    assert first["submitted_by"] == "ci"
+    path = f"/v1/jobs/{first['id']}"
+    assert api.get(path, headers=theirs).is_success
+    assert_problem(api.post(f"{path}/cancel", headers=theirs), 403, "another key")
+    assert_problem(api.delete(path, headers=theirs), 403, "another key")
+    assert api.post(f"{path}/cancel", headers=mine).is_success
+    assert api.delete(path, headers=mine).is_success
+    assert api.delete(f"/v1/jobs/{second['id']}", headers=admin).is_success
+    assert_problem(api.get("/v1/keys", headers=mine), 403, "role 'admin', and yours has 'submit'")
+
+
+def test_each_key_has_idempotency_keys_of_its_own(api, backends):
+    senders = [make_key(backends)[1] | {"Idempotency-Key": "build-1"} for _ in range(2)]
+    ids = [api.post("/v1/jobs", files=MODEL, headers=each).json()["id"] for each in senders * 2]
+    assert ids[0] != ids[1]
+    assert ids[:2] == ids[2:]
+
+
+def test_an_admin_creates_lists_and_revokes_keys_and_no_secret_is_stored(api, backends):
+    _, admin = make_key(backends, "admin")
+    made = api.post("/v1/keys", json={"name": "viewer", "role": "read"}, headers=admin).json()
+    viewer = {"Authorization": f"Bearer {made['key']}"}
+    assert api.get("/v1/jobs", headers=viewer).is_success
+
+    listed = api.get("/v1/keys", headers=admin)
+    newest = listed.json()["items"][0]
+    assert (newest["name"], newest["role"]) == ("viewer", "read")
+    assert newest["last_used_at"]
+    rows = transact(backends, lambda session: session.execute(select(Key.__table__)).all())
+    assert made["key"][-64:] not in listed.text + repr(rows)
+
+    assert api.post(f"/v1/keys/{made['id']}/revoke", headers=admin).json()["revoked_at"]
+    assert api.get("/v1/jobs", headers=viewer).status_code == 401
+    assert_problem(api.post("/v1/keys/none/revoke", headers=admin), 404, "No key")
+    assert_problem(api.post("/v1/keys", json={"name": ""}, headers=admin), 422, "name")
+
+
+def test_a_cookie_stands_for_its_key_but_changes_nothing_without_the_csrf_token(api, backends):
+    token = transact(backends, keys.log_in, make_key(backends)[0])
+    api.cookies[COOKIE] = token
+    assert api.get("/v1/jobs").is_success
+    for headers in ({}, {CSRF_HEADER: _csrf_token_of("another")}):
+        assert_problem(api.post("/v1/jobs", files=MODEL, headers=headers), 403, CSRF_HEADER)
+    headers = {CSRF_HEADER: _csrf_token_of(token)}
+    assert api.post("/v1/jobs", files=MODEL, headers=headers).status_code == 202
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda session, key, token: keys.log_out(session, token),
+        lambda session, key, token: keys.revoke(session, key.id),
+        lambda session, *_: session.execute(update(Login).values(expires_at=now() - timedelta(1))),
+    ],
+)
+def test_a_login_ends(api, backends, end):
+    key, _ = make_key(backends)
+    api.cookies[COOKIE] = token = transact(backends, keys.log_in, key)
+    transact(backends, end, key, token)
+    assert api.get("/v1/jobs").status_code == 401

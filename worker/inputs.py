@@ -1,0 +1,45 @@
+"""Copies what a job needs into its scratch folder."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from optimizer import artifacts as names
+from optimizer.child import Request
+from store import submissions
+from store.backends import Backends
+from store.tables import Job
+from worker.scratch import Scratch
+
+_TIMED = (names.MODEL, names.NATIVE_MODEL)
+# Models alone: a child loads no library but the one that is installed.
+_OF_A_BASELINE = {*_TIMED, *map(names.weights_of, _TIMED)}
+
+
+def prepare(backends: Backends, job: Job, scratch: Scratch, check: Callable[[], None]) -> Request:
+    """`check` is called now and then, and may raise to end the copying."""
+
+    def fetch(role: str, name: str, sha256: str) -> Path:
+        path = scratch.input_path(role, name)
+        backends.blobs.download(sha256, path, check)
+        return path
+
+    files = {role: fetch(role, file.name, file.sha256) for role, file in job.uploads.items()}
+    if job.plan_sha256:
+        files["plan"] = fetch("plan", job.plan_name or names.PLAN, job.plan_sha256)
+    if job.baseline_id:
+        with backends.database.transaction() as session:
+            delivered = submissions.baseline_of(session, job.baseline_id).artifacts
+        for artifact in delivered:
+            if artifact.name in _OF_A_BASELINE:
+                files["baseline"] = fetch("baseline", artifact.name, artifact.sha256).parent
+    settings = backends.settings
+    return Request(
+        **files,
+        out=scratch.out,
+        # A webhook's URL often holds a secret.
+        options={key: value for key, value in job.options.items() if key != "webhook"},
+        memory_mb=settings.job_memory_mb,
+        parent_pid=os.getpid(),
+        timing_lock=settings.timing_lock or settings.data_dir / "timing.lock",
+    )

@@ -1,0 +1,83 @@
+"""What a worker says of itself, for `/v1/workers` and for the routing of jobs."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import BaseModel
+
+from store import workers
+from store.backends import Backends
+from store.errors import SetupError, StoreError
+from store.settings import PREFIX, Settings
+from store.tables import now
+from worker.chores import Chore, doing
+from worker.supervisor import child_environment
+
+# In a process of its own, since it loads the runtimes.
+_PROBE = (
+    sys.executable,
+    "-P",
+    "-c",
+    'import json, platform; print(json.dumps({"cpu": platform.machine(), "targets": ["cpu"]}))',
+)
+_BEATS_PER_LEASE = 6
+
+
+class _Machine(BaseModel):
+    cpu: str
+    targets: list[str]
+
+
+def describe_worker(settings: Settings) -> workers.Profile:
+    """Raises SetupError."""
+    machine = _probe()
+    if missing := [each for each in settings.worker_targets if each not in machine.targets]:
+        raise SetupError(
+            f"{PREFIX}WORKER_TARGETS names '{missing[0]}', but this machine runs only "
+            f"{', '.join(machine.targets)}. Install what that target needs, or leave it out."
+        )
+    return workers.Profile(
+        id=f"{socket.gethostname()}:{os.getpid()}",
+        cpu=machine.cpu,
+        cores=os.cpu_count() or 1,
+        job_memory_mb=settings.job_memory_mb,
+        targets=list(settings.worker_targets or machine.targets),
+        version=metadata.version("fusewright"),
+        started_at=now(),
+    )
+
+
+@contextmanager
+def present(backends: Backends, profile: workers.Profile) -> Iterator[None]:
+    """Online for as long as the block runs. A worker that dies is offline a lease later."""
+    settings = backends.settings
+
+    def announce() -> None:
+        with backends.database.transaction() as session:
+            workers.announce(session, profile, settings.lease_s)
+        if settings.alive_file:
+            settings.alive_file.touch()
+
+    try:
+        with doing([Chore("A heartbeat", settings.lease_s / _BEATS_PER_LEASE, announce)]):
+            yield
+    finally:
+        with suppress(StoreError), backends.database.transaction() as session:
+            workers.withdraw(session, profile.id)
+
+
+def _probe() -> _Machine:
+    with TemporaryDirectory() as home:
+        environment = child_environment(Path(home))
+        probe = subprocess.run(_PROBE, env=environment, cwd=home, capture_output=True, text=True)
+    if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}"
+        raise SetupError(f"Jobs could not run here ({cause}). Install Fusewright again.")
+    return _Machine.model_validate_json(probe.stdout.splitlines()[-1])

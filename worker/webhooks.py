@@ -1,0 +1,82 @@
+"""Sends the outbox, signed as Standard Webhooks describes."""
+
+import json
+from http import HTTPStatus
+
+import httpx
+import structlog
+from standardwebhooks import Webhook
+
+from optimizer.errors import InvalidOptionsError
+from store import jobs, outbox, views
+from store.backends import Backends
+from store.settings import Settings
+from store.tables import now
+from worker.chores import Chore
+
+_INTERVAL_S = 1
+_TIMEOUT_S = 10
+
+log = structlog.get_logger()
+
+
+def sending_webhooks(backends: Backends) -> Chore:
+    return Chore("Sending webhooks", _INTERVAL_S, lambda: send_due(backends))
+
+
+def send_due(backends: Backends) -> None:
+    # A worker that was given no secret leaves them to one that was.
+    while backends.settings.webhook_secret:
+        with backends.database.transaction() as session:
+            attempt = outbox.take(session)
+            if attempt is None:
+                return
+            job = views.Job.of(jobs.get(session, attempt.job_id))
+        error, may_retry = _post(attempt.url, job, backends.settings)
+        with backends.database.transaction() as session:
+            outbox.settle(session, attempt, error, may_retry)
+        if error:
+            log.warning("Webhook failed", job=job.id, attempt=attempt.number, error=error)
+        else:
+            log.info("Webhook delivered", job=job.id, attempt=attempt.number)
+
+
+def _post(url: str, job: views.Job, settings: Settings) -> tuple[str | None, bool]:
+    """What went wrong, if anything, and whether another attempt could help."""
+    shown = job.model_dump(mode="json", exclude={"webhook"})
+    body = json.dumps(
+        {"type": f"job.{job.status}", "timestamp": shown["finished_at"], "data": shown}
+    )
+    try:
+        # The operator may have changed the list since the job came in.
+        outbox.check_allowed(url, settings.webhook_hosts)
+        # Streamed, so that the answer's body is never read.
+        with httpx.stream(
+            "POST",
+            url,
+            content=body,
+            headers=_headers(f"msg_{job.id}", body, settings),
+            timeout=_TIMEOUT_S,
+            follow_redirects=False,
+        ) as response:
+            status = response.status_code
+    except InvalidOptionsError as error:
+        return str(error), False
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return f"The receiver did not answer ({type(error).__name__}).", True
+    if response.is_success:
+        return None, False
+    advice = " Redirects are not followed; give the final URL." if response.is_redirect else ""
+    return f"The receiver answered {status}.{advice}", status != HTTPStatus.GONE
+
+
+def _headers(message_id: str, body: str, settings: Settings) -> dict[str, str]:
+    time = now().replace(microsecond=0)
+    signatures = (Webhook(each).sign(message_id, time, body) for each in settings.webhook_secret)
+    return {
+        "content-type": "application/json",
+        "user-agent": "fusewright",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(time.timestamp())),
+        "webhook-signature": " ".join(signatures),
+    }
