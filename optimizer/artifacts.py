@@ -11,6 +11,7 @@ REPORT_MARKDOWN = "report.md"
 JUNIT = "junit.xml"
 LAYERS_CSV = "layers.csv"
 RUN_SCRIPT = "run_model.py"
+ENGINE_SCRIPT = "build_engine.sh"
 
 
 def weights_of(model_name: str) -> str:
@@ -30,4 +31,5 @@ ALL = (
     JUNIT,
     LAYERS_CSV,
     RUN_SCRIPT,
+    ENGINE_SCRIPT,
 )

@@ -13,7 +13,7 @@ from optimizer.errors import BadInputError, InvalidOptionsError
 from optimizer.intake.model import load_model
 from optimizer.job import Job
 from optimizer.measure.duel import duel, regression_in
-from optimizer.measure.session import RuntimeRefusalError, Session
+from optimizer.measure.session import RuntimeRefusalError
 from optimizer.options import Options, check_baseline_options
 from optimizer.report import Estimate, Regression, Summary
 from optimizer.search.contest import timing_seconds
@@ -61,14 +61,14 @@ def time_against_baseline(job: Job, summary: Summary, delivery: Delivery) -> Reg
                 problem=f"The baseline's {gate.artifact} {mismatch}. "
                 "Choose a baseline job whose model is fed as this one is."
             )
-        incumbent = Session(baseline.path, threads=threads, ops_library=library)
+        incumbent = job.runtime.open(baseline.path, threads=threads, ops_library=library)
         for feed in job.timing_feeds:
             incumbent.run(feed)
     except (BadInputError, RuntimeRefusalError) as error:
         return untimed(problem=f"The baseline cannot be run: {error!s:.600}")
     laps = duel(
         incumbent,
-        Session(new.path, threads=threads, ops_library=library),
+        job.runtime.open(new.path, threads=threads, ops_library=library),
         job.timing_feeds,
         timing_seconds(job),
         regression_limit(gate.max_regression_pct).bound,

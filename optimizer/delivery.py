@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from optimizer import artifacts
+from optimizer.errors import OptimizerError
 from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import save_model
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.latency import WIN, Laps, race
-from optimizer.measure.session import Session
 from optimizer.report import Fidelity
 from optimizer.search.budget import Limit
 from optimizer.search.choice import Choice, lossless_choice
@@ -39,8 +41,9 @@ class Delivered:
 class Delivery:
     models: dict[str, Delivered]
     """By artifact name."""
-    laps: Laps
-    """Of the artifacts, the original, its control, and the original without optimizations."""
+    laps: Laps | None
+    """Of the artifacts, the original, its control, and the original without optimizations where
+    the runtime has such a mode. None on a stand-in."""
     verdicts: dict[str, str]
 
 
@@ -57,7 +60,7 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
         models = {
             name: _write(job, fused, each, folder / name, examiner) for name, each in chosen.items()
         }
-        laps = _time_afresh(job, models)
+        laps = None if job.runtime.is_stand_in else _time_afresh(job, models)
         if job.options.precision != "auto" or job.replay:
             return Delivery(models, laps, verdicts)
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, laps)):
@@ -87,11 +90,23 @@ def _write(
     else:
         lossless = fused.lossless if contender.name == FUSED else job.source.model
         save_model(contender.model or lossless, path)
+    if not contender.is_native:
+        _check_rules(job, fused, contender, path)
     if contender.ops_library:
         library = Path(shutil.copy(contender.ops_library, path.with_name(artifacts.NATIVE_LIBRARY)))
         contender = replace(contender, ops_library=library)
-    assessment = examiner.examine(path, contender.model, contender.ops_library)
+    assessment = examiner.examine(path, contender.model, contender.ops_library, job.runtime)
     return Delivered(contender, path, assessment.also_seen_in(contender.assessment).fidelity)
+
+
+def _check_rules(job: Job, fused: Fused, contender: Contender, path: Path) -> None:
+    """On the saved bytes. The search checked its candidates, so a failure is a fault of ours."""
+    saved = ir.load(path.absolute(), "protobuf")
+    if broken := job.target.violations(saved, origin=fused.model if contender.model else saved):
+        raise OptimizerError(
+            f"The result breaks a rule of the target '{job.target.name}': {broken[0]}. "
+            "Please report this. Naming that node under 'exclude' may get round it."
+        )
 
 
 def _remove(model: Path, *others: Path) -> None:
@@ -101,22 +116,19 @@ def _remove(model: Path, *others: Path) -> None:
 
 def _time_afresh(job: Job, models: dict[str, Delivered]) -> Laps:
     job.tracker.advance(0.7, "Timing the result afresh")
-    threads = job.options.threads
-    original = Session(job.source.path, threads=threads)
-    sessions = {
-        ORIGINAL: original,
-        CONTROL: original,
-        UNOPTIMIZED: Session(job.source.path, threads=threads, optimize=False),
-        **{
-            name: Session(each.path, threads=threads, ops_library=each.contender.ops_library)
-            for name, each in models.items()
-        },
-    }
+    runtime, threads = job.runtime, job.options.threads
+    original = runtime.open(job.source.path, threads=threads)
+    sessions = {ORIGINAL: original, CONTROL: original}
+    if runtime.has_plain_mode:
+        sessions[UNOPTIMIZED] = runtime.open(job.source.path, threads=threads, optimize=False)
+    for name, each in models.items():
+        library = each.contender.ops_library
+        sessions[name] = runtime.open(each.path, threads=threads, ops_library=library)
     seconds = timing_seconds(job)
     return race(sessions, job.timing_feeds, seconds, lambda s: job.tracker.advance(0.7 + 0.3 * s))
 
 
-def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps) -> str | None:
+def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps | None) -> str | None:
     if missed := _missed(models[artifacts.NATIVE_MODEL], job.limits):
         return missed
     for rival, name in ((artifacts.MODEL, artifacts.MODEL), (ORIGINAL, "the original")):
@@ -125,7 +137,7 @@ def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps) -> str | N
     return None
 
 
-def _portable_fault(job: Job, model: Delivered, laps: Laps) -> str | None:
+def _portable_fault(job: Job, model: Delivered, laps: Laps | None) -> str | None:
     """A narrow miss is left to the gate: withdrawing on it would fit the evaluation samples."""
     is_quantized = model.contender.outcome == "quantized"
     if is_quantized and (missed := _missed(model, [replace(x, strict=False) for x in job.limits])):
@@ -140,8 +152,10 @@ def _missed(model: Delivered, limits: Sequence[Limit]) -> str | None:
     return f"it misses {' and '.join(names)} on the evaluation samples" if names else None
 
 
-def _is_slower(name: str, rival: str, laps: Laps, floor: float) -> bool:
+def _is_slower(name: str, rival: str, laps: Laps | None, floor: float) -> bool:
     """Over all of the shapes, or clearly so at one of them."""
+    if laps is None:
+        return False
     by_shape = (laps.timing(name, rival, shape) for shape in range(len(laps.calls[name])))
     is_slower_somewhere = any(timing.speedup_ci[1] < 1 / WIN for timing in by_shape)
     return laps.timing(name, rival).speedup < floor or is_slower_somewhere

@@ -15,12 +15,16 @@ from optimizer.intake.samples import read_samples
 from optimizer.intake.types import Sample, SampleSet, SourceModel
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.metrics.metric import CustomMetric
+from optimizer.measure.runtime import Runtime
 from optimizer.measure.session import Feed, RuntimeRefusalError, Session
 from optimizer.options import Options, Task
 from optimizer.progress import Stage, Tracker
-from optimizer.quantization.plan import PLAN_REMEDY, PlanFile
+from optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
 from optimizer.roles import Roles, assign_roles
 from optimizer.search.budget import Limit, accuracy_limits, given_limits
+from optimizer.targets.admission import check_model_fits, choose_runtime
+from optimizer.targets.catalogue import TARGETS
+from optimizer.targets.target import Target
 
 _GENERATED_SAMPLES = 4
 
@@ -39,6 +43,9 @@ class Request:
 @dataclass(frozen=True)
 class Job:
     options: Options
+    target: Target
+    runtime: Runtime
+    """The target's own, or its stand-in."""
     source: SourceModel
     roles: Roles
     task: Task
@@ -56,6 +63,14 @@ class Job:
     @property
     def keeps_all_outputs(self) -> bool:
         return len(self.source.outputs) == len(self.source.model.graph.outputs)
+
+    @property
+    def format(self) -> Format:
+        """What the lossy candidates are in."""
+        if self.replay and self.replay.portable:
+            return self.replay.portable.format
+        precision = self.options.precision
+        return "int8" if precision == "auto" or precision == "fp32" else precision
 
     def examiner(self, fused: ir.Model, samples: Sequence[Sample], role: str) -> Examiner:
         limited = {limit.metric for limit in self.limits if limit.strict}
@@ -81,6 +96,8 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     options, clock = request.options, Clock(request.options.time_budget_s)
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
+    target = TARGETS[options.target]
+    runtime = choose_runtime(target, options.real_hardware)
     tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
     replay = PlanFile.read(request.plan) if request.plan else None
     source = load_model(request.model, scratch, options.outputs)
@@ -96,6 +113,8 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     has_labels = _have_labels(roles.evaluation)
     job = Job(
         options=options,
+        target=target,
+        runtime=runtime,
         source=source,
         roles=roles,
         task=options.task or ("classification" if has_labels else "generic"),
@@ -116,6 +135,7 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
         )
     if replay:
         _check_replayable(job, replay)
+    check_model_fits(source, target, runtime, job.timing_feeds)
     job.warnings.extend([*calibration.warnings, *evaluation.warnings])
     job.warnings.extend(sample_warnings(calibration.samples, evaluation.samples))
     if roles.overlap:
@@ -127,9 +147,16 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
 
 
 def _check_replayable(job: Job, stored: PlanFile) -> None:
-    if job.options.precision == "fp32" and (stored.portable or stored.native):
+    plan, precision = stored.portable or stored.native, job.options.precision
+    if plan and precision not in ("auto", plan.format):
         raise InvalidOptionsError(
-            "The plan describes an INT8 model, but precision is 'fp32'. Leave one of them out."
+            f"The plan describes an {plan.format.upper()} model, but precision is '{precision}'. "
+            "Leave one of them out."
+        )
+    if stored.target != job.options.target:
+        raise InvalidOptionsError(
+            f"The plan was made for the target '{stored.target}', but the target is "
+            f"'{job.options.target}'. Set it to '{stored.target}', or leave the plan out."
         )
     if len(job.roles.calibration) < stored.calibration_samples:
         raise InvalidOptionsError(

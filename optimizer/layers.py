@@ -22,6 +22,8 @@ from optimizer.graph.query import (
 
 Floats = NDArray[np.float32]
 
+_SHORTEST_EMBEDDING = 8
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -176,10 +178,39 @@ class Dense(Layer):
         return rows[_draw(len(rows), count, random)][None]
 
 
-def find_layers(model: ir.Model) -> dict[str, Layer]:
-    """The layers of the main graph by name, in its order."""
-    layers = (_as_layer(group) for group in find_groups(model))
+class Table(Layer):
+    """An embedding table: a Gather of whole rows. Each row is a channel."""
+
+    @property
+    def input_name(self) -> str:
+        return name_of(required_input(self.node, 1))
+
+    @property
+    def weights(self) -> Floats:
+        return _required_constant(self.node.inputs[0])
+
+    @property
+    def channels(self) -> int:
+        return len(self.weights)
+
+    def matrix(self) -> Floats:
+        return self.weights.T[None]
+
+
+def find_layers(model: ir.Model, tables: bool = False) -> dict[str, Layer]:
+    """The layers of the main graph by name, in its order, after any tables."""
+    found = [_as_table(node) for node in model.graph] if tables else []
+    layers = (*found, *map(_as_layer, find_groups(model)))
     return {layer.name: layer for layer in layers if layer is not None}
+
+
+def _as_table(node: ir.Node) -> Layer | None:
+    weights = constant_of(node.inputs[0]) if is_op(node, "Gather") else None
+    if weights is None or weights.dtype != np.float32 or weights.ndim != 2 or not weights.size:
+        return None
+    # Anchors and grids are looked up too, but have short rows and tolerate no error.
+    is_embedding = weights.shape[1] >= _SHORTEST_EMBEDDING and attribute(node, "axis", 0) in (0, -2)
+    return Table(node, (), "Gather") if is_embedding else None
 
 
 def _as_layer(group: FusedGroup) -> Layer | None:

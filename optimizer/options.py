@@ -20,7 +20,8 @@ from pydantic import (
 
 from optimizer.errors import InvalidOptionsError
 
-Precision = Literal["auto", "fp32", "int8"]
+Precision = Literal["auto", "fp32", "int8", "fp16", "int4"]
+Target = Literal["cpu", "x86-vnni", "arm64", "openvino", "tensorrt"]
 Task = Literal["generic", "classification", "embedding", "segmentation", "detection"]
 CalibrationMethod = Literal["auto", "minmax", "percentile", "entropy", "mse"]
 Preset = Literal["imagenet", "inception", "yolo"]
@@ -29,11 +30,6 @@ Name = Annotated[str, StringConstraints(min_length=1)]
 InputShapes = dict[Name, list[PositiveInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
-# Reserved by the contract. They get their own refusal, since they are no misspelling.
-_UNSUPPORTED_VALUES = {
-    "precision": ("fp16", "int4"),
-    "target": ("x86-vnni", "arm64", "openvino", "tensorrt"),
-}
 # Where Pydantic's own words would name a Python class or quote a regular expression.
 _PLAINER_COMPLAINTS = {
     "model_type": "input should be an object",
@@ -55,8 +51,6 @@ class _Section(BaseModel):
             if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
                 # Pydantic would read `"min_agreement": true` as a limit of 1 percent.
                 raise ValueError(f"'{key}' takes a value, not true or false")
-            if value in _UNSUPPORTED_VALUES.get(key, ()):
-                raise ValueError(f"{key} '{value}' is not supported in this release; leave it out")
         return given
 
 
@@ -104,7 +98,8 @@ class Preprocess(_Section):
 
 class Options(_Section):
     precision: Precision = "auto"
-    target: Literal["cpu"] = "cpu"
+    target: Target = Field("cpu", description="Where the model will run")
+    real_hardware: bool = Field(False, description="Accept no stand-in for the target")
     native: bool = Field(True, description="Also build the model that uses our kernels")
     threads: int = Field(1, ge=1, le=256, description="Threads for timing")
     shapes: InputShapes | Annotated[list[InputShapes], Field(min_length=1, max_length=8)] | None = (
@@ -135,13 +130,16 @@ class Options(_Section):
 
     @model_validator(mode="after")
     def _refuse_gate_on_absent_model(self) -> Self:
-        builds_native = self.native and self.precision != "fp32"
-        if self.gate.artifact == "model.native.onnx" and not builds_native:
+        if self.gate.artifact == "model.native.onnx" and not self.builds_native:
             raise ValueError(
-                "the gate judges model.native.onnx, which is not built with "
-                "native false or precision 'fp32'; gate on model.onnx"
+                "the gate judges model.native.onnx, which is built only with native true, "
+                "target 'cpu' and precision 'auto' or 'int8'; gate on model.onnx"
             )
         return self
+
+    @property
+    def builds_native(self) -> bool:
+        return self.native and self.target == "cpu" and self.precision in ("auto", "int8")
 
     @property
     def timing_shapes(self) -> list[InputShapes]:

@@ -26,7 +26,7 @@ from optimizer.render.write import write_reports
 from optimizer.report import Report
 from optimizer.search.choice import choose
 from optimizer.search.contest import hold_contest
-from optimizer.search.int8 import build_int8
+from optimizer.search.lossy import build_lossy
 
 File = str | PathLike[str]
 
@@ -75,12 +75,14 @@ def optimize(
 def _run(job: Job, folder: Path) -> Report:
     fused, measured_fusions = _fuse(job)
     held_out = job.examiner(fused.model, job.roles.held_out, "held-out")
-    int8 = build_int8(job, fused.model, held_out)
-    contest = hold_contest(job, fused, int8.findings, held_out)
+    lossy = build_lossy(job, fused.model, held_out)
+    contest = hold_contest(job, fused, lossy.findings, held_out)
     delivery = deliver(job, fused, contest, choose(job, contest), folder)
-    report = assemble_report(job, fused, int8, contest, delivery)
+    report = assemble_report(job, fused, lossy, contest, delivery)
     _write_plan(job, report, delivery, measured_fusions, folder)
     write_reports(report, folder)
+    for name, script in job.target.scripts.items():
+        (folder / name).write_text(script(job.source.model, job.timing_feeds), "utf-8")
     job.tracker.advance(1.0, report.verdict)
     return report
 
@@ -94,8 +96,11 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     def judge(candidate: Path, incumbent: Path) -> bool:
         if len(answers) < len(stored):
             answers.append(stored[len(answers)])
+        elif job.runtime.guides_search:
+            feeds, threads = job.timing_feeds, job.options.threads
+            answers.append(is_faster(candidate, incumbent, feeds, threads, runtime=job.runtime))
         else:
-            answers.append(is_faster(candidate, incumbent, job.timing_feeds, job.options.threads))
+            answers.append(False)  # What is not timed has not won.
         return answers[-1]
 
     is_small = job.source.size_bytes < _SMALL_MODEL_BYTES
@@ -109,6 +114,7 @@ def _write_plan(
 ) -> None:
     plans = {name: model.contender.plan for name, model in delivery.models.items()}
     plan = PlanFile(
+        target=job.options.target,
         seed=(job.replay or job.options).seed,
         calibration_samples=report.samples.calibration,
         measured_fusions=measured_fusions,

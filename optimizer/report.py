@@ -273,6 +273,7 @@ class Report(_Record):
     fusions: list[Fusion]
     candidates: list[Candidate]
     shapes: list[ShapeTiming] = Field(description="Empty where the target could not be run")
+    sample_shapes: list[dict[str, list[int]]] = Field([], description="Those that would be timed")
     layers: list[Layer]
     native_verification: NativeVerification | None
     environment: Environment

@@ -52,6 +52,11 @@ class Histogram:
             self.has_masks or other.has_masks,
         )
 
+    def mirrored(self) -> "Histogram":
+        """With every value's negative too, so that a range fitted to it is symmetric."""
+        peak = max(-self.low, self.high)
+        return Histogram(self.counts + np.roll(self.counts, _BINS // 2), -peak, peak)
+
     def distribution(self) -> "Distribution":
         # Zeros and denormals are exact under any range, so they have no say in it.
         bins = np.flatnonzero((self.counts > 0) & (np.abs(_CENTRES) > np.finfo(np.float32).tiny))

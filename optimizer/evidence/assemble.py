@@ -13,10 +13,10 @@ from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import saved_size
 from optimizer.job import Job
 from optimizer.measure.environment import describe_environment
+from optimizer.measure.session import Feed
 from optimizer.progress import Stage
 from optimizer.report import (
     Candidate,
-    Environment,
     ModelSummary,
     Report,
     ShapeTiming,
@@ -24,73 +24,81 @@ from optimizer.report import (
 )
 from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
+from optimizer.search.findings import Lossy
 from optimizer.search.gate import judge_gate
-from optimizer.search.int8 import Int8Result
 
 
 def assemble_report(
-    job: Job, fused: Fused, int8: Int8Result, contest: Contest, delivery: Delivery
+    job: Job, fused: Fused, lossy: Lossy, contest: Contest, delivery: Delivery
 ) -> Report:
     job.tracker.start(Stage.REPORT, "Writing the report")
-    environment = describe_environment(job.options.threads)
-    summaries = {
-        name: _summarize(job, name, contest, delivery, environment) for name in delivery.models
-    }
+    summaries = {name: _summarize(job, name, contest, delivery) for name in delivery.models}
     summary = Summary(
         **dict(summaries[artifacts.MODEL]), native=summaries.get(artifacts.NATIVE_MODEL)
     )
     regression = time_against_baseline(job, summary, delivery)
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
-    layers = describe_layers(job, fused.model, int8, delivery.models[artifacts.MODEL])
-    has_int8 = any(each.outcome == "quantized" for each in summaries.values())
-    recovery = int8.findings.notes if has_int8 else []
+    layers = describe_layers(job, fused.model, lossy, delivery.models[artifacts.MODEL])
+    is_lossy = any(each.outcome == "quantized" for each in summaries.values())
+    recovery = lossy.findings.notes if is_lossy else []
     return Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=sentences.verdict(summary, gate),
+        verdict=sentences.verdict(summary, gate, job.format),
         summary=summary,
         gate=gate,
-        notes=[*sentences.notes(contest, delivery, layers), *recovery, *job.notes, *fused.notes],
-        warnings=[*job.warnings, *sentences.warnings(job, contest, summary)],
+        notes=[
+            *sentences.notes(contest, delivery, layers, job.format),
+            *recovery,
+            *job.notes,
+            *fused.notes,
+        ],
+        warnings=[
+            *sentences.stand_in_warnings(job, summary),
+            *job.warnings,
+            *sentences.warnings(job, contest, summary),
+        ],
         task=job.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(job.source, fused_nodes=len(fused.lossless.graph)),
-        samples=job.roles.counts(int8.quantizer.statistics.samples if int8.quantizer else 0),
+        samples=job.roles.counts(lossy.quantizer.statistics.samples if lossy.quantizer else 0),
         fusions=fused.fusions,
         candidates=[
             _describe_candidate(job, each, contest, delivery) for each in contest.contenders
         ],
         shapes=_timings_by_shape(job, delivery),
+        sample_shapes=[_shapes_of(feed) for feed in job.timing_feeds],
         layers=layers,
-        native_verification=int8.verification,
-        environment=environment,
+        native_verification=lossy.verification,
+        environment=describe_environment(job.options.threads),
         regression=regression,
         graphs=graphs_of_job(job, fused, delivery, layers),
     )
 
 
-def _summarize(
-    job: Job, artifact: str, contest: Contest, delivery: Delivery, environment: Environment
-) -> ModelSummary:
+def _summarize(job: Job, artifact: str, contest: Contest, delivery: Delivery) -> ModelSummary:
     model, laps = delivery.models[artifact], delivery.laps
-    baseline, timing = laps.timing(ORIGINAL, ORIGINAL), laps.timing(artifact, ORIGINAL)
+    baseline, timing = (
+        laps.timing(name, ORIGINAL) if laps else None for name in (ORIGINAL, artifact)
+    )
+    plain = laps.timing(artifact, UNOPTIMIZED) if laps and UNOPTIMIZED in laps.rounds else None
     size = saved_size(model.path)
     return ModelSummary(
         outcome=model.contender.outcome,
-        baseline_ms=baseline.p50_ms,
-        optimized_ms=timing.p50_ms,
-        speedup=timing.speedup,
-        speedup_ci=timing.speedup_ci,
+        baseline_ms=baseline.p50_ms if baseline else None,
+        optimized_ms=timing.p50_ms if timing else None,
+        speedup=timing.speedup if timing else None,
+        speedup_ci=timing.speedup_ci if timing else None,
         sqnr_db=model.fidelity.metrics["sqnr_db"].value,
         size_ratio=size / job.source.size_bytes,
-        verified_on=f"ONNX Runtime {environment.onnxruntime} on {environment.cpu}",
+        verified_on=job.runtime.describe(),
         candidate=model.contender.name,
-        baseline_p95_ms=baseline.p95_ms,
-        optimized_p95_ms=timing.p95_ms,
-        speedup_over_unoptimized=laps.timing(artifact, UNOPTIMIZED).speedup,
-        noisy=laps.is_noisy(CONTROL, ORIGINAL),
+        baseline_p95_ms=baseline.p95_ms if baseline else None,
+        optimized_p95_ms=timing.p95_ms if timing else None,
+        speedup_over_unoptimized=plain.speedup if plain else None,
+        noisy=laps is not None and laps.is_noisy(CONTROL, ORIGINAL),
         size_bytes=size,
-        peak_memory_mb=contest.peak_memory_mb[model.contender.name],
+        peak_memory_mb=contest.peak_memory_mb.get(model.contender.name),
         fidelity=model.fidelity,
     )
 
@@ -98,8 +106,13 @@ def _summarize(
 def _describe_candidate(
     job: Job, each: Contender, contest: Contest, delivery: Delivery
 ) -> Candidate:
-    def speedup(contender: Contender) -> float:
-        return contest.laps.timing(contender.name, ORIGINAL).speedup
+    laps = contest.laps
+
+    def is_ahead(rival: Contender) -> bool:
+        """In speed, or in size where that is unknown."""
+        if laps is None:
+            return saved_size(rival.path) < size
+        return laps.timing(rival.name, ORIGINAL).speedup > laps.timing(each.name, ORIGINAL).speedup
 
     rivals = [other for other in contest.contenders if each.is_native or not other.is_native]
     size = job.source.size_bytes if each.name == ORIGINAL else saved_size(each.path)
@@ -110,25 +123,31 @@ def _describe_candidate(
     )
     return Candidate(
         name=each.name,
-        precision="fp32" if each.outcome != "quantized" else "mixed" if is_mixed else "int8",
+        precision="fp32" if each.outcome != "quantized" else "mixed" if is_mixed else job.format,
         native=each.is_native,
         quantized_layers=quantized,
-        timing=contest.laps.timing(each.name, ORIGINAL),
+        timing=laps.timing(each.name, ORIGINAL) if laps else None,
         size_bytes=size,
         size_ratio=size / job.source.size_bytes,
-        peak_memory_mb=contest.peak_memory_mb[each.name],
+        peak_memory_mb=contest.peak_memory_mb.get(each.name),
         fidelity=each.assessment.fidelity,
         within_budget=not each.shortfalls,
-        on_frontier=not any(speedup(r) > speedup(each) and r.noise < each.noise for r in rivals),
+        on_frontier=not any(is_ahead(rival) and rival.noise < each.noise for rival in rivals),
         delivered_as=next(artifact, None),
         verdict=delivery.verdicts[each.name],
     )
 
 
+def _shapes_of(feed: Feed) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in feed.items()}
+
+
 def _timings_by_shape(job: Job, delivery: Delivery) -> list[ShapeTiming]:
+    if delivery.laps is None:
+        return []
     return [
         ShapeTiming(
-            shapes={name: list(array.shape) for name, array in feed.items()},
+            shapes=_shapes_of(feed),
             timings={
                 name: delivery.laps.timing(name, ORIGINAL, index)
                 for name in (ORIGINAL, *delivery.models)

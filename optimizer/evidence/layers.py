@@ -1,6 +1,6 @@
 """The report's table of layers, as they stand in model.onnx."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import numpy as np
@@ -13,31 +13,26 @@ from optimizer.job import Job
 from optimizer.layers import Layer as WeightedLayer
 from optimizer.layers import find_layers
 from optimizer.measure.profile import Profiler
+from optimizer.measure.runtime import CPU
 from optimizer.measure.sqnr import decibels
 from optimizer.measure.tap import Tap
-from optimizer.quantization.plan import FLOAT, LayerPlan
+from optimizer.quantization.plan import FLOAT, Form, LayerPlan
 from optimizer.report import Layer
 from optimizer.search.budget import Limit
-from optimizer.search.int8 import Int8Result
+from optimizer.search.findings import Lossy
 from optimizer.search.survey import Survey
 
 _SQNR_SAMPLES = 4
 
 
-def describe_layers(
-    job: Job, fused: ir.Model, int8: Int8Result, delivered: Delivered
-) -> list[Layer]:
-    plan, survey = delivered.contender.plan, int8.findings.survey
+def describe_layers(job: Job, fused: ir.Model, lossy: Lossy, delivered: Delivered) -> list[Layer]:
+    plan, survey = delivered.contender.plan, lossy.findings.survey
     equalization = plan.recovery.equalization if plan else 0.0
-    float_model = int8.quantizer.float_model(equalization).model if int8.quantizer else fused
-    layers = find_layers(float_model)
+    float_model = lossy.quantizer.float_model(equalization).model if lossy.quantizer else fused
+    layers = find_layers(float_model, tables=job.format != "int8")
     if not layers:
         return []
-    profiler = Profiler.for_layers(
-        float_model, layers, job.timing_feeds, job.options.threads, job.scratch
-    )
-    after = profiler.layer_times(delivered.path)
-    before = survey.float_ms if survey else {} if plan else after
+    before, after = _layer_times(job, float_model, layers, survey, delivered)
     outputs = {name: _judged_output(layer) for name, layer in layers.items()}
     quantized = delivered.contender.model
     sqnr = (
@@ -47,9 +42,9 @@ def describe_layers(
     )
 
     def describe(name: str, form: LayerPlan) -> Layer:
-        noise = survey.sensitivity(name, form) if survey else None
-        reason = int8.findings.float_reasons.get(name) or (
-            _why_float(job, name, survey) if survey and plan else None
+        noise = survey.sensitivity(name, form) if survey else _in_format(name, job, lossy)
+        reason = lossy.findings.float_reasons.get(name) or (
+            _why_float(job, name, survey) if plan else None
         )
         return Layer(
             name=name,
@@ -67,8 +62,30 @@ def describe_layers(
     return [describe(name, plan.layers.get(name, FLOAT) if plan else FLOAT) for name in layers]
 
 
-def _why_float(job: Job, name: str, survey: Survey) -> str:
-    if job.options.precision == "int8":
+def _layer_times(
+    job: Job,
+    float_model: ir.Model,
+    layers: Mapping[str, WeightedLayer],
+    survey: Survey | None,
+    delivered: Delivered,
+) -> tuple[dict[str, float], dict[str, float]]:
+    """In float and as delivered. Empty where the target's layers cannot be timed."""
+    if not job.runtime.guides_search:
+        return {}, {}
+    profiler = Profiler.for_layers(
+        float_model, layers, job.timing_feeds, job.options.threads, job.scratch, job.runtime
+    )
+    after = profiler.layer_times(delivered.path)
+    return survey.float_ms if survey else {} if delivered.contender.plan else after, after
+
+
+def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
+    """The noise of the layer alone in the format that was asked for."""
+    return lossy.findings.noise.get((name, LayerPlan(precision=Form(job.format))))
+
+
+def _why_float(job: Job, name: str, survey: Survey | None) -> str:
+    if survey is None or job.options.precision == "int8":
         return "the accuracy budget has no room for its error"
     if survey.saves_time(name):
         if _is_too_sensitive(survey.sensitivity(name, FLOAT), job.limits):
@@ -93,7 +110,11 @@ def _sqnr_of_tensors(
     job: Job, exact: ir.Model, quantized: ir.Model, names: list[str]
 ) -> dict[str, float]:
     """Against each tensor's variation around its own mean."""
-    want_tap, got_tap = (Tap(model, names, job.scratch) for model in (exact, quantized))
+    runtime = CPU if job.runtime is CPU else job.target.stand_in
+    want_tap, got_tap = (
+        Tap(exact, names, job.scratch),
+        Tap(quantized, names, job.scratch, None, runtime),
+    )
     signal, noise = np.zeros(len(names)), np.zeros(len(names))
     for feed in islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES):
         want, got = want_tap(feed), got_tap(feed)

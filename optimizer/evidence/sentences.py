@@ -7,6 +7,8 @@ from optimizer import artifacts
 from optimizer.delivery import WITHDRAWN, Delivery
 from optimizer.job import Job
 from optimizer.measure.latency import Laps
+from optimizer.quantization.plan import Format
+from optimizer.quantization.rounding import SAFE
 from optimizer.report import Gate, Layer, Summary
 from optimizer.search.budget import shortfalls
 from optimizer.search.choice import beats
@@ -24,17 +26,20 @@ _ENOUGH_JUDGES = 40
 _SAME_FROM_DB = 50
 
 
-def verdict(summary: Summary, gate: Gate) -> str:
+def verdict(summary: Summary, gate: Gate, lossy_format: Format = "int8") -> str:
+    pace = "untimed" if summary.speedup is None else f"{_pace(summary.speedup)} the original"
     if summary.outcome == "unchanged":
         sentence = "Nothing beat the original within the budget, so it is delivered unchanged"
     elif summary.outcome == "fused":
-        sentence = f"The fused float model is {_pace(summary.speedup)} the original"
+        sentence = f"The fused float model is {pace}"
         sentence += ", with the same outputs" if summary.sqnr_db >= _SAME_FROM_DB else ""
     else:
         sentence = (
-            f"The INT8 model is {_pace(summary.speedup)} the original, "
+            f"The {lossy_format.upper()} model is {pace}, "
             f"at {summary.sqnr_db:.1f} dB and {summary.size_ratio:.0%} of the size"
         )
+    if summary.speedup is None:
+        sentence += "; a stand-in judged it, since its target could not be run"
     if summary.native:
         sentence += f"; with the native kernels it is {_pace(summary.native.speedup)} the original"
     failed = [check.name for check in gate.checks if not check.passed]
@@ -49,12 +54,16 @@ def _pace(speedup: float | None) -> str:
     )
 
 
-def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iterator[str]:
+def notes(
+    contest: Contest, delivery: Delivery, layers: Sequence[Layer], lossy_format: Format = "int8"
+) -> Iterator[str]:
     delivered = delivery.models[artifacts.MODEL].contender
     is_quantized = delivered.outcome == "quantized"
     if is_quantized:
-        count = sum(layer.precision != "fp32" for layer in layers)
-        yield f"{count} of {len(layers)} layers with weights are in INT8."
+        count = sum(layer.precision.startswith(lossy_format) for layer in layers)
+        rest = sum(layer.precision != "fp32" for layer in layers) - count
+        sentence = f"{count} of {len(layers)} layers with weights are in {lossy_format.upper()}"
+        yield sentence + (f", and {rest} at 8 bits." if rest else ".")
     by_reason = defaultdict(list)
     for layer in layers:
         if layer.reason:
@@ -70,14 +79,15 @@ def notes(contest: Contest, delivery: Delivery, layers: Sequence[Layer]) -> Iter
     portable = [each for each in contest.contenders if each.model and not each.is_native]
     if portable and not is_quantized and not withdrawn:
         yield _why_float(portable, delivered, contest.laps)
-    yield from _beyond_the_budget(portable, delivered, contest.laps)
+    if contest.laps:
+        yield from _beyond_the_budget(portable, delivered, contest.laps)
     for each in contest.contenders:
         if each.is_native and artifacts.NATIVE_MODEL not in delivery.models:
             yield f"No native model is delivered. {delivery.verdicts[each.name]}"
 
 
-def _why_float(int8: Sequence[Contender], delivered: Contender, laps: Laps) -> str:
-    if all(each.shortfalls for each in int8):
+def _why_float(int8: Sequence[Contender], delivered: Contender, laps: Laps | None) -> str:
+    if laps is None or all(each.shortfalls for each in int8):
         best = min(int8, key=lambda each: each.noise)
         return f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."
     # INT8 may well beat the original, and still lose to its fusion.
@@ -113,6 +123,27 @@ def _beyond_the_budget(
         )
 
 
+def stand_in_warnings(job: Job, summary: Summary) -> Iterator[str]:
+    """What is known, and what is not, where the target is not this CPU."""
+    target, is_lossy = job.target, summary.outcome == "quantized"
+    if job.runtime.is_stand_in:
+        yield (
+            f"The target '{target.name}' could not be run: it needs {target.needs}. "
+            f"Accuracy was judged on {summary.verified_on}. Nothing was timed."
+        )
+    if job.runtime.is_stand_in and is_lossy and job.options.precision == "auto":
+        yield (
+            "INT8 was chosen because it keeps to the budget, not because it measured faster. "
+            "Time it against model.fused.onnx on the target, or run the job there."
+        )
+    if is_lossy and job.format == "int8" and target.rules.weights.limit > SAFE.limit:
+        yield (
+            f"model.onnx is for '{target.name}' only. Its weights use all 8 bits, so on x86 "
+            "without VNNI, ONNX Runtime's default kernels saturate and give wrong answers. "
+            "run_model.py avoids that; the target 'cpu' gives a model for every CPU."
+        )
+
+
 def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
     if stages := ", ".join(job.clock.cut_short):
         yield (
@@ -124,8 +155,9 @@ def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
             "The machine was busy: the original, timed against itself, did not come out level. "
             "Run the job on a quiet machine for sharper latencies."
         )
-    if job.options.precision == "int8" and summary.outcome != "quantized":
-        yield "INT8 was asked for, but no layer was quantized. The notes and warnings say why."
+    if job.options.precision not in ("auto", "fp32") and summary.outcome != "quantized":
+        name = job.options.precision.upper()
+        yield f"{name} was asked for, but no layer was quantized. The notes and warnings say why."
     yield from _unsure_fidelity(summary)
     boxes = summary.fidelity.metrics.get("box_f1")
     if boxes and boxes.interval == (0, 1):

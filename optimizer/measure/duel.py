@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from optimizer.measure.latency import Laps, race
-from optimizer.measure.session import Feed, Session
+from optimizer.measure.session import Feed, Runner
 from optimizer.report import Estimate, Regression
 
 OLD, CONTROL, NEW = "old", "control", "new"
@@ -13,8 +13,8 @@ _MAX_RACES = 3
 
 
 def duel(
-    old: Session,
-    new: Session,
+    old: Runner,
+    new: Runner,
     feeds: Sequence[Feed],
     seconds: float,
     limit_pct: float | None,

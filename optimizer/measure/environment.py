@@ -19,16 +19,23 @@ def describe_environment(threads: int) -> Environment:
         onnxruntime=version("onnxruntime"),
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
-        cpu=_cpu(),
+        cpu=cpu_name(),
         cores=available_cores(),
         threads=threads,
     )
 
 
-def _cpu() -> str:
-    info = _CPU_INFO.read_text() if _CPU_INFO.exists() else ""
-    model = re.search(r"^model name\s*: (.+)$", info, re.MULTILINE)
+def cpu_name() -> str:
+    model = re.search(r"^model name\s*: (.+)$", _cpu_info(), re.MULTILINE)
     name = model[1].strip() if model else platform.processor() or platform.machine()
-    words = set(info.split())
-    features = [feature for feature in _INT8_FEATURES if feature in words]
+    features = int8_features()
     return f"{name} ({', '.join(features)})" if features else name
+
+
+def int8_features() -> list[str]:
+    words = set(_cpu_info().split())
+    return [feature for feature in _INT8_FEATURES if feature in words]
+
+
+def _cpu_info() -> str:
+    return _CPU_INFO.read_text() if _CPU_INFO.exists() else ""

@@ -12,7 +12,8 @@ from optimizer.measure.fidelity import Assessment, Judge
 from optimizer.measure.metrics.catalogue import choose_metrics
 from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.measure.reference import Reference
-from optimizer.measure.session import Outputs, RuntimeRefusalError, Session
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import Outputs, Runner, RuntimeRefusalError, Session
 from optimizer.measure.tap import Tap
 from optimizer.options import Task
 
@@ -68,13 +69,19 @@ class Examiner:
         self.judge = Judge(reference, choose_metrics(task, limited, reference, custom))
 
     def examine(
-        self, path: Path, model: ir.Model | None = None, ops_library: Path | None = None
+        self,
+        path: Path,
+        model: ir.Model | None = None,
+        ops_library: Path | None = None,
+        runtime: Runtime = CPU,
     ) -> Assessment:
         """With default session options. `model` is what `path` holds, unless that is lossless."""
-        inside = None if model is None else Tap(model, self.inner, self._scratch, ops_library)
-        return self.judge.assess(self._results(Session(path, ops_library=ops_library), inside))
+        inside = (
+            None if model is None else Tap(model, self.inner, self._scratch, ops_library, runtime)
+        )
+        return self.judge.assess(self._results(runtime.open(path, ops_library=ops_library), inside))
 
-    def _results(self, session: Session, inside: Tap | None) -> Iterator[Outputs]:
+    def _results(self, session: Runner, inside: Tap | None) -> Iterator[Outputs]:
         for feed in feeds_of(self.samples):
             yield session.run(feed, self._outputs) | (inside(feed) if inside else {})
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from optimizer.measure.intervals import Doubles, median_interval
-from optimizer.measure.session import Feed, Session
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import Feed, Runner
 from optimizer.quiet import HOST
 from optimizer.report import Timing
 
@@ -63,7 +64,7 @@ class Laps:
 
 @HOST.timing()
 def race(
-    sessions: Mapping[str, Session],
+    sessions: Mapping[str, Runner],
     feeds: Sequence[Feed],
     seconds: float,
     on_round: Callable[[float], None] = lambda share: None,
@@ -124,15 +125,16 @@ def is_faster(
     feeds: Sequence[Feed],
     threads: int,
     ops_library: Path | None = None,
+    runtime: Runtime = CPU,
 ) -> bool:
     sessions = {
-        "new": Session(candidate, threads=threads, ops_library=ops_library),
-        "old": Session(incumbent, threads=threads, ops_library=ops_library),
+        "new": runtime.open(candidate, threads=threads, ops_library=ops_library),
+        "old": runtime.open(incumbent, threads=threads, ops_library=ops_library),
     }
     return race(sessions, feeds, seconds=2).timing("new", "old").speedup_ci[0] > 1
 
 
-def _calls_per_turn(session: Session, feed: Feed) -> int:
+def _calls_per_turn(session: Runner, feed: Feed) -> int:
     _timed(session, feed)  # The first call allocates.
     seconds = _timed(session, feed) / 1e3
     if seconds > _LONG_CALL_S:
@@ -140,18 +142,20 @@ def _calls_per_turn(session: Session, feed: Feed) -> int:
     return min(max(math.ceil(_TURN_S / seconds), 3), _MAX_CALLS_PER_TURN)
 
 
-def _turn(session: Session, feed: Feed, calls: int) -> list[float]:
+def _turn(session: Runner, feed: Feed, calls: int) -> list[float]:
     if calls > 1:
         _timed(session, feed)  # The model before this one has filled the caches.
     return [_timed(session, feed) for _ in range(calls)]
 
 
-def _timed(session: Session, feed: Feed) -> float:
+def _timed(session: Runner, feed: Feed) -> float:
     """On one thread, without the time that other processes had the core."""
     busy_start, start = time.thread_time(), time.perf_counter()
     session.run_bare(feed)
     seconds, busy = time.perf_counter() - start, time.thread_time() - busy_start
-    return 1e3 * (min(seconds, busy) if session.threads == 1 and _has_fine_cpu_clock() else seconds)
+    return 1e3 * (
+        min(seconds, busy) if session.works_on_caller and _has_fine_cpu_clock() else seconds
+    )
 
 
 @cache

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from optimizer.measure.session import Feed, Session
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import Feed
 
 Model = tuple[Path, Path | None]
 """A model, and the library of kernels that it needs."""
@@ -20,11 +21,13 @@ _STATUS = Path("/proc/self/status")
 _RUNS = 2
 
 
-def peak_memory_mb(models: Sequence[Model], feed: Feed, threads: int) -> list[float | None]:
+def peak_memory_mb(
+    models: Sequence[Model], feed: Feed, threads: int, runtime: Runtime = CPU
+) -> list[float | None]:
     """None on a system without /proc, or for a model whose process could not run."""
     peaks: list[float | None] = []
     if _STATUS.exists():
-        request = pickle.dumps((models, dict(feed), threads))
+        request = pickle.dumps((models, dict(feed), threads, runtime))
         command = [sys.executable, "-P", "-m", __name__]
         done = subprocess.run(command, input=request, capture_output=True, check=False)
         peaks += map(float, done.stdout.split())
@@ -36,9 +39,9 @@ def _resident_mb(field: str) -> float:
     return int(line.split()[1]) * 1024 / 1e6
 
 
-def _measure_here(model: Model, feed: Feed, threads: int) -> float:
+def _measure_here(model: Model, feed: Feed, threads: int, runtime: Runtime) -> float:
     before = _resident_mb("VmRSS")
-    session = Session(model[0], threads=threads, ops_library=model[1])
+    session = runtime.open(model[0], threads=threads, ops_library=model[1])
     for _ in range(_RUNS):
         session.run(feed)
     return _resident_mb("VmHWM") - before
@@ -46,10 +49,10 @@ def _measure_here(model: Model, feed: Feed, threads: int) -> float:
 
 def _measure_each() -> None:
     """Fork from this clean process, which spares each model the imports."""
-    models, feed, threads = pickle.load(sys.stdin.buffer)
+    models, *how = pickle.load(sys.stdin.buffer)
     for model in models:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-            print(child.submit(_measure_here, model, feed, threads).result(), flush=True)
+            print(child.submit(_measure_here, model, *how).result(), flush=True)
 
 
 if __name__ == "__main__":

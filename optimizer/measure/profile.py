@@ -1,4 +1,4 @@
-"""The time that each layer takes within a whole model, from ONNX Runtime's profile."""
+"""The time that each layer takes within a whole model, from the runtime's profile."""
 
 import time
 from collections import defaultdict
@@ -14,7 +14,8 @@ import onnx_ir as ir
 
 from optimizer.graph.query import name_of
 from optimizer.layers import Layer
-from optimizer.measure.session import Feed, Session
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import Feed, Runner
 from optimizer.quiet import HOST
 
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
@@ -33,6 +34,7 @@ class Profiler:
     feeds: Sequence[Feed]
     threads: int
     scratch: Path
+    runtime: Runtime = CPU
 
     @classmethod
     def for_layers(
@@ -42,11 +44,12 @@ class Profiler:
         feeds: Sequence[Feed],
         threads: int,
         scratch: Path,
+        runtime: Runtime = CPU,
     ) -> "Profiler":
         layer_of = {node: name for name, layer in layers.items() for node in layer.nodes}
         owners = {name_of(node): layer_of.get(node) for node in model.graph}
         owners |= {name_of(v): layer_of.get(node) for node in model.graph for v in node.outputs}
-        return cls(owners, feeds, threads, scratch)
+        return cls(owners, feeds, threads, scratch, runtime)
 
     def layer_times(self, path: Path, ops_library: Path | None = None) -> dict[str, float]:
         """Milliseconds by layer name. A layer that the runtime merged into another is missing."""
@@ -62,13 +65,15 @@ class Profiler:
                 # The runtime names a profile after the time, which two sessions may share.
                 folder = Path(stack.enter_context(TemporaryDirectory(dir=self.scratch)))
                 sessions.append(
-                    Session(path, threads=self.threads, ops_library=ops_library, profile_in=folder)
+                    self.runtime.open(
+                        path, threads=self.threads, ops_library=ops_library, profile_in=folder
+                    )
                 )
             runs = self._take_turns(sessions)
             return [self._best_times(session, runs) for session in sessions]
 
     @HOST.timing()
-    def _take_turns(self, sessions: Sequence[Session]) -> int:
+    def _take_turns(self, sessions: Sequence[Runner]) -> int:
         """Returns how often each session ran each feed."""
         rounds, deadline = 0, time.perf_counter() + _SECONDS * len(sessions)
         while rounds < _MIN_ROUNDS or (rounds < _MAX_ROUNDS and time.perf_counter() < deadline):
@@ -78,7 +83,7 @@ class Profiler:
             rounds += 1
         return rounds * _RUNS_PER_TURN
 
-    def _best_times(self, session: Session, rounds: int) -> dict[str, float]:
+    def _best_times(self, session: Runner, rounds: int) -> dict[str, float]:
         by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)
         for call in session.kernel_calls():
             by_kernel[call.node, call.op_type].append(call.milliseconds)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import onnxruntime as ort
 from numpy.typing import NDArray
@@ -17,14 +17,17 @@ from optimizer.quiet import HOST
 Feed = Mapping[str, NDArray[Any]]
 # An output is an array, or a list or dict of them for ONNX's sequence and map types.
 Outputs = dict[str, Any]
+Providers = Mapping[str, Mapping[str, object]]
+"""Execution providers in the order of preference, with their options."""
 
+CPU_PROVIDER = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 _ALLOCATION_FAILURE = re.compile(r"Failed to allocate memory|bad_alloc")
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 
 class RuntimeRefusalError(Exception):
-    """ONNX Runtime could not load or run a model."""
+    """A runtime could not load or run a model."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,19 @@ class KernelCall:
     node: str
     op_type: str
     milliseconds: float
+
+
+class Runner(Protocol):
+    """A model that is open in some runtime."""
+
+    works_on_caller: bool
+    """Whether the calling thread does all of the work, so that its CPU time is the latency."""
+
+    def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs: ...
+
+    def run_bare(self, feed: Feed) -> None: ...
+
+    def kernel_calls(self) -> list[KernelCall]: ...
 
 
 def available_cores() -> int:
@@ -55,14 +71,20 @@ class Session:
         optimize: bool = True,
         ops_library: Path | None = None,
         profile_in: Path | None = None,
+        settings: Mapping[str, str] | None = None,
+        providers: Providers | None = None,
     ) -> None:
         HOST.give_way()
         self.threads = threads or available_cores()
+        self.works_on_caller = self.threads == 1 and not providers
+        providers = {**(providers or {}), CPU_PROVIDER: {}}
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = _FATAL_ONLY
         # An idle session's threads would spin, and slow down whatever runs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        for key, value in (settings or {}).items():
+            options.add_session_config_entry(key, value)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if profile_in:
@@ -72,8 +94,11 @@ class Session:
             if ops_library:
                 options.register_custom_ops_library(str(ops_library))
             self._session = ort.InferenceSession(
-                path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                path, options, providers=list(providers.items()), enable_fallback=False
             )
+        # A provider whose libraries are missing is only logged, and the CPU takes its place.
+        if missing := [name for name in providers if name not in self._session.get_providers()]:
+            raise RuntimeRefusalError(f"The provider {missing[0]} did not start.")
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:

@@ -1,8 +1,9 @@
-"""Writes a Gemm or MatMul in each of its INT8 forms. All of them leave the output in float.
+"""Writes a Gemm or MatMul in each of its integer forms. All of them leave the output in float.
 
 static      Q -> DQ -> MatMul(DQ(weights))
 dynamic     DynamicQuantizeLinear -> MatMulInteger -> Cast -> Mul, which ONNX Runtime fuses
 per token   dynamic, on rows divided by their own peak, with the result multiplied back
+int4        MatMul(DQ(weights in blocks)), which ONNX Runtime fuses
 
 A pointwise Conv can be dynamic too. The runtime is slow at that, so only native models use it.
 """
@@ -15,39 +16,54 @@ from optimizer.graph.editor import Editor
 from optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE, is_op, required_input, standard_opset
 from optimizer.layers import Convolution, Dense, Layer
 from optimizer.quantization.plan import Form, TensorPlan
-from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
+from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
+from optimizer.quantization.rules import Rules
 from optimizer.quantization.weights import InputMap, LayerWeights
 
 
 class DenseWriter:
     """Layers that read one tensor in one way, such as Q, K and V, share its preparation."""
 
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, rules: Rules) -> None:
         self._editor = editor
+        self._rules = rules
         self._prepared: dict[tuple[str, ir.Value], list[ir.Value]] = {}
 
     def write_static(self, layer: Dense, weights: LayerWeights, input_plan: TensorPlan) -> None:
         editor, node = self._editor, layer.node
         key = ("static", required_input(node, 0))
         if key not in self._prepared:
-            pair = quantize_pair(editor, key[1], input_plan, f"{layer.name}/input")
+            pair = quantize_pair(editor, key[1], input_plan, self._rules, f"{layer.name}/input")
             node.prepend(pair)
             self._prepared[key] = list(pair[-1].outputs)
         node.replace_input_with(0, self._prepared[key][0])
-        # With a float bias, the runtime would make a float Gemm of MatMul and Add.
-        weights, levels = weights.with_integer_bias(input_plan.scale)
-        stem, scales = layer.name, weights.scales * np.float32(input_plan.scale)
+        # With a float bias, ONNX Runtime would make a float Gemm of MatMul and Add.
+        weights, write_bias = with_bias(editor, layer, weights, input_plan.scale, self._rules)
         matrix = dequantized_constant(
-            editor, node, weights.levels[0], weights.scales, 1, f"{stem}/weight"
+            editor, node, weights.levels[0], weights.scales, 1, f"{layer.name}/weight"
         )
-        bias = dequantized_constant(editor, node, levels, scales, 0, f"{stem}/bias")
+        self._replace_weights(layer, matrix, write_bias(), bool(weights.bias.any()))
+
+    def write_int4(self, layer: Dense, weights: LayerWeights) -> None:
+        editor, levels = self._editor, weights.levels[0].astype(ir.DataType.INT4.numpy())
+        by_block = weights.scales.reshape(-1, layer.channels)
+        scales, axis = (by_block, 0) if len(by_block) > 1 else (weights.scales, 1)
+        stem = layer.name
+        matrix = dequantized_constant(editor, layer.node, levels, scales, axis, f"{stem}/weight")
+        bias = editor.constant(weights.bias.astype(np.float32), f"{stem}/bias")
+        self._replace_weights(layer, matrix, bias, bool(weights.bias.any()))
+
+    def _replace_weights(
+        self, layer: Dense, matrix: ir.Value, bias: ir.Value, needs_bias: bool
+    ) -> None:
+        node = layer.node
         node.replace_input_with(1, matrix)
         if is_op(node, "Gemm"):
             node.attributes.clear()
             node.resize_inputs(3)
             node.replace_input_with(2, bias)
-        elif levels.any() or layer.epilogue:
-            add = editor.node("Add", [node.outputs[0], bias], f"{stem}/add")
+        elif needs_bias or layer.epilogue:
+            add = self._editor.node("Add", [node.outputs[0], bias], f"{layer.name}/add")
             node.append(add)
             take_over(layer.output, add.outputs[0], add)
 

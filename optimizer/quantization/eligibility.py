@@ -9,12 +9,15 @@ import onnx_ir as ir
 from optimizer.calibration.ranges import STEPS
 from optimizer.calibration.statistics import TensorStatistics
 from optimizer.graph.query import attribute, is_op, name_of
-from optimizer.layers import Convolution, Layer, TransposedConvolution
+from optimizer.layers import Convolution, Dense, Layer, Table, TransposedConvolution
 from optimizer.measure.sqnr import small_channels
 from optimizer.measure.traits import ROUNDING_NOISE
 from optimizer.quantization.placement import data_inputs
+from optimizer.quantization.plan import INT4, WEIGHTS, LayerPlan
+from optimizer.quantization.rules import PORTABLE, Rules
 
 EXCLUDED = "excluded by the options"
+NOT_FINITE = "its weights are not all finite"
 # An output channel that spans fewer levels than this may come out constant.
 _FEWEST_LEVELS = 4
 
@@ -46,10 +49,14 @@ def _is_mispooled(node: ir.Node) -> bool:
 
 
 def float_layers(
-    layers: Mapping[str, Layer], seen: Mapping[str, TensorStatistics], exclude: Sequence[str]
+    layers: Mapping[str, Layer],
+    seen: Mapping[str, TensorStatistics],
+    exclude: Sequence[str],
+    rules: Rules = PORTABLE,
 ) -> dict[str, str]:
-    """The reason, by layer name."""
-    heads = set(_heads(layers))
+    """The reason why it cannot compute in INT8, by layer name."""
+    # Where epilogues are fused, a head hands on its result in float.
+    heads = set() if rules.fuses_epilogues else set(_heads(layers))
     reasons = {}
     for name, layer in layers.items():
         touched = (v for node in layer.nodes for v in (*data_inputs(node), *node.outputs))
@@ -58,7 +65,7 @@ def float_layers(
         elif isinstance(layer, TransposedConvolution):
             reasons[name] = "the runtime has no INT8 kernel for ConvTranspose"
         elif not np.isfinite(layer.weights).all() or not np.isfinite(layer.bias()).all():
-            reasons[name] = "its weights are not all finite"
+            reasons[name] = NOT_FINITE
         elif any(seen[name_of(v)].has_masks for v in touched if v.name in seen):
             reasons[name] = "it handles infinite or mask values"
         elif not seen[layer.input_name].elements:
@@ -66,6 +73,15 @@ def float_layers(
         elif name in heads and _mixes_ranges(seen[name_of(layer.output)]):
             reasons[name] = "one scale for its output would erase the smaller channels"
     return reasons
+
+
+def storage_forms(layer: Layer, rules: Rules) -> list[LayerPlan]:
+    """The forms that a layer's weights may be stored in under `int4`, the smallest first."""
+    if isinstance(layer, Table) and not rules.integer_tables:
+        return []
+    # Two of a row's weights share a byte.
+    is_packable = isinstance(layer, Table) and layer.depth % 2 == 0
+    return [INT4, WEIGHTS] if is_packable or isinstance(layer, Dense) else [WEIGHTS]
 
 
 def _heads(layers: Mapping[str, Layer]) -> Iterator[str]:

@@ -4,6 +4,9 @@ ONNX Runtime runs a node on integers only with a DequantizeLinear on every input
 QuantizeLinear on its output. A node without weights joins in where its inputs are quantized anyway
 and its output leads to an INT8 Conv. So a run of layers never leaves INT8, while whatever follows
 the last Conv, such as the decoding of boxes, stays in float.
+
+A compiler that fuses epilogues wants fewer pairs: none inside a layer, and none around the
+elementwise ops that it would add to the layer's kernel.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -15,6 +18,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from optimizer.graph.query import is_op, name_of, sole_consumer
 from optimizer.layers import Layer
 from optimizer.quantization.plan import SILENT, TensorPlan
+from optimizer.quantization.rules import PORTABLE, Rules
 
 # They only move or pick values. With one scale on both sides, they work on the levels as they are.
 MOVING_OPS = (
@@ -32,6 +36,7 @@ MOVING_OPS = (
 _COMPUTING_OPS = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid")
 _JOINING_OPS = ("Add", "Concat", "Mul")
 CARRIER_OPS = (*MOVING_OPS, *_COMPUTING_OPS, *_JOINING_OPS)
+_FUSED_BY_COMPILERS = ("LeakyRelu", "Mul", "Sigmoid")
 CLAMPS = ("Relu", "Clip")
 
 
@@ -49,12 +54,19 @@ def data_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in inputs if value is not None]
 
 
-def place(model: ir.Model, layers: Iterable[Layer], float_nodes: Collection[str] = ()) -> Placement:
+def place(
+    model: ir.Model,
+    layers: Iterable[Layer],
+    float_nodes: Collection[str] = (),
+    rules: Rules = PORTABLE,
+) -> Placement:
     """`layers` are the INT8 Convs, and `float_nodes` names other nodes that must not join."""
-    in_layers = {node for layer in layers for node in layer.nodes}
+    in_layers = {node: layer for layer in layers for node in layer.nodes}
     quantized = {value for node in in_layers for value in (*data_inputs(node), *node.outputs)}
     possible = []
     for node in model.graph:
+        if rules.fuses_epilogues and is_op(node, *_FUSED_BY_COMPILERS):
+            continue
         if node not in in_layers and node.name not in float_nodes and _can_carry(node, quantized):
             possible.append(node)
             quantized.update(node.outputs)
@@ -65,23 +77,30 @@ def place(model: ir.Model, layers: Iterable[Layer], float_nodes: Collection[str]
 
     nodes = [node for node in model.graph if node in integer]
     tensors = dict.fromkeys(v for node in nodes for v in (*data_inputs(node), *node.outputs))
-    return Placement(nodes, [value for value in tensors if not _feeds_clamp(value, integer)])
+    kept = [value for value in tensors if not _feeds_clamp(value, integer)]
+    if rules.fuses_epilogues:
+        kept = [value for value in kept if not _stays_in_kernel(value, in_layers, integer)]
+    return Placement(nodes, kept)
 
 
-def shared_scales(placement: Placement, planned: Mapping[str, TensorPlan]) -> dict[str, TensorPlan]:
+def shared_scales(
+    placement: Placement, planned: Mapping[str, TensorPlan], rules: Rules
+) -> dict[str, TensorPlan]:
     """The plan's parameters, widened so that moving ops and Concats are plain copies."""
     names = [name_of(value) for value in placement.tensors]
     tied = DisjointSet(names)
     for node in placement.nodes:
         for output in node.outputs if is_op(node, "Concat", *MOVING_OPS) else ():
             for value in data_inputs(node):
-                if not is_op(node, "Concat") or _can_share(value, output, planned):
+                must_share = rules.is_symmetric or not is_op(node, "Concat")
+                if must_share or _can_share(value, output, planned):
                     tied.merge(value.name, output.name)
     shared = {}
     for members in tied.subsets():
         heard = (planned[name].range for name in members if planned[name].method != SILENT)
         ranges = [(0.0, 0.0), *heard]
-        cover = TensorPlan.covering(min(r[0] for r in ranges), max(r[1] for r in ranges), "shared")
+        low, high = min(r[0] for r in ranges), max(r[1] for r in ranges)
+        cover = TensorPlan.covering(low, high, "shared", rules.is_symmetric)
         shared.update({name: cover if len(members) > 1 else planned[name] for name in members})
     return shared
 
@@ -98,6 +117,21 @@ def _feeds_clamp(value: ir.Value, integer: Collection[ir.Node]) -> bool:
     reader, writer = sole_consumer(value), value.producer()
     computed = writer in integer and not is_op(writer, "Concat", *MOVING_OPS, *CLAMPS)
     return computed and reader in integer and is_op(reader, *CLAMPS)
+
+
+def _stays_in_kernel(
+    value: ir.Value, layer_of: Mapping[ir.Node, Layer], integer: Collection[ir.Node]
+) -> bool:
+    """Whether a layer computes the value and can hand it on in float."""
+    writer = value.producer()
+    if writer is None or writer not in layer_of:
+        return False
+    layer = layer_of[writer]
+    if value is not layer.output:
+        return True
+    # A kernel adds a skip connection only into a result of the same type.
+    has_skip = any(is_op(node, "Add") for node in layer.epilogue) and not value.is_graph_output()
+    return not has_skip and not any(reader in integer for reader in value.consumers())
 
 
 def _can_share(part: ir.Value, whole: ir.Value, planned: Mapping[str, TensorPlan]) -> bool:

@@ -10,13 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_fie
 
 from optimizer.calibration.ranges import STEPS
 from optimizer.errors import InvalidOptionsError
+from optimizer.options import Target
 from optimizer.report import Outcome
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16
 SILENT = "silent"
 """The method of a tensor that was zero or empty in every sample, so that any scale serves."""
+MIDDLE = 128
+"""The level that is 0 in int8."""
 PLAN_REMEDY = "Send the plan with the model, the samples and the outputs that it was made from."
+
+Format = Literal["int8", "int4", "fp16"]
 
 
 class Form(StrEnum):
@@ -30,6 +35,9 @@ class Form(StrEnum):
     """As DYNAMIC, with a scale for each row of the input."""
     WEIGHTS = "int8-weights"
     """Stored in INT8 and computed in float."""
+    INT4 = "int4"
+    """Stored in 4 bits, with a scale for each block of weights, and computed in float."""
+    HALF = "fp16"
 
 
 class Kernel(StrEnum):
@@ -52,21 +60,27 @@ FLOAT = LayerPlan(precision=Form.FLOAT)
 STATIC = LayerPlan(precision=Form.STATIC)
 DYNAMIC = LayerPlan(precision=Form.DYNAMIC)
 BALANCED = LayerPlan(precision=Form.DYNAMIC, balanced=True)
+WEIGHTS = LayerPlan(precision=Form.WEIGHTS)
+INT4 = LayerPlan(precision=Form.INT4)
+HALF = LayerPlan(precision=Form.HALF)
 
 
 class TensorPlan(_Data):
-    """A uint8 tensor: value = (level - zero_point) * scale."""
+    """Value = (level - zero_point) * scale. In an int8 tensor both are written 128 lower."""
 
     scale: float = Field(ge=MIN_SCALE / 2)
     zero_point: int = Field(ge=0, le=STEPS)
     method: str
 
     @classmethod
-    def covering(cls, low: float, high: float, method: str) -> Self:
+    def covering(cls, low: float, high: float, method: str, symmetric: bool = False) -> Self:
         if high <= low:
-            return cls(scale=1.0, zero_point=0, method=SILENT)
-        scale = max((high - low) / STEPS, MIN_SCALE)
-        zero_point = min(round(-low / scale), STEPS)
+            return cls(scale=1.0, zero_point=MIDDLE if symmetric else 0, method=SILENT)
+        if symmetric:
+            scale, zero_point = max(-low / MIDDLE, high / (STEPS - MIDDLE), MIN_SCALE), MIDDLE
+        else:
+            scale = max((high - low) / STEPS, MIN_SCALE)
+            zero_point = min(round(-low / scale), STEPS)
         return cls(scale=float(np.float32(scale)), zero_point=zero_point, method=method)
 
     @computed_field  # type: ignore[prop-decorator]
@@ -84,6 +98,7 @@ class Recovery(_Data):
 
 
 class Plan(_Data):
+    format: Format = "int8"
     recovery: Recovery
     layers: dict[str, LayerPlan]
     float_nodes: list[str] = Field([], description="Nodes without weights that stay in float")
@@ -119,6 +134,7 @@ class PlanFile(_Data):
     """`plan.json`. Stored plans must open in every later release."""
 
     schema_version: Literal[1] = 1
+    target: Target = "cpu"
     seed: int = Field(description="It decides which samples calibrate")
     calibration_samples: int
     measured_fusions: list[bool] = Field(description="Whether each that was timed was faster")

@@ -6,20 +6,31 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.calibration.ranges import choose_range
+from optimizer.calibration.ranges import Range, choose_range
 from optimizer.calibration.statistics import Statistics, TensorStatistics, collect_statistics
 from optimizer.graph.extract import isolate
 from optimizer.graph.query import name_of
-from optimizer.layers import Convolution, Dense, Layer, find_layers
+from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
 from optimizer.measure.session import Feed
 from optimizer.options import CalibrationMethod
 from optimizer.parallel import parallel_map
 from optimizer.quantization.balancing import balance
 from optimizer.quantization.equalization import Factors, equalize, find_factors
+from optimizer.quantization.half import write_half
 from optimizer.quantization.placement import place
-from optimizer.quantization.plan import STATIC, Form, Kernel, Plan, Recovery, TensorPlan
+from optimizer.quantization.plan import (
+    HALF,
+    INT4,
+    STATIC,
+    WEIGHTS,
+    Kernel,
+    Plan,
+    Recovery,
+    TensorPlan,
+)
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
-from optimizer.quantization.rounding import NARROW, SAFE, WIDE, Width
+from optimizer.quantization.rounding import NARROW, WIDE, Width, four_bits, round_to_nearest
+from optimizer.quantization.rules import PORTABLE, Rules
 from optimizer.quantization.weights import InputMap, LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
@@ -37,12 +48,14 @@ class FloatModel:
 
 
 def calibrate(
-    model: ir.Model, feeds: Iterable[Feed], expected_samples: int, scratch: Path
+    model: ir.Model,
+    feeds: Iterable[Feed],
+    expected_samples: int,
+    scratch: Path,
+    kinds: tuple[type[Layer], ...] = (Convolution, Dense),
 ) -> Statistics:
-    """All that any plan may need to know about a fused model."""
-    layers = [
-        layer for layer in find_layers(model).values() if isinstance(layer, Convolution | Dense)
-    ]
+    """All that any plan may need to know about these kinds of layers in a fused model."""
+    layers = [layer for layer in find_layers(model).values() if isinstance(layer, kinds)]
     axes = _channel_axes(model, layers)
     observed = with_irrelevant_values_clipped(model)
     return collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
@@ -60,11 +73,14 @@ def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int |
     return axes
 
 
-def _width_of(layer: Layer, plan: Plan) -> Width:
+def _width_of(layer: Layer, plan: Plan, rules: Rules) -> Width:
+    if plan.format == "int4":
+        is_int4 = plan.layers[layer.name] == INT4
+        return four_bits(layer.depth, rules.int4_blocks) if is_int4 else WIDE
     if layer.is_depthwise:
-        return WIDE if plan.wide_depthwise else SAFE
+        return WIDE if plan.wide_depthwise else rules.weights
     gains = layer.depth >= _NARROW_FROM_DEPTH and plan.kernels.get(layer.name) != Kernel.WINOGRAD
-    return NARROW if plan.narrow_weights and gains else SAFE
+    return NARROW if plan.narrow_weights and gains else rules.weights
 
 
 class Quantizer:
@@ -77,12 +93,15 @@ class Quantizer:
         feeds: Callable[[], Iterable[Feed]],
         scratch: Path,
         fixed: Collection[str] = (),
+        rules: Rules = PORTABLE,
+        tables: bool = False,
     ) -> None:
+        self.rules = rules
         self.statistics = statistics
         self._feeds = feeds
         self._scratch = scratch
         self._fixed = fixed
-        self._floats = {0.0: FloatModel(model, find_layers(model), Factors({}, {}))}
+        self._floats = {0.0: FloatModel(model, find_layers(model, tables), Factors({}, {}))}
         self._tensors = {0.0: statistics.tensors}
         self._weights: dict[tuple[str, Recovery, bool, Width], LayerWeights] = {}
 
@@ -101,9 +120,15 @@ class Quantizer:
     def ranges(self, method: CalibrationMethod, equalization: float) -> dict[str, TensorPlan]:
         """Parameters for every tensor that can be quantized."""
         seen = {n: t for n, t in self._tensor_statistics(equalization).items() if not t.has_masks}
-        chosen = parallel_map(lambda tensor: choose_range(tensor.halves, method), seen.values())
+        symmetric = self.rules.is_symmetric
+
+        def choose(tensor: TensorStatistics) -> tuple[Range, str]:
+            even, odd = (half.mirrored() if symmetric else half for half in tensor.halves)
+            return choose_range((even, odd), method)
+
+        chosen = parallel_map(choose, seen.values())
         return {
-            name: TensorPlan.covering(*ends, how)
+            name: TensorPlan.covering(*ends, how, symmetric)
             for name, (ends, how) in zip(seen, chosen, strict=True)
         }
 
@@ -112,31 +137,37 @@ class Quantizer:
         plain = self.float_model()
         static = [plain.layers[name] for name, form in plan.layers.items() if form == STATIC]
         convolutions = [layer for layer in static if isinstance(layer, Convolution)]
-        needed = [name_of(v) for v in place(plain.model, convolutions, plan.float_nodes).tensors]
+        placement = place(plain.model, convolutions, plan.float_nodes, self.rules)
+        needed = [name_of(value) for value in placement.tensors]
         needed += [layer.input_name for layer in static]
         return [name for name in needed if name not in plan.tensors]
 
     def build(self, plan: Plan) -> ir.Model:
         self.prepare(plan)
         source = self.float_model(plan.recovery.equalization)
-        return write_qdq(source.model, plan, lambda name: self._layer_weights(name, plan))
+        return self._write(source.model, plan)
 
     def prepare(self, plan: Plan) -> None:
         """Round the weights that the plan needs, on all cores."""
         self.float_model(plan.recovery.equalization)
-        rounded = [name for name in plan.quantized if plan.layers[name].precision != Form.WEIGHTS]
+        rounded = [name for name in plan.quantized if plan.layers[name] not in (WEIGHTS, HALF)]
         parallel_map(lambda name: self._layer_weights(name, plan), rounded)
 
     def build_layer(self, name: str, plan: Plan) -> ir.Model:
         """One layer as a model of its own, from float inputs to a float output."""
         source = self.float_model(plan.recovery.equalization)
         alone = isolate(source.model, source.layers[name].nodes)
-        return write_qdq(alone, plan, lambda name: self._layer_weights(name, plan))
+        return self._write(alone, plan)
 
     def release(self) -> None:
         """Free the covariances and the rounded weights. No model can be built after this."""
         self.statistics = replace(self.statistics, moments={})
         self._weights.clear()
+
+    def _write(self, model: ir.Model, plan: Plan) -> ir.Model:
+        if plan.format == "fp16":
+            return write_half(model, plan)
+        return write_qdq(model, plan, lambda name: self._layer_weights(name, plan), self.rules)
 
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:
@@ -148,17 +179,22 @@ class Quantizer:
         return self._tensors[equalization]
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
-        width = _width_of(self.layers[name], plan)
-        key = (name, plan.recovery, plan.layers[name].balanced, width)
+        width = _width_of(self.layers[name], plan, self.rules)
+        recovery = Recovery() if isinstance(self.layers[name], Table) else plan.recovery
+        key = (name, recovery, plan.layers[name].balanced, width)
         if key not in self._weights:
-            source = self.float_model(plan.recovery.equalization)
-            layer, moments = source.layers[name], self.statistics.moments[name]
-            seen = self.statistics.tensors[layer.input_name]
-            input_map = balance(seen, moments) if plan.layers[name].balanced else None
-            if (factors := source.factors.inputs.get(name)) is not None:
-                moments = rescaled(moments, factors)
-                input_map = input_map and InputMap(
-                    input_map.scale / factors, input_map.shift / factors
-                )
-            self._weights[key] = quantize_weights(layer, moments, plan.recovery, input_map, width)
+            self._weights[key] = self._round(name, plan, width)
         return self._weights[key]
+
+    def _round(self, name: str, plan: Plan, width: Width) -> LayerWeights:
+        source = self.float_model(plan.recovery.equalization)
+        layer = source.layers[name]
+        if isinstance(layer, Table):  # Its rows meet in no sum, so none can make up for another.
+            rounded = round_to_nearest(layer.matrix(), width)
+            return LayerWeights(rounded.levels, rounded.scales.ravel(), layer.bias())
+        moments, seen = self.statistics.moments[name], self.statistics.tensors[layer.input_name]
+        input_map = balance(seen, moments) if plan.layers[name].balanced else None
+        if (factors := source.factors.inputs.get(name)) is not None:
+            moments = rescaled(moments, factors)
+            input_map = input_map and InputMap(input_map.scale / factors, input_map.shift / factors)
+        return quantize_weights(layer, moments, plan.recovery, input_map, width)

@@ -1,6 +1,7 @@
-"""Weights to integers, with a scale per output channel."""
+"""Weights to integers, with a scale per output channel or per block of its weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from optimizer.calibration.moments import Floats, Moments
 from optimizer.quantization.plan import MIN_SCALE
 
 _BLOCK = 64
+# With 16 levels, clipping the largest weight of a block often lowers the error of all.
+_BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.82, 0.76)
 
 
 @dataclass(frozen=True)
@@ -19,14 +22,25 @@ class Width:
 
     limit: int
     spread: float = math.inf
+    block: int = 0
+    """The weights that share a scale. 0 stands for the whole channel."""
+
+    @property
+    def lowest(self) -> int:
+        """Blocks have so few levels that the extra negative one counts."""
+        return -self.limit - 1 if self.block else -self.limit
 
 
 # Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits. 2 * 255 * 64 still fits.
 SAFE = Width(64)
-# Our depthwise kernel adds exactly.
+# For kernels that add exactly, such as our depthwise one.
 WIDE = Width(127)
 # Our AVX2 kernel can then nearly always add 8 products in 16 bits, and is a fifth faster.
 NARROW = Width(64, spread=12)
+
+
+def four_bits(depth: int, blocks: Sequence[int]) -> Width:
+    return Width(7, block=next((block for block in blocks if depth % block == 0), depth))
 
 
 @dataclass(frozen=True)
@@ -34,16 +48,18 @@ class RoundedWeights:
     levels: NDArray[np.int8]
     """Shaped (groups, depth, channels per group)."""
     scales: Floats
-    """Shaped (groups, 1, channels per group)."""
+    """Shaped (groups, blocks, channels per group)."""
 
     def mean_error(self, matrix: Floats, mean_input: Floats) -> Floats:
         """How far the rounding moves each output channel, on average."""
-        return np.ravel(mean_input[:, None, :] @ (self.levels * self.scales - matrix))
+        restored = self.levels * _by_weight(self.scales, matrix)
+        return np.ravel(mean_input[:, None, :] @ (restored - matrix))
 
 
 def round_to_nearest(matrix: Floats, width: Width = SAFE) -> RoundedWeights:
     scales = _scales(matrix, width)
-    return RoundedWeights(np.rint(matrix / scales).astype(np.int8), scales)
+    levels = np.rint(matrix / _by_weight(scales, matrix)).clip(width.lowest, width.limit)
+    return RoundedWeights(levels.astype(np.int8), scales)
 
 
 def round_with_compensation(
@@ -65,15 +81,45 @@ def round_with_compensation(
             for covariance, inputs in zip(moments.covariance, order, strict=True)
         ]
     )
-    exact = np.take_along_axis(matrix / scales, order[:, :, None], axis=1)
+    # Errors travel between blocks, so they are counted in one unit for the whole channel.
+    unit = scales.max(axis=1, keepdims=True)
+    exact, steps = (
+        np.take_along_axis(each, order[:, :, None], axis=1)
+        for each in (
+            matrix / unit,
+            np.broadcast_to(_by_weight(scales / unit, matrix), matrix.shape),
+        )
+    )
     levels = np.empty(matrix.shape, np.int8)
     np.put_along_axis(
-        levels, order[:, :, None], _round_backwards(exact, feedback, width.limit), axis=1
+        levels, order[:, :, None], _round_backwards(exact, steps, feedback, width), axis=1
     )
     return RoundedWeights(levels, scales)
 
 
+def _by_weight(scales: Floats, matrix: Floats) -> Floats:
+    blocks = scales.shape[1]
+    return scales if blocks == 1 else np.repeat(scales, matrix.shape[1] // blocks, axis=1)
+
+
+def _block_scales(matrix: Floats, width: Width) -> Floats:
+    """For each block, the scale with the least squared error."""
+    blocks = matrix.reshape(len(matrix), -1, width.block, matrix.shape[2])
+    widest = np.maximum(blocks.max(axis=2) / width.limit, blocks.min(axis=2) / width.lowest)
+    widest = np.maximum(widest, MIN_SCALE)
+
+    def squared_error(shrink: float) -> Floats:
+        exact = blocks / (widest * shrink)[:, :, None]
+        exact -= np.rint(exact).clip(width.lowest, width.limit)
+        return np.asarray(np.square(exact, out=exact).sum(axis=2) * shrink**2)
+
+    best = np.argmin([squared_error(shrink) for shrink in _BLOCK_SHRINKS], axis=0)
+    return np.asarray(widest * np.take(_BLOCK_SHRINKS, best), np.float32)
+
+
 def _scales(matrix: Floats, width: Width) -> Floats:
+    if width.block:
+        return _block_scales(matrix, width)
     scales = np.abs(matrix).max(axis=1, keepdims=True) / width.limit
     if width.spread < math.inf:
         spreads = np.linalg.norm(matrix, axis=1, keepdims=True) / math.sqrt(matrix.shape[1])
@@ -97,7 +143,7 @@ def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:
     return np.asarray(lower, np.float32)
 
 
-def _round_backwards(exact: Floats, feedback: Floats, limit: int) -> Floats:
+def _round_backwards(exact: Floats, steps: Floats, feedback: Floats, width: Width) -> Floats:
     levels, errors = np.empty_like(exact), np.zeros_like(exact)
     for end in range(exact.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
@@ -107,7 +153,7 @@ def _round_backwards(exact: Floats, feedback: Floats, limit: int) -> Floats:
         for row in range(end - 1, start - 1, -1):
             at = row - start
             nudge = within[:, at : at + 1, at + 1 :] @ errors[:, row + 1 : end]
-            rounded = np.rint(targets[:, at] + nudge[:, 0])
-            levels[:, row] = np.minimum(np.maximum(rounded, -limit), limit)
-            errors[:, row] = exact[:, row] - levels[:, row]
+            rounded = np.rint((targets[:, at] + nudge[:, 0]) / steps[:, row])
+            levels[:, row] = np.minimum(np.maximum(rounded, width.lowest), width.limit)
+            errors[:, row] = exact[:, row] - levels[:, row] * steps[:, row]
     return levels

@@ -32,6 +32,7 @@ class LayerWeights:
     levels: NDArray[np.int8]
     """Shaped (groups, depth, channels per group)."""
     scales: Floats
+    """One for each channel, block after block."""
     bias: Floats
     input_map: InputMap | None = None
 

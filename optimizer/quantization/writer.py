@@ -1,4 +1,4 @@
-"""Turns a plan into a Q/DQ graph for ONNX Runtime on any CPU."""
+"""Turns a plan into a Q/DQ graph by a target's rules."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -8,7 +8,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
 from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
-from optimizer.layers import Convolution, Dense, Layer, find_layers
+from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
 from optimizer.native.quantized import ONLY_ROUNDS
 from optimizer.quantization.dense import DenseWriter
 from optimizer.quantization.placement import (
@@ -20,61 +20,66 @@ from optimizer.quantization.placement import (
     shared_scales,
 )
 from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan
-from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over
-from optimizer.quantization.rounding import round_to_nearest
+from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
+from optimizer.quantization.rounding import WIDE, Width, round_to_nearest
+from optimizer.quantization.rules import Rules
+from optimizer.quantization.tables import TableWriter
 from optimizer.quantization.weights import LayerWeights
 
 
-def write_qdq(model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeights]) -> ir.Model:
+def write_qdq(
+    model: ir.Model, plan: Plan, weights_of: Callable[[str], LayerWeights], rules: Rules
+) -> ir.Model:
     """A quantized copy of the model. Every tensor that is left keeps its name."""
     model = model.clone()
     editor = Editor(model)
-    layers = find_layers(model)
+    layers = find_layers(model, tables=plan.format == "int4")
     forms = {name: plan.layers.get(name, FLOAT).precision for name in layers}
     convolutions = [
         layer
         for name, layer in layers.items()
         if isinstance(layer, Convolution) and forms[name] == Form.STATIC
     ]
-    placement = place(model, convolutions, plan.float_nodes)
-    scales = shared_scales(placement, plan.tensors)
+    placement = place(model, convolutions, plan.float_nodes, rules)
+    scales = shared_scales(placement, plan.tensors, rules)
 
     for convolution in convolutions:
         weights = weights_of(convolution.name)
-        _write_convolution(editor, convolution, weights, scales[convolution.input_name])
-    _write_activations(editor, placement, scales)
-    dense_writer = DenseWriter(editor)
+        _write_convolution(editor, convolution, weights, scales[convolution.input_name], rules)
+    _write_activations(editor, placement, scales, rules)
+    dense_writer, table_writer = DenseWriter(editor, rules), TableWriter(editor)
     for name, layer in layers.items():
-        if forms[name] == Form.WEIGHTS:
-            _write_weights_only(editor, layer)
+        if isinstance(layer, Table) and forms[name] != Form.FLOAT:
+            table_writer.write(layer, weights_of(name), forms[name])
+        elif forms[name] == Form.WEIGHTS:
+            _write_weights_only(editor, layer, WIDE if plan.format == "int4" else rules.weights)
+        elif isinstance(layer, Dense) and forms[name] == Form.INT4:
+            dense_writer.write_int4(layer, weights_of(name))
         elif isinstance(layer, Dense) and forms[name] == Form.STATIC:
             dense_writer.write_static(layer, weights_of(name), plan.tensors[layer.input_name])
         elif forms[name] in (Form.DYNAMIC, Form.PER_TOKEN):
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
     in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
-    _shield(editor, [node for node in model.graph if node.name in in_float])
+    if not rules.fuses_epilogues:
+        _shield(editor, [node for node in model.graph if node.name in in_float])
     RemoveUnusedNodesPass()(model)
     return model
 
 
 def _write_convolution(
-    editor: Editor, layer: Convolution, weights: LayerWeights, input_plan: TensorPlan
+    editor: Editor, layer: Convolution, weights: LayerWeights, input_plan: TensorPlan, rules: Rules
 ) -> None:
-    weights, bias = weights.with_integer_bias(input_plan.scale)
-    parts = {
-        "weight": (layer.from_matrix(weights.levels), weights.scales),
-        "bias": (bias, weights.scales * np.float32(input_plan.scale)),
-    }
-    layer.node.resize_inputs(3)
-    for index, (part, (levels, scales)) in enumerate(parts.items(), start=1):
-        value = dequantized_constant(editor, layer.node, levels, scales, 0, f"{layer.name}/{part}")
-        layer.node.replace_input_with(index, value)
+    weights, write_bias = with_bias(editor, layer, weights, input_plan.scale, rules)
+    node, levels, stem = layer.node, layer.from_matrix(weights.levels), f"{layer.name}/weight"
+    node.resize_inputs(3)
+    node.replace_input_with(1, dequantized_constant(editor, node, levels, weights.scales, 0, stem))
+    node.replace_input_with(2, write_bias())
 
 
-def _write_weights_only(editor: Editor, layer: Layer) -> None:
+def _write_weights_only(editor: Editor, layer: Layer, width: Width) -> None:
     axis = 0 if isinstance(layer, Convolution) or attribute(layer.node, "transB", 0) else 1
     by_channel = np.moveaxis(layer.weights, axis, -1)
-    rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]))
+    rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]), width)
     levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)
     stem = f"{layer.name}/weight"
     value = dequantized_constant(editor, layer.node, levels, rounded.scales.ravel(), axis, stem)
@@ -82,20 +87,20 @@ def _write_weights_only(editor: Editor, layer: Layer) -> None:
 
 
 def _write_activations(
-    editor: Editor, placement: Placement, scales: Mapping[str, TensorPlan]
+    editor: Editor, placement: Placement, scales: Mapping[str, TensorPlan], rules: Rules
 ) -> None:
     integer = set(placement.nodes)
     planned = {value: scales[name_of(value)] for value in placement.tensors}
     for node in placement.nodes:
         source = data_inputs(node)[0]
-        if is_op(node, *CLAMPS) and source not in planned:
+        if is_op(node, *CLAMPS) and source not in planned and not rules.fuses_epilogues:
             # The runtime drops a clamp only where the range makes it needless.
             own = planned[node.outputs[0]]
             if not _range_implies(node, own):
                 planned[source] = own
 
     for value, plan in planned.items():
-        pair = quantize_pair(editor, value, plan, name_of(value))
+        pair = quantize_pair(editor, value, plan, rules, name_of(value))
         writer, restored = value.producer(), pair[-1].outputs[0]
         if writer is not None and writer in integer:
             writer.append(pair)

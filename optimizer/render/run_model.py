@@ -1,4 +1,8 @@
-"""Run the optimized model that lies beside this script. Needs only onnxruntime and NumPy."""
+"""Run the optimized model that lies beside this script. Needs only onnxruntime and NumPy.
+
+A model for OpenVINO or TensorRT runs there if that is installed. Otherwise it runs on the CPU, with
+settings that keep its arithmetic exact.
+"""
 
 import argparse
 import json
@@ -6,6 +10,7 @@ import os
 import sys
 import time
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +21,54 @@ import numpy as np
 import onnxruntime as ort
 
 HERE = Path(__file__).resolve().parent
+TENSORRT = "TensorrtExecutionProvider"
 Feed = dict[str, Any]
 
 
-def open_session(native: bool, threads: int) -> ort.InferenceSession:
+def read_report() -> dict[str, Any]:
+    report = HERE / "report.json"
+    return json.loads(report.read_bytes()) if report.is_file() else {}
+
+
+def open_session(native: bool, threads: int, target: str) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     if native:
         options.register_custom_ops_library(beside_script("libfusewright_ops.so"))
     model = beside_script("model.native.onnx" if native else "model.onnx")
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if target != "cpu":
+        # On x86 without VNNI, the default kernels would saturate on weights that use all 8 bits.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    if target in ("openvino", "tensorrt"):
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if target == "tensorrt" and TENSORRT in ort.get_available_providers():
+        forms = {layer["precision"] for layer in read_report().get("layers", [])}
+        enabled = {
+            "trt_int8_enable": bool(forms - {"fp32", "fp16"}),
+            "trt_fp16_enable": "fp16" in forms,
+        }
+        providers = [(TENSORRT, enabled), "CUDAExecutionProvider", *providers]
+    return ort.InferenceSession(model, options, providers=providers)
+
+
+def in_openvino(outputs: list[str], threads: int) -> Callable[[Feed], list[Any]] | None:
+    """None where it is not installed."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("openvino_telemetry", None)  # It then sends nothing.
+    try:
+        import openvino
+    except ImportError:
+        return None
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(beside_script("model.onnx"), "CPU", config)
+    known = {name for port in model.inputs for name in port.get_names()}
+
+    def infer(feed: Feed) -> list[Any]:
+        results = model({name: array for name, array in feed.items() if name in known})
+        return [results[name] for name in outputs]
+
+    return infer
 
 
 def beside_script(name: str) -> str:
@@ -41,12 +84,12 @@ def dtype_of(spec: ort.NodeArg) -> Any:
 
 def made_up_feed(inputs: list[ort.NodeArg]) -> Feed:
     """Noise for floats and ones for the rest, at the shapes that the job timed."""
-    report = HERE / "report.json"
-    timed = json.loads(report.read_bytes())["shapes"] if report.is_file() else []
+    report = read_report()
+    timed = [each["shapes"] for each in report.get("shapes", [])] or report.get("sample_shapes")
     feed: Feed = {}
     for spec in inputs:
         smallest = [size if isinstance(size, int) else 1 for size in spec.shape]
-        shape = timed[0]["shapes"].get(spec.name, smallest) if timed else smallest
+        shape = timed[0].get(spec.name, smallest) if timed else smallest
         dtype = dtype_of(spec)
         if dtype.kind == "f":
             feed[spec.name] = np.random.default_rng(0).random(shape).astype(dtype)
@@ -78,17 +121,23 @@ def split_samples(array: Any, spec: ort.NodeArg) -> list[Any]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    session = open_session(arguments.native, arguments.threads)
+    target = read_report().get("options", {}).get("target", "cpu")
+    session = open_session(arguments.native, arguments.threads, target)
     inputs, names = session.get_inputs(), [output.name for output in session.get_outputs()]
     feeds = read_feeds(arguments.samples, inputs) if arguments.samples else [made_up_feed(inputs)]
+    compiled = in_openvino(names, arguments.threads) if target == "openvino" else None
+    infer = compiled or (lambda feed: session.run(None, feed))
+    if target != "cpu":
+        runtime = "OpenVINO" if compiled else f"ONNX Runtime's {session.get_providers()[0]}"
+        print(f"Running a model for {target} in {runtime}.")
 
-    for name, value in zip(names, session.run(None, feeds[0]), strict=True):
+    for name, value in zip(names, infer(feeds[0]), strict=True):
         array = np.asarray(value)
         print(f"{name}: {array.dtype} {list(array.shape)}, starting {array.ravel()[:5]}")
     results, seconds = [], []
     for feed in feeds:
         start = time.perf_counter()
-        outputs = session.run(None, feed)
+        outputs = infer(feed)
         seconds.append(time.perf_counter() - start)
         if arguments.save:
             results.append(outputs)

@@ -1,4 +1,4 @@
-"""The choice among timed contenders, and the reason why each won or lost."""
+"""The choice among the contenders, and the reason why each won or lost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ class Choice:
 
 def choose(job: Job, contest: Contest) -> Choice:
     contenders, laps = contest.contenders, contest.laps
+    if laps is None or job.options.precision in ("fp16", "int4"):
+        return _choose_by_rank(job, contest)
     is_demanded = job.options.precision == "int8" or job.replay is not None
     lossless = lossless_choice(job, contest)
     quantized = [each for each in contenders if each.model and not each.is_native]
@@ -37,6 +39,29 @@ def choose(job: Job, contest: Contest) -> Choice:
     return Choice(portable, native, verdicts)
 
 
+def _choose_by_rank(job: Job, contest: Contest) -> Choice:
+    """Where speed is unknown or not the aim: the search's first within the budget."""
+    lossy = [each for each in contest.contenders if each.model]
+    chosen = next((each for each in lossy if not each.shortfalls), None)
+    if chosen is None and lossy and (job.options.precision != "auto" or job.replay):
+        chosen = min(lossy, key=lambda each: each.noise)
+    chosen = chosen or lossless_choice(job, contest)
+
+    def verdict(each: Contender) -> str:
+        missed = "; ".join(each.shortfalls)
+        if each is chosen and missed:
+            return f"Delivered as asked, although {missed}."
+        if each is chosen:
+            return "Delivered: it keeps to the budget." + _on_agreement(each)
+        if each.name == ORIGINAL:
+            return "The baseline."
+        if missed:
+            return f"Outside the budget: {missed}."
+        return "Not the search's first choice." if each.model else "In float32."
+
+    return Choice(chosen, None, {each.name: verdict(each) for each in contest.contenders})
+
+
 def lossless_choice(job: Job, contest: Contest) -> Contender:
     """The fused model, unless it measures slower and the user did not ask for it."""
     by_name = {each.name: each for each in contest.contenders}
@@ -46,7 +71,8 @@ def lossless_choice(job: Job, contest: Contest) -> Contender:
         return by_name[FUSED]
     if job.replay:
         return by_name[ORIGINAL if job.replay.outcome == "unchanged" else FUSED]
-    return by_name[ORIGINAL if contest.laps.timing(FUSED, ORIGINAL).speedup < 1 / WIN else FUSED]
+    is_slower = contest.laps and contest.laps.timing(FUSED, ORIGINAL).speedup < 1 / WIN
+    return by_name[ORIGINAL if is_slower else FUSED]
 
 
 def beats(name: str, rival: str, laps: Laps) -> bool:

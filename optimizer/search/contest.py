@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from optimizer.errors import UnsupportedModelError
 from optimizer.fusion.fuse import Fused
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
+from optimizer.measure.fidelity import Assessment
 from optimizer.measure.latency import Laps, race
 from optimizer.measure.memory import peak_memory_mb
-from optimizer.measure.session import Session
+from optimizer.measure.session import Runner, RuntimeRefusalError
 from optimizer.progress import Stage
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
-from optimizer.search.search import Findings
+from optimizer.search.findings import Findings
 
 _TIMING_SHARE_OF_BUDGET = 0.03
 
@@ -21,7 +24,8 @@ _TIMING_SHARE_OF_BUDGET = 0.03
 class Contest:
     contenders: Sequence[Contender]
     """The original is first."""
-    laps: Laps
+    laps: Laps | None
+    """None where a stand-in ran them."""
     peak_memory_mb: dict[str, float | None]
 
 
@@ -29,19 +33,33 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
     job.tracker.start(Stage.MEASURE, "Timing the candidates")
     lossless = {ORIGINAL: job.source.path} | ({FUSED: fused.lossless_path} if fused.changed else {})
     contenders = [
-        Contender(name, path, examiner.examine(path), []) for name, path in lossless.items()
+        Contender(name, path, _examine(job, examiner, path), []) for name, path in lossless.items()
     ]
     contenders += _with_unique_names([*findings.portable, *findings.native])
+    if job.runtime.is_stand_in:
+        return Contest(contenders, None, {})
     laps = race(
         _sessions(job, contenders),
         job.timing_feeds,
         timing_seconds(job),
         lambda share: job.tracker.advance(0.4 * share),
     )
-    peaks = peak_memory_mb(
-        [(c.path, c.ops_library) for c in contenders], job.timing_feeds[0], job.options.threads
-    )
+    if not job.runtime.guides_search:
+        return Contest(contenders, laps, {})  # What counts there is the GPU's memory.
+    models = [(each.path, each.ops_library) for each in contenders]
+    peaks = peak_memory_mb(models, job.timing_feeds[0], job.options.threads, job.runtime)
     return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
+
+
+def _examine(job: Job, examiner: Examiner, path: Path) -> Assessment:
+    """Intake has shown that ONNX Runtime runs the model, but not that every runtime does."""
+    try:
+        return examiner.examine(path, runtime=job.runtime)
+    except RuntimeRefusalError as error:
+        raise UnsupportedModelError(
+            f"The float model does not run in {job.runtime.describe()}: "
+            f"{str(error).rstrip('.')}. Use the target 'cpu'."
+        ) from None
 
 
 def rematch(job: Job, incumbent: Contender, challenger: Contender) -> Laps:
@@ -53,9 +71,13 @@ def timing_seconds(job: Job) -> float:
     return _TIMING_SHARE_OF_BUDGET * job.clock.budget_s
 
 
-def _sessions(job: Job, contenders: Sequence[Contender]) -> dict[str, Session]:
-    threads = job.options.threads
-    return {c.name: Session(c.path, threads=threads, ops_library=c.ops_library) for c in contenders}
+def _sessions(job: Job, contenders: Sequence[Contender]) -> dict[str, Runner]:
+    return {
+        each.name: job.runtime.open(
+            each.path, threads=job.options.threads, ops_library=each.ops_library
+        )
+        for each in contenders
+    }
 
 
 def _with_unique_names(contenders: Sequence[Contender]) -> list[Contender]:

@@ -15,13 +15,20 @@ _SPARE_DB = 1.5
 
 
 def descend(plan: Plan, costs: Costs, bench: Workbench, native: bool) -> list[Contender]:
-    """Bisect the frontier with real models. Returns all that were tried, the fastest first.
-
-    The frontier only orders the plans; whether one is within budget is always measured.
-    """
+    """The INT8 plans that were tried, the fastest first."""
     # Native kernels are worth having even with every layer in float.
     admits_float = native and bench.job.options.precision == "auto"
     points = [p for p in frontier(costs) if admits_float or _counts_as_int8(p, costs, bench)]
+    return bisect(plan, points, bench, native)
+
+
+def bisect(
+    plan: Plan, points: Sequence[Point], bench: Workbench, native: bool = False
+) -> list[Contender]:
+    """Bisect a frontier with real models. Returns all that were tried, the cheapest first.
+
+    The frontier only orders the plans; whether one is within budget is always measured.
+    """
     phase = Phase.NATIVE_SEARCH if native else Phase.SEARCH
     tried: dict[int, Contender] = {}
     failing, passing = -1, len(points)
@@ -69,11 +76,15 @@ def _are_close(points: Sequence[Point], failing: int, passing: int) -> bool:
 
 
 def _counts_as_int8(point: Point, costs: Costs, bench: Workbench) -> bool:
-    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time."""
+    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time.
+
+    Where no timing will show that a model wins, half of all arithmetic must be in INT8.
+    """
     int8 = [name for name in costs.options if point.layers[name] != FLOAT]
-    if bench.job.options.precision != "int8" or not int8:
-        return bool(int8)
-    time_share = sum(costs.float_ms[n] for n in int8) / sum(
-        costs.float_ms[n] for n in costs.options
-    )
+    if not int8:
+        return False
+    saving = sum(costs.float_ms[name] for name in int8)
+    if bench.job.options.precision != "int8":
+        return not bench.job.runtime.is_stand_in or saving >= sum(costs.float_ms.values()) / 2
+    time_share = saving / sum(costs.float_ms[name] for name in costs.options)
     return max(len(int8) / len(costs.options), time_share) >= 0.5

@@ -1,7 +1,7 @@
 """Tries the steps that win accuracy back, and keeps each one only where held-out data agrees."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from optimizer.clock import Phase
@@ -52,9 +52,9 @@ def _stop_clipping(plan: Plan, bench: Workbench) -> Plan | None:
     return plan.model_copy(update={"tensors": tensors})
 
 
+WEIGHT_STEPS = (Step(_BIAS_CORRECTION, _correct_biases), Step(_ROUNDING, _compensate_rounding))
 STEPS = (
-    Step(_BIAS_CORRECTION, _correct_biases),
-    Step(_ROUNDING, _compensate_rounding),
+    *WEIGHT_STEPS,
     Step("cross-layer equalization", _equalize),
     Step("ranges that clip nothing", _stop_clipping),
 )
@@ -63,8 +63,9 @@ STEPS = (
 class Recoverer:
     """A step that gains nothing while a few layers drown it out gets a second try without them."""
 
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: Workbench, steps: Sequence[Step] = STEPS) -> None:
         self._bench = bench
+        self._steps = steps
         self._gains_db: dict[str, float] = {}
         self._tried: dict[str, None] = {}
 
@@ -72,7 +73,7 @@ class Recoverer:
         """Try each step that has not been kept yet."""
         bench = self._bench
         noise = bench.attempt(plan).noise
-        for step in (step for step in STEPS if step.name not in self._gains_db):
+        for step in (step for step in self._steps if step.name not in self._gains_db):
             if not noise or not bench.job.clock.allows(phase):
                 break
             changed = step.apply(plan, bench)
@@ -85,12 +86,13 @@ class Recoverer:
             if gain_db >= _WORTHWHILE_DB:
                 plan, noise, self._gains_db[step.name] = changed, new_noise, gain_db
             if phase == Phase.RECOVERY:
-                bench.job.tracker.advance(0.5 * (STEPS.index(step) + 1) / len(STEPS))
+                bench.job.tracker.advance(0.5 * (self._steps.index(step) + 1) / len(self._steps))
         return plan
 
     def notes(self) -> Iterator[str]:
         if kept := [f"{name} (+{gain:.1f} dB)" for name, gain in self._gains_db.items()]:
-            yield f"In INT8, accuracy was won back by {', '.join(kept)}."
+            name = self._bench.job.format.upper()
+            yield f"In {name}, accuracy was won back by {', '.join(kept)}."
         implied = [_BIAS_CORRECTION] if _ROUNDING in self._gains_db else []
         if dropped := [name for name in self._tried if name not in (*self._gains_db, *implied)]:
             yield f"Tried and dropped, for no gain on held-out samples: {', '.join(dropped)}."

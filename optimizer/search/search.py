@@ -1,7 +1,6 @@
 """From a calibrated model to the INT8 contenders that are worth timing, portable and native."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from optimizer.quantization.plan import (
     DYNAMIC,
     FLOAT,
     STATIC,
+    WEIGHTS,
     Form,
     LayerPlan,
     Plan,
@@ -22,6 +22,7 @@ from optimizer.quantization.plan import (
 )
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, distinct, finalists
+from optimizer.search.findings import Findings
 from optimizer.search.native import search_native
 from optimizer.search.recovery import Recoverer
 from optimizer.search.survey import Survey, as_asked
@@ -35,26 +36,16 @@ _CAREFUL_FORMS = (
 )
 
 
-@dataclass
-class Findings:
-    portable: list[Contender] = field(default_factory=list)
-    native: list[Contender] = field(default_factory=list)
-    """The one that would be delivered comes first."""
-    float_reasons: dict[str, str] = field(default_factory=dict)
-    survey: Survey | None = None
-    notes: list[str] = field(default_factory=list)
-    """On how accuracy was won back, which matters only if INT8 is delivered."""
-
-
 def search(bench: Workbench) -> Findings:
     job, quantizer = bench.job, bench.quantizer
     job.tracker.start(Stage.QUANTIZE, "Quantizing")
     seen, exclude = quantizer.statistics.tensors, job.options.exclude
-    reasons = float_layers(quantizer.layers, seen, exclude)
+    reasons = float_layers(quantizer.layers, seen, exclude, quantizer.rules)
+    dense_form = DYNAMIC if quantizer.rules.dynamic_scales else STATIC
     plan = Plan(
         recovery=Recovery(),
         layers={
-            name: FLOAT if name in reasons else DYNAMIC if isinstance(layer, Dense) else STATIC
+            name: FLOAT if name in reasons else dense_form if isinstance(layer, Dense) else STATIC
             for name, layer in quantizer.layers.items()
         },
         float_nodes=float_nodes(quantizer.float_model().model, seen, exclude),
@@ -67,10 +58,7 @@ def search(bench: Workbench) -> Findings:
     plan = recoverer.recover(plan, Phase.RECOVERY)
     job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
     survey = Survey(plan, bench)
-    uniform = [bench.attempt(survey.with_dense_as(form)) for form in (STATIC, DYNAMIC)]
-    survey.add([DYNAMIC, STATIC] if _static_may_serve(*uniform) else [DYNAMIC])
-    if survey.dense and uniform[-1].shortfalls:
-        survey.add(_CAREFUL_FORMS)
+    uniform = _survey_forms(survey, bench)
     job.tracker.advance(0.8, "Searching for the fastest plan within the budget")
     costs = as_asked(survey.costs(), bench)
     tried = descend(plan, costs, bench, native=False)
@@ -80,12 +68,25 @@ def search(bench: Workbench) -> Findings:
     findings = Findings(
         distinct([*finalists(tried), *uniform]), [], reasons, survey, [*recoverer.notes()]
     )
-    if job.options.native:
+    if job.options.builds_native:
         try:
             findings.native = search_native(plan, survey, bench)
         except RuntimeRefusalError as error:
             job.warnings.append(f"No native model is built, since it did not run: {error}")
     return findings
+
+
+def _survey_forms(survey: Survey, bench: Workbench) -> list[Contender]:
+    """Measure the forms worth choosing from. Returns the models with all MatMuls in one form."""
+    static = bench.attempt(survey.with_dense_as(STATIC))
+    if not bench.quantizer.rules.dynamic_scales:
+        survey.add([STATIC])
+        return [static]
+    dynamic = bench.attempt(survey.with_dense_as(DYNAMIC))
+    survey.add([DYNAMIC, STATIC] if _static_may_serve(static, dynamic) else [DYNAMIC])
+    if survey.dense and dynamic.shortfalls:
+        survey.add(_CAREFUL_FORMS)
+    return [static, dynamic]
 
 
 def _recovered_further(plan: Plan, tried: Sequence[Contender], recoverer: Recoverer) -> Plan | None:
@@ -111,5 +112,5 @@ def _weights_only(plan: Plan, reasons: dict[str, str], bench: Workbench) -> list
     ]
     if bench.job.options.precision != "int8" or not allowed:
         return []
-    stored = dict.fromkeys(allowed, LayerPlan(precision=Form.WEIGHTS))
+    stored = dict.fromkeys(allowed, WEIGHTS)
     return [bench.attempt(plan.with_layers(stored))]

@@ -1,4 +1,4 @@
-"""How much each layer, alone in INT8, disturbs the model's outputs.
+"""How much each layer, alone in a lower precision, disturbs the model's outputs.
 
 Building a model for every layer would take minutes. Instead each layer is quantized as a model of
 its own, and the error that it makes on its real input is added to the one float model, which has
@@ -15,7 +15,7 @@ from optimizer.clock import Phase
 from optimizer.graph.editor import Editor
 from optimizer.graph.extract import values_by_name, with_outputs
 from optimizer.graph.query import name_of
-from optimizer.measure.session import Session
+from optimizer.measure.session import Runner
 from optimizer.measure.tap import Tap, open_model
 from optimizer.native.library import library_path
 from optimizer.native.lower import lower
@@ -47,11 +47,12 @@ def measure_noise(
     for form in dict.fromkeys(form for _, form in probes):
         bench.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
     library = library_path() if native else None
-    alone: dict[Probe, tuple[Session, list[str]]] = {}
+    alone: dict[Probe, tuple[Runner, list[str]]] = {}
     for name, form in probes:
         model = bench.quantizer.build_layer(name, plan.with_layers({name: form}))
+        runnable = lower(model).model if native else model
         session = open_model(
-            lower(model).model if native else model, job.scratch, threads=1, ops_library=library
+            runnable, job.scratch, threads=1, ops_library=library, runtime=bench.simulator
         )
         alone[name, form] = (session, [*map(name_of, model.graph.inputs)])
     needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from optimizer.layers import Dense
+from optimizer.graph.query import name_of
+from optimizer.layers import Convolution, Dense
 from optimizer.measure.profile import pace_factor
 from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
 from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
@@ -12,9 +13,16 @@ from optimizer.search.frontier import Costs, Option
 from optimizer.search.sensitivity import Probe, measure_noise
 from optimizer.search.workbench import Workbench
 
+_PRODUCTS_PER_CONVERSION = 16.0
+# A kernel that fuses its epilogue converts there, without another trip to memory.
+_FUSED_CONVERSION_SHARE = 0.25
+
 
 class Survey:
-    """`plan` has every layer that may be quantized in INT8."""
+    """`plan` has every layer that may be quantized in INT8.
+
+    Where the target's layers cannot be timed, their multiplications are counted instead.
+    """
 
     def __init__(self, plan: Plan, bench: Workbench) -> None:
         self._plan = plan
@@ -24,9 +32,15 @@ class Survey:
         self.noise: dict[Probe, float] = {}
         self._ms: dict[Probe, float] = {}
         float_model = bench.quantizer.float_model().model
-        self._float_path = bench.save(float_model)
+        self.is_timed = bench.job.runtime.guides_search
         self.float_ms: dict[str, float] = {}
-        unit = conversion_ms_per_element(bench.job.scratch) / bench.job.options.threads
+        if self.is_timed:
+            self._float_path = bench.save(float_model)
+            unit = conversion_ms_per_element(bench.job.scratch) / bench.job.options.threads
+        else:
+            unit = _PRODUCTS_PER_CONVERSION
+        if bench.quantizer.rules.fuses_epilogues:
+            unit *= _FUSED_CONVERSION_SHARE
         elements = converted_elements(float_model, layers, bench.quantizer.statistics.tensors)
         self._conversion_ms = {pair: unit * count for pair, count in elements.items()}
 
@@ -44,7 +58,7 @@ class Survey:
             for plan in plans
             if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items())
         ]
-        if untimed or not self.float_ms:
+        if self.is_timed and (untimed or not self.float_ms):
             self._time(untimed)
 
     def sensitivity(self, name: str, form: LayerPlan) -> float | None:
@@ -54,7 +68,7 @@ class Survey:
 
     def saves_time(self, name: str) -> bool:
         """Whether the layer is faster in some INT8 form, leaving conversions aside."""
-        return any(
+        return not self.is_timed or any(
             ms < self.float_ms.get(name, 0) for (its, _), ms in self._ms.items() if its == name
         )
 
@@ -70,13 +84,25 @@ class Survey:
     def costs(self) -> Costs:
         options: dict[str, list[Option]] = defaultdict(list)
         for (name, form), noise in self.noise.items():
-            options[name].append(Option(form, self._ms[name, form], noise))
+            options[name].append(Option(form, self._ms.get((name, form), 0.0), noise))
+        if not self.is_timed:
+            products = {name: self._products(name) for name in self._plan.layers}
+            return favouring_int8(Costs(products, dict(options), self._conversion_ms))
         float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
         return Costs(float_ms, dict(options), self._conversion_ms)
 
+    def _products(self, name: str) -> float:
+        """The multiplications of a layer in one run."""
+        layer, seen = self._bench.quantizer.layers[name], self._bench.quantizer.statistics.tensors
+        if isinstance(layer, Convolution):
+            return seen[name_of(layer.output)].elements * layer.depth
+        return seen[layer.input_name].elements * layer.channels if layer.input_name in seen else 0
+
 
 def as_asked(costs: Costs, bench: Workbench) -> Costs:
-    return favouring_int8(costs) if bench.job.options.precision == "int8" else costs
+    """Counted costs favour INT8 already."""
+    is_demanded = bench.job.options.precision == "int8" and bench.job.runtime.guides_search
+    return favouring_int8(costs) if is_demanded else costs
 
 
 def favouring_int8(costs: Costs, preferred: Collection[LayerPlan] = (STATIC,)) -> Costs:

@@ -11,6 +11,8 @@ from optimizer.graph.files import save_model
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.profile import Profiler
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import RuntimeRefusalError
 from optimizer.native import ops
 from optimizer.native.library import library_path
 from optimizer.native.lower import Lowering, lower
@@ -34,10 +36,28 @@ class Workbench:
     job: Job
     quantizer: Quantizer
     examiner: Examiner
-    profiler: Profiler
     calibration_s: float
     _saved: int = 0
     _tried: list[Contender] = field(default_factory=list)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """It judges the candidates. A CPU would spare a float16 model its rounding."""
+        is_fit = self.job.runtime.guides_search and self.job.format != "fp16"
+        return self.job.runtime if is_fit else self.job.target.stand_in
+
+    @cached_property
+    def simulator(self) -> Runtime:
+        """It runs single layers, and models that show their inside."""
+        return CPU if self.runtime is CPU else self.job.target.stand_in
+
+    @cached_property
+    def profiler(self) -> Profiler:
+        job, source = self.job, self.quantizer.float_model()
+        feeds, threads = job.timing_feeds, job.options.threads
+        return Profiler.for_layers(
+            source.model, source.layers, feeds, threads, job.scratch, job.runtime
+        )
 
     def attempt(self, plan: Plan, native: bool = False) -> Contender:
         """A plan of which nothing can be lowered gives its portable model, even if `native`."""
@@ -61,10 +81,14 @@ class Workbench:
         return next(built, None) or self.save(self.quantizer.build(plan))
 
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Contender:
+        origin = self.quantizer.float_model().model
+        if not native and (broken := self.job.target.violations(model, origin)):
+            raise RuntimeRefusalError(f"It breaks a rule of the target: {broken[0]}.")
         path, library = self.save(model), library_path() if native else None
-        assessment = self.examiner.examine(path, model, library)
+        assessment = self.examiner.examine(path, model, library, self.runtime)
         if assessment.fidelity.collapsed_channels:
-            assessment = assessment.also_seen_in(self._second_opinion.examine(path, None, library))
+            again = self._second_opinion.examine(path, None, library, self.runtime)
+            assessment = assessment.also_seen_in(again)
         is_float = native and not ops.computes_in_int8(model)
         name = ("native " if native else "") + ("float" if is_float else _describe(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
@@ -85,6 +109,8 @@ class Workbench:
 
 def _describe(plan: Plan) -> str:
     """Such as `int8 static`, or `mixed (4 in float, 12 dynamic)`."""
+    if plan.format != "int8":
+        return _describe_storage(plan)
     kinds = Counter(
         _FORM_NAMES[layer.precision] + (" balanced" if layer.balanced else "")
         for layer in plan.layers.values()
@@ -95,3 +121,10 @@ def _describe(plan: Plan) -> str:
         return f"int8 {next(iter(kinds))}"
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
     return f"{'mixed' if 'in float' in kinds else 'int8'} ({counts})"
+
+
+def _describe_storage(plan: Plan) -> str:
+    """Such as `fp16`, or `int4 (3 in int8-weights)`."""
+    others = Counter(x.precision for x in plan.layers.values() if x.precision != plan.format)
+    counts = ", ".join(f"{count} in {form}" for form, count in others.most_common())
+    return f"{plan.format} ({counts})" if counts else plan.format

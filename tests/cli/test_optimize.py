@@ -98,7 +98,7 @@ def test_flags_override_only_the_options_that_they_name(optimize, pipeline):
         (["--options", "[1]", "--seed", "1"], "must be a JSON object"),
         (["--options", '{"thread": 1}'], "nearest known one is 'threads'"),
         (["--options", '{"accuracy": 1}', "--min-cosine", "1"], "accuracy: input should be"),
-        (["--precision", "fp16"], "not supported"),
+        (["--precision", "fp8"], "precision: input should be"),
         (["--min-agreement", "nan"], "accuracy.min_agreement"),
         (["--threads", "many"], "--threads"),
     ],

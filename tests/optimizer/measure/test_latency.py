@@ -27,7 +27,7 @@ def session(monkeypatch):
             clock.busy += seconds
             clock.now += seconds + waiting_ms / 1e3
 
-        return SimpleNamespace(run_bare=run_bare, threads=threads)
+        return SimpleNamespace(run_bare=run_bare, works_on_caller=threads == 1)
 
     return make
 
@@ -108,10 +108,10 @@ def test_the_control_tells_a_noisy_machine(session, spread, noisy):
 
 
 @pytest.mark.parametrize(("ms", "faster"), [(8, True), (10, False), (12, False)])
-def test_only_a_clear_gain_is_faster(session, monkeypatch, ms, faster):
+def test_only_a_clear_gain_is_faster(session, ms, faster):
     sessions = {"candidate": session(ms, jitter(0.05)), "incumbent": session(10, jitter(0.05))}
-    monkeypatch.setattr(latency, "Session", lambda path, **options: sessions[path])
-    assert latency.is_faster("candidate", "incumbent", [FEED], threads=1) is faster
+    runtime = SimpleNamespace(open=lambda path, **options: sessions[path])
+    assert latency.is_faster("candidate", "incumbent", [FEED], 1, runtime=runtime) is faster
 
 
 def test_one_bad_round_does_not_hide_the_lead_of_the_fastest(session):

@@ -41,7 +41,7 @@ def test_times_add_up_by_layer_average_over_feeds_and_ignore_a_hiccup(model, tmp
         calls.extend(KernelCall(k, "Op", ms * feed["size"] * slowdown) for k, ms in kernels.items())
 
     fake = SimpleNamespace(run=run, kernel_calls=lambda: calls)
-    monkeypatch.setattr(profile, "Session", lambda path, **options: fake)
+    monkeypatch.setattr(profile.CPU, "open", lambda path, **options: fake)
     feeds = [{"size": 1}, {"size": 3}]
     profiler = Profiler.for_layers(model, find_layers(model), feeds, 1, tmp_path)
     assert profiler.layer_times(tmp_path) == {"conv": 6, "conv2": 8}

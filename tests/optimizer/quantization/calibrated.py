@@ -7,17 +7,19 @@ import onnx
 import onnx_ir as ir
 
 from optimizer.graph.files import save_model
+from optimizer.measure.runtime import CPU
 from optimizer.measure.session import Session
 from optimizer.quantization.plan import STATIC, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
 from optimizer.quantization.quantizer import Quantizer, calibrate
+from optimizer.quantization.rules import PORTABLE
 from tests.graphs import normal
 
 
 class Calibrated:
     """Each node is named after its first output."""
 
-    def __init__(self, model, folder, shape=lambda array: array):
+    def __init__(self, model, folder, shape=lambda array: array, rules=PORTABLE):
         for node in model.graph:
             node.name = f"{node.outputs[0].name}.node"
         ir.passes.common.ShapeInferencePass()(model)
@@ -32,7 +34,9 @@ class Calibrated:
         ]
         self.model = with_float32_weights(model, folder)
         statistics = calibrate(self.model, self.feeds[:16], 16, folder)
-        self.quantizer = Quantizer(self.model, statistics, lambda: self.feeds[:16], folder)
+        self.quantizer = Quantizer(
+            self.model, statistics, lambda: self.feeds[:16], folder, rules=rules
+        )
 
     def plan(self, forms=None, float_nodes=(), **recovery):
         steps = Recovery(**recovery)
@@ -49,14 +53,14 @@ class Calibrated:
         onnx.checker.check_model(ir.to_proto(model), full_check=True)
         return model
 
-    def outputs(self, model, **options):
+    def outputs(self, model, runtime=CPU, **options):
         """Each output on the samples that calibration has not seen."""
-        session = Session(save_model(model, self.folder / "run.onnx"), threads=1, **options)
+        session = runtime.open(save_model(model, self.folder / "run.onnx"), threads=1, **options)
         results = [session.run(feed) for feed in self.feeds[16:]]
         return {name: np.stack([result[name] for result in results]) for name in results[0]}
 
-    def sqnr(self, model):
-        want, got = self.outputs(self.original, optimize=False), self.outputs(model)
+    def sqnr(self, model, runtime=CPU):
+        want, got = self.outputs(self.original, optimize=False), self.outputs(model, runtime)
         assert {n: a.dtype for n, a in got.items()} == {n: a.dtype for n, a in want.items()}
         ratios = [
             np.square(w - w.mean(axis=0)).sum() / max(np.square(got[name] - w).sum(), 1e-30)

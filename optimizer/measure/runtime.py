@@ -1,0 +1,40 @@
+"""What runs a job's models. The runtimes of other targets, in `runtimes/`, derive from this one."""
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+from optimizer.measure.environment import cpu_name
+from optimizer.measure.session import Runner, Session
+
+
+class Runtime:
+    """ONNX Runtime on this CPU, with the options that a user gets by default."""
+
+    is_stand_in = False
+    """It computes what the target would, at a speed that says nothing."""
+    guides_search = True
+    """It opens a model in seconds on this CPU, and can time each of its layers."""
+    has_plain_mode = True
+    """It can run a graph as written, without optimizations."""
+
+    def describe(self) -> str:
+        """The software and the hardware."""
+        return f"ONNX Runtime {ort.__version__} on {cpu_name()}"
+
+    def open(
+        self,
+        path: Path,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        ops_library: Path | None = None,
+        profile_in: Path | None = None,
+    ) -> Runner:
+        """Raises RuntimeRefusalError."""
+        return Session(
+            path, threads=threads, optimize=optimize, ops_library=ops_library, profile_in=profile_in
+        )
+
+
+CPU = Runtime()

@@ -1,0 +1,54 @@
+"""Which nodes must stay in float32 because their values do not fit float16, and why."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from optimizer.graph.query import constant_of, name_of
+from optimizer.measure.session import Feed
+from optimizer.measure.tap import Tap
+from optimizer.quantization.half import FLOAT32, float_operands
+
+_LIMITS = np.finfo(np.float16)
+# Inputs that calibration did not see may give larger activations.
+_HEADROOM = 4
+
+
+def measure_peaks(
+    model: ir.Model, nodes: Iterable[ir.Node], feeds: Iterable[Feed], scratch: Path
+) -> tuple[dict[str, float], int]:
+    """The largest finite magnitude of the nodes' activations, and the number of samples."""
+    values = (value for node in nodes for value in _float_values(node))
+    peaks = {name_of(value): 0.0 for value in values if constant_of(value) is None}
+    tap, samples = Tap(model, list(peaks), scratch), 0
+    for feed in feeds:
+        peaks = {name: max(peaks[name], _peak(tensor)) for name, tensor in tap(feed).items()}
+        samples += 1
+    return peaks, samples
+
+
+def why_float32(node: ir.Node, peaks: Mapping[str, float]) -> str | None:
+    for value in _float_values(node):
+        array = constant_of(value)
+        peak = peaks[name_of(value)] if array is None else _peak(array)
+        what = "activations" if array is None else "constants"
+        if peak * (_HEADROOM if array is None else 1) > float(_LIMITS.max):
+            return f"its {what} would overflow float16"
+        # A whole tensor this small, such as an epsilon, loses its digits or becomes zero.
+        if 0 < peak < float(_LIMITS.smallest_normal):
+            return f"its {what} would vanish in float16"
+    return None
+
+
+def _float_values(node: ir.Node) -> list[ir.Value]:
+    results = (value for value in node.outputs if value.dtype == FLOAT32 and value.name)
+    return [*float_operands(node).values(), *results]
+
+
+def _peak(tensor: NDArray[np.float32]) -> float:
+    """Infinities and NaN are the same in both types."""
+    peak = max(tensor.max(initial=0), -tensor.min(initial=0))
+    return float(peak) if np.isfinite(peak) else _peak(tensor[np.isfinite(tensor)])

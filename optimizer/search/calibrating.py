@@ -1,0 +1,52 @@
+"""Feeds a job's calibration samples for as long as its time allows, and sets up the workbench."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from optimizer.clock import Phase
+from optimizer.intake.types import feeds_of
+from optimizer.job import Job
+from optimizer.layers import Convolution, Dense, Layer
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.session import Feed
+from optimizer.progress import Stage
+from optimizer.quantization.quantizer import Quantizer, calibrate
+from optimizer.search.workbench import Workbench
+
+_FEWEST_CALIBRATION_SAMPLES = 8
+# Ranges have long settled by then.
+_MOST_SAMPLES = 4000
+
+
+def calibrated_bench(job: Job, model: ir.Model, examiner: Examiner) -> Workbench:
+    """INT4 also stores tables, and needs no statistics of Convs."""
+    is_int4 = job.format == "int4"
+    kinds: tuple[type[Layer], ...] = (Dense,) if is_int4 else (Convolution, Dense)
+    expected, started = min(len(job.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
+    statistics = calibrate(model, while_time_lasts(job), expected, job.scratch, kinds)
+    calibration_s = job.clock.elapsed_s - started
+    used = job.roles.calibration[: statistics.samples]
+    quantizer = Quantizer(
+        model,
+        statistics,
+        lambda: feeds_of(used),
+        job.scratch,
+        examiner.inner,
+        job.target.rules,
+        tables=is_int4,
+    )
+    return Workbench(job, quantizer, examiner, calibration_s)
+
+
+def while_time_lasts(job: Job) -> Iterator[Feed]:
+    job.tracker.start(Stage.CALIBRATE, f"Calibrating on {len(job.roles.calibration)} samples")
+    samples = job.roles.calibration[:_MOST_SAMPLES]
+    if job.replay:
+        samples = samples[: job.replay.calibration_samples]
+    for done, sample in enumerate(samples):
+        may_stop = done >= _FEWEST_CALIBRATION_SAMPLES and not job.replay
+        if may_stop and not job.clock.allows(Phase.CALIBRATION):
+            return
+        job.tracker.advance(done / len(samples))
+        yield sample.load()

@@ -1,0 +1,63 @@
+"""The lossy part of a job: the candidates in the format that it asks for."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from optimizer.job import Job
+from optimizer.measure.examiner import Examiner
+from optimizer.measure.session import RuntimeRefusalError
+from optimizer.quantization.eligibility import is_excluded
+from optimizer.quantization.plan import Format
+from optimizer.search.findings import Lossy
+from optimizer.search.fp16 import build_fp16
+from optimizer.search.int4 import build_int4
+from optimizer.search.int8 import build_int8
+
+_BUILDERS: dict[Format, Callable[[Job, ir.Model, Examiner], Lossy]] = {
+    "int8": build_int8,
+    "int4": build_int4,
+    "fp16": build_fp16,
+}
+
+
+def build_lossy(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
+    """A model that defeats the quantizer still gets its lossless fusion, and a warning."""
+    if job.options.precision == "fp32" or not _has_samples(job):
+        return Lossy()
+    _warn_of_idle_exclusions(job, fused)
+    if job.options.native and not job.options.builds_native:
+        job.notes.append(
+            "No native model is built: the native kernels serve the target 'cpu', "
+            "under the precisions 'auto' and 'int8'."
+        )
+    try:
+        lossy = _BUILDERS[job.format](job, fused, examiner)
+    except RuntimeRefusalError as error:
+        # This raises if a sample is at fault, and names it.
+        job.examiner(fused, job.roles.calibration, "calibration")
+        name = job.format.upper()
+        job.warnings.append(f"The runtime refused the {name} model, so none is delivered: {error}")
+        return Lossy()
+    if lossy.quantizer:
+        lossy.quantizer.release()
+    return lossy
+
+
+def _has_samples(job: Job) -> bool:
+    if not job.roles.calibration:
+        native = " and the native kernels" if job.options.builds_native else ""
+        job.warnings.append(
+            "No calibration samples were sent, so only lossless fusion was done. "
+            f"Send 100 or more real inputs for calibration to unlock {job.format.upper()}{native}."
+        )
+    return bool(job.roles.calibration)
+
+
+def _warn_of_idle_exclusions(job: Job, fused: ir.Model) -> None:
+    for pattern in job.options.exclude:
+        if not any(is_excluded(node, [pattern]) for node in fused.graph):
+            job.warnings.append(
+                f"'{pattern}' is excluded, but matches no node of the fused model. "
+                "Use an op type, or a name from the report's layers."
+            )

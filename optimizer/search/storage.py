@@ -1,0 +1,32 @@
+"""The search of the formats that are chosen for their size: a layer's cost is its bytes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from optimizer.layers import Layer
+from optimizer.quantization.plan import Form, Plan
+from optimizer.quantization.rounding import four_bits
+from optimizer.quantization.rules import Rules
+from optimizer.search.frontier import Costs, Option, Point, frontier
+from optimizer.search.sensitivity import Probe
+from optimizer.search.workbench import Workbench
+
+_BYTES = {Form.FLOAT: 4, Form.HALF: 2, Form.WEIGHTS: 1}
+
+
+def size_frontier(plan: Plan, noise: Mapping[Probe, float], bench: Workbench) -> list[Point]:
+    """From the smallest plan to the most accurate, of those with a layer in the plan's format."""
+    layers, rules = bench.quantizer.layers, bench.quantizer.rules
+    options = defaultdict(list)
+    for (name, form), its_noise in noise.items():
+        options[name].append(Option(form, _bytes(layers[name], form.precision, rules), its_noise))
+    in_float = {name: _bytes(layer, Form.FLOAT, rules) for name, layer in layers.items()}
+    points = frontier(Costs(in_float, dict(options), {}))
+    return [p for p in points if any(form.precision == plan.format for form in p.layers.values())]
+
+
+def _bytes(layer: Layer, form: Form, rules: Rules) -> float:
+    if form == Form.INT4:
+        # Each block also has a float32 scale and a zero point.
+        return layer.weights.size * (0.5 + 4.5 / four_bits(layer.depth, rules.int4_blocks).block)
+    return layer.weights.size * _BYTES[form]

@@ -1,0 +1,42 @@
+"""Whether a job can be done for its target on this machine, settled before any slow work."""
+
+from collections.abc import Sequence
+
+from optimizer.errors import InvalidOptionsError, UnsupportedModelError
+from optimizer.intake.types import SourceModel
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import Feed, RuntimeRefusalError
+from optimizer.targets.target import Target
+
+
+def choose_runtime(target: Target, real_hardware: bool) -> Runtime:
+    runtime = target.find_runtime()
+    if runtime is None and real_hardware:
+        raise InvalidOptionsError(
+            f"real_hardware is set, but the target '{target.name}' needs {target.needs}, which "
+            "this machine lacks. Run the job where that is at hand, or leave real_hardware out "
+            "to have a stand-in judge its accuracy."
+        )
+    return runtime or target.stand_in
+
+
+def check_model_fits(
+    source: SourceModel, target: Target, runtime: Runtime, feeds: Sequence[Feed]
+) -> None:
+    """The original is the baseline and the last resort, so the target must be able to run it."""
+    remedy = "Send the model in float, made of standard ops, or use the target 'cpu'."
+    if broken := target.violations(source.model, origin=source.model):
+        raise UnsupportedModelError(
+            f"The target '{target.name}' cannot load {source.file_name}: {broken[0]}. {remedy}"
+        )
+    if runtime is CPU:
+        return  # Intake has tried that one.
+    try:
+        session = runtime.open(source.path)
+        for feed in feeds:
+            session.run(feed, source.outputs)
+    except RuntimeRefusalError as error:
+        raise UnsupportedModelError(
+            f"{source.file_name} does not run in {runtime.describe()}: "
+            f"{str(error).rstrip('.')}. {remedy}"
+        ) from None

@@ -1,0 +1,55 @@
+"""What a target consists of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from optimizer import options
+from optimizer.graph.query import name_of
+from optimizer.measure.runtime import Runtime
+from optimizer.measure.session import Feed
+from optimizer.quantization.rules import Rules
+from optimizer.runtimes.stand_in import StandIn
+from optimizer.targets.checks import Check
+
+
+@dataclass(frozen=True)
+class Violation:
+    node: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"node '{self.node}' {self.problem}"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: options.Target
+    rules: Rules
+    """How a plan is written."""
+    conventions: Sequence[Check]
+    """What makes the nodes that we write right and fast there. An upload's own may differ."""
+    find_runtime: Callable[[], Runtime | None]
+    """None where this machine cannot run the target."""
+    needs: str
+    """What such a machine lacks."""
+    requirements: Sequence[Check] = ()
+    """What the target cannot load a model without."""
+    scripts: Mapping[str, Callable[[ir.Model, Sequence[Feed]], str]] = field(default_factory=dict)
+    """Further artifacts by name, from the original and inputs at the shapes to time."""
+
+    @property
+    def stand_in(self) -> Runtime:
+        return StandIn(self.name, as_written=self.rules.fuses_epilogues)
+
+    def violations(self, model: ir.Model, origin: ir.Model) -> list[Violation]:
+        """`origin` is what the model was made from. Its own breaches of convention are excused."""
+        inherited = {each.node for each in _violations(origin, self.conventions)}
+        ours = [v for v in _violations(model, self.conventions) if v.node not in inherited]
+        return _violations(model, self.requirements) + ours
+
+
+def _violations(model: ir.Model, checks: Sequence[Check]) -> list[Violation]:
+    found = ((node, check(node)) for node in model.graph.all_nodes() for check in checks)
+    return [Violation(name_of(node) or node.op_type, problem) for node, problem in found if problem]

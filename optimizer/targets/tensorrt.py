@@ -1,0 +1,124 @@
+"""TensorRT's explicit quantization: symmetric Q/DQ pairs, placed so that its layers fuse."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from optimizer import artifacts
+from optimizer.graph.query import attribute, constant_of, is_constant, is_op, made_by, name_of
+from optimizer.measure.session import Feed
+from optimizer.quantization.rounding import WIDE
+from optimizer.quantization.rules import Activations, Layout, Rules
+from optimizer.runtimes.gpu import find_gpu
+from optimizer.targets import checks
+from optimizer.targets.target import Target
+
+_QDQ = ("QuantizeLinear", "DequantizeLinear")
+_UNSIGNED = (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16)
+# Other domains may be the user's plugins, but ONNX Runtime loads none of those.
+_FOREIGN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
+
+
+def _known_ops(node: ir.Node) -> str | None:
+    if node.domain in _FOREIGN_DOMAINS:
+        return f"is a {node.op_type} of {node.domain}, which is no standard op"
+    values = (*node.inputs, *node.outputs)
+    has_text = any(value is not None and value.dtype == ir.DataType.STRING for value in values)
+    return "handles strings" if has_text else None
+
+
+def _symmetric(node: ir.Node) -> str | None:
+    if is_op(node, *_QDQ) and checks.integer_type(node) in _UNSIGNED:
+        return "has unsigned levels"
+    if is_op(node, *_QDQ) and checks.has_zero_point(node):
+        return "has a zero point other than 0"
+    return None
+
+
+def _scales_by_tensor_and_output_channel(node: ir.Node) -> str | None:
+    if is_op(node, "QuantizeLinear") and not is_constant(node.inputs[0]):
+        return None if _has_one_scale(node) else "has more than one scale"
+    if checks.is_int8_layer(node) and (weights := checks.dequantizer(node, 1)):
+        axis = 0 if is_op(node, "Conv") or attribute(node, "transB", 0) else 1
+        if attribute(weights, "axis", 1) != axis and not _has_one_scale(weights):
+            return "has weights that are not scaled by output channel"
+    return None
+
+
+def _has_one_scale(node: ir.Node) -> bool:
+    scale = constant_of(node.inputs[1])
+    return scale is not None and scale.size == 1
+
+
+def _concats_copy(node: ir.Node) -> str | None:
+    parts = [made_by(value, "DequantizeLinear") for value in node.inputs]
+    if not is_op(node, "Concat") or None in parts:
+        return None
+    ends = [*parts, *node.outputs[0].consumers()]
+    if not all(is_op(end, *_QDQ) for end in ends) or node.outputs[0].is_graph_output():
+        return None
+    scales = (constant_of(end.inputs[1]) for end in ends if end is not None)
+    distinct = {scale.tobytes() for scale in scales if scale is not None}
+    return "joins tensors of different scales" if len(distinct) > 1 else None
+
+
+def trtexec_line(model: ir.Model, feeds: Sequence[Feed]) -> str:
+    """Strong typing makes the builder keep each tensor's precision, as it was judged."""
+    words = ["trtexec", f"--onnx={artifacts.MODEL}", "--saveEngine=model.engine", "--stronglyTyped"]
+    dynamic = [
+        name_of(value)
+        for value in model.graph.inputs
+        if value.name in feeds[0] and (value.shape is None or not _is_fixed(value.shape))
+    ]
+    bounds: dict[str, list[str]] = defaultdict(list)
+    for name in dynamic:
+        seen = np.array([feed[name].shape for feed in feeds])
+        quoted = f"'{name}'" if ":" in name else name
+        for bound, sizes in (
+            ("min", seen.min(axis=0)),
+            ("opt", seen[0]),
+            ("max", seen.max(axis=0)),
+        ):
+            bounds[bound].append(f"{quoted}:{'x'.join(map(str, sizes))}")
+    words += (f"--{bound}Shapes={','.join(shapes)}" for bound, shapes in bounds.items())
+    return shlex.join(words)
+
+
+def _is_fixed(shape: ir.Shape) -> bool:
+    return all(isinstance(size, int) and size >= 0 for size in shape)
+
+
+def _engine_script(model: ir.Model, feeds: Sequence[Feed]) -> str:
+    return (
+        "#!/bin/sh\n"
+        "# Builds model.engine with TensorRT 10 or later, and times it. An engine takes only the\n"
+        "# shapes that it was built for: widen any --minShapes and --maxShapes to your inputs.\n"
+        'cd "$(dirname "$0")" || exit\n'
+        f'{trtexec_line(model, feeds)} "$@"\n'
+    )
+
+
+TARGET = Target(
+    name="tensorrt",
+    rules=Rules(
+        activations=Activations.SYMMETRIC_INT8,
+        weights=WIDE,
+        layout=Layout.AT_INPUTS,
+        dynamic_scales=False,
+        int4_blocks=(64,),
+        integer_tables=False,
+    ),
+    requirements=(_known_ops, _symmetric, checks.float_biases, checks.no_integer_ops),
+    conventions=(
+        checks.weights_within(WIDE.limit),
+        _scales_by_tensor_and_output_channel,
+        checks.residuals_fuse,
+        _concats_copy,
+    ),
+    find_runtime=find_gpu,
+    needs="an NVIDIA GPU, and onnxruntime-gpu with its TensorRT or CUDA provider",
+    scripts={artifacts.ENGINE_SCRIPT: _engine_script},
+)

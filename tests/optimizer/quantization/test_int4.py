@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from optimizer import artifacts
+from optimizer.calibration.moments import Moments
+from optimizer.calibration.statistics import Statistics
+from optimizer.graph.query import attribute
+from optimizer.quantization.plan import INT4, WEIGHTS, Plan, Recovery
+from optimizer.quantization.quantizer import Quantizer
+from optimizer.quantization.rounding import four_bits, round_to_nearest, round_with_compensation
+from optimizer.targets.catalogue import TARGETS
+from tests.graphs import normal, parse_model, run_model
+from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job, text_model
+
+
+def restored(rounded, block):
+    return (rounded.levels * np.repeat(rounded.scales, block, axis=1))[0]
+
+
+def test_each_block_has_its_own_scale_and_all_16_levels():
+    matrix = normal(1, 64, 24)
+    matrix[:, 32:] *= 1000
+    rounded = round_to_nearest(matrix, four_bits(64, (32, 16)))
+    assert (rounded.levels.min(), rounded.levels.max()) == (-8, 7)
+    error = restored(rounded, 32) - matrix[0]
+    assert error[:32].std() < 0.11 and error[32:].std() < 110
+
+
+def test_compensation_works_across_blocks_of_unlike_scale():
+    rows = normal(2000, 6) @ normal(6, 64) + normal(2000, 64, scale=0.1)
+    moments = Moments(rows.mean(axis=0)[None], np.cov(rows.T).astype(np.float32)[None], len(rows))
+    matrix, width = normal(1, 64, 24), four_bits(64, (16,))
+    matrix[:, :16] *= 4
+    nearest, compensated = (
+        (rows @ (restored(rounded, 16) - matrix[0])).var()
+        for rounded in (
+            round_to_nearest(matrix, width),
+            round_with_compensation(matrix, moments, width),
+        )
+    )
+    assert compensated < nearest / 3
+
+
+@pytest.mark.parametrize(
+    ("form", "width", "block"), [(INT4, 64, 32), (INT4, 10, 10), (WEIGHTS, 9, 9)]
+)
+@pytest.mark.parametrize(
+    "ids", [[[3, -1, 0], [3, 7, 19]], 5, [[]]], ids=["matrix", "scalar", "empty"]
+)
+def test_a_table_gives_exactly_its_rounded_rows(tmp_path, form, width, block, ids):
+    table, ids = normal(20, width), np.array(ids, np.int64)
+    model = parse_model(
+        """g (int64[] ids) => (float[] y) {
+            [a] r = Gather(t, ids)  [b] s = Gather(t, ids)  y = Max(r, s)
+        }""",
+        opset=21,
+        t=table,
+    )
+    quantizer = Quantizer(model, Statistics({}, {}, 0), list, tmp_path, tables=True)
+    plan = Plan(format="int4", recovery=Recovery(), layers={"a": form, "b": form}, tensors={})
+    built = quantizer.build(plan)
+    levels = four_bits(width, (32,)) if form == INT4 else TARGETS["arm64"].rules.weights
+    want = restored(round_to_nearest(table.T[None], levels), block).T[ids]
+    np.testing.assert_array_equal(run_model(built, {"ids": ids}, tmp_path)["y"], want, strict=True)
+    stored = [v.const_value for v in built.graph.initializers.values() if v.dtype.itemsize == 1]
+    assert [tensor.nbytes for tensor in stored] == [table.size // (2 if form == INT4 else 1)]
+
+
+def test_sensitive_layers_stay_at_8_bits_and_the_plan_replays(tmp_path):
+    report = run_job(tmp_path, text_model(), TOKENS, precision="int4", accuracy={"min_sqnr_db": 8})
+    forms = [layer.precision for layer in report.layers]
+    assert (forms[0], forms[1], forms[3]) == ("int4", "int8-weights", "int4")
+    assert report.layers[1].sensitivity_db < report.layers[3].sensitivity_db
+    assert report.summary.size_ratio < 0.25 and report.gate.passed
+    path, plan = tmp_path / "out" / artifacts.MODEL, tmp_path / "out" / artifacts.PLAN
+    onnx.checker.check_model(path, full_check=True)
+    assert json.loads(plan.read_text())["portable"]["recovery"]["compensated_rounding"]
+    run_job(tmp_path, text_model(), TOKENS, "again", plan)
+    assert (tmp_path / "again" / artifacts.MODEL).read_bytes() == path.read_bytes()
+
+
+def test_a_tighter_budget_moves_more_to_8_bits(tmp_path):
+    report = run_job(tmp_path, text_model(), TOKENS, precision="int4", accuracy={"min_sqnr_db": 24})
+    assert report.layers[0].precision == "int8-weights" and report.gate.passed
+    assert "int4" in [layer.precision for layer in report.layers]
+
+
+def test_a_budget_out_of_reach_fails_the_gate(tmp_path):
+    options = {"precision": "int4", "target": "tensorrt", "accuracy": {"min_sqnr_db": 70}}
+    report = run_job(tmp_path, text_model(), TOKENS, **options)
+    assert report.summary.outcome == "quantized" and not report.gate.passed
+
+
+@pytest.mark.parametrize(("target", "block"), [("tensorrt", 64), ("openvino", 32), ("arm64", 32)])
+def test_each_target_gets_blocks_that_it_takes(tmp_path, target, block):
+    options = {"precision": "int4", "target": target, "accuracy": {"min_sqnr_db": 8}}
+    report = run_job(tmp_path, text_model(128), TOKENS, **options)
+    model = ir.load(tmp_path / "out" / artifacts.MODEL)
+    assert {attribute(node, "block_size") for node in model.graph} == {None, block}
+    assert (report.layers[0].precision == "fp32") == (target == "tensorrt")
+    assert report.gate.passed
+
+
+def test_convs_are_stored_at_8_bits(tmp_path):
+    options = {"precision": "int4", "target": "tensorrt", "accuracy": {"min_sqnr_db": 5}}
+    report = run_job(tmp_path, residual(), IMAGES, **options)
+    assert [layer.precision for layer in report.layers] == ["int8-weights"] * 6 + ["int4"]
+    assert report.gate.passed
