@@ -56,7 +56,7 @@ def describe_graphs(
         for step in steps:
             if step.role == "layer":
                 step.name = _layer_behind(step.name, names, known) or step.name
-                if step.precision and precisions.get(step.name, "fp32") != "fp32":
+                if precisions.get(step.name, "fp32") != "fp32":
                     step.precision = precisions[step.name]
         return steps
 
@@ -76,7 +76,7 @@ def describe_graphs(
 
 def _layer_behind(name: str, layers: Collection[str], known: Collection[str]) -> str | None:
     """The quantizer names the nodes that it adds after the layer that they serve."""
-    stem = name.rpartition("/")[0]
+    stem = str(name).rpartition("/")[0]
     return stem if stem in layers and name not in known else None
 
 

@@ -48,7 +48,7 @@ def find_steps(model: ir.Model, is_helper: Callable[[ir.Node], bool]) -> list[St
     """In an order that can run. `is_helper` names more nodes that only serve a layer."""
     graph = model.graph
     steps = [
-        Step(name_of(value), ["input"], "input", [], None, _shape(value), [name_of(value)])
+        Step(_text(value), ["input"], "input", [], None, _shape(value), [name_of(value)])
         for value in graph.inputs
         if value.name not in graph.initializers
     ]
@@ -62,11 +62,13 @@ def find_steps(model: ir.Model, is_helper: Callable[[ir.Node], bool]) -> list[St
         if served is None or _is_layer(node):
             served = _step(node, read, any(v is not None and v not in origin for v in node.inputs))
             steps.append(served)
+        elif is_op(node, "Add") and served.role == "layer":
+            served.ops.append("Add")  # The bias, which the quantizer adds anew.
         served.results += map(name_of, node.outputs)
         origin.update(dict.fromkeys(node.outputs, served))
     for value in graph.outputs:
         read = [origin[value]] if value in origin else []
-        steps.append(Step(name_of(value), ["output"], "output", read, None, _shape(value)))
+        steps.append(Step(_text(value), ["output"], "output", read, None, _shape(value)))
     return steps
 
 
@@ -126,7 +128,7 @@ def _step(node: ir.Node, read: list[Step], has_constant: bool) -> Step:
     label = node.metadata_props.get(ops.FUSED_OPS_KEY) if is_native else None
     result = node.outputs[0] if node.outputs else None
     return Step(
-        name=name_of(node) or (name_of(result) if result else ""),
+        name=_text(node) or (_text(result) if result else ""),
         ops=label.split("+") if label else [_INTEGER_LAYERS.get(node.op_type, node.op_type)],
         role="layer" if _is_layer(node) else "op",
         inputs=read,
@@ -143,7 +145,7 @@ def _precision(node: ir.Node) -> str | None:
     if node.op_type in _INTEGER_LAYERS or node.op_type.startswith("QLinear"):
         return "int8"
     if node.domain == ops.DOMAIN:
-        return None if ops.base_op(node) in ops.INEXACT else "int8"
+        return "fp32" if ops.base_op(node) in ops.INEXACT else "int8"
     restored = [made_by(value, "DequantizeLinear") for value in node.inputs]
     if _is_layer(node) and len(restored) > 1 and (weights := restored[1]):
         if weights.inputs[0] is not None and weights.inputs[0].dtype in _FOUR_BITS:
@@ -160,6 +162,12 @@ def _is_quantized_next(node: ir.Node) -> bool:
     if len(readers) == 1 and is_op(readers[0], "Relu", "Clip"):
         readers = list(readers[0].outputs[0].consumers())
     return bool(readers) and all(is_op(reader, "QuantizeLinear") for reader in readers)
+
+
+def _text(item: ir.Node | ir.Value) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    name: str | bytes = name_of(item)
+    return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
 def _shape(value: ir.Value) -> str | None:

@@ -7,11 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optimizer.render.figures import ORIGINAL
+from optimizer.render.figures import LOSSLESS_DB, ORIGINAL
 from optimizer.report import Candidate, Layer, Regression, Report, ShapeTiming, Timing
-
-# Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
-LOSSLESS_DB = 80.0
 
 _MAX_STEPS = 5
 _LOSSLESS_ROW = 7.0

@@ -20,6 +20,8 @@ from optimizer.render.text import (
 from optimizer.report import Estimate, Fidelity, GateCheck, ModelSummary, Report
 
 ORIGINAL = "original"
+# Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
+LOSSLESS_DB = 80.0
 NOT_TIMED = "The target could not be run here, so nothing was timed."
 
 _METRICS = {
@@ -70,6 +72,8 @@ class CheckRow:
     value: str
     passed: bool
     detail: str
+    is_unproven: bool = False
+    """The value misses the limit, and only its interval lets it pass."""
 
 
 def subject(report: Report) -> str:
@@ -107,7 +111,11 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         return row(unit.show(original), lambda model: Figure(unit.show(getattr(model, field))))
 
     def metric(name: str) -> list[Figure]:
-        return row("", lambda model: metric_figure(name, model.fidelity.metrics.get(name)))
+        cells = [metric_figure(name, model.fidelity.metrics.get(name)) for model in models]
+        # Only in a comparison was the first model judged on the very same samples.
+        if name == "top1" and report.kind == "comparison" and report.candidates:
+            return [metric_figure(name, report.candidates[0].fidelity.metrics.get(name)), *cells]
+        return [Figure(""), *cells]
 
     rows = {
         "Speed-up": row("", _speedup),
@@ -117,16 +125,22 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         "File size": row(file_size(report.model.size_bytes), _size),
         "Peak memory": plain(MEGABYTES, memory, "peak_memory_mb"),
     }
-    if report.kind == "optimization":
+    if summary.speedup_over_unoptimized is not None:
         rows["Gain over unoptimized"] = row("", _gain_over_unoptimized)
     return rows
+
+
+def baseline_setting(report: Report) -> str:
+    if report.options.get("target") in ("openvino", "tensorrt"):
+        return "in the same runtime"
+    return "with ONNX Runtime's default optimizations"
 
 
 def comparison_footnote(report: Report) -> str:
     kind = "generated input" if report.samples.generated else "evaluation sample"
     reference = "A, both" if report.kind == "comparison" else "the original"
     speed = (
-        f"Speed-up is over {reference} with ONNX Runtime's default optimizations, on "
+        f"Speed-up is over {reference} {baseline_setting(report)}, on "
         f"{count(report.environment.threads, 'thread')}."
         if report.summary.optimized_ms is not None
         else NOT_TIMED
@@ -160,6 +174,10 @@ def candidate_metrics(report: Report) -> dict[str, str]:
     fidelities = [candidate.fidelity for candidate in report.candidates]
     names = [leading_metric(task, one) for task in ("generic", report.task) for one in fidelities]
     return {name: metric_label(name) for name in names if name}
+
+
+def worst_samples(fidelity: Fidelity) -> list[tuple[str, float]]:
+    return [(one.name, one.sqnr_db) for one in fidelity.worst_samples if one.sqnr_db < LOSSLESS_DB]
 
 
 def given_options(report: Report) -> dict[str, object]:
@@ -196,7 +214,9 @@ def _check_row(check: GateCheck) -> CheckRow:
     detail = check.detail
     if metric in _METRICS:
         detail = _BARE_INTERVAL.sub(lambda found: found[0] + _METRICS[metric][1].suffix, detail)
-    return CheckRow(check.name, limit, value, check.passed, detail)
+    margin = 0 if check.value is None else check.value - check.limit
+    misses = {"min": margin < 0, "max": margin > 0}.get(bound, False)
+    return CheckRow(check.name, limit, value, check.passed, detail, check.passed and misses)
 
 
 def _on_its_side_of(limit: float, value: float, unit: Unit) -> str:

@@ -11,6 +11,7 @@ _PURPOSES = {
     artifacts.weights_of(artifacts.FUSED_MODEL): "Its weights; keep them beside it",
     artifacts.PLAN: "Rebuilds the same model",
     artifacts.RUN_SCRIPT: "Runs a downloaded model",
+    "build_engine.sh": "Builds the TensorRT engine",
     artifacts.REPORT_HTML: "This page, to keep or to send",
     artifacts.REPORT_JSON: "Every figure",
     artifacts.REPORT_MARKDOWN: "For a pull request",

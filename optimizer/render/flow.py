@@ -68,6 +68,8 @@ class Flow:
     right: Rails
     is_aligned: bool
     """False where too few names match to tell which step became which."""
+    has_removals: bool
+    """Whether there are old steps that are known to have become nothing."""
 
     @property
     def stops(self) -> dict[int, Block]:
@@ -120,7 +122,8 @@ def lay_out(before: Graph, after: Graph) -> Flow:
         )
         for start, (olds, new) in zip(starts, pairs, strict=True)
     ]
-    return Flow(blocks, row, _rails(before, left), _rails(after, right), is_aligned)
+    has_removals = is_aligned and not after.omitted and any(new is None for _, new in pairs)
+    return Flow(blocks, row, _rails(before, left), _rails(after, right), is_aligned, has_removals)
 
 
 def op_changes(before: Graph, after: Graph) -> list[tuple[str, int, int]]:

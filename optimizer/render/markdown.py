@@ -60,7 +60,7 @@ def _gate(report: Report) -> list[str]:
     heading = f"**Gate {result}** for {escape(report.gate.artifact)}"
     rows = [
         [
-            "passed" if row.passed else "**failed**",
+            "passed, in doubt" if row.is_unproven else "passed" if row.passed else "**failed**",
             *map(escape, (row.name, row.limit, row.value, row.detail)),
         ]
         for row in figures.gate_rows(report)

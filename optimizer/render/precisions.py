@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from optimizer.report import Candidate, Layer
+from optimizer.report import Layer
 
 # A tone is a class of the stylesheet.
 _TONES = {"int8": "portable", "fp16": "half", "int4": "nibble", "fp32": "float"}
@@ -40,7 +40,3 @@ def census(layers: Iterable[Layer]) -> str:
     if set(counts) == {"fp32"}:
         return "all in float"
     return " and ".join(f"{count:,} in {name.upper()}" for name, count in counts.most_common())
-
-
-def quantized_noun(candidate: Candidate) -> str:
-    return "INT8 layer" if candidate.precision == "int8" else "quantized layer"

@@ -37,7 +37,7 @@ def _explain(regression: Regression, limit: Limit) -> str:
     low, high = percent.interval
     sentences = [
         f"{after.p50_ms:,.4g} ms against the baseline's {before.p50_ms:,.4g} ms, timed together.",
-        f"95% interval {low:+.1f}% to {high:+.1f}% on {percent.samples} rounds.",
+        f"95% interval {low:+z.1f}% to {high:+z.1f}% on {percent.samples} rounds.",
     ]
     if limit.admits(low) != limit.admits(high):
         sentences.append("The limit lies within the interval, so another run may differ.")

@@ -1,4 +1,6 @@
 import numpy as np
+import onnx
+import onnx_ir as ir
 
 from optimizer.evidence import graphs
 from optimizer.evidence.graphs import describe_graphs
@@ -57,19 +59,19 @@ def test_a_kernel_is_matched_although_it_renames_its_tensor():
 
 
 def test_the_scaling_around_an_integer_product_belongs_to_its_layer():
-    original = model("[up] y = MatMul(x, w)")
+    original = model("[up] m = MatMul(x, w)  y = Add(m, s)")
     dynamic = model("""
         ["up/abs"] peak = Abs(x)  ["up/div"] rows = Div(x, peak)
         levels, scale, zero = DynamicQuantizeLinear(rows)
         ["up/matmulinteger"] sums = MatMulInteger(levels, q, zero)
         wide = Cast<to = 1>(sums)  both = Mul(scale, s)  scaled = Mul(wide, both)
-        ["up/mul"] y = Mul(scaled, peak)
+        ["up/mul"] bare = Mul(scaled, peak)  ["up/add"] y = Add(bare, s)
     """)
     layers = [Layer(name="up", op="MatMul", precision="int8-per-token")]
 
     described = describe_graphs(original, dynamic, fused=original, layers=layers)
 
-    assert steps(described) == [("MatMul", "int8-per-token", ["MatMul"])]
+    assert steps(described) == [("MatMul+Add", "int8-per-token", ["MatMul", "Add"])]
     assert described.after.nodes[1].name == "up"
 
 
@@ -99,6 +101,13 @@ def test_unsorted_nodes_and_what_subgraphs_read_keep_their_edges():
     nodes = describe_graphs(tangled, tangled).before.nodes
 
     assert [(node.op, node.inputs) for node in nodes[1:3]] == [("Relu", [0]), ("If", [1])]
+
+
+def test_a_name_that_is_not_unicode_stays_text():
+    saved = ir.to_proto(model("[nodeAA] y = Relu(x)")).SerializeToString()
+    odd = ir.from_proto(onnx.ModelProto.FromString(saved.replace(b"AA", b"\xff\xfe")))
+
+    assert describe_graphs(odd, odd).after.nodes[1].name == "node\ufffd\ufffd"
 
 
 def test_a_huge_graph_is_cut_and_says_so(monkeypatch):

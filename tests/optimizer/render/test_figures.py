@@ -23,6 +23,17 @@ def test_one_miss_in_thousands_does_not_read_as_full_agreement():
     assert figures.metric_figure("agreement", estimate).value == "99.98%"
 
 
+def test_a_pass_that_rests_on_the_interval_alone_is_marked():
+    checks = [
+        {"name": "min_agreement", "limit": 95, "value": value, "passed": passed}
+        for value, passed in ((93, True), (96, True), (80, False))
+    ]
+
+    rows = figures.gate_rows(make_report(gate={"passed": False, "checks": checks}))
+
+    assert [row.is_unproven for row in rows] == [True, False, False]
+
+
 def test_there_is_no_native_column_without_a_native_model():
     rows = figures.comparison(make_report(summary=make_summary(native=None)))
 
