@@ -11,7 +11,7 @@ _PURPOSES = {
     artifacts.weights_of(artifacts.FUSED_MODEL): "Its weights; keep them beside it",
     artifacts.PLAN: "Rebuilds the same model",
     artifacts.RUN_SCRIPT: "Runs a downloaded model",
-    "build_engine.sh": "Builds the TensorRT engine",
+    artifacts.ENGINE_SCRIPT: "Builds the TensorRT engine",
     artifacts.REPORT_HTML: "This page, to keep or to send",
     artifacts.REPORT_JSON: "Every figure",
     artifacts.REPORT_MARKDOWN: "For a pull request",
@@ -42,6 +42,7 @@ def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
         names += [artifacts.MODEL, artifacts.FUSED_MODEL, artifacts.PLAN]
         names += [artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV, *found]
         names += [artifacts.NATIVE_MODEL, artifacts.NATIVE_LIBRARY] if report.summary.native else []
+        names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
     return {name: name for name in names if name != artifacts.REPORT_HTML}
 
 

@@ -185,7 +185,7 @@ def test_a_target_that_was_not_run_says_so():
 
 
 @pytest.mark.parametrize(
-    ("target", "line"), [("openvino", "compile_model"), ("tensorrt", "trtexec")]
+    ("target", "line"), [("openvino", "compile_model"), ("tensorrt", "sh build_engine.sh")]
 )
 def test_the_lines_that_load_a_model_fit_its_target(target, line):
     assert line in Page(make_report(options={"target": target}))["downloads"]
