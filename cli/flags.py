@@ -1,81 +1,166 @@
-"""Plain flags for the common options. Their values are checked where the options are."""
+"""The flags that several commands share. Their values are checked where the options are."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from optimizer.options import Options
 
-OptionsJson = Annotated[
-    str | None,
-    Option("--options", metavar="JSON", help="Any options, as an object. Flags override them."),
+Evaluation = Annotated[
+    Path | None,
+    Option(metavar="PATH", help="Samples that judge the result: .npz, archive or folder."),
 ]
-Precision = Annotated[
-    str | None,
-    Option(metavar="NAME", help="auto (default: the fastest within the budget), fp32 or int8."),
-]
-Task = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="generic, classification, embedding, segmentation or detection: "
-        "picks the metrics and the default budget.",
-    ),
-]
-Native = Annotated[
-    bool | None,
-    Option("--native/--no-native", help="Also build the model that uses our kernels (default)."),
-]
-Threads = Annotated[int | None, Option(metavar="N", help="Threads for timing (default 1).")]
-Preprocess = Annotated[
-    str | None, Option(metavar="PRESET", help="For images: imagenet, inception or yolo.")
-]
-CalibrationMethod = Annotated[
-    str | None, Option(metavar="NAME", help="auto (default), minmax, percentile, entropy or mse.")
-]
-Exclude = Annotated[
-    list[str] | None,
-    Option(metavar="NODE", help="A node name, pattern or op type to keep in float. Repeatable."),
-]
-MinSqnrDb = Annotated[float | None, Option(metavar="DB", help="Budget: the lowest SQNR.")]
-MinAgreement = Annotated[
-    float | None, Option(metavar="PERCENT", help="Budget: the lowest top-1 agreement.")
-]
-MaxTop1Drop = Annotated[
-    float | None, Option(metavar="POINTS", help="Budget: the most top-1 to lose. Needs labels.")
-]
-MinCosine = Annotated[float | None, Option(metavar="X", help="Budget: the lowest cosine.")]
-MinMaskIou = Annotated[float | None, Option(metavar="X", help="Budget: the lowest mask IoU.")]
-MinBoxF1 = Annotated[float | None, Option(metavar="X", help="Budget: the lowest box F1.")]
-MinSpeedup = Annotated[
-    float | None, Option(metavar="X", help="Gate: the lowest speed-up, on its lower bound.")
-]
-MaxLatencyMs = Annotated[float | None, Option(metavar="MS", help="Gate: the highest latency.")]
-MaxSizeMb = Annotated[float | None, Option(metavar="MB", help="Gate: the largest file.")]
-TimeBudgetS = Annotated[
-    float | None, Option(metavar="SECONDS", help="The search stops there (default 600).")
-]
-Seed = Annotated[int | None, Option(metavar="N", help="Decides how samples are split (default 0).")]
 
 
-def options_from(options_json: str | None, parameters: Mapping[str, Any]) -> "Options":
+@dataclass(frozen=True)
+class Inputs:
+    """The files of an optimization."""
+
+    model: Annotated[
+        Path,
+        Argument(metavar="MODEL", help="An .onnx file, or an archive or folder with its weights."),
+    ]
+    calibration: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="Samples that INT8 is fitted to: .npz, archive or folder."),
+    ] = None
+    evaluation: Evaluation = None
+    plan: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="An earlier plan.json, or its folder, to skip the search."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Building:
+    """The options that only an optimization has."""
+
+    precision: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="auto (default: the fastest within the budget), fp32, fp16, int8 or int4.",
+        ),
+    ] = None
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Where the model will run: cpu (default), x86-vnni, arm64, openvino or tensorrt.",
+        ),
+    ] = None
+    real_hardware: Annotated[
+        bool | None, Option("--real-hardware", help="Accept no stand-in for the target.")
+    ] = None
+    native: Annotated[
+        bool | None,
+        Option(
+            "--native/--no-native", help="Also build the model that uses our kernels (default)."
+        ),
+    ] = None
+    calibration_method: Annotated[
+        str | None,
+        Option(metavar="NAME", help="auto (default), minmax, percentile, entropy or mse."),
+    ] = None
+    exclude: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NODE", help="A node name, pattern or op type to keep in float. Repeatable."
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Judging:
+    """The options of an optimization and of a comparison alike."""
+
+    options: Annotated[
+        str | None, Option(metavar="JSON", help="Any options, as an object. Flags override them.")
+    ] = None
+    task: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="generic, classification, embedding, segmentation or detection: "
+            "picks the metrics and the default budget.",
+        ),
+    ] = None
+    threads: Annotated[int | None, Option(metavar="N", help="Threads for timing (default 1).")] = (
+        None
+    )
+    preprocess: Annotated[
+        str | None, Option(metavar="PRESET", help="For images: imagenet, inception or yolo.")
+    ] = None
+    min_sqnr_db: Annotated[float | None, Option(metavar="DB", help="Budget: the lowest SQNR.")] = (
+        None
+    )
+    min_agreement: Annotated[
+        float | None, Option(metavar="PERCENT", help="Budget: the lowest top-1 agreement.")
+    ] = None
+    max_top1_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="Budget: the most top-1 to lose. Needs labels.")
+    ] = None
+    min_cosine: Annotated[float | None, Option(metavar="X", help="Budget: the lowest cosine.")] = (
+        None
+    )
+    min_mask_iou: Annotated[
+        float | None, Option(metavar="X", help="Budget: the lowest mask IoU.")
+    ] = None
+    min_box_f1: Annotated[float | None, Option(metavar="X", help="Budget: the lowest box F1.")] = (
+        None
+    )
+    min_speedup: Annotated[
+        float | None, Option(metavar="X", help="Gate: the lowest speed-up, on its lower bound.")
+    ] = None
+    max_latency_ms: Annotated[
+        float | None, Option(metavar="MS", help="Gate: the highest latency.")
+    ] = None
+    max_size_mb: Annotated[float | None, Option(metavar="MB", help="Gate: the largest file.")] = (
+        None
+    )
+    max_regression_pct: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Gate: how much slower than the baseline it may be."),
+    ] = None
+    time_budget_s: Annotated[
+        float | None, Option(metavar="SECONDS", help="The search stops there (default 600).")
+    ] = None
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Decides how samples are split (default 0).")
+    ] = None
+    name: Annotated[
+        str | None, Option(metavar="TEXT", help="What the model is called, across its versions.")
+    ] = None
+    version: Annotated[
+        str | None, Option(metavar="TEXT", help="The model's version, such as a commit.")
+    ] = None
+    tags: Annotated[
+        list[str] | None, Option("--tag", metavar="TEXT", help="To find the job by. Repeatable.")
+    ] = None
+
+
+def options_from(judging: Judging, building: Building | None = None, **more: object) -> "Options":
     """Lay a command's flags over its `--options`. Raises InvalidOptionsError.
 
-    A parameter that is named like an option, or like a limit of the budget or the gate, sets it.
+    Each flag is named like the option, or the limit of the budget or the gate, that it sets.
     """
-    from optimizer.options import Accuracy, GateOptions, Options, decode_options, parse_options
+    from optimizer.options import Accuracy, GateOptions, decode_options, parse_options
 
-    merged = dict(decode_options(options_json or ""))
-    for name, value in parameters.items():
-        if value is None or value == () or value == []:
+    given = vars(judging) | (vars(building) if building else {}) | more
+    del given["options"]
+    merged = dict(decode_options(judging.options))
+    for name, value in given.items():
+        if value is None or value == []:
             continue
-        if name in Options.model_fields:
-            merged[name] = value
-        elif name in GateOptions.model_fields:
+        if name in GateOptions.model_fields:
             section = "accuracy" if name in Accuracy.model_fields else "gate"
             # What is no object stays as it is, for `parse_options` to refuse.
             if isinstance(limits := merged.get(section, {}), Mapping):
                 merged[section] = {**limits, name: value}
+        else:
+            merged[name] = value
     return parse_options(merged)

@@ -7,11 +7,14 @@ from typing import Annotated
 
 import typer
 
+from cli.compare import compare
 from cli.example import example
+from cli.jobs import jobs
 from cli.keys import keys
 from cli.migrate import migrate
 from cli.optimize import optimize
 from cli.serve import serve
+from cli.submit import submit
 from cli.worker import worker
 
 app = typer.Typer(
@@ -22,8 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (optimize, example, serve, worker, migrate):
+for command in (optimize, submit, compare, example, serve, worker, migrate):
     app.command()(command)
+app.add_typer(jobs)
 app.add_typer(keys)
 
 

@@ -24,15 +24,26 @@ _PURPOSES = {
     artifacts.REPORT_HTML: "the evidence, for a browser",
     artifacts.REPORT_MARKDOWN: "the result, for a pull request",
     artifacts.JUNIT: "the gate, for a CI system",
+    artifacts.LAYERS_CSV: "the layers, for a spreadsheet",
     artifacts.RUN_SCRIPT: "runs a model from this folder",
+    **{artifacts.weights_of(name): "weights: keep them beside it" for name in artifacts.MODELS},
+    "bundle.zip": "every artifact, in one file",
 }
+_COMPARISON_FILES = (
+    artifacts.REPORT_JSON,
+    artifacts.REPORT_HTML,
+    artifacts.REPORT_MARKDOWN,
+    artifacts.JUNIT,
+)
 
 
-def print_result(report: Report, out: Path) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = min(console.width, _MAX_WIDTH) if console.is_terminal else _MAX_WIDTH
+def print_result(report: Report, out: Path | None) -> None:
+    """`out` is where its files lie, if they are on this machine."""
+    console = _console()
+    is_comparison = report.kind == "comparison"
+    subject = [_text(figures.subject(report))] if is_comparison else []
     blocks = [
-        _text(report.verdict, "bold"),
+        Group(*subject, _text(report.verdict, "bold")),
         _comparison(report),
         _text(figures.comparison_footnote(report), "dim"),
         _gate(report),
@@ -42,10 +53,30 @@ def print_result(report: Report, out: Path) -> None:
     for block in blocks:
         console.print(block)
         console.print()
+    done = f"Done in {duration(report.duration_s)}."
+    if out is None:
+        console.print(_text(done, "bold"))
+    else:
+        # A comparison's folder may hold its models, or those of an earlier job.
+        names = _COMPARISON_FILES if is_comparison else artifacts.ALL
+        print_files(f"{done} Files in {out}", [out / name for name in names])
+
+
+def print_files(heading: str, paths: Sequence[Path]) -> None:
+    files = _indented_grid(columns=3)
+    files.columns[1].justify = "right"
+    for path in filter(Path.is_file, paths):
+        purpose = _text(_PURPOSES.get(path.name, ""), "dim")
+        files.add_row(path.name, file_size(path.stat().st_size), purpose)
     # Unwrapped, so that the path can be copied.
-    heading = f"Done in {duration(report.duration_s)}. Files in {out}"
-    console.print(_text(heading, "bold"), soft_wrap=True)
-    console.print(_files(out))
+    _console().print(_text(heading, "bold"), soft_wrap=True)
+    _console().print(files)
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = min(console.width, _MAX_WIDTH) if console.is_terminal else _MAX_WIDTH
+    return console
 
 
 def _text(content: str, style: str = "") -> Text:
@@ -53,8 +84,7 @@ def _text(content: str, style: str = "") -> Text:
 
 
 def _comparison(report: Report) -> Table:
-    names = (figures.ORIGINAL, *figures.delivered_models(report))
-    columns = [Column(name, overflow="fold") for name in names]
+    columns = [Column(name, overflow="fold") for name in figures.column_names(report)]
     table = Table(
         Column(overflow="fold"),
         *columns,
@@ -90,16 +120,6 @@ def _sentences(title: str, style: str, sentences: Sequence[str]) -> list[Rendera
     for sentence in sentences:
         items.add_row("  - ", _text(sentence))
     return [Group(_text(title, style), items)] if sentences else []
-
-
-def _files(out: Path) -> Table:
-    files = _indented_grid(columns=3)
-    files.columns[1].justify = "right"
-    for name in artifacts.ALL:
-        if (out / name).is_file():
-            purpose = _PURPOSES.get(name, "weights: keep them beside their model")
-            files.add_row(name, file_size((out / name).stat().st_size), _text(purpose, "dim"))
-    return files
 
 
 def _indented_grid(columns: int) -> Table:

@@ -1,0 +1,50 @@
+"""The folder that takes a job's artifacts."""
+
+import tempfile
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from fusewright_client.errors import InputError
+from optimizer import artifacts
+from optimizer.errors import ErrorCode
+
+BUNDLE = "bundle.zip"
+_REPORTS = (
+    artifacts.REPORT_JSON,
+    artifacts.REPORT_HTML,
+    artifacts.REPORT_MARKDOWN,
+    artifacts.JUNIT,
+)
+
+
+def names_of(kind: str) -> tuple[str, ...]:
+    """What a job of this kind may replace. The models of a comparison may lie in its folder."""
+    return (*(artifacts.ALL if kind == "optimization" else _REPORTS), BUNDLE)
+
+
+def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:
+    """Raises InputError now, rather than after the job."""
+    advice, code = "Choose another output folder.", ErrorCode.INVALID_OPTIONS
+    targets = {(out / name).resolve() for name in names_of(kind)}
+    for path in inputs:
+        if path.resolve() in targets:
+            detail = f"The results would overwrite {path.name}, which is an input. {advice}"
+            raise InputError(detail, code)
+    try:
+        nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        detail = f"Cannot write to the folder {out}: {error.strerror}. {advice}"
+        raise InputError(detail, code) from None
+
+
+def holds_a_run(out: Path) -> bool:
+    return (out / artifacts.REPORT_JSON).is_file()
+
+
+def remove_artifacts(out: Path, kind: str, *, but: Collection[Path]) -> None:
+    """Those of an earlier run, which would pass for this one's."""
+    kept = {path.resolve() for path in but}
+    for name in names_of(kind):
+        if (out / name).resolve() not in kept:
+            (out / name).unlink(missing_ok=True)
