@@ -41,7 +41,9 @@ class Narrator(Observer):
     def advanced(self, event: Event) -> None:
         self.has_ended = event.is_final
         stage = event.stage if event.status == "running" and event.stage else event.status
-        self._display.show(stage, event.progress, event.message)
+        # The last event repeats the verdict or the error, which is printed next.
+        self._display.show(stage, event.progress, None if event.is_final else event.message)
+        self._transfer_shown_at = monotonic()
 
     def retrying(self, reason: str) -> None:
         if reason != self._reason or monotonic() - self._reason_said_at >= _REPEAT_S:

@@ -26,15 +26,10 @@ _PURPOSES = {
     artifacts.JUNIT: "the gate, for a CI system",
     artifacts.LAYERS_CSV: "the layers, for a spreadsheet",
     artifacts.RUN_SCRIPT: "runs a model from this folder",
+    artifacts.ENGINE_SCRIPT: "builds the TensorRT engine",
     **{artifacts.weights_of(name): "weights: keep them beside it" for name in artifacts.MODELS},
     "bundle.zip": "every artifact, in one file",
 }
-_COMPARISON_FILES = (
-    artifacts.REPORT_JSON,
-    artifacts.REPORT_HTML,
-    artifacts.REPORT_MARKDOWN,
-    artifacts.JUNIT,
-)
 
 
 def print_result(report: Report, out: Path | None) -> None:
@@ -58,7 +53,7 @@ def print_result(report: Report, out: Path | None) -> None:
         console.print(_text(done, "bold"))
     else:
         # A comparison's folder may hold its models, or those of an earlier job.
-        names = _COMPARISON_FILES if is_comparison else artifacts.ALL
+        names = artifacts.REPORTS if is_comparison else artifacts.ALL
         print_files(f"{done} Files in {out}", [out / name for name in names])
 
 

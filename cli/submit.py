@@ -30,9 +30,12 @@ def submit(
     and 3 if the gate failed.
     """
     with remote.session(connecting, as_json, waiting, out) as session:
+        from optimizer.options import check_baseline_options
+
         options = flags.options_from(
             judging, building, baseline_job=baseline_job, webhook=submitting.webhook
         )
+        check_baseline_options(options, has_baseline=options.gate.baseline_job is not None)
         job = session.client.optimize(
             inputs.model,
             out,

@@ -9,17 +9,11 @@ from optimizer import artifacts
 from optimizer.errors import ErrorCode
 
 BUNDLE = "bundle.zip"
-_REPORTS = (
-    artifacts.REPORT_JSON,
-    artifacts.REPORT_HTML,
-    artifacts.REPORT_MARKDOWN,
-    artifacts.JUNIT,
-)
 
 
 def names_of(kind: str) -> tuple[str, ...]:
     """What a job of this kind may replace. The models of a comparison may lie in its folder."""
-    return (*(artifacts.ALL if kind == "optimization" else _REPORTS), BUNDLE)
+    return (*(artifacts.ALL if kind == "optimization" else artifacts.REPORTS), BUNDLE)
 
 
 def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:

@@ -20,6 +20,8 @@ def weights_of(model_name: str) -> str:
 
 
 MODELS = (MODEL, FUSED_MODEL, NATIVE_MODEL)
+# All that a comparison writes.
+REPORTS = (REPORT_JSON, REPORT_HTML, REPORT_MARKDOWN, JUNIT)
 ALL = (
     *MODELS,
     *map(weights_of, MODELS),

@@ -18,13 +18,6 @@ from optimizer.report import Report
 
 File = str | PathLike[str]
 
-_REPORTS = (
-    artifacts.REPORT_JSON,
-    artifacts.REPORT_HTML,
-    artifacts.REPORT_MARKDOWN,
-    artifacts.JUNIT,
-)
-
 
 def compare(
     a: File,
@@ -58,7 +51,7 @@ def compare(
 
 def _check_folder(out: Path, inputs: list[Path | None]) -> None:
     """Only the reports are written, so the models may lie in the same folder."""
-    targets = {(out / name).resolve() for name in _REPORTS}
+    targets = {(out / name).resolve() for name in artifacts.REPORTS}
     for path in inputs:
         if path and path.resolve() in targets:
             raise InvalidOptionsError(

@@ -8,4 +8,6 @@ from cli.main import app
 def fusewright(tmp_path, monkeypatch):
     """Runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    for name in ("FUSEWRIGHT_SERVER", "FUSEWRIGHT_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

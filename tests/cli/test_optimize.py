@@ -56,12 +56,20 @@ def test_paths_reach_the_pipeline_and_a_folder_stands_for_its_plan(optimize, pip
     assert (given["plan"], given["options"]) == (Path("earlier/plan.json"), Options())
 
 
+def test_a_baseline_reaches_the_pipeline(optimize, pipeline):
+    optimize("--baseline", "earlier")
+
+    assert pipeline.call_args.kwargs["baseline"] == Path("earlier")
+
+
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
         ("--precision int8 --task embedding", {"precision": "int8", "task": "embedding"}),
         ("--no-native --threads 2 --seed 7", {"native": False, "threads": 2, "seed": 7}),
         ("--preprocess yolo --time-budget-s 5", {"preprocess": "yolo", "time_budget_s": 5}),
+        ("--target arm64 --real-hardware", {"target": "arm64", "real_hardware": True}),
+        ("--name n --version 7 --tag a --tag b", {"name": "n", "version": "7", "tags": ["a", "b"]}),
         ("--calibration-method mse", {"calibration_method": "mse"}),
         ("--exclude Gemm --exclude a,b", {"exclude": ["Gemm", "a,b"]}),
         *(
@@ -69,7 +77,7 @@ def test_paths_reach_the_pipeline_and_a_folder_stands_for_its_plan(optimize, pip
             for section, names in {
                 "accuracy": "min_sqnr_db min_agreement max_top1_drop min_cosine min_mask_iou "
                 "min_box_f1",
-                "gate": "min_speedup max_latency_ms max_size_mb",
+                "gate": "min_speedup max_latency_ms max_size_mb max_regression_pct",
             }.items()
             for name in names.split()
         ),
