@@ -13,6 +13,7 @@ from app.problems import UnsatisfiableRangeError
 from store.tables import Artifact
 
 _MEDIA_TYPES = {
+    ".csv": "text/csv",
     ".html": "text/html",
     ".json": "application/json",
     ".md": "text/markdown",
@@ -24,7 +25,7 @@ _MEDIA_TYPES = {
 # script, load nothing, and has an origin of its own.
 _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'self'; sandbox"
+    "form-action 'none'; frame-ancestors 'self'; sandbox allow-downloads"
 )
 _ONE_RANGE = re.compile(r"bytes=\s*(\d{0,30})-(\d{0,30})", re.IGNORECASE)
 

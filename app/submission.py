@@ -34,7 +34,7 @@ def submit(backends: Backends, form: Form, fields: Mapping[str, Kind], sender: S
     _check_files(form, fields)
     with backends.database.transaction() as session:
         if not submissions.is_repeat(session, sender):
-            submissions.check_options(session, options, backends.settings)
+            submissions.check_options(session, options, fields, backends.settings)
         stored = {
             role: uploads.get(session, kind, form[f"{role}_id"].text())
             for role, kind in UPLOAD_ROLES.items()

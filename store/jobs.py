@@ -3,11 +3,12 @@
 Nothing here commits; the request or task that opened the session does.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
@@ -27,7 +28,14 @@ def _after_the_epoch(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-_Time = Annotated[datetime, AfterValidator(_after_the_epoch)]
+def _no_number(given: object) -> object:
+    """Pydantic would read the year 2026 as that many seconds after 1970."""
+    if isinstance(given, str) and not re.match(r"\d{4}-\d\d-", given):
+        raise ValueError("write it as 2026-01-15 or 2026-01-15T09:30:00Z")
+    return given
+
+
+_Time = Annotated[datetime, BeforeValidator(_no_number), AfterValidator(_after_the_epoch)]
 
 
 class JobQuery(PageQuery):

@@ -1,14 +1,15 @@
 """What a new job is made of, and its way into the queue. Nothing here commits."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from optimizer.comparison.options import check_comparison_options
 from optimizer.errors import InvalidOptionsError
-from optimizer.options import Options, parse_options
+from optimizer.options import Options, check_baseline_options, parse_options
 from store import jobs, outbox, workers
 from store.database import clock
 from store.errors import ConflictError, InvalidRequestError, NotFoundError, QueueFullError
@@ -72,10 +73,16 @@ def check_room(session: Session, sender: Sender, settings: Settings) -> None:
         )
 
 
-def check_options(session: Session, options: Options, settings: Settings) -> None:
-    """What only the service can check. Raises InvalidOptionsError."""
+def check_options(
+    session: Session, options: Options, roles: Container[str], settings: Settings
+) -> None:
+    """Against the roles of the job's files, and against this service. Raises InvalidOptionsError."""
     if options.webhook:
         outbox.check_allowed(str(options.webhook), settings.webhook_hosts)
+    if "candidate" in roles:
+        check_comparison_options(options)
+    else:
+        check_baseline_options(options, has_baseline=bool(options.gate.baseline_job))
     if options.gate.baseline_job:
         baseline_of(session, options.gate.baseline_job)
 
@@ -109,7 +116,7 @@ def admit(
             )
         return earlier, False
     check_room(session, sender, settings)
-    check_options(session, submission.options, settings)
+    check_options(session, submission.options, submission.uploads, settings)
     return _create(session, submission, sender), True
 
 
@@ -134,7 +141,7 @@ def _create(session: Session, submission: Submission, sender: Sender) -> Job:
         version=options.version,
         options=options.model_dump(mode="json", exclude_unset=True),
         target=options.target,
-        real_hardware=getattr(options, "real_hardware", False),
+        real_hardware=options.real_hardware,
         baseline_id=options.gate.baseline_job,
         plan_sha256=submission.plan_sha256,
         plan_name=submission.plan_name,

@@ -52,7 +52,7 @@ def forget_the_dead(session: Session) -> None:
 def every(session: Session) -> list[Sighting]:
     """Those that are online come first."""
     running = select(Job.worker, Job.id).where(Job.status == Status.RUNNING)
-    job_of = dict(session.execute(running).tuples().all())
+    job_of = dict(session.execute(running).all())
     time = clock(session)
     found = [
         Sighting(worker, worker.online_until > time, job_of.get(worker.id))

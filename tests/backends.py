@@ -97,7 +97,8 @@ def take_wake_ups(backends, name="fusewright"):
     """The ids that wait in the broker, oldest first."""
     with backends.queue.celery.connection_for_read() as connection:
         queue = connection.SimpleQueue(name, no_ack=True)
-        return [queue.get_nowait().payload[0][0] for _ in range(queue.qsize())]
+        messages = iter(lambda: queue.queue.get(no_ack=True), None)
+        return [message.payload[0][0] for message in messages]
 
 
 def announce(backends, seconds=30, **changes):

@@ -21,12 +21,7 @@ from worker.chores import Chore, doing
 from worker.supervisor import child_environment
 
 # In a process of its own, since it loads the runtimes.
-_PROBE = (
-    sys.executable,
-    "-P",
-    "-c",
-    'import json, platform; print(json.dumps({"cpu": platform.machine(), "targets": ["cpu"]}))',
-)
+_PROBE = (sys.executable, "-P", "-m", "optimizer.targets")
 _BEATS_PER_LEASE = 6
 
 

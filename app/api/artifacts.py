@@ -18,7 +18,11 @@ router = APIRouter(
     responses=documented({404: "No such job or artifact", 409: "The job has not ended"}),
 )
 
-_BYTES = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+_BYTES = {
+    "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
+    # The reports have types of their own.
+    "*/*": {},
+}
 _DOWNLOAD: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file; its ETag is its SHA-256", "content": _BYTES},
     206: {"description": "The bytes that `Range` asked for", "content": _BYTES},

@@ -5,11 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from optimizer import artifacts
 from optimizer.comparison.interfaces import input_mismatch, output_mismatch
 from optimizer.errors import (
     InvalidModelError,
-    InvalidOptionsError,
     UnsupportedModelError,
 )
 from optimizer.intake.model import load_model
@@ -42,22 +40,6 @@ def library_for(model: SourceModel) -> Path | None:
     return library_path() if uses_kernels else None
 
 
-def check_options(options: Options) -> None:
-    if options.gate.baseline_job is not None:
-        raise InvalidOptionsError(
-            "A comparison's baseline is its first model. Leave gate.baseline_job out; "
-            "gate.max_regression_pct then limits how much slower the second may be."
-        )
-    if options.gate.artifact != artifacts.MODEL:
-        raise InvalidOptionsError(
-            "A comparison's gate always judges the second model. Leave gate.artifact out."
-        )
-    if "target" in _given(options):
-        raise InvalidOptionsError(
-            "A comparison runs both models in ONNX Runtime on this CPU. Leave 'target' out."
-        )
-
-
 def take_in_pair(
     a: Path, b: Path, evaluation: Path | None, options: Options, scratch: Path, tracker: Tracker
 ) -> Pair:
@@ -74,13 +56,9 @@ def take_in_pair(
         )
     if mismatch := input_mismatch(pair.a, pair.b, job.timing_feeds):
         raise InvalidModelError(f"{subject} {mismatch}. Export both with the same inputs.")
-    if unused := sorted(_given(options) & _ONLY_FOR_OPTIMIZING):
+    if unused := sorted(options.model_dump(exclude_defaults=True).keys() & _ONLY_FOR_OPTIMIZING):
         job.warnings.append(f"A comparison optimizes nothing, so it ignored {listed(unused)}.")
     return pair
-
-
-def _given(options: Options) -> set[str]:
-    return set(options.model_dump(exclude_defaults=True))
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from typing import Any
 
 from optimizer import artifacts
 from optimizer.comparison.assemble import assemble_comparison
-from optimizer.comparison.pair import check_options, take_in_pair
+from optimizer.comparison.options import check_comparison_options
+from optimizer.comparison.pair import take_in_pair
 from optimizer.comparison.trial import hold_trial
 from optimizer.errors import InvalidOptionsError, OutOfMemoryError
 from optimizer.options import Options, parse_options
@@ -33,7 +34,7 @@ def compare(
     Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
     """
     options, samples = parse_options(options), Path(evaluation) if evaluation else None
-    check_options(options)
+    check_comparison_options(options)
     _check_folder(Path(out), [Path(a), Path(b), samples])
     tracker = Tracker(on_progress)
     try:

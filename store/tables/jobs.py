@@ -8,14 +8,14 @@ from sqlalchemy import BigInteger, ForeignKey, Index, Integer, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from optimizer.errors import ErrorCode
-from optimizer.options import Options
+from optimizer.options import Target
 from optimizer.progress import Stage
 from store.tables.access import Key
 from store.tables.base import Base, now
 
 # The target that every machine can run, and that stands in for those that none can.
 ANY_CPU = "cpu"
-TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
+TARGETS: tuple[str, ...] = get_args(Target)
 
 
 class Status(StrEnum):

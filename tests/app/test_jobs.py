@@ -139,3 +139,16 @@ def test_a_running_job_is_cancelled_before_it_is_retried_or_deleted(api, backend
 def test_a_finished_job_cannot_be_cancelled(api, finished):
     assert_problem(api.post(f"{finished}/cancel"), 409, "already succeeded")
     assert api.get(finished).json()["status"] == "succeeded"
+
+
+@pytest.mark.parametrize("time", ["2026", "0.5", "yesterday"])
+def test_a_date_filter_takes_no_bare_number(api, time):
+    assert_problem(api.get(f"/v1/jobs?created_after={time}"), 422, "write it as 2026-01-15")
+
+
+def test_jobs_are_found_by_part_of_a_name_with_no_character_special(api, backends):
+    resnet, percent = (queue_job(backends, {"name": name}) for name in ("ResNet-50", "top 5%"))
+    for text, found in (("net-5", [resnet]), ("%", [percent]), (resnet[:12], [resnet]), ("_", [])):
+        assert [
+            job["id"] for job in api.get("/v1/jobs", params={"q": text}).json()["items"]
+        ] == found

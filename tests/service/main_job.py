@@ -9,7 +9,9 @@ import onnxruntime
 
 from optimizer import artifacts
 
-EXPECTED = {name for name in artifacts.ALL if not name.endswith(".data")}
+EXPECTED = {name for name in artifacts.ALL if not name.endswith(".data")} - {
+    artifacts.ENGINE_SCRIPT
+}
 
 
 def check_main_job(api, example, out):

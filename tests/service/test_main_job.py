@@ -1,9 +1,13 @@
 """The real service with the real pipeline."""
 
+import ctypes
 import io
+import json
 import sqlite3
+import subprocess
 import urllib.error
 import urllib.request
+import zipfile
 from contextlib import closing
 
 import numpy as np
@@ -36,6 +40,47 @@ def test_the_example_comes_back_in_int8_with_verified_kernels(api, folder, tmp_p
         stored = database.execute(query, [job["id"]]).fetchall()
     assert stored == [(each["name"], each["timing"]["p50_ms"]) for each in report["candidates"]]
     assert list((folder / "fusewright-data/scratch").iterdir()) == []
+
+
+def test_a_job_is_gated_on_a_baseline_and_two_models_are_compared(api, folder):
+    files = {"model": ("net.onnx", (folder / "model.onnx").read_bytes())}
+    first = api.post("/v1/jobs?wait=280", files=files).json()
+    options = json.dumps({"gate": {"baseline_job": first["id"], "max_regression_pct": 1000}})
+    second = api.post("/v1/jobs?wait=280", files=files, data={"options": options}).json()
+    [check] = [each for each in second["gate"]["checks"] if each["name"] == "max_regression_pct"]
+    assert check["passed"] and check["value"] is not None
+
+    files["candidate"] = ("fused.onnx", api.get(first["artifacts"][0]["url"]).content)
+    compared = api.post("/v1/comparisons?wait=280", files=files).json()
+    assert (compared["status"], compared["summary"]["outcome"]) == ("succeeded", "compared")
+    assert compared["summary"]["sqnr_db"] > 60
+
+
+def test_no_library_that_a_user_sent_is_loaded(api, folder, tmp_path):
+    marker, library = tmp_path / "loaded", tmp_path / "libfusewright_ops.so"
+    source = f'#include <cstdio>\nstatic auto* marker = std::fopen("{marker}", "w");'
+    compiler = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    ctypes.CDLL(library)
+    marker.unlink()
+
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
+        members.write(folder / "model.onnx", "model.onnx")
+        members.write(library, library.name)
+        for module in ("sitecustomize.py", "numpy.py"):
+            members.writestr(module, f"open({str(marker)!r}, 'w')")
+    files = {
+        "model": ("model.zip", archive),
+        "calibration": ("s.npz", (folder / "samples.npz").read_bytes()),
+    }
+    job = api.post(
+        "/v1/jobs?wait=280",
+        files=files,
+        data={"options": '{"precision": "int8", "time_budget_s": 3}'},
+    ).json()
+    assert job["summary"]["native"]
+    assert not marker.exists()
 
 
 def test_something_that_is_not_onnx_fails_under_its_own_name(api):

@@ -17,7 +17,8 @@ FIRST_REVISION_ROWS = [
     "INSERT INTO uploads (id, kind, name, sha256, size, created_at)"
     f" VALUES ('0a', 'model', 'net.onnx', 'of-model', 7, {TIME})",
     "INSERT INTO jobs (id, model_id, plan_sha256, options, status, progress, created_at, attempts,"
-    f""" fence) VALUES ('0b', '0a', 'of-plan', '{{"tags": ["x"]}}', 'succeeded', 1, {TIME}, 1, 1)""",
+    """ fence) VALUES ('0b', '0a', 'of-plan', '{"tags": ["x"]}', 'succeeded', 1,"""
+    f" {TIME}, 1, 1)",
     "INSERT INTO tags (job_id, tag) VALUES ('0b', 'x')",
     "INSERT INTO events (job_id, time, status, progress, message)"
     f" VALUES ('0b', {TIME}, 'succeeded', 1, 'Done')",

@@ -9,11 +9,20 @@ from contextlib import contextmanager
 
 import pytest
 
-from store import custody, events, jobs, leases
+from store import custody, events, jobs, leases, tallies
 from store.tables import UploadKind
 from testbed.processes import is_alive
 from testbed.waiting import eventually
-from tests.backends import PROFILE, add_upload, overwrite_blob, queue_job, transact, with_settings
+from tests.backends import (
+    PROFILE,
+    add_upload,
+    finish_job,
+    overwrite_blob,
+    queue_job,
+    start_job,
+    transact,
+    with_settings,
+)
 from tests.stand_in import COMMAND
 from worker.runner import Runner
 
@@ -76,10 +85,23 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
     assert seen["options"] == {"precision": "int8"}
     assert "secret-value" not in seen["environment"].values()
     assert seen["environment"]["TMPDIR"].startswith(str(backends.settings.scratch_dir))
+    assert transact(backends, tallies.every)["stage_seconds", "fuse"] > 0
     assert "Read my_net.tar.gz\n" in log
     assert "printed by a library\n" in log
 
     assert run(backends, job_id)[1] == log, "a second wake-up does nothing"
+
+
+def test_the_child_gets_a_baselines_models_but_not_its_library_nor_the_webhook(backends, tmp_path):
+    (tmp_path / "libfusewright_ops.so").write_bytes(b"a library")
+    (tmp_path / "model.native.onnx").write_bytes(b"a model")
+    baseline = queue_job(backends)
+    finish_job(backends, start_job(backends, baseline), tmp_path)
+    gate = {"gate": {"baseline_job": baseline}}
+    allowing = with_settings(backends, webhook_hosts=("127.0.0.1",))
+    job, _ = run(backends, queue_job(allowing, gate | {"webhook": "http://127.0.0.1/secret"}))
+    seen = json.loads(b"".join(backends.blobs.read(job.artifacts[0].sha256)))
+    assert (seen["baseline"], seen["options"]) == (["model.native.onnx", "model.onnx"], gate)
 
 
 def test_the_oldest_queued_job_goes_first(backends):
