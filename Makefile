@@ -7,7 +7,8 @@ CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h')
 BENCHMARK_VENV := .venv-benchmark
 BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
 
-.PHONY: install serve test test-install benchmark lint format lock clean
+.PHONY: install serve test test-production test-install test-docs benchmark benchmark-service
+.PHONY: lint format lock clean
 
 install: $(INSTALLED)
 
@@ -24,14 +25,22 @@ serve: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# Installs the last commit from a wheel and from a git URL, and runs a job on each.
+# The service's tests again, and Schemathesis. Needs postgres, redis-server and weed (SeaweedFS).
+test-production: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --stack production \
+		tests/app tests/service tests/store tests/worker
+
+# Installs from a wheel, from a git URL and by the Dockerfile's steps, and runs a job on each.
 test-install: install
-	$(BIN)/pytest -m packaging tests/packaging
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m packaging tests/deployment tests/packaging
 
 # See benchmarks/README.md. BENCHMARK_PYTHON names an environment that has its requirements.
 benchmark: install $(if $(BENCHMARK_PYTHON),,$(BENCHMARK_INSTALLED))
 	@$(or $(BENCHMARK_PYTHON),$(BENCHMARK_VENV)/bin/python) -m benchmarks.zoo \
 		--fusewright $(BIN)/fusewright $(ARGS)
+
+benchmark-service: install
+	@$(BIN)/python -m benchmarks.service $(ARGS)
 
 $(BENCHMARK_INSTALLED): benchmarks/requirements.txt
 	test -x $(BENCHMARK_VENV)/bin/pip || $(PYTHON) -m venv $(BENCHMARK_VENV)
