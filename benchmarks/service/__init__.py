@@ -1,0 +1,1 @@
+"""The service under load and under faults. See benchmarks/README.md."""
