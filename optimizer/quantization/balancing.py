@@ -25,4 +25,6 @@ def balance(seen: TensorStatistics, moments: Moments) -> InputMap | None:
         return None
     # Quiet channels are left alone: amplified, they would blow up on unseen inputs.
     scale = np.maximum(spread / typical, 1) ** _STRENGTH
-    return InputMap(scale.astype(np.float32), centre)
+    low, high = ((end - centre) / scale for end in (seen.channel_low, seen.channel_high))
+    ends = (float(low.min(initial=0)), float(high.max(initial=0)))
+    return InputMap(scale.astype(np.float32), centre, ends)

@@ -76,7 +76,7 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
             if value not in halves:
                 halves[value] = converted(editor, value, node, FLOAT16)
             node.replace_input_with(index, halves[value])
-        for result in [value for value in node.outputs if value.dtype == FLOAT32]:
+        for result in [value for value in node.outputs if value.dtype == FLOAT32 and value.name]:
             halves[retype(editor, result, FLOAT16)] = result
     RemoveUnusedNodesPass()(model)
     _give_names_back(halves)

@@ -21,8 +21,8 @@ from optimizer.quantization.placement import place
 from optimizer.quantization.plan import (
     HALF,
     INT4,
-    STATIC,
     WEIGHTS,
+    Form,
     Kernel,
     Plan,
     Recovery,
@@ -31,7 +31,7 @@ from optimizer.quantization.plan import (
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
 from optimizer.quantization.rounding import NARROW, WIDE, Width, four_bits, round_to_nearest
 from optimizer.quantization.rules import PORTABLE, Rules
-from optimizer.quantization.weights import InputMap, LayerWeights, quantize_weights, rescaled
+from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
 # A shallower layer spends much of its time in its epilogue.
@@ -135,7 +135,11 @@ class Quantizer:
     def missing_ranges(self, plan: Plan) -> list[str]:
         """The tensors that the plan quantizes without saying how."""
         plain = self.float_model()
-        static = [plain.layers[name] for name, form in plan.layers.items() if form == STATIC]
+        static = [
+            plain.layers[name]
+            for name, form in plan.layers.items()
+            if form.precision == Form.STATIC
+        ]
         convolutions = [layer for layer in static if isinstance(layer, Convolution)]
         placement = place(plain.model, convolutions, plan.float_nodes, self.rules)
         needed = [name_of(value) for value in placement.tensors]
@@ -196,5 +200,7 @@ class Quantizer:
         input_map = balance(seen, moments) if plan.layers[name].balanced else None
         if (factors := source.factors.inputs.get(name)) is not None:
             moments = rescaled(moments, factors)
-            input_map = input_map and InputMap(input_map.scale / factors, input_map.shift / factors)
+            input_map = input_map and replace(
+                input_map, scale=input_map.scale / factors, shift=input_map.shift / factors
+            )
         return quantize_weights(layer, moments, plan.recovery, input_map, width)

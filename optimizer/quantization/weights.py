@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.calibration.moments import Floats, Moments
+from optimizer.calibration.ranges import Range
 from optimizer.layers import Layer
 from optimizer.quantization.plan import Recovery
 from optimizer.quantization.rounding import (
@@ -25,6 +26,8 @@ class InputMap:
 
     scale: Floats
     shift: Floats
+    range: Range
+    """Of the result in calibration. It holds 0."""
 
 
 @dataclass(frozen=True)

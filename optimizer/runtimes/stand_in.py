@@ -77,7 +77,7 @@ def with_explicit_rounding(model: ir.Model) -> ir.Model:
     model = typed_copy(model)
     editor = Editor(model)
     for node in [node for node in model.graph if is_op(node, *HALF_OPS)]:
-        results = [value for value in node.outputs if value.dtype == FLOAT16]
+        results = [value for value in node.outputs if value.dtype == FLOAT16 and value.name]
         if results and all(value is None or value.dtype is not None for value in node.inputs):
             for index, value in float_operands(node, FLOAT16).items():
                 node.replace_input_with(index, converted(editor, value, node, FLOAT32))

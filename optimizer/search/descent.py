@@ -7,6 +7,7 @@ from optimizer.clock import Phase
 from optimizer.quantization.plan import FLOAT, Plan
 from optimizer.search.contender import Contender
 from optimizer.search.frontier import Costs, Point, frontier
+from optimizer.search.survey import may_win_untimed
 from optimizer.search.workbench import Workbench
 
 # Bisecting on between plans this close in time would gain less than timing can show.
@@ -76,15 +77,10 @@ def _are_close(points: Sequence[Point], failing: int, passing: int) -> bool:
 
 
 def _counts_as_int8(point: Point, costs: Costs, bench: Workbench) -> bool:
-    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time.
-
-    Where no timing will show that a model wins, half of all arithmetic must be in INT8.
-    """
+    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time."""
     int8 = [name for name in costs.options if point.layers[name] != FLOAT]
-    if not int8:
-        return False
+    if bench.job.options.precision != "int8" or not int8:
+        return bool(int8) and may_win_untimed(int8, bench)
     saving = sum(costs.float_ms[name] for name in int8)
-    if bench.job.options.precision != "int8":
-        return not bench.job.runtime.is_stand_in or saving >= sum(costs.float_ms.values()) / 2
     time_share = saving / sum(costs.float_ms[name] for name in costs.options)
     return max(len(int8) / len(costs.options), time_share) >= 0.5

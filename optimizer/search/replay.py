@@ -31,11 +31,14 @@ def _checked(plan: Plan, bench: Workbench) -> Plan:
     for name, layer in plan.layers.items():
         allowed = {Form.FLOAT, *_forms_of(layers[name], plan, rules)}
         is_dynamic = layer.precision in (Form.DYNAMIC, Form.PER_TOKEN)
-        if layer.precision not in allowed or (layer.balanced and not is_dynamic):
+        is_static_dense = layer.precision == Form.STATIC and isinstance(layers[name], Dense)
+        if layer.precision not in allowed or (
+            layer.balanced and not (is_dynamic or is_static_dense)
+        ):
             raise InvalidOptionsError(
                 f"In the plan, layer '{name}' has a form that a {layers[name].node.op_type} cannot "
                 f"take. Its precision may be {', '.join(sorted(allowed))}; "
-                "only dynamic forms may be balanced."
+                "only dynamic forms, and MatMuls that compute in INT8, may be balanced."
             )
     if missing := bench.quantizer.missing_ranges(plan):
         raise InvalidOptionsError(f"The plan has no range for tensor '{missing[0]}'. {PLAN_REMEDY}")

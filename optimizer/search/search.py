@@ -14,6 +14,7 @@ from optimizer.quantization.plan import (
     DYNAMIC,
     FLOAT,
     STATIC,
+    STATIC_BALANCED,
     WEIGHTS,
     Form,
     LayerPlan,
@@ -25,7 +26,7 @@ from optimizer.search.descent import descend, distinct, finalists
 from optimizer.search.findings import Findings
 from optimizer.search.native import search_native
 from optimizer.search.recovery import Recoverer
-from optimizer.search.survey import Survey, as_asked
+from optimizer.search.survey import Survey, as_asked, may_win_untimed
 from optimizer.search.workbench import Workbench
 
 # Slower and more accurate than the plain ones, so worth measuring only where those fall short.
@@ -54,6 +55,13 @@ def search(bench: Workbench) -> Findings:
     if not plan.quantized:
         return Findings(_weights_only(plan, reasons, bench), float_reasons=reasons)
 
+    if not may_win_untimed(plan.quantized, bench):
+        job.notes.append(
+            "model.onnx stays in float: less than half of its multiplications could be in INT8, "
+            "and no gain can be measured here. Precision 'int8' would quantize them all the same."
+        )
+        return Findings(float_reasons=reasons)
+
     recoverer = Recoverer(bench)
     plan = recoverer.recover(plan, Phase.RECOVERY)
     job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
@@ -80,7 +88,8 @@ def _survey_forms(survey: Survey, bench: Workbench) -> list[Contender]:
     """Measure the forms worth choosing from. Returns the models with all MatMuls in one form."""
     static = bench.attempt(survey.with_dense_as(STATIC))
     if not bench.quantizer.rules.dynamic_scales:
-        survey.add([STATIC])
+        is_short = survey.dense and static.shortfalls
+        survey.add([STATIC, STATIC_BALANCED] if is_short else [STATIC])
         return [static]
     dynamic = bench.attempt(survey.with_dense_as(DYNAMIC))
     survey.add([DYNAMIC, STATIC] if _static_may_serve(static, dynamic) else [DYNAMIC])

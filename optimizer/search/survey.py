@@ -86,17 +86,27 @@ class Survey:
         for (name, form), noise in self.noise.items():
             options[name].append(Option(form, self._ms.get((name, form), 0.0), noise))
         if not self.is_timed:
-            products = {name: self._products(name) for name in self._plan.layers}
+            products = {name: _products(name, self._bench) for name in self._plan.layers}
             return favouring_int8(Costs(products, dict(options), self._conversion_ms))
         float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
         return Costs(float_ms, dict(options), self._conversion_ms)
 
-    def _products(self, name: str) -> float:
-        """The multiplications of a layer in one run."""
-        layer, seen = self._bench.quantizer.layers[name], self._bench.quantizer.statistics.tensors
-        if isinstance(layer, Convolution):
-            return seen[name_of(layer.output)].elements * layer.depth
-        return seen[layer.input_name].elements * layer.channels if layer.input_name in seen else 0
+
+def may_win_untimed(int8: Iterable[str], bench: Workbench) -> bool:
+    """Under `auto` on a stand-in, no contest will show a gain, so most work must be in INT8."""
+    if not bench.job.runtime.is_stand_in or bench.job.options.precision != "auto":
+        return True
+    products = {name: _products(name, bench) for name in bench.quantizer.layers}
+    return sum(products[name] for name in int8) >= sum(products.values()) / 2
+
+
+def _products(name: str, bench: Workbench) -> float:
+    """The multiplications of a layer in one run, or 0 where calibration did not see its size."""
+    layer, seen = bench.quantizer.layers[name], bench.quantizer.statistics.tensors
+    if isinstance(layer, Convolution):
+        return seen[name_of(layer.output)].elements * layer.depth
+    elements = seen[layer.input_name].elements if layer.input_name in seen else 0
+    return elements * (layer.channels if isinstance(layer, Dense) else layer.weights[0].size)
 
 
 def as_asked(costs: Costs, bench: Workbench) -> Costs:

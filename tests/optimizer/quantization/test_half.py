@@ -86,6 +86,19 @@ def test_masks_epsilons_and_what_follows_the_last_layer_stay_in_float32(tmp_path
     assert report.summary.sqnr_db > 40
 
 
+def test_a_recurrent_layer_is_halved(tmp_path):
+    model = parse_model(
+        'g (float[5, 1, 16] x) => (float[1, 1, 8] y) { "", y = GRU<hidden_size = 8>(x, w, r) }',
+        w=normal(1, 24, 16, scale=0.2),
+        r=normal(1, 24, 8, scale=0.2),
+    )
+    report = half_job(tmp_path, model, {"x": normal(20, 5, 1, 16)})
+    assert {v.dtype for v in delivered(tmp_path).graph.initializers.values()} == {
+        ir.DataType.FLOAT16
+    }
+    assert 40 < report.summary.sqnr_db < 90
+
+
 def test_tables_are_halved_and_exclusions_hold(tmp_path):
     report = half_job(tmp_path, text_model(), TOKENS, exclude=["MatMul"])
     assert in_half(delivered(tmp_path)) == ["Gather"]

@@ -77,6 +77,24 @@ def test_auto_on_a_stand_in_delivers_float_where_int8_misses_the_budget(tmp_path
     assert any("No INT8 model kept to the budget" in note for note in report.notes)
 
 
+def test_auto_on_a_stand_in_does_not_bet_on_a_few_int8_layers(tmp_path, absent):
+    report = run_job(tmp_path, residual(), IMAGES, target="arm64", exclude=["Conv"])
+    assert report.summary.outcome != "quantized"
+    assert any("less than half of its multiplications" in note for note in report.notes)
+
+
+def test_fixed_scales_are_balanced_where_a_channel_stands_out(tmp_path, absent):
+    weights, rows = normal(32, 32), normal(60, 4, 32)
+    rows[..., 0] += 300
+    weights[0] = 0.1
+    model = parse_model("g (float[4, 32] x) => (float[4, 32] y) { y = MatMul(x, w) }", w=weights)
+    report = run_job(tmp_path, model, {"x": rows}, target="tensorrt")
+    assert report.summary.candidate == "int8 static balanced" and report.summary.sqnr_db > 25
+    plan = tmp_path / "out" / artifacts.PLAN
+    again = run_job(tmp_path, model, {"x": rows}, "again", plan, target="tensorrt")
+    assert again.summary.sqnr_db == report.summary.sqnr_db
+
+
 @pytest.mark.parametrize("target", FOREIGN)
 def test_real_hardware_accepts_no_stand_in(tmp_path, absent, target):
     with pytest.raises(InvalidOptionsError, match=f"'{target}' needs .* leave real_hardware out"):
