@@ -139,7 +139,7 @@ def stand_in_warnings(job: Job, summary: Summary) -> Iterator[str]:
     if is_lossy and job.format == "int8" and target.rules.weights.limit > SAFE.limit:
         yield (
             f"model.onnx is for '{target.name}' only. Its weights use all 8 bits, so on x86 "
-            "without VNNI, ONNX Runtime's default kernels saturate and give wrong answers. "
+            "without VNNI, ONNX Runtime's default kernels can saturate and answer wrongly. "
             "run_model.py avoids that; the target 'cpu' gives a model for every CPU."
         )
 
