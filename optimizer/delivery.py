@@ -23,6 +23,7 @@ from optimizer.search.choice import Choice, lossless_choice
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.contest import Contest, timing_seconds
 from optimizer.search.gate import accuracy_checks
+from optimizer.targets.admission import check_loadable
 
 CONTROL = "control"
 UNOPTIMIZED = "unoptimized"
@@ -100,9 +101,11 @@ def _write(
 
 
 def _check_rules(job: Job, fused: Fused, contender: Contender, path: Path) -> None:
-    """On the saved bytes. The search checked its candidates, so a failure is a fault of ours."""
+    """On the saved bytes. The search checked its candidates, so if one fails, that is our fault."""
     saved = ir.load(path.absolute(), "protobuf")
-    if broken := job.target.violations(saved, origin=fused.model if contender.model else saved):
+    if contender.model is None:  # Inlining and folding may have brought an obstacle to light.
+        check_loadable(saved, job.source.file_name, job.target)
+    elif broken := job.target.violations(saved, origin=fused.model):
         raise OptimizerError(
             f"The result breaks a rule of the target '{job.target.name}': {broken[0]}. "
             "Please report this. Naming that node under 'exclude' may get round it."

@@ -18,6 +18,7 @@ from optimizer.intake.types import feeds_of
 from optimizer.job import Job, Request, take_in
 from optimizer.measure.latency import is_faster
 from optimizer.measure.metrics.metric import CustomMetric
+from optimizer.measure.runtime import CPU
 from optimizer.options import Options, parse_options
 from optimizer.output import refuse_overwriting, staged
 from optimizer.progress import ProgressCallback, Stage, Tracker
@@ -106,7 +107,7 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     is_small = job.source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
     feeds = list(islice(feeds_of(job.roles.held_out), count))
-    return fuse(job.source, feeds, job.scratch, judge), answers
+    return fuse(job.source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU), answers
 
 
 def _write_plan(

@@ -7,6 +7,7 @@ from optimizer import artifacts
 from optimizer.delivery import WITHDRAWN, Delivery
 from optimizer.job import Job
 from optimizer.measure.latency import Laps
+from optimizer.measure.runtime import CPU
 from optimizer.quantization.plan import Format
 from optimizer.quantization.rounding import SAFE
 from optimizer.report import Gate, Layer, Summary
@@ -163,7 +164,13 @@ def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
     if boxes and boxes.interval == (0, 1):
         yield "The original detects nothing in the samples. Send images with objects in them."
     original = contest.contenders[0].assessment
-    if missed := shortfalls(job.limits, original):
+    missed = shortfalls(job.limits, original)
+    if missed and job.runtime is not CPU:
+        yield (
+            f"Even the original, in {summary.verified_on}, strays from its plain run in ONNX "
+            f"Runtime: {missed[0]}. It may draw random numbers, or the two may read it differently."
+        )
+    elif missed:
         yield (
             "Even the original, with the runtime's default optimizations, strays from its own "
             f"plain run: {missed[0]}. It may draw random numbers, or its integer ops may saturate."

@@ -54,3 +54,6 @@ FINAL: tuple[tuple[Rule, Keep], ...] = (
     (siblings.MERGE_CONVS, Keep.IF_FASTER),
     (siblings.MERGE_PROJECTIONS, Keep.IF_FASTER),
 )
+
+# They suit ONNX Runtime's kernels on this CPU. Any other runtime wants its Q/DQ pairs as they are.
+FOR_THIS_CPU = frozenset(rule.id for rule in (*integer_ops.RULES, qdq.DEQUANTIZE_IN_FLOAT))

@@ -34,6 +34,7 @@ def fuse(
     feeds: Sequence[Feed],
     scratch: Path,
     is_faster: Callable[[Path, Path], bool],
+    for_this_cpu: bool = True,
 ) -> Fused:
     """Apply every rule that keeps the outputs on `feeds`.
 
@@ -44,7 +45,7 @@ def fuse(
     original = working_copy(source)
     trials = Trials(original, source.path, feeds, scratch, is_faster)
     shared = trials.shared_rules()
-    final = trials.float_model(shared)
+    final = trials.float_model(shared, () if for_this_cpu else catalogue.FOR_THIS_CPU)
     drops_outputs = len(original.graph.outputs) < len(source.model.graph.outputs)
     return Fused(
         model=shared.draft.model,

@@ -2,7 +2,7 @@
 
 import shutil
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -58,11 +58,11 @@ class Trials:
     def shared_rules(self) -> Verified:
         return _leave_out_faults(partial(self._attempt, "shared", 0), {})
 
-    def float_model(self, shared: Verified) -> Verified:
+    def float_model(self, shared: Verified, skipped: Collection[str] = ()) -> Verified:
         """The final rules, one at a time, each on top of those kept so far."""
         best, rewriter = self._with_attention_fused(shared), None
         for rule, keep in catalogue.FINAL:
-            if keep is Keep.IF_IT_REPAIRS and not best.verdict.drifts:
+            if rule.id in skipped or (keep is Keep.IF_IT_REPAIRS and not best.verdict.drifts):
                 continue
             rewriter = rewriter or Rewriter(best.draft.model.clone(), self._scratch)
             trial = Draft(rewriter.model)

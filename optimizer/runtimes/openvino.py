@@ -116,4 +116,4 @@ def _translated_errors() -> Iterator[None]:
         if _ALLOCATION_FAILURE.search(message):
             raise MemoryError(message) from error
         # A failed conversion lists every node, and ends in a summary.
-        raise RuntimeRefusalError(message.rpartition("Summary: ")[2][:600]) from error
+        raise RuntimeRefusalError(message.rpartition("Summary: -- ")[2][:600]) from error

@@ -74,6 +74,7 @@ def _meets_float16(node: ir.Node) -> bool:
 
 def with_explicit_rounding(model: ir.Model) -> ir.Model:
     """Each float16 node computes in float32, and a Cast rounds its result, as on a GPU."""
+    model.graph.sort()
     model = typed_copy(model)
     editor = Editor(model)
     for node in [node for node in model.graph if is_op(node, *HALF_OPS)]:

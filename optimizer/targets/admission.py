@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from optimizer.errors import InvalidOptionsError, UnsupportedModelError
 from optimizer.intake.types import SourceModel
 from optimizer.measure.runtime import CPU, Runtime
 from optimizer.measure.session import Feed, RuntimeRefusalError
 from optimizer.targets.target import Target
+
+_REMEDY = "Send the model in float, made of standard ops, or use the target 'cpu'."
+_INLINING = (
+    "It has local functions: run a job with precision 'fp32' and the target 'cpu', which inlines "
+    "them, and send its model.fused.onnx."
+)
 
 
 def choose_runtime(target: Target, real_hardware: bool) -> Runtime:
@@ -20,15 +28,18 @@ def choose_runtime(target: Target, real_hardware: bool) -> Runtime:
     return runtime or target.stand_in
 
 
+def check_loadable(model: ir.Model, file_name: str, target: Target) -> None:
+    if broken := target.obstacles(model):
+        raise UnsupportedModelError(
+            f"The target '{target.name}' cannot load {file_name}: {broken[0]}. {_REMEDY}"
+        )
+
+
 def check_model_fits(
     source: SourceModel, target: Target, runtime: Runtime, feeds: Sequence[Feed]
 ) -> None:
     """The original is the baseline and the last resort, so the target must be able to run it."""
-    remedy = "Send the model in float, made of standard ops, or use the target 'cpu'."
-    if broken := target.violations(source.model, origin=source.model):
-        raise UnsupportedModelError(
-            f"The target '{target.name}' cannot load {source.file_name}: {broken[0]}. {remedy}"
-        )
+    check_loadable(source.model, source.file_name, target)
     if runtime is CPU:
         return  # Intake has tried that one.
     try:
@@ -36,6 +47,7 @@ def check_model_fits(
         for feed in feeds:
             session.run(feed, source.outputs)
     except RuntimeRefusalError as error:
+        remedy = _INLINING if source.model.functions else _REMEDY
         raise UnsupportedModelError(
             f"{source.file_name} does not run in {runtime.describe()}: "
             f"{str(error).rstrip('.')}. {remedy}"

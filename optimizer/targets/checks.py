@@ -5,7 +5,15 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute, constant_of, input_at, is_constant, is_op, made_by
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_constant,
+    is_op,
+    made_by,
+    sole_consumer,
+)
 
 Check = Callable[[ir.Node], str | None]
 """What is wrong with a node, in a phrase that has the node as its subject."""
@@ -32,7 +40,8 @@ def is_int8_layer(node: ir.Node | None) -> bool:
 def integer_type(node: ir.Node) -> ir.DataType | None:
     """Of the levels that a QuantizeLinear writes or a DequantizeLinear reads."""
     if (zero_point := input_at(node, 2)) is not None:
-        return zero_point.dtype
+        tensor = ir.convenience.get_const_tensor(zero_point)
+        return zero_point.dtype if tensor is None else tensor.dtype
     if is_op(node, "QuantizeLinear"):
         return ir.DataType(attribute(node, "output_dtype", 0) or ir.DataType.UINT8)
     return node.inputs[0].dtype if node.inputs[0] else None
@@ -111,11 +120,11 @@ def residuals_fuse(node: ir.Node) -> str | None:
 
 
 def _is_private_conv(value: ir.Value | None) -> bool:
-    if value is None or not is_int8_layer(made_by(value, "Conv")) or value.is_graph_output():
+    """Whether it is an INT8 Conv's result that one node alone reads, quantized or not."""
+    if value is None or not is_int8_layer(made_by(value, "Conv")):
         return False
-    reader = next(iter(value.uses())).node
-    if is_op(reader, "QuantizeLinear"):
-        (restored, *others) = reader.outputs[0].consumers()
-        value = restored.outputs[0]
-        return not others and len(value.uses()) == 1 and not value.is_graph_output()
-    return len(value.uses()) == 1
+    reader = sole_consumer(value)
+    if reader is not None and is_op(reader, "QuantizeLinear"):
+        restored = sole_consumer(reader.outputs[0])
+        return restored is not None and sole_consumer(restored.outputs[0]) is not None
+    return reader is not None

@@ -43,11 +43,15 @@ class Target:
     def stand_in(self) -> Runtime:
         return StandIn(self.name, as_written=self.rules.fuses_epilogues)
 
+    def obstacles(self, model: ir.Model) -> list[Violation]:
+        """What keeps the target from loading the model."""
+        return _violations(model, self.requirements)
+
     def violations(self, model: ir.Model, origin: ir.Model) -> list[Violation]:
         """`origin` is what the model was made from. Its own breaches of convention are excused."""
         inherited = {each.node for each in _violations(origin, self.conventions)}
         ours = [v for v in _violations(model, self.conventions) if v.node not in inherited]
-        return _violations(model, self.requirements) + ours
+        return self.obstacles(model) + ours
 
 
 def _violations(model: ir.Model, checks: Sequence[Check]) -> list[Violation]:

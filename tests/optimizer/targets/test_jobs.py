@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 from optimizer import artifacts, options
@@ -15,7 +16,7 @@ from optimizer.measure.session import Session
 from optimizer.search.workbench import Workbench
 from optimizer.targets.catalogue import TARGETS
 from optimizer.targets.tensorrt import trtexec_line
-from tests.graphs import normal, parse_model
+from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.targets.networks import IMAGES, residual, run_job
 
 LOOSE = {"min_sqnr_db": 10}
@@ -135,6 +136,13 @@ def test_a_model_that_tensorrt_cannot_load_is_refused(tmp_path):
     )
     with pytest.raises(UnsupportedModelError, match=r"zero point other than 0.*in float"):
         run_job(tmp_path, model, {"x": normal(10, 4)}, target="tensorrt")
+
+
+def test_a_quantized_upload_keeps_the_pairs_that_its_target_needs(tmp_path, absent):
+    run_job(tmp_path, residual(), IMAGES, "first", target="tensorrt", precision="int8")
+    upload = ir.load(tmp_path / "first" / artifacts.MODEL)
+    run_job(tmp_path, upload, IMAGES, target="tensorrt", precision="fp32")
+    assert op_types(ir.load(tmp_path / "out" / artifacts.MODEL)) == op_types(upload)
 
 
 def test_a_model_that_breaks_a_rule_is_never_delivered(tmp_path, absent, monkeypatch):
