@@ -5,7 +5,6 @@ from importlib import metadata
 
 import anyio
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from app.access import READ
@@ -17,6 +16,7 @@ from app.problems import answer_errors_with_problems, documented
 from app.rate_limit import RateLimit
 from app.traffic import RecordTraffic, Traffic
 from app.waiting import Watcher
+from app.web.site import add_dashboard
 from store.backends import Backends
 from store.tables import UploadKind
 
@@ -56,10 +56,6 @@ def create_app(backends: Backends, stopping: threading.Event, *, on_loopback: bo
         # So no route can forget to ask for a key. Those that need more than `read` say so.
         app.include_router(router, dependencies=[READ], responses=_KEYED_ROUTE)
     app.include_router(health.router)
-    app.add_api_route("/", _open_docs, include_in_schema=False)
+    add_dashboard(app)
     add_schemas(app)
     return app
-
-
-async def _open_docs() -> RedirectResponse:
-    return RedirectResponse("/docs")

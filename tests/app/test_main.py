@@ -61,9 +61,12 @@ def test_readiness_names_what_is_down(api, backends, monkeypatch):
     assert api.get("/healthz").status_code == 200
 
 
+def test_the_root_is_the_job_list(api):
+    assert "<h1>Jobs</h1>" in api.get("/").text
+
+
 def test_the_docs_load_nothing_from_elsewhere(api):
-    page = api.get("/")
-    assert page.url.path == "/docs"
+    page = api.get("/docs")
     links = re.findall(r'(?:src|href)="([^"]+)"', page.text)
     assert links and all(link.startswith("/") and api.head(link).is_success for link in links)
 

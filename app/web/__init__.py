@@ -1,0 +1,1 @@
+"""The dashboard: server-rendered pages, whose scripts act through /v1."""

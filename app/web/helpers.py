@@ -1,0 +1,99 @@
+"""What the pages' scripts need beyond /v1. These routes are no part of the API's contract."""
+
+import json
+import shlex
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.access import Submitter
+from app.dependencies import Records, TheBackends, run_storing
+from app.forms import read_json
+from app.web import option_values
+from app.web.option_layout import COMPARISON, OPTIMIZATION
+from app.web.wording import link
+from optimizer.artifacts import MODEL, NATIVE_MODEL
+from optimizer.options import Options, check_baseline_options
+from store import catalogue, jobs, submissions
+
+router = APIRouter(prefix="/dashboard")
+
+
+class Draft(BaseModel):
+    """A form as it stands, with names in place of its files."""
+
+    kind: Literal["optimization", "comparison"]
+    origin: str
+    fields: dict[str, str]
+    files: dict[str, str]
+    stored: dict[str, str]
+
+
+class Review(BaseModel):
+    options: str
+    """JSON as text, since a script would round a large seed."""
+    errors: dict[str, str]
+    curl: str
+
+
+@router.post("/review")
+async def review_draft(
+    request: Request, caller: Submitter, backends: TheBackends, records: Records
+) -> Review:
+    """Checks the options before any upload starts."""
+    draft = await read_json(request, Draft)
+    layout = COMPARISON if draft.kind == "comparison" else OPTIMIZATION
+
+    def read(session: Session) -> option_values.Reading:
+        def check(options: Options) -> None:
+            submissions.check_options(session, options, backends.settings)
+            if layout is OPTIMIZATION:
+                check_baseline_options(options, has_baseline=bool(options.gate.baseline_job))
+
+        return option_values.read(layout.fields, draft.fields, check)
+
+    reading = await records(read)
+    options = json.dumps(reading.options, ensure_ascii=False)
+    curl = _curl(draft, layout.route, options, has_key=caller.key is not None)
+    return Review(options=options, errors=reading.errors, curl=curl)
+
+
+@router.post("/example")
+async def store_example(request: Request, backends: TheBackends) -> dict[str, str]:
+    """The fields of the example's job."""
+    ids = await run_storing(request, lambda: request.app.state.example.stored(backends))
+    options = json.dumps({"name": "example", "time_budget_s": 60})
+    return {**{f"{role}_id": upload_id for role, upload_id in ids.items()}, "options": options}
+
+
+@router.post("/pair")
+def store_pair(backends: TheBackends, a: str, b: str, native: bool = False) -> dict[str, str]:
+    """Stores two jobs' delivered models, and names the form that times them together."""
+    name = NATIVE_MODEL if native else MODEL
+    with backends.database.transaction() as session:
+        first, second = (catalogue.adopt(session, jobs.get(session, id), name).id for id in (a, b))
+    return {"url": link("/new/comparison", model_id=first, candidate_id=second, like=b)}
+
+
+def _curl(draft: Draft, route: str, options: str, *, has_key: bool) -> str:
+    lines = [f"curl {shlex.quote(f'{draft.origin}{route}?wait=600')}"]
+    if has_key:
+        lines.append('-H "Authorization: Bearer $FUSEWRIGHT_API_KEY"')
+    lines += [_field(f"{role}=@{_curl_name(name)}") for role, name in draft.files.items()]
+    lines += [_field(f"{role}_id={upload_id}") for role, upload_id in draft.stored.items()]
+    if options != "{}":
+        # After -F, a semicolon would start an attribute of the part.
+        lines.append(_field(f"options={options}", "--form-string" if ";" in options else "-F"))
+    return " \\\n  ".join(lines)
+
+
+def _field(content: str, flag: str = "-F") -> str:
+    return f"{flag} {shlex.quote(content)}"
+
+
+def _curl_name(file_name: str) -> str:
+    if not set(file_name) & set(',;"'):
+        return file_name
+    return '"' + file_name.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,145 @@
+"""Where the form puts each option, and in what words. One that is missing here still appears."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from app.web.option_fields import Field, every_field
+
+_METRICS = {
+    "min_sqnr_db": ("Minimum SQNR", "dB", "Signal over error, for the worst output"),
+    "min_agreement": ("Minimum agreement", "%", "Answers that match the original's"),
+    "max_top1_drop": ("Maximum top-1 drop", "points", "Needs labels in the samples"),
+    "min_cosine": ("Minimum cosine", "", "For embeddings, up to 1"),
+    "min_mask_iou": ("Minimum mask IoU", "", "For segmentation, up to 1"),
+    "min_box_f1": ("Minimum box F1", "", "For detection, up to 1"),
+}
+# A label, a unit and a hint.
+_WORDS = {
+    "precision": ("Precision", "", ""),
+    "target": ("Target", "", "Where the model will run"),
+    "task": ("Task", "", "Picks the metrics and the default budget"),
+    "name": ("Name", "", "Jobs of one name form a history"),
+    "version": ("Version", "", "A release, a commit or a build number"),
+    **{f"{part}.{key}": words for part in ("accuracy", "gate") for key, words in _METRICS.items()},
+    "gate.min_speedup": ("Minimum speed-up", "x", "On the lower end of its interval"),
+    "gate.max_latency_ms": ("Maximum latency", "ms", "The median, on the worker"),
+    "gate.max_size_mb": ("Maximum file size", "MB", ""),
+    "gate.baseline_job": ("Baseline job", "", "An earlier job's id; both are timed together"),
+    "gate.max_regression_pct": ("Maximum regression", "%", "How much slower than the baseline"),
+    "gate.artifact": ("Model that is judged", "", ""),
+    "threads": ("Threads", "", "As many as in production"),
+    "shapes": ("Input shapes", "", "JSON: the shapes to time at, or a list of such"),
+    "real_hardware": ("Wait for real hardware", "", "Accept no stand-in for the target"),
+    "outputs": ("Outputs to keep", "", "Names, with commas between"),
+    "native": ("Build the native model", "", "A second model, which uses Fusewright's kernels"),
+    "calibration_method": ("Calibration method", "", "How ranges are chosen"),
+    "exclude": ("Keep in float", "", "Node names, patterns or op types, with commas between"),
+    "time_budget_s": ("Time budget", "s", "The search then delivers its best so far"),
+    "seed": ("Seed", "", "Decides which samples are held out"),
+    "preprocess.preset": ("Preset", "", "The other fields override it"),
+    "preprocess.size": ("Size", "px", "One side, or height and width"),
+    "preprocess.resize": ("Resize filter", "", ""),
+    "preprocess.crop": ("Centre crop", "", "The share that is kept, up to 1"),
+    "preprocess.mean": ("Mean", "", "One, or one a channel, on pixels from 0 to 1"),
+    "preprocess.std": ("Standard deviation", "", "One, or one a channel"),
+    "preprocess.channel_order": ("Channel order", "", ""),
+    "tags": ("Tags", "", "With commas between"),
+    "webhook": ("Webhook", "", "The service posts there when the job ends"),
+}
+_PLACEHOLDERS = {
+    "task": "From the samples",
+    "shapes": '{"input": [1, 3, 224, 224]}',
+    "outputs": "All",
+    "preprocess.preset": "None",
+    "webhook": "https://",
+}
+CHOICES = {
+    "precision": {
+        "auto": "The fastest within the budget",
+        "fp32": "Lossless fusion only",
+        "int8": "8-bit, even where it is slower",
+        "fp16": "Half-size floats",
+        "int4": "4-bit weights, the smallest file",
+    },
+    "target": {
+        "cpu": "Any CPU, with ONNX Runtime",
+        "x86-vnni": "x86 with VNNI",
+        "arm64": "64-bit Arm",
+        "openvino": "OpenVINO",
+        "tensorrt": "TensorRT",
+    },
+}
+
+_FIRST = ("precision", "target", "task", "name", "version")
+# A title, a lead, and how the paths of its options begin. The last takes all that are left.
+_FOLDS = {
+    "accuracy": ("Accuracy budget", "How far the result may stray", ("accuracy.",)),
+    "gate": (
+        "Gate",
+        "What a pipeline demands of the result",
+        (
+            *("gate.min_speedup", "gate.max_latency_ms", "gate.max_size_mb", "gate.artifact"),
+            *("gate.baseline_job", "gate.max_regression_pct", "gate."),
+        ),
+    ),
+    "timing": (
+        "Timing and outputs",
+        "Threads, shapes, the outputs to keep",
+        ("threads", "outputs", "shapes", "real_hardware"),
+    ),
+    "search": (
+        "Search",
+        "Its time, layers to leave alone, a saved plan",
+        ("time_budget_s", "calibration_method", "exclude", "seed", "native"),
+    ),
+    "images": ("Images", "How an archive of images becomes tensors", ("preprocess.",)),
+    "rest": ("Tags and webhook", "To find the job, and to hear of its end", ("tags", "")),
+}
+_ONLY_FOR_OPTIMIZING = (
+    *("precision", "target", "real_hardware", "native", "calibration_method", "exclude"),
+    *("gate.baseline_job", "gate.artifact"),
+)
+
+
+@dataclass(frozen=True)
+class Fold:
+    id: str
+    title: str
+    lead: str
+    fields: list[Field]
+
+
+@dataclass(frozen=True)
+class Layout:
+    route: str
+    first: list[Field]
+    folds: list[Fold]
+
+    @property
+    def fields(self) -> list[Field]:
+        return [*self.first, *(field for fold in self.folds for field in fold.fields)]
+
+
+def _worded(field: Field) -> Field:
+    label, unit, hint = _WORDS.get(field.path, (field.label, "", field.hint))
+    default = f"{field.default:g}" if field.kind == "number" and field.default is not None else ""
+    placeholder = _PLACEHOLDERS.get(field.path, default)
+    return replace(field, label=label, unit=unit, hint=hint, placeholder=placeholder)
+
+
+def _lay_out(route: str, without: Collection[str] = (), **leads: str) -> Layout:
+    left = {path: _worded(field) for path, field in every_field().items() if path not in without}
+
+    def take(beginnings: tuple[str, ...]) -> list[Field]:
+        return [left.pop(p) for start in beginnings for p in list(left) if p.startswith(start)]
+
+    first = [left.pop(path) for path in _FIRST if path in left]
+    folds = [
+        Fold(name, title, leads.get(name, lead), take(beginnings))
+        for name, (title, lead, beginnings) in _FOLDS.items()
+    ]
+    return Layout(route, first, folds)
+
+
+OPTIMIZATION = _lay_out("/v1/jobs")
+COMPARISON = _lay_out("/v1/comparisons", _ONLY_FOR_OPTIMIZING, search="Its time and seed")

@@ -1,0 +1,1 @@
+"""One router a page. `app/web/site.py` lists them."""

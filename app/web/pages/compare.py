@@ -1,0 +1,60 @@
+"""GET /compare: two finished jobs side by side."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app.access import Reader
+from app.dependencies import TheBackends
+from app.web.rendering import render
+from app.web.reports import report_of
+from app.web.side_by_side import Side, side_by_side
+from store import jobs, tables
+from store.errors import InvalidRequestError
+from store.tables import Status
+from store.views import Job
+
+_OFFERED = 50
+
+router = APIRouter()
+
+
+@router.get("/compare")
+def show_comparison(
+    request: Request,
+    caller: Reader,
+    backends: TheBackends,
+    job: Annotated[list[str] | None, Query()] = None,
+    a: str = "",
+    b: str = "",
+) -> Response:
+    """Of two jobs that were ticked in a list, and so come as `job`, the older is A."""
+    if job and len(job) > 2:
+        raise InvalidRequestError(f"{len(job)} jobs are ticked. Go back and tick two.")
+    with backends.database.transaction() as session:
+        ticked = sorted((jobs.get(session, id) for id in job or []), key=lambda j: j.created_at)
+        first, second, *_ = [*ticked, None, None]
+        first = jobs.get(session, a) if a else first
+        second = jobs.get(session, b) if b else second
+        newest = jobs.search(session, jobs.JobQuery(status=[Status.SUCCEEDED], limit=_OFFERED))
+    chosen = [_comparable(each) for each in (first, second) if each]
+    offered = {each.id: Job.of(each) for each in (*newest.items, *chosen) if not each.candidate_id}
+    sides = [Side(Job.of(each), each, report_of(backends.blobs, each)) for each in chosen]
+    return render(
+        request,
+        "compare.html",
+        caller,
+        offered=offered.values(),
+        chosen={"a": first and first.id, "b": second and second.id},
+        pair=side_by_side(*sides) if len(sides) == 2 else None,
+    )
+
+
+def _comparable(job: tables.Job) -> tables.Job:
+    if job.status != Status.SUCCEEDED or job.candidate_id:
+        state = "a comparison" if job.candidate_id else job.status
+        raise InvalidRequestError(
+            f"The job {job.id[:8]} is {state}, so it delivered no model. "
+            "Choose two optimizations that succeeded."
+        )
+    return job

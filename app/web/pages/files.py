@@ -1,0 +1,42 @@
+"""GET /models and /datasets: the stored files."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app.access import Reader
+from app.dependencies import TheBackends
+from app.web.rendering import render
+from app.web.search import Search
+from store import catalogue
+from store.paging import PageQuery
+from store.tables import UploadKind
+
+_PAGE = 25
+
+router = APIRouter()
+
+
+def _add_page(kind: UploadKind) -> None:
+    @router.get(f"/{kind}s", name=f"show_{kind}s")
+    def show(
+        request: Request, caller: Reader, backends: TheBackends, search: Annotated[Search, Query()]
+    ) -> Response:
+        with backends.database.transaction() as session:
+            query = PageQuery(limit=_PAGE, cursor=search.cursor)
+            page = catalogue.files(session, kind, search.q, query)
+            uses = catalogue.uses(session, [file.id for file in page.items])
+        return render(
+            request,
+            "files.html",
+            caller,
+            kind=kind.value,
+            page=page,
+            uses=uses,
+            search=search,
+            max_upload_mb=backends.settings.max_upload_mb,
+        )
+
+
+for each in UploadKind:
+    _add_page(each)

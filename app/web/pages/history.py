@@ -1,0 +1,44 @@
+"""GET /history: the names that jobs were given, and one name's results over time."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app.access import Reader
+from app.dependencies import TheBackends
+from app.web.rendering import render
+from app.web.search import Search
+from app.web.trends import trends_of
+from optimizer.options import Label
+from store import history, jobs
+from store.tables import Status
+from store.views import Job
+
+_NAMES = 25
+_RUNS = 40
+
+router = APIRouter()
+
+
+class _Query(Search):
+    name: Label | None = None
+    after: Label | None = None
+
+
+@router.get("/history")
+def show_history(
+    request: Request, caller: Reader, backends: TheBackends, query: Annotated[_Query, Query()]
+) -> Response:
+    with backends.database.transaction() as session:
+        if query.name is None:
+            found = history.names(session, query.q, query.after, _NAMES + 1)
+            names = [(each, each.result and Job.of(each.result)) for each in found[:_NAMES]]
+            last = names[-1][0].name if len(found) > _NAMES else None
+            return render(request, "names.html", caller, names=names, last=last, query=query)
+        succeeded = jobs.JobQuery(
+            name=query.name, status=[Status.SUCCEEDED], limit=_RUNS, cursor=query.cursor
+        )
+        page = jobs.search(session, succeeded)
+        runs = history.runs(session, page.items)
+    trends = trends_of(runs)
+    return render(request, "history.html", caller, trends=trends, next=page.next, query=query)

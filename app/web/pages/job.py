@@ -1,0 +1,54 @@
+"""GET /jobs/{id}: a job while it runs, and its result."""
+
+from fastapi import APIRouter, Request, Response
+from markupsafe import Markup
+
+from app.access import Reader
+from app.dependencies import TheBackends
+from app.web.advice import ADVICE
+from app.web.rendering import render
+from app.web.reports import report_of
+from app.web.stages import steps_of
+from optimizer.render.page import render_result
+from store import catalogue, events, jobs, submissions, workers
+from store.errors import DamagedBlobError
+from store.tables import Status
+from store.views import Job
+
+router = APIRouter()
+
+
+@router.get("/jobs/{job_id}")
+def show_job(job_id: str, request: Request, caller: Reader, backends: TheBackends) -> Response:
+    wait = None
+    with backends.database.transaction() as session:
+        row = jobs.get(session, job_id)
+        history = events.since(session, job_id)
+        if row.status == Status.QUEUED:
+            route = submissions.route_of(session, row)
+            is_served = route in workers.online_targets(session)
+            wait = {"ahead": catalogue.queued_before(session, row), "is_served": is_served}
+    job = Job.of(row)
+    result: Markup | None = None
+    damage = None
+    if job.status == Status.SUCCEEDED:
+        try:
+            urls = {artifact.name: artifact.url for artifact in job.artifacts}
+            result = render_result(report_of(backends.blobs, row), urls, heading="h2")
+        except DamagedBlobError as error:
+            # The other files may well be whole, so the page still offers them.
+            damage = str(error)
+    return render(
+        request,
+        "job.html",
+        caller,
+        job=job,
+        row=row,
+        may_manage=caller.may_manage(row),
+        steps=steps_of(job, history),
+        log=[event for event in history if event.message is not None],
+        wait=wait,
+        advice=job.error and ADVICE[job.error.code],
+        result=result,
+        damage=damage,
+    )

@@ -1,0 +1,18 @@
+"""GET /keys: for admins."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.access import Admin
+from app.dependencies import TheBackends
+from app.web.rendering import render
+from store import keys
+
+router = APIRouter()
+
+
+@router.get("/keys")
+def show_keys(request: Request, caller: Admin, backends: TheBackends) -> Response:
+    with backends.database.transaction() as session:
+        every = keys.every(session)
+    in_use_first = sorted(every, key=lambda key: key.revoked_at is not None)
+    return render(request, "keys.html", caller, keys=in_use_first)

@@ -1,0 +1,124 @@
+"""GET /new and /new/comparison: the forms that make a job."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.access import Caller, Submitter
+from app.dependencies import TheBackends
+from app.web import option_values
+from app.web.option_layout import CHOICES, COMPARISON, OPTIMIZATION, Layout
+from app.web.rendering import render
+from optimizer.errors import ErrorCode
+from optimizer.options import Label
+from store import jobs, uploads
+from store.backends import Backends
+from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
+
+# What makes two jobs' models run as they did in their own jobs.
+_HOW_TO_RUN = ("task", "threads", "shapes", "preprocess")
+
+router = APIRouter()
+
+
+class Start(BaseModel):
+    """What the form begins with."""
+
+    again: Label | None = None
+    """A job whose files and options are taken."""
+    baseline: Label | None = None
+    """A job whose samples and options are taken, and which the new one is gated against."""
+    like: Label | None = None
+    """A job whose samples are taken, with the options that say how to run a model."""
+    model_id: Label | None = None
+    candidate_id: Label | None = None
+    calibration_id: Label | None = None
+    evaluation_id: Label | None = None
+
+
+@dataclass(frozen=True)
+class _Filling:
+    files: dict[str, Upload]
+    typed: dict[str, str]
+    earlier: Job | None = None
+
+
+@router.get("/new")
+def show_job_form(
+    request: Request, caller: Submitter, backends: TheBackends, start: Annotated[Start, Query()]
+) -> Response:
+    return _form(request, caller, backends, start, OPTIMIZATION)
+
+
+@router.get("/new/comparison")
+def show_comparison_form(
+    request: Request, caller: Submitter, backends: TheBackends, start: Annotated[Start, Query()]
+) -> Response:
+    return _form(request, caller, backends, start, COMPARISON)
+
+
+def _form(
+    request: Request, caller: Caller, backends: Backends, start: Start, layout: Layout
+) -> Response:
+    with backends.database.transaction() as session:
+        filling = _filling(session, start, layout)
+        files = filling.files | {
+            role: uploads.get(session, kind, upload_id)
+            for role, kind in UPLOAD_ROLES.items()
+            if (upload_id := getattr(start, f"{role}_id"))
+        }
+        newest = uploads.UploadQuery()
+        stored = {kind: uploads.search(session, kind, newest).items for kind in UploadKind}
+    return render(
+        request,
+        "new_job.html",
+        caller,
+        is_comparison=layout is COMPARISON,
+        layout=layout,
+        choices=CHOICES,
+        typed=filling.typed,
+        files=files,
+        offered={role: _with(files.get(role), stored[kind]) for role, kind in UPLOAD_ROLES.items()},
+        earlier=filling.earlier,
+        blamed=_blamed(filling.earlier),
+        max_upload_mb=backends.settings.max_upload_mb,
+    )
+
+
+def _filling(session: Session, start: Start, layout: Layout) -> _Filling:
+    job_id = start.again or start.baseline or start.like
+    if job_id is None:
+        return _Filling({}, {})
+    job = jobs.get(session, job_id)
+    typed = option_values.as_typed(layout.fields, job.options)
+    if start.again:
+        return _Filling(job.uploads, typed, job)
+    if start.baseline:
+        samples = {role: file for role, file in job.uploads.items() if role != "model"}
+        return _Filling(samples, typed | {"version": "", "gate.baseline_job": job.id})
+    judged_on = job.evaluation or job.calibration
+    return _Filling(
+        {"evaluation": judged_on} if judged_on else {},
+        {path: value for path, value in typed.items() if path.startswith(_HOW_TO_RUN)},
+    )
+
+
+def _with(chosen: Upload | None, newest: list[Upload]) -> list[Upload]:
+    return newest if chosen is None or chosen in newest else [chosen, *newest]
+
+
+def _blamed(job: Job | None) -> str | None:
+    """The file that made a job fail, where only one can have."""
+    if job is None:
+        return None
+    kinds = {
+        ErrorCode.INVALID_MODEL: UploadKind.MODEL,
+        ErrorCode.UNSUPPORTED_MODEL: UploadKind.MODEL,
+        ErrorCode.INVALID_SAMPLES: UploadKind.DATASET,
+    }
+    kind = job.error_code and kinds.get(job.error_code)
+    suspects = [role for role, file in job.uploads.items() if file.kind == kind]
+    return suspects[0] if len(suspects) == 1 else None

@@ -1,0 +1,37 @@
+"""GET /workers: who runs the jobs, and what waits."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.access import Reader
+from app.dependencies import TheBackends
+from app.schemas import Worker
+from app.web.rendering import render
+from store import catalogue, jobs, workers
+from store.tables import Status
+from store.views import Job
+
+_SHOWN = 10
+
+router = APIRouter()
+
+
+@router.get("/workers")
+def show_workers(request: Request, caller: Reader, backends: TheBackends) -> Response:
+    with backends.database.transaction() as session:
+        running = jobs.search(session, jobs.JobQuery(status=[Status.RUNNING], limit=1000)).items
+        seen = list(map(Worker.of, workers.every(session)))
+        backlog = jobs.backlog(session)
+        head = catalogue.head_of_queue(session, _SHOWN)
+        online = workers.online_targets(session)
+    return render(
+        request,
+        "workers.html",
+        caller,
+        workers=seen,
+        running={job.id: Job.of(job) for job in running},
+        backlog=backlog,
+        head=[
+            (Job.of(job), job, workers.route(job.target, job.real_hardware, online)) for job in head
+        ],
+        online=online,
+    )

@@ -1,0 +1,80 @@
+"""From a template to a response, with what every page has in common."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from app.access import Caller
+from app.web import assets, wording
+from optimizer.render import figures, text
+from store.tables import Role
+
+_THEME_COOKIE = "fusewright_theme"
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    # Not `no-referrer`, under which a form posts with `Origin: null`.
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def render(
+    request: Request,
+    template: str,
+    caller: Caller | None,
+    *,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    **values: Any,
+) -> HTMLResponse:
+    theme = request.cookies.get(_THEME_COOKIE)
+    page = _templates().get_template(template)
+    html = page.render(
+        caller=caller,
+        may_submit=caller is not None and caller.role.includes(Role.SUBMIT),
+        theme=theme if theme in ("light", "dark") else None,
+        **values,
+    )
+    return HTMLResponse(html, status, {**_HEADERS, **(headers or {})})
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("app.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(
+        asset=assets.url_of, figures=figures, link=wording.link, text=text, wording=wording
+    )
+    templates.filters.update(
+        ago=wording.ago,
+        count=text.count,
+        db=text.DECIBELS.show,
+        duration=wording.duration,
+        file_size=text.file_size,
+        ms=text.MILLISECONDS.show,
+        prose=wording.prose,
+        times=text.TIMES.show,
+        utc=wording.utc,
+    )
+    return templates
+
+
+def _printable(value: object) -> object:
+    """A name cannot hide text, or turn the rest of its line around."""
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return text.printable(str(value)) if is_text else value

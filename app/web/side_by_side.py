@@ -1,0 +1,204 @@
+"""What two jobs have in common and where they differ, without claiming more than was measured."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from app.web.wording import shown_options
+from optimizer import artifacts
+from optimizer.render import figures, precisions, text
+from optimizer.render.charts import Axis
+from optimizer.render.figures import Figure
+from optimizer.report import Layer, ModelSummary, Regression, Report
+from store import tables
+from store.views import Job
+
+
+@dataclass(frozen=True)
+class Side:
+    job: Job
+    row: tables.Job
+    report: Report
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    a: Figure
+    b: Figure
+    change: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    series: str
+    model: ModelSummary
+
+
+@dataclass(frozen=True)
+class Paired:
+    """One of the jobs had the other as its gate's baseline, and so timed both in turns."""
+
+    newer: str
+    baseline: str
+    regression: Regression
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: Side
+    b: Side
+    unlike: list[str]
+    """What differed while they were timed, beyond the moment."""
+    same_samples: bool
+    paired: Paired | None
+    timeable: list[str]
+    """The models that both delivered as one file."""
+    results: dict[str, list[Row]]
+    bars: list[Bar]
+    axis: Axis
+    setup: list[Row]
+    layers: list[tuple[Layer, Layer]]
+    """Those of one name whose precision differs."""
+    shared_layers: int
+
+
+def side_by_side(a: Side, b: Side) -> Pair:
+    bars = [
+        Bar(f"{letter} · {name}", series, model)
+        for name, series in ((artifacts.MODEL, "portable"), (artifacts.NATIVE_MODEL, "native"))
+        for letter, side in (("A", a), ("B", b))
+        if (model := figures.delivered_models(side.report).get(name)) and model.speedup
+    ]
+    ends = [end for bar in bars for end in bar.model.speedup_ci or [bar.model.speedup or 0]]
+    of_a = {layer.name: layer for layer in a.report.layers}
+    shared = [(of_a[layer.name], layer) for layer in b.report.layers if layer.name in of_a]
+    return Pair(
+        a=a,
+        b=b,
+        unlike=[name for name, of in _CONDITIONS.items() if of(a.report) != of(b.report)],
+        same_samples=_samples(a) == _samples(b),
+        paired=_paired(b, a, "B", "A") or _paired(a, b, "A", "B"),
+        timeable=[name for name in artifacts.MODELS if _has(a, name) and _has(b, name)],
+        results=_results(a.report, b.report),
+        bars=bars,
+        axis=Axis.covering([0, 1, *ends]),
+        setup=_setup(a, b),
+        layers=[(one, other) for one, other in shared if one.precision != other.precision],
+        shared_layers=len(shared),
+    )
+
+
+_CONDITIONS: dict[str, Callable[[Report], object]] = {
+    "CPUs": lambda report: report.environment.cpu,
+    "numbers of threads": lambda report: report.environment.threads,
+    "input shapes": lambda report: [each.shapes for each in report.shapes],
+    "targets": lambda report: report.options.get("target"),
+    "versions of ONNX Runtime": lambda report: report.environment.onnxruntime,
+}
+
+
+def _samples(side: Side) -> object:
+    if side.row.evaluation:
+        return side.row.evaluation.sha256
+    # Without a file of their own, the seed decides which samples are held out or made up.
+    return side.row.calibration and side.row.calibration.sha256, side.report.options.get("seed")
+
+
+def _paired(side: Side, other: Side, letter: str, other_letter: str) -> Paired | None:
+    regression = side.report.regression
+    if regression and regression.percent and side.row.baseline_id == other.job.id:
+        return Paired(letter, other_letter, regression)
+    return None
+
+
+def _has(side: Side, model: str) -> bool:
+    names = {artifact.name for artifact in side.job.artifacts}
+    return model in names and artifacts.weights_of(model) not in names
+
+
+def _results(a: Report, b: Report) -> dict[str, list[Row]]:
+    results = {artifacts.MODEL: _rows(a.summary, b.summary)}
+    if a.summary.native or b.summary.native:
+        results[artifacts.NATIVE_MODEL] = _rows(a.summary.native, b.summary.native)
+    return results
+
+
+def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
+    def row(label: str, figure: Callable[[ModelSummary], Figure], change: str = "") -> Row:
+        first, second = (figure(model) if model else Figure("not delivered") for model in (a, b))
+        return Row(label, first, second, change)
+
+    def metric(name: str) -> Row:
+        return row(
+            figures.metric_label(name),
+            lambda model: figures.metric_figure(name, model.fidelity.metrics.get(name)),
+            _metric_change(name, a, b),
+        )
+
+    def speedup(model: ModelSummary) -> Figure:
+        return Figure(text.TIMES.show(model.speedup), text.TIMES.full_span(model.speedup_ci))
+
+    def latency(model: ModelSummary) -> Figure:
+        before = f"from {text.MILLISECONDS.show(model.baseline_ms)}" if model.baseline_ms else ""
+        return Figure(text.MILLISECONDS.show(model.optimized_ms), before)
+
+    names = dict.fromkeys(name for model in (a, b) if model for name in model.fidelity.metrics)
+    unpaired = "not paired" if a and b and a.speedup and b.speedup else ""
+    return [
+        row("Speed-up", speedup, unpaired),
+        row("Latency, p50", latency, unpaired),
+        *map(metric, names),
+        row(
+            "File size",
+            lambda model: Figure(text.file_size(model.size_bytes)),
+            f"{b.size_bytes / a.size_bytes - 1:+z.1%}" if a and b and a.size_bytes else "",
+        ),
+        row("Peak memory", lambda model: Figure(text.MEGABYTES.show(model.peak_memory_mb))),
+    ]
+
+
+def _metric_change(name: str, a: ModelSummary | None, b: ModelSummary | None) -> str:
+    first, second = (model and model.fidelity.metrics.get(name) for model in (a, b))
+    if not (first and second):
+        return ""
+    if first.value == second.value:
+        return "the same"
+    if first.interval[0] <= second.interval[1] and second.interval[0] <= first.interval[1]:
+        return "intervals overlap"
+    return "higher" if second.value > first.value else "lower"
+
+
+def _setup(a: Side, b: Side) -> list[Row]:
+    first, second = _facts(a), _facts(b)
+    default = Figure("default")
+    return [
+        Row(label, *values, "differs" if values[0] != values[1] else "")
+        for label in first | second
+        for values in [(first.get(label, default), second.get(label, default))]
+    ]
+
+
+def _facts(side: Side) -> dict[str, Figure]:
+    report, row = side.report, side.row
+    options = shown_options(side.job.options)
+    return {
+        "Model": _file(row.model),
+        "Calibration samples": _file(row.calibration),
+        "Evaluation samples": _file(row.evaluation),
+        "Layers": Figure(precisions.census(report.layers) or "none"),
+        "CPU": Figure(report.environment.cpu, text.count(report.environment.threads, "thread")),
+        "Timed at": Figure(_shapes(each.shapes for each in report.shapes) or "not timed"),
+        "ONNX Runtime": Figure(report.environment.onnxruntime),
+        **{name: Figure(value) for name, value in options.items()},
+    }
+
+
+def _file(file: tables.Upload | None) -> Figure:
+    if file is None:
+        return Figure("none")
+    return Figure(file.name, f"{text.file_size(file.size)} · {file.sha256[:8]}")
+
+
+def _shapes(timed: Iterable[dict[str, list[int]]]) -> str:
+    return "; ".join(", ".join(f"{name} {size}" for name, size in one.items()) for one in timed)

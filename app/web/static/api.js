@@ -1,0 +1,38 @@
+// Requests to this server. XMLHttpRequest, since fetch cannot tell how far an upload has come.
+
+export class Refusal extends Error {
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** Resolves with the answer's JSON. Rejects with a Refusal, or with the signal's reason. */
+export function send(method, url, body = null, { onProgress, signal } = {}) {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const request = new XMLHttpRequest();
+    request.open(method, url);
+    request.responseType = "json";
+    const { csrf } = document.body.dataset;
+    if (csrf) request.setRequestHeader("X-CSRF-Token", csrf);
+    request.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
+    request.onload = () => (request.status < 400 ? resolve(request.response) : reject(refusalOf(request)));
+    request.onerror = () => reject(new Refusal("The server cannot be reached. Check the connection, and try again."));
+    request.onabort = () => reject(signal?.reason ?? new Refusal("The request was cut short. Try again."));
+    signal?.addEventListener("abort", () => request.abort());
+    request.send(body);
+  });
+}
+
+function refusalOf({ status, response }) {
+  if (status === 401) return new Refusal("You are not logged in any more. Reload the page to log in.");
+  // A proxy in between answers with no problem document.
+  return new Refusal(response?.detail ?? `The server answered with status ${status}. Try again.`, response?.code);
+}
+
+export function formOf(fields) {
+  const form = new FormData();
+  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  return form;
+}

@@ -1,0 +1,124 @@
+"""A model's runs, grouped so that only like is drawn with like, and laid out as charts.
+
+Positions are percentages of the plot, as in optimizer/render/charts.py.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from optimizer.render.charts import LOSSLESS_DB, Axis
+from optimizer.render.text import DECIBELS, MILLISECONDS, TIMES, Unit
+from store.history import Run
+from store.tables import Result
+
+_MAX_LABELS = 5
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    span: tuple[float, float] | None
+    caption: str
+    is_noisy: bool
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str
+    unit: str
+    axis: Axis
+    series: dict[str, list[Point]]
+    """By the class that colours it."""
+
+
+@dataclass(frozen=True)
+class Trend:
+    cpu: str
+    threads: int
+    target: str
+    runs: list[Run]
+    """Newest first."""
+    charts: list[Chart]
+    labels: list[tuple[float, str]]
+
+
+_Figure = Callable[[Result], float | None]
+
+
+def trends_of(runs: Sequence[Run]) -> list[Trend]:
+    """`runs` come newest first, and so does the trend that has the newest."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.portable.cpu, run.portable.threads, run.job.target].append(run)
+    return [
+        Trend(*key, group, _charts(group[::-1]), _labels(group[::-1]))
+        for key, group in groups.items()
+    ]
+
+
+def _charts(runs: list[Run]) -> list[Chart]:
+    charts = [
+        _chart(runs, "Speed-up", "with 95% intervals", TIMES, lambda result: result.speedup),
+        _chart(runs, "Latency", "median", MILLISECONDS, lambda result: result.p50_ms),
+        _chart(runs, "SQNR", "lossless runs are left out", DECIBELS, _lossy_db),
+    ]
+    return [chart for chart in charts if chart]
+
+
+def _lossy_db(result: Result) -> float | None:
+    return result.sqnr_db if result.sqnr_db is not None and result.sqnr_db < LOSSLESS_DB else None
+
+
+def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) -> Chart | None:
+    marks = []
+    for index, run in enumerate(runs):
+        if unit is MILLISECONDS and run.portable.baseline_ms is not None:
+            marks.append(("original", index, run.portable, run.portable.baseline_ms))
+        for series, result in (("portable", run.portable), ("native", run.native)):
+            if result and (value := figure(result)) is not None:
+                marks.append((series, index, result, value))
+    if not marks:
+        return None
+    ends = [end for *_, result, value in marks for end in (value, *_interval(result, unit))]
+    # From a fixed floor, so that a small wobble does not fill the chart.
+    axis = Axis.covering([1 if unit is TIMES else 0, *ends])
+    points = defaultdict(list)
+    for series, index, result, value in marks:
+        span = [_down(axis, end) for end in _interval(result, unit)]
+        point = Point(
+            x=_across(index, len(runs)),
+            y=_down(axis, value),
+            span=(span[0], span[1]) if span else None,
+            caption=f"{_name(runs[index])}: {unit.show(value)}",
+            is_noisy=result.noisy and unit is not DECIBELS,
+        )
+        points[series].append(point)
+    return Chart(title, note, unit.suffix, axis, dict(points))
+
+
+def _interval(result: Result, unit: Unit) -> tuple[float, ...]:
+    if unit is not TIMES or result.speedup_low is None or result.speedup_high is None:
+        return ()
+    return result.speedup_low, result.speedup_high
+
+
+def _labels(runs: list[Run]) -> list[tuple[float, str]]:
+    """Counted from the newest, which always has one."""
+    step = -(-len(runs) // _MAX_LABELS)
+    indices = range(len(runs) - 1, -1, -step)
+    return [(_across(index, len(runs)), _name(runs[index])) for index in indices]
+
+
+def _name(run: Run) -> str:
+    return run.job.version or f"{run.job.created_at.day} {run.job.created_at:%b}"
+
+
+def _across(index: int, count: int) -> float:
+    return round(100 * (index + 0.5) / count, 2)
+
+
+def _down(axis: Axis, value: float) -> float:
+    return round(100 - axis.at(value), 2)

@@ -1,0 +1,103 @@
+"""How pages write times, links and jobs. Measurements are written by optimizer/render/text.py."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from markupsafe import Markup, escape
+
+from optimizer.render import figures, text
+from store.tables import now
+from store.views import Job
+
+_CODE = re.compile(r"`([^`]+)`")
+
+
+def link(path: str, **parameters: object) -> str:
+    """Blank parameters are left out, and a list repeats its name."""
+    query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
+    return f"{path}?{query}" if query else path
+
+
+def utc(time: datetime) -> str:
+    time = time.astimezone(UTC)
+    return f"{time.day} {time:%b %Y, %H:%M} UTC"
+
+
+def ago(time: datetime) -> str:
+    minutes = int((now() - time).total_seconds() // 60)
+    if minutes < 1:
+        return "just now"
+    if minutes < 60:
+        return f"{minutes} min ago"
+    if minutes < 24 * 60:
+        return f"{minutes // 60} h ago"
+    if minutes < 14 * 24 * 60:
+        return f"{text.count(minutes // (24 * 60), 'day')} ago"
+    return utc(time).partition(",")[0]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 3600:
+        return text.duration(max(seconds, 0))
+    return "{} h {} min".format(*divmod(int(seconds // 60), 60))
+
+
+def run_time(job: Job) -> str | None:
+    if job.started_at is None:
+        return None
+    return duration(((job.finished_at or now()) - job.started_at).total_seconds())
+
+
+def prose(message: str) -> Markup:
+    """A message of the service, with what it puts in backticks set as code."""
+    lines = (escape(text.printable(line)) for line in message.splitlines())
+    return Markup(_CODE.sub(r"<code>\1</code>", "<br>".join(lines)))
+
+
+def title(job: Job) -> str:
+    if job.name:
+        return job.name
+    return f"{job.candidate_name} against {job.model_name}" if job.candidate_id else job.model_name
+
+
+def label(job: Job) -> str:
+    """Tells a job from the others of its name."""
+    return " ".join(filter(None, [title(job), job.version, f"({job.id[:8]})"]))
+
+
+def task_figure(job: Job) -> str:
+    """The task's own metric, which the list shows under the SQNR."""
+    metrics = job.summary.fidelity.metrics if job.summary else {}
+    for name in ("box_f1", "mask_iou", "agreement", "cosine"):
+        if name in metrics:
+            value = figures.metric_figure(name, metrics[name]).value
+            return f"{figures.metric_label(name)} {value}"
+    return ""
+
+
+def dotted(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that have a value, by names such as `gate.min_speedup`."""
+    flat = dict(options)
+    if isinstance(flat.get("preprocess"), str):
+        flat["preprocess"] = {"preset": flat["preprocess"]}
+    for section in ("accuracy", "preprocess", "gate"):
+        flat |= {f"{section}.{key}": value for key, value in (flat.pop(section, {}) or {}).items()}
+    return {path: value for path, value in flat.items() if value not in (None, [])}
+
+
+def shown_options(options: Mapping[str, Any]) -> dict[str, str]:
+    """Without the labels, which a page's heading has."""
+    shown = {}
+    for path, value in dotted(options).items():
+        if path == "webhook":
+            # The rest of such a URL is often a secret.
+            shown[path] = f"{urlsplit(value).hostname}/…"
+        elif isinstance(value, float):
+            shown[path] = f"{value:.12g}"
+        elif path not in ("name", "version", "tags"):
+            shown[path] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return shown

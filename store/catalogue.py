@@ -1,0 +1,58 @@
+"""What the dashboard asks about stored files and the queue. Nothing here commits."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from optimizer.artifacts import weights_of
+from store import artifacts, custody, uploads
+from store.blobs import Digest
+from store.errors import ConflictError
+from store.paging import Page, PageQuery, page_of
+from store.tables import Job, Status, Upload, UploadKind
+
+
+def files(session: Session, kind: UploadKind, part: str | None, query: PageQuery) -> Page[Upload]:
+    """Those whose name holds `part`, or whose id or SHA-256 begins with it."""
+    matches = select(Upload).where(Upload.kind == kind)
+    if part:
+        matches = matches.where(
+            Upload.name.icontains(part, autoescape=True)
+            | Upload.id.startswith(part, autoescape=True)
+            | Upload.sha256.startswith(part, autoescape=True)
+        )
+    return page_of(session, matches, Upload.created_at, Upload.id, query)
+
+
+def uses(session: Session, upload_ids: Collection[str]) -> Counter[str]:
+    """How often jobs name each file. One job can name a file in two roles."""
+    counts: Counter[str] = Counter()
+    for column in uploads.NAMED_BY:
+        named = select(column, func.count()).where(column.in_(upload_ids)).group_by(column)
+        counts.update(dict(session.execute(named).all()))
+    return counts
+
+
+def adopt(session: Session, job: Job, name: str) -> Upload:
+    """Make a model that a job delivered a stored one. Both name one blob, so nothing is copied."""
+    artifact = artifacts.find(job, name)
+    if any(other.name == weights_of(name) for other in job.artifacts):
+        raise ConflictError(
+            f"The {name} of job {job.id[:8]} has its weights in a second file. "
+            "Download both, and upload them as one archive."
+        )
+    custody.confirm(session, [artifact.sha256])
+    blob = Digest(sha256=artifact.sha256, size=artifact.size, crc32=artifact.crc32)
+    return uploads.add(session, UploadKind.MODEL, f"{job.id[:8]}-{name}", blob)
+
+
+def head_of_queue(session: Session, limit: int) -> list[Job]:
+    queued = select(Job).where(Job.status == Status.QUEUED).order_by(Job.created_at, Job.id)
+    return list(session.scalars(queued.limit(limit)))
+
+
+def queued_before(session: Session, job: Job) -> int:
+    earlier = (Job.status == Status.QUEUED, Job.created_at < job.created_at)
+    return session.scalars(select(func.count()).where(*earlier)).one()

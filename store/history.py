@@ -1,0 +1,55 @@
+"""Jobs by their `name`: a model's results over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from optimizer.artifacts import MODEL, NATIVE_MODEL
+from store.tables import Job, Result, Status
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    jobs: int
+    last_at: datetime
+    result: Job | None
+    """The newest optimization that succeeded."""
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    portable: Result
+    native: Result | None
+
+
+def names(session: Session, part: str | None, after: str | None, limit: int) -> list[Named]:
+    """In the order of the index on names, so that a page reads only its own jobs."""
+    found = select(Job.name, func.count(), func.max(Job.created_at)).where(Job.name > (after or ""))
+    if part:
+        found = found.where(Job.name.icontains(part, autoescape=True))
+    rows = session.execute(found.group_by(Job.name).order_by(Job.name).limit(limit)).all()
+    return [Named(name, jobs, at, _newest_result(session, name)) for name, jobs, at in rows if name]
+
+
+def _newest_result(session: Session, name: str) -> Job | None:
+    # Not by status, whose index would tempt SQLite into walking every job that succeeded.
+    delivered = select(Job).where(Job.name == name, Job.gate_passed.is_not(None))
+    optimized = delivered.where(Job.candidate_id.is_(None))
+    return session.scalar(optimized.order_by(Job.created_at.desc(), Job.id.desc()).limit(1))
+
+
+def runs(session: Session, jobs: Sequence[Job]) -> list[Run]:
+    """Of these jobs, in their order, those that delivered a model."""
+    delivered = [job for job in jobs if job.status == Status.SUCCEEDED and not job.candidate_id]
+    found = session.scalars(select(Result).where(Result.job_id.in_([job.id for job in delivered])))
+    results = {(result.job_id, result.artifact): result for result in found}
+    return [
+        Run(job, results[job.id, MODEL], results.get((job.id, NATIVE_MODEL)))
+        for job in delivered
+        if (job.id, MODEL) in results
+    ]
