@@ -149,13 +149,15 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
         row("Speed-up", speedup, unpaired),
         row("Latency, p50", latency, unpaired),
         *map(metric, names),
-        row(
-            "File size",
-            lambda model: Figure(text.file_size(model.size_bytes)),
-            f"{b.size_bytes / a.size_bytes - 1:+z.1%}" if a and b and a.size_bytes else "",
-        ),
+        row("File size", lambda m: Figure(text.file_size(m.size_bytes)), _size_change(a, b)),
         row("Peak memory", lambda model: Figure(text.MEGABYTES.show(model.peak_memory_mb))),
     ]
+
+
+def _size_change(a: ModelSummary | None, b: ModelSummary | None) -> str:
+    if not (a and b and a.size_bytes):
+        return ""
+    return "the same" if a.size_bytes == b.size_bytes else f"{b.size_bytes / a.size_bytes - 1:+.1%}"
 
 
 def _metric_change(name: str, a: ModelSummary | None, b: ModelSummary | None) -> str:
