@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from optimizer.artifacts import weights_of
@@ -12,6 +12,9 @@ from store.blobs import Digest
 from store.errors import ConflictError
 from store.paging import Page, PageQuery, page_of
 from store.tables import Job, Status, Upload, UploadKind
+
+# A job that names one file in both roles counts once.
+_SAME_KIND = {"candidate_id": Job.model_id, "evaluation_id": Job.calibration_id}
 
 
 def files(session: Session, kind: UploadKind, part: str | None, query: PageQuery) -> Page[Upload]:
@@ -27,12 +30,20 @@ def files(session: Session, kind: UploadKind, part: str | None, query: PageQuery
 
 
 def uses(session: Session, upload_ids: Collection[str]) -> Counter[str]:
-    """How often jobs name each file. One job can name a file in two roles."""
+    """How many jobs name each file."""
     counts: Counter[str] = Counter()
     for column in uploads.NAMED_BY:
         named = select(column, func.count()).where(column.in_(upload_ids)).group_by(column)
+        if column.key in _SAME_KIND:
+            named = named.where(column.is_distinct_from(_SAME_KIND[column.key]))
         counts.update(dict(session.execute(named).all()))
     return counts
+
+
+def originals(session: Session, upload_ids: Collection[str]) -> set[str]:
+    """Those that are some job's `model`, the one role by which jobs can be listed."""
+    is_named = exists().where(Job.model_id == Upload.id)
+    return set(session.scalars(select(Upload.id).where(Upload.id.in_(upload_ids), is_named)))
 
 
 def adopt(session: Session, job: Job, name: str) -> Upload:

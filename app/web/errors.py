@@ -5,6 +5,7 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 
+from app.access import Reader
 from app.problems import Problem, problem_for
 from app.web.rendering import render
 from app.web.wording import link
@@ -21,6 +22,11 @@ _HEADINGS = {
 
 async def mark_as_page(request: Request) -> None:
     request.state.is_page = True
+
+
+async def admit_reader(request: Request, caller: Reader) -> None:
+    """So that an error page keeps its navigation."""
+    request.state.caller = caller
 
 
 def answer_browsers_with_pages(app: FastAPI) -> None:
@@ -40,7 +46,7 @@ def _answer(request: Request, error: Exception) -> Response:
     return render(
         request,
         "error.html",
-        None,
+        getattr(request.state, "caller", None),
         status=problem.status,
         headers={k: v for k, v in answer.headers.items() if k in ("allow", "retry-after")},
         heading=_HEADINGS.get(problem.status, problem.title),

@@ -11,11 +11,12 @@ from sqlalchemy.orm import Session
 from app.access import Submitter
 from app.dependencies import Records, TheBackends, run_storing
 from app.forms import read_json
+from app.submission import COMPARISON_FIELDS, JOB_FIELDS
 from app.web import option_values
 from app.web.option_layout import COMPARISON, OPTIMIZATION
 from app.web.wording import link
 from optimizer.artifacts import MODEL, NATIVE_MODEL
-from optimizer.options import Options, check_baseline_options
+from optimizer.options import Options
 from store import catalogue, jobs, submissions
 
 router = APIRouter(prefix="/dashboard")
@@ -44,13 +45,12 @@ async def review_draft(
 ) -> Review:
     """Checks the options before any upload starts."""
     draft = await read_json(request, Draft)
-    layout = COMPARISON if draft.kind == "comparison" else OPTIMIZATION
+    is_comparison = draft.kind == "comparison"
+    layout, roles = (COMPARISON, COMPARISON_FIELDS) if is_comparison else (OPTIMIZATION, JOB_FIELDS)
 
     def read(session: Session) -> option_values.Reading:
         def check(options: Options) -> None:
-            submissions.check_options(session, options, backends.settings)
-            if layout is OPTIMIZATION:
-                check_baseline_options(options, has_baseline=bool(options.gate.baseline_job))
+            submissions.check_options(session, options, roles, backends.settings)
 
         return option_values.read(layout.fields, draft.fields, check)
 

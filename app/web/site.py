@@ -2,7 +2,7 @@
 
 from fastapi import Depends, FastAPI
 
-from app.access import READ, SUBMIT
+from app.access import SUBMIT
 from app.web import assets, errors, helpers, login
 from app.web.example import Example
 from app.web.pages import compare, files, history, job, job_list, keys, new_job, workers
@@ -13,9 +13,10 @@ _PAGES = (job_list, job, new_job, compare, history, files, workers, keys)
 def add_dashboard(app: FastAPI) -> None:
     """Call it once the API's error handlers are in place."""
     app.state.example = Example()
-    as_page = Depends(errors.mark_as_page)
+    as_page, reader = Depends(errors.mark_as_page), Depends(errors.admit_reader)
+    # So no page can forget to ask for a key. Those that need more than `read` say so.
     for page in _PAGES:
-        app.include_router(page.router, dependencies=[as_page, READ], include_in_schema=False)
+        app.include_router(page.router, dependencies=[as_page, reader], include_in_schema=False)
     app.include_router(login.router, dependencies=[as_page], include_in_schema=False)
     app.include_router(helpers.router, dependencies=[SUBMIT], include_in_schema=False)
     app.include_router(assets.router, include_in_schema=False)

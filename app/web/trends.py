@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from optimizer.render.charts import LOSSLESS_DB, Axis
+from optimizer.render.charts import Axis
+from optimizer.render.figures import LOSSLESS_DB
 from optimizer.render.text import DECIBELS, MILLISECONDS, TIMES, Unit
 from store.history import Run
 from store.tables import Result

@@ -25,7 +25,8 @@ def _add_page(kind: UploadKind) -> None:
         with backends.database.transaction() as session:
             query = PageQuery(limit=_PAGE, cursor=search.cursor)
             page = catalogue.files(session, kind, search.q, query)
-            uses = catalogue.uses(session, [file.id for file in page.items])
+            ids = [file.id for file in page.items]
+            uses, originals = catalogue.uses(session, ids), catalogue.originals(session, ids)
         return render(
             request,
             "files.html",
@@ -33,6 +34,7 @@ def _add_page(kind: UploadKind) -> None:
             kind=kind.value,
             page=page,
             uses=uses,
+            originals=originals,
             search=search,
             max_upload_mb=backends.settings.max_upload_mb,
         )

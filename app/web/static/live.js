@@ -6,6 +6,7 @@ import { toast } from "./toast.js";
 
 // A busy job sends many events a second, and may be timing models on this very machine.
 const SHORTEST_PAUSE_MS = 1000;
+const PATIENCE_MS = 30_000;
 
 let timer, stream;
 let dueAt = Infinity;
@@ -14,14 +15,14 @@ let isOffline = false;
 
 /** One fetch at a time, so that an older page never replaces a newer one. */
 export function refresh() {
-  latest = latest.then(fetchAndShow).then(watch);
+  latest = latest.then(fetchAndShow).catch(reportError).then(watch);
   return latest;
 }
 
 async function fetchAndShow() {
   let response, html;
   try {
-    response = await fetch(location.href);
+    response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
     html = await response.text();
   } catch {
     return noteOutage(true);
