@@ -76,7 +76,7 @@ def check_room(session: Session, sender: Sender, settings: Settings) -> None:
 def check_options(
     session: Session, options: Options, roles: Container[str], settings: Settings
 ) -> None:
-    """Against the roles of the job's files, and against this service. Raises InvalidOptionsError."""
+    """Against the roles of the job's files, and this service. Raises InvalidOptionsError."""
     if options.webhook:
         outbox.check_allowed(str(options.webhook), settings.webhook_hosts)
     if "candidate" in roles:

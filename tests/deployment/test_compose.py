@@ -135,7 +135,7 @@ def test_the_documented_steps_lead_to_a_healthy_service_that_runs_the_main_job(
     with httpx.Client(base_url=address, timeout=300, trust_env=False) as api:
         assert api.get("/v1/jobs").status_code == 401
         api.headers["Authorization"] = f"Bearer {key}"
-        assert api.get("/").is_success
+        assert api.get("/", follow_redirects=True).is_success
         check_main_job(api, example, tmp_path)
         assert len(api.get("/v1/workers").json()["items"]) == 2
 
