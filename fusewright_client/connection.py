@@ -6,7 +6,7 @@ Every request of this package is safe to repeat, so all are retried alike.
 import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from time import monotonic, sleep, time
 from typing import Any, TypeVar
@@ -58,14 +58,21 @@ class Connection:
         self.observer = observer
         self._given_patience_s = patience_s
         self._has_answered = False
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx.Timeout(SILENCE_S, connect=10),
-            transport=transport,
-            # A proxy that the environment names could not reach this machine's loopback.
-            mounts={f"all://{url.netloc.decode()}": None} if is_loopback(url) else None,
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=url,
+                headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+                timeout=httpx.Timeout(SILENCE_S, connect=10),
+                transport=transport,
+                # A proxy that the environment names could not reach this machine's loopback.
+                mounts={f"all://{url.netloc.decode()}": None} if is_loopback(url) else None,
+            )
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            # Its text may quote a proxy's password.
+            raise errors.InputError(
+                f"The environment's proxy or certificates cannot be used ({type(error).__name__}). "
+                "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE."
+            ) from None
 
     def close(self) -> None:
         self._http.close()
@@ -74,7 +81,11 @@ class Connection:
     def open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
         """One try, with the body yet to be read."""
         try:
-            with self._http.stream(method, path, **request) as response:
+            built = self._http.build_request(method, path, **request)
+        except (UnicodeError, httpx.InvalidURL):
+            raise errors.InputError("An id or a filter is too long, or is not UTF-8.") from None
+        try:
+            with closing(self._http.send(built, stream=True)) as response:
                 self._has_answered = True
                 if not response.is_success:
                     response.read()

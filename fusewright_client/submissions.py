@@ -66,12 +66,13 @@ def checked_key(idempotency_key: str | None) -> str:
 
 
 def send(connection: Connection, submission: Submission) -> Job:
+    ids = _stored_ids(connection, submission)
     try:
-        return _send(connection, submission)
+        return _post(connection, submission, ids)
     except (NotFoundError, ConflictError) as error:
         # Retention, or a user, may delete a stored file between the look-up and the job.
         connection.observer.retrying(error.detail)
-        return _send(connection, submission)
+        return _post(connection, submission, _stored_ids(connection, submission))
 
 
 def retry(connection: Connection, job_id: str, idempotency_key: str) -> Job:
@@ -97,14 +98,17 @@ def repair(connection: Connection, submission: Submission, job: Job) -> Job | No
     return retry(connection, job.id, f"repair-{job.id}")
 
 
-def _send(connection: Connection, submission: Submission) -> Job:
-    fields = {
+def _stored_ids(connection: Connection, submission: Submission) -> dict[str, str]:
+    return {
         f"{role}_id": uploads.ensure_stored(connection, role, source).id
         for role, source in submission.sources.items()
     }
+
+
+def _post(connection: Connection, submission: Submission, ids: Mapping[str, str]) -> Job:
     form: dict[str, tuple[str | None, bytes]] = {
         name: (None, text.encode())
-        for name, text in (*fields.items(), ("options", submission.options))
+        for name, text in (*ids.items(), ("options", submission.options))
     }
     if submission.plan:
         form["plan"] = (submission.plan.name, b"".join(submission.plan.chunks()))

@@ -9,6 +9,7 @@ import fusewright_client as fw
 from fusewright_client import connection
 from tests.fusewright_client.fakes import KEY, Server, body, job, problem
 from tests.optimizer.reports import make_report
+from tests.receiver import receiving
 
 REFUSED = httpx.ConnectError("Connection refused")
 
@@ -108,6 +109,25 @@ def test_a_bad_url_or_key_is_refused_without_quoting_it(url, key, cause):
         fw.Client(url, key)
 
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_proxy_in_the_environment_is_not_used_for_loopback(monkeypatch):
+    with receiving() as server, receiving() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://{proxy.host}")
+        monkeypatch.setenv("no_proxy", "")
+        server.answers.append(409)
+        with fw.Client(server.host) as client, pytest.raises(fw.ConflictError):
+            client.cancel("j1")
+
+    assert (len(server.requests), len(proxy.requests)) == (1, 0)
+
+
+def test_unusable_certificates_and_filters_are_bad_input(monkeypatch, tmp_path):
+    with pytest.raises(fw.InputError, match="UTF-8"):
+        next(Server(job()).client().jobs(name="\udcff"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with pytest.raises(fw.InputError, match="SSL_CERT_FILE"):
+        fw.Client("https://fw.invalid")
 
 
 def test_it_reads_what_a_newer_server_adds():
