@@ -53,7 +53,7 @@ class Pair:
     same_samples: bool
     paired: Paired | None
     timeable: list[str]
-    """The models that both delivered as one file."""
+    """The models that both delivered as one file, if they take the same inputs."""
     results: dict[str, list[Row]]
     bars: list[Bar]
     axis: Axis
@@ -79,7 +79,7 @@ def side_by_side(a: Side, b: Side) -> Pair:
         unlike=[name for name, of in _CONDITIONS.items() if of(a.report) != of(b.report)],
         same_samples=_samples(a) == _samples(b),
         paired=_paired(b, a, "B", "A") or _paired(a, b, "A", "B"),
-        timeable=[name for name in artifacts.MODELS if _has(a, name) and _has(b, name)],
+        timeable=_timeable(a, b),
         results=_results(a.report, b.report),
         bars=bars,
         axis=Axis.covering([0, 1, *ends]),
@@ -110,6 +110,13 @@ def _paired(side: Side, other: Side, letter: str, other_letter: str) -> Paired |
     if regression and regression.percent and side.row.baseline_id == other.job.id:
         return Paired(letter, other_letter, regression)
     return None
+
+
+def _timeable(a: Side, b: Side) -> list[str]:
+    first, second = ({tensor.name for tensor in side.report.model.inputs} for side in (a, b))
+    return [
+        name for name in artifacts.MODELS if first == second and _has(a, name) and _has(b, name)
+    ]
 
 
 def _has(side: Side, model: str) -> bool:

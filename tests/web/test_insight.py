@@ -1,0 +1,148 @@
+"""The pages that look across jobs: compare, history, files and workers."""
+
+import re
+
+from app.web.pages import history as history_page
+from app.web.trends import trends_of
+from store import history, jobs
+from store.tables import UploadKind
+from tests.app.problems import assert_problem
+from tests.backends import add_upload, announce, queue_job, stored_blobs, transact
+from tests.optimizer.reports import make_fidelity, make_layer, make_report
+from tests.web.scenes import NOT_TIMED, failed, next_page, report_on, running, succeeded, text_of
+
+
+def compared(api, a, b):
+    return text_of(api.get("/compare", params={"a": a, "b": b}))
+
+
+def test_timings_of_two_jobs_are_never_called_a_difference(api, backends):
+    a = succeeded(backends)
+    b = succeeded(backends, report=report_on("Other CPU", optimized_ms=6.0, size_bytes=5_850_000))
+    words = compared(api, a, b)
+    assert "These timings are not paired" in words and "with different CPUs" in words
+    assert "12.0 ms from 24.0 ms 6.00 ms from 24.0 ms not paired" in words
+    assert "11.7 MB 5.85 MB -50.0%" in words
+    assert "different CPUs" not in compared(api, a, a)
+
+
+def test_fidelity_differs_only_where_the_intervals_part(api, backends):
+    a, near, far = (
+        succeeded(backends, report=report_on("CPU", fidelity=make_fidelity(sqnr_db)))
+        for sqnr_db in (20, 20.5, 15)
+    )
+    assert "20.5 dB 20.1 to 20.9 dB intervals overlap" in compared(api, a, near)
+    assert "15.0 dB 14.6 to 15.4 dB lower" in compared(api, a, far)
+
+
+def test_differences_in_options_samples_and_layers_are_named(api, backends):
+    a = succeeded(backends)
+    report = make_report(layers=[make_layer("stem", precision="fp32"), make_layer("block1.conv")])
+    samples = add_upload(backends, UploadKind.DATASET, "night.npz")
+    words = compared(api, a, succeeded(backends, {"exclude": ["stem"]}, report, evaluation=samples))
+    assert 'exclude default ["stem"] differs' in words and "on different samples" in words
+    assert "2 layers in common, and the precision differs in 1." in words
+    assert "stem INT8 FP32" in words
+
+
+def test_a_baseline_gives_the_paired_figure(api, backends):
+    a = succeeded(backends)
+    percent = {"value": -12.5, "interval": (-14, -11), "samples": 30}
+    report = make_report(regression={"artifact": "model.onnx", "percent": percent})
+    b = succeeded(backends, {"gate": {"baseline_job": a}}, report)
+    assert re.search("B had A as its baseline.* 12.5% less time", compared(api, a, b))
+    assert "A had B as its baseline" in compared(api, b, a)
+    assert "These timings are not paired" in compared(api, succeeded(backends), b)
+
+
+def test_a_job_that_was_not_timed_can_be_compared(api, backends):
+    untimed = succeeded(backends, report=report_on("Test CPU", **NOT_TIMED))
+    words = compared(api, succeeded(backends), untimed)
+    assert "12.0 ms from 24.0 ms not measured" in words and "not delivered" in words
+    assert "with 95% intervals" not in compared(api, untimed, untimed)
+
+
+def test_only_two_delivered_models_can_be_compared(api, backends):
+    a = succeeded(backends)
+    assert "is failed" in text_of(api.get(f"/compare?a={a}&b={failed(backends)}"), 422)
+    assert "tick two" in text_of(api.get("/compare", params={"job": [a] * 3}), 422)
+    assert "Nothing to compare yet" in text_of(api.get(f"/compare?a={a}"))
+
+
+def test_timing_together_copies_nothing_and_outlives_the_jobs(api, backends):
+    a, b = succeeded(backends), succeeded(backends)
+    before = stored_blobs(backends)
+    url = api.post("/dashboard/pair", params={"a": a, "b": b}).json()["url"]
+    assert stored_blobs(backends) == before
+    delivered = api.get(f"/v1/jobs/{b}").json()["artifacts"][0]["sha256"]
+    api.delete(f"/v1/jobs/{b}").raise_for_status()
+    candidate = re.search(r"candidate_id=(\w+)", url)[1]
+    assert api.get(f"/v1/models/{candidate}").json()["sha256"] == delivered
+
+
+def test_models_with_other_inputs_are_not_offered_for_timing_together(api, backends):
+    a = succeeded(backends)
+    other = make_report(model=make_report().model.model_copy(update={"inputs": []}))
+    assert "Time them together" in compared(api, a, a)
+    assert "Time them together" not in compared(api, a, succeeded(backends, report=other))
+
+
+def test_a_model_in_two_files_is_not_offered_for_timing_together(api, backends):
+    a, huge = succeeded(backends), succeeded(backends, files={"model.onnx.data": "weights"})
+    assert "Time them together" not in compared(api, a, huge)
+    assert_problem(api.post(f"/dashboard/pair?a={a}&b={huge}"), 409, "as one archive")
+
+
+def test_a_trend_never_mixes_cpus_and_runs_from_old_to_new(api, backends):
+    for version, cpu, summary in [
+        ("1", "Zen", {"optimized_ms": 20.0}),
+        ("2", "Graviton", NOT_TIMED),
+        ("3", "Zen", {"optimized_ms": 10.0, "noisy": True}),
+    ]:
+        succeeded(backends, {"name": "net", "version": version}, report_on(cpu, **summary))
+    succeeded(backends, {"name": "net"}, candidate=add_upload(backends))
+    found = transact(backends, jobs.search, jobs.JobQuery()).items
+    zen, graviton = trends_of(transact(backends, history.runs, found))
+
+    old, new = next(c for c in zen.charts if c.title == "Latency").series["portable"]
+    assert (old.caption, new.caption) == ("1: 20.0 ms", "3: 10.0 ms")
+    assert old.x < new.x and old.y < new.y and (old.is_noisy, new.is_noisy) == (False, True)
+    assert [chart.title for chart in graviton.charts] == ["SQNR"]
+    words = text_of(api.get("/history?name=net"))
+    assert re.search("Zen 1 thread · target cpu · 2 results.*Graviton.*not measured", words)
+
+
+def test_names_are_paged_and_searched_and_show_their_newest_result(api, backends, monkeypatch):
+    monkeypatch.setattr(history_page, "_NAMES", 2)
+    for version in ("old", "new"):
+        succeeded(backends, {"name": "a", "version": version})
+    for name in ("a", "b", "c%", None):
+        queue_job(backends, {"name": name})
+    first = api.get("/history")
+    assert re.search("a 3 jobs new 2.00x.* b 1 job No result yet", text_of(first))
+    for page in (api.get(next_page(first)), api.get("/history?q=%25")):
+        assert re.findall(r"(\S+) \d jobs?", text_of(page)) == ["c%"] and not next_page(page)
+
+
+def test_a_file_counts_its_jobs_and_can_be_deleted_only_without_any(api, backends):
+    used, spare = (add_upload(backends, UploadKind.DATASET, name) for name in ("used", "spare"))
+    queue_job(backends, calibration=used, evaluation=used)
+    queue_job(backends, evaluation=used)
+    page = api.get("/datasets")
+    assert "7 bytes 2 jobs" in text_of(page)
+    assert re.findall(r'data-url="/v1/datasets/(\w+)"', page.text) == [spare.id]
+    for query in ("SPA", spare.id[:12]):
+        assert re.findall(r'id="file-(\w{32})"', api.get(f"/datasets?q={query}").text) == [spare.id]
+
+
+def test_workers_show_their_jobs_and_the_queue_what_it_waits_for(api, backends):
+    assert "No worker is online" in text_of(api.get("/workers"))
+    announce(backends)
+    announce(backends, seconds=-1, id="gone")
+    running(backends, {"name": "in-hand"})
+    for real_hardware in (False, True):
+        queue_job(backends, {"target": "arm64", "real_hardware": real_hardware})
+    words = text_of(api.get("/workers"))
+    assert "Online 1 worker Running 1 job Queued 2 jobs" in words
+    assert re.search("busy in-hand Test CPU.* gone .* offline", words)
+    assert re.search("its turn, on a stand-in.* a worker with arm64", words)

@@ -1,0 +1,114 @@
+"""The job list, and a job's page."""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+from sqlalchemy import update
+
+from app.web.pages import job_list
+from optimizer.errors import ErrorCode
+from store import jobs, leases
+from store.tables import Job
+from tests.backends import add_upload, announce, overwrite_blob, queue_job, start_job, transact
+from tests.optimizer.reports import make_gate, make_report
+from tests.web import scenes
+from tests.web.scenes import failed, listed, next_page, running, succeeded, text_of
+
+
+def stages_of(response):
+    return dict(map(reversed, re.findall(r'"stage-(\w+)"[^>]*>\s*<span>(\w+)', response.text)))
+
+
+def test_an_empty_list_says_how_to_start(api):
+    words = text_of(api.get("/"))
+    assert "Try an example" in words and "curl 'http://localhost:8000/v1/jobs" in words
+
+
+def test_a_row_shows_how_its_job_stands(api, backends):
+    succeeded(backends, report=make_report(gate=make_gate(passed=False)))
+    succeeded(backends, report=scenes.report_on("CPU", **scenes.NOT_TIMED))
+    failed(backends)
+    running(backends)
+    words = text_of(api.get("/"))
+    assert "2.00x 2.50x native 12.0 ms from 24.0 ms 24.6 dB Agreement 97.5% failed" in words
+    assert "not timed 24.6 dB" in words and "It is text." in words and "Intake · 2%" in words
+
+
+def test_filters_narrow_the_list_and_blank_ones_do_not(api, backends):
+    old = failed(backends, {"name": "detector", "version": "1", "tags": ["edge", "night"]})
+    model = add_upload(backends, name="bert.onnx")
+    new = queue_job(backends, {"name": "reader", "tags": ["edge"]}, model=model)
+    with backends.database.transaction() as session:
+        late = datetime(2025, 3, 9, 23, 59, tzinfo=UTC)
+        session.execute(update(Job).where(Job.id == old).values(created_at=late))
+    expected = {
+        "q=&name=&version=&tag=&since=&until=": [new, old],
+        "q=+BERT+": [new],
+        "status=queued&status=running": [new],
+        "name=detector&version=1": [old],
+        "tag=edge&tag=night": [old],
+        f"model_id={model.id}": [new],
+        "since=2025-03-09&until=2025-03-09": [old],
+        "since=2025-03-10": [new],
+        "until=2025-03-08": [],
+    }
+    assert {query: listed(api.get(f"/?{query}")) for query in expected} == expected
+
+
+def test_paging_keeps_the_filters(api, backends, monkeypatch):
+    monkeypatch.setattr(job_list, "_PAGE", 2)
+    ids = [queue_job(backends, {"name": name}) for name in ("a&b", "other", "a&b", "a&b")]
+    first = api.get("/", params={"name": "a&b"})
+    second = api.get(next_page(first))
+    assert (listed(first), listed(second), next_page(second)) == (ids[:1:-1], ids[:1], None)
+
+
+def test_a_queued_job_says_what_it_waits_for(api, backends):
+    queue_job(backends)
+    job = f"/jobs/{queue_job(backends)}"
+    special = f"/jobs/{queue_job(backends, {'target': 'arm64', 'real_hardware': True})}"
+    assert "None is online" in text_of(api.get(job))
+    announce(backends)
+    words = text_of(api.get(job))
+    assert "behind 1 job" in words and "No worker" not in words
+    assert "real arm64 hardware" in text_of(api.get(special))
+
+
+def test_stages_are_those_of_the_last_attempt(api, backends):
+    lease = running(backends)
+    scenes.advance(backends, lease, "calibrate", 0.2, "Calibrating")
+    transact(backends, leases.hand_back, lease)
+    lease = start_job(backends, lease.job_id)
+    for stage in ("intake", "fuse", "measure"):
+        scenes.advance(backends, lease, stage, 0.5, None)
+    stages = stages_of(api.get(f"/jobs/{lease.job_id}"))
+    assert [stages[name] for name in ("Fuse", "Calibrate", "Measure", "Report")] == (
+        ["done", "skipped", "current", "ahead"]
+    )
+    transact(backends, jobs.cancel, lease.job_id)
+    assert stages_of(api.get(f"/jobs/{lease.job_id}"))["Measure"] == "stopped"
+
+
+def test_a_comparison_has_its_own_stages_and_form(api, backends):
+    job_id = failed(backends, candidate=add_upload(backends, name="b.onnx"))
+    page = api.get(f"/jobs/{job_id}")
+    assert list(stages_of(page)) == ["Read", "Measure", "Verify", "Report"]
+    assert "b.onnx against model.onnx" in text_of(page)
+    assert f"/new/comparison?again={job_id}" in page.text
+
+
+@pytest.mark.parametrize("code", ErrorCode)
+def test_every_failure_says_what_to_do(api, backends, code):
+    words = text_of(api.get(f"/jobs/{failed(backends, code=code, message='The cause.')}"))
+    assert "The cause. What to do." in words and "Change and run again" in words
+
+
+def test_a_damaged_report_leaves_the_other_files_on_offer(api, backends):
+    job_id = succeeded(backends)
+    files = {file.name: file for file in transact(backends, jobs.get, job_id).artifacts}
+    assert make_report().verdict in text_of(api.get(f"/jobs/{job_id}"))
+    overwrite_blob(backends, files["report.json"].sha256, b"{}")
+    page = api.get(f"/jobs/{job_id}")
+    assert "The result cannot be shown" in text_of(page)
+    assert f"/v1/jobs/{job_id}/artifacts/model.onnx" in page.text
