@@ -13,8 +13,9 @@ from app.web import option_values
 from app.web.option_layout import OPTIMIZATION
 from app.web.wording import shown_options
 from optimizer.options import Accuracy, GateOptions, Options, Preprocess, parse_options
+from store.tables import UploadKind
 from tests.app.problems import assert_problem
-from tests.backends import make_key
+from tests.backends import add_upload, make_key
 from tests.web.scenes import succeeded
 
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -99,6 +100,15 @@ def test_the_curl_line_makes_the_same_job(api, site, backends, tmp_path):
     answer = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, check=True)
     job = json.loads(answer.stdout)
     assert job["options"] == {"name": name} and job["model_name"].startswith("it's; $a, ")
+
+
+def test_a_new_version_keeps_its_baselines_samples_and_options_but_not_its_model(api, backends):
+    samples = add_upload(backends, UploadKind.DATASET, "samples.npz")
+    job_id = succeeded(backends, {"name": "net", "version": "1"}, calibration=samples)
+    html = api.get(f"/new?baseline={job_id}").text
+    typed = dict(re.findall(r'<input class="control"[^>]* name="([\w.]+)" value="([^"]+)"', html))
+    assert typed == {"name": "net", "gate.baseline_job": job_id}
+    assert re.findall(r'data-name="([^"]+)"[^>]* selected', html) == ["samples.npz"]
 
 
 def test_a_webhooks_path_is_not_put_on_show():

@@ -6,6 +6,7 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy.exc import OperationalError
 
+from optimizer.render.page import stylesheet
 from store import jobs
 from store.tables import UploadKind
 from tests.app.problems import assert_problem
@@ -22,6 +23,13 @@ def test_a_page_may_load_only_this_servers_files(api):
     assert all("immutable" in api.get(file).headers["cache-control"] for file in files)
     assert api.get("/assets/older/main.js").headers["cache-control"] == "no-store"
     assert api.get("/assets/older/site.py").status_code == 404
+
+
+def test_the_dashboards_classes_do_not_style_an_embedded_result(api):
+    ours = api.get("/assets/any/dashboard.css").text.replace(stylesheet(), "")
+    unscoped = set(re.findall(r"(?:^ *|, )\.([a-z][\w-]*)(?=[^{}\n]* \{)", ours, re.M))
+    theirs = set(re.findall(r"\.([a-z][\w-]*)", stylesheet()))
+    assert {"box", "btn", "rows"} <= unscoped and unscoped & theirs == set()
 
 
 @pytest.mark.parametrize(
