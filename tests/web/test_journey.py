@@ -73,6 +73,7 @@ def test_upload_watch_read_download_and_compare(page, service, tmp_path):
     expect(page.get_by_label("Job A")).to_have_value(earlier["id"])
     expect(page.get_by_role("heading", name="These timings are not paired")).to_be_visible()
 
+    page.wait_for_load_state()
     button(page, "Time them together").click()
     expect(page.locator("[data-role=candidate] b")).to_have_text(f"{job_id[:8]}-model.onnx")
     expect(page.locator("[data-role=evaluation] b")).to_have_text("samples.npz")
