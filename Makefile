@@ -34,6 +34,10 @@ test-production: install
 test-install: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m packaging tests/deployment tests/packaging
 
+# The shell and Python examples of the README and the docs.
+test-docs: install
+	$(BIN)/pytest --numprocesses 2 -m docs tests/docs
+
 # See benchmarks/README.md. BENCHMARK_PYTHON names an environment that has its requirements.
 benchmark: install $(if $(BENCHMARK_PYTHON),,$(BENCHMARK_INSTALLED))
 	@$(or $(BENCHMARK_PYTHON),$(BENCHMARK_VENV)/bin/python) -m benchmarks.zoo \

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from app.dependencies import TheBackends
 from app.problems import ForbiddenError, UnauthorizedError
 from store import keys
+from store.errors import StoreError
 from store.tables import Job, Key, Role
 
 COOKIE = "fusewright_login"
@@ -67,6 +69,10 @@ def identify(
     if csrf_token and request.method not in ("GET", "HEAD"):
         _check_csrf_token(request, csrf_token)
     request.app.state.rate_limit.count(key.id)
+    if keys.is_use_worth_noting(key):
+        # Reading must work on a full disk too.
+        with suppress(StoreError), backends.database.transaction() as session:
+            keys.note_use(session, key)
     return Caller(key.role, key, csrf_token)
 
 

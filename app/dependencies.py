@@ -4,6 +4,7 @@ A session is not among them. A handler opens its own, so that it commits before 
 sent, and holds no connection while it waits for a thread or for its client.
 """
 
+import math
 from collections.abc import Callable
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
@@ -16,6 +17,8 @@ from store.backends import Backends
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
+
+_SMALL_BYTES = 5 << 20
 
 
 async def _backends(request: Request) -> Backends:
@@ -52,6 +55,7 @@ async def _records(backends: TheBackends) -> _Records:
 Records = Annotated[_Records, Depends(_records)]
 
 
-async def run_storing(request: Request, step: Callable[[], Value]) -> Value:
-    """Storing files is slow, so it has threads of its own and never takes those of the rest."""
-    return await anyio.to_thread.run_sync(step, limiter=request.app.state.storing)
+async def run_storing(request: Request, step: Callable[[], Value], size: float = math.inf) -> Value:
+    """Storing large files is slow, so it has a few threads of its own and holds nothing else up."""
+    limiter = request.app.state.storing if size > _SMALL_BYTES else None
+    return await anyio.to_thread.run_sync(step, limiter=limiter)

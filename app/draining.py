@@ -2,11 +2,14 @@
 
 A request may be refused long before its body ends. On a kept connection the server discards the
 rest. With `Connection: close`, as Python's urllib sends, it hangs up instead, and the client sees
-a broken pipe in place of the reason.
+a broken pipe in place of the reason. So the refusal is sent at once, and the hanging up waits.
 """
 
+import anyio
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_PATIENCE_S = 30
 
 
 class DrainBeforeClosing:
@@ -19,7 +22,7 @@ class DrainBeforeClosing:
         if headers.get("connection", "").lower() != "close" or "expect" in headers:
             await self._app(scope, receive, send)
             return
-        has_more = True
+        has_more, is_refused = True, False
 
         async def watched_receive() -> Message:
             nonlocal has_more
@@ -28,8 +31,15 @@ class DrainBeforeClosing:
             return message
 
         async def patient_send(message: Message) -> None:
-            while has_more and message.get("status", 0) >= 400:
-                await watched_receive()
+            nonlocal is_refused
+            is_refused |= message.get("status", 0) >= 400
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            if is_refused and is_last:
+                await send({**message, "more_body": True})
+                with anyio.move_on_after(_PATIENCE_S):
+                    while has_more:
+                        await watched_receive()
+                message = {"type": "http.response.body"}
             await send(message)
 
         await self._app(scope, watched_receive, patient_send)

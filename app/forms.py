@@ -45,8 +45,12 @@ class Part:
     content: IO[bytes]
 
     @property
+    def size(self) -> int:
+        return self.content.seek(0, io.SEEK_END)
+
+    @property
     def is_empty(self) -> bool:
-        return self.content.seek(0, io.SEEK_END) == 0
+        return self.size == 0
 
     def text(self) -> str:
         self.content.seek(0)
@@ -78,6 +82,10 @@ async def read_form(
                 f"Send multipart/form-data, as `curl -F {next(iter(fields))}=@FILE` does."
             )
         yield parts.filled_in()
+
+
+def size_of(form: Form) -> int:
+    return sum(part.size for part in form.values())
 
 
 async def read_json(request: Request, model: type[Model]) -> Model:

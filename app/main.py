@@ -45,7 +45,7 @@ def create_app(backends: Backends, stopping: threading.Event, *, on_loopback: bo
     app.state.rate_limit = RateLimit(backends.settings)
     app.state.storing = anyio.CapacityLimiter(_STORING_THREADS)
     app.state.traffic = Traffic()
-    app.state.watcher = Watcher()
+    app.state.watcher = Watcher(stopping)
     app.add_middleware(LocalOnly)
     app.add_middleware(DrainBeforeClosing)
     app.add_middleware(RecordTraffic, app.state.traffic)

@@ -49,12 +49,8 @@ def submit(backends: Backends, form: Form, fields: Mapping[str, Kind], sender: S
     plan = (kept["plan"].sha256, _name(form["plan"])) if "plan" in kept else (None, None)
 
     def describe(session: Session) -> Submission:
-        sent = {
-            role: uploads.add(session, kind, _name(form[role]), kept[role])
-            for role, kind in UPLOAD_ROLES.items()
-            if role in kept
-        }
-        return Submission(stored | sent, options, *plan)
+        sent = {role: (_name(form[role]), kept[role]) for role in UPLOAD_ROLES if role in kept}
+        return Submission(stored | uploads.add_all(session, sent), options, *plan)
 
     return _enqueue(backends, describe, sender, [blob.sha256 for blob in kept.values()])
 

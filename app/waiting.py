@@ -5,6 +5,7 @@ and no query. They wait on while the database is away.
 """
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -19,8 +20,8 @@ from store.errors import NotFoundError, UnavailableError
 from store.tables import Event, Job, Status
 
 _POLL_S = 0.2
-# How soon a wait notices that its client has gone, or that the server is stopping.
-_LOOK_UP_S = 0.5
+# How soon a wait notices that its client has gone.
+_LOOK_UP_S = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class _Wish:
 
 
 class Watcher:
-    def __init__(self) -> None:
+    def __init__(self, stopping: threading.Event) -> None:
+        self._stopping = stopping
         self._wishes: set[_Wish] = set()
         self._task: asyncio.Task[None] | None = None
 
@@ -46,22 +48,27 @@ class Watcher:
         try:
             while not wish.granted.is_set():
                 left_s = deadline - time.monotonic()
-                if left_s <= 0 or _server_is_stopping(request) or await request.is_disconnected():
+                if left_s <= 0 or await request.is_disconnected():
                     return False
                 with suppress(TimeoutError):
                     await asyncio.wait_for(wish.granted.wait(), min(left_s, _LOOK_UP_S))
-            return True
+            return not self._stopping.is_set()
         finally:
             self._wishes.discard(wish)
 
     async def _poll(self, records: Records) -> None:
         while wishes := list(self._wishes):
-            with suppress(UnavailableError):
-                latest = await records(events.latest, {wish.job_id for wish in wishes})
-                for wish in wishes:
-                    if wish.job_id not in latest or wish.is_met(*latest[wish.job_id]):
-                        wish.granted.set()
+            for wish in wishes if self._stopping.is_set() else await _met(records, wishes):
+                wish.granted.set()
             await asyncio.sleep(_POLL_S)
+
+
+async def _met(records: Records, wishes: list[_Wish]) -> list[_Wish]:
+    try:
+        latest = await records(events.latest, {wish.job_id for wish in wishes})
+    except UnavailableError:
+        return []
+    return [w for w in wishes if w.job_id not in latest or w.is_met(*latest[w.job_id])]
 
 
 async def job_after(seconds: float, request: Request, records: Records, job: Job) -> Job:
@@ -99,7 +106,3 @@ def _look(session: Session, job_id: str, last_id: int) -> tuple[bool, list[Event
         return jobs.status_of(session, job_id).is_final, events.since(session, job_id, last_id)
     except NotFoundError:
         return True, []
-
-
-def _server_is_stopping(request: Request) -> bool:
-    return bool(request.app.state.stopping.is_set())

@@ -6,14 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import structlog
 from sqlalchemy import URL
 
 from store.blobs import Blobs
 from store.database import Database
-from store.errors import SetupError
+from store.errors import AccessDeniedError, SetupError, UnavailableError
 from store.logs import cause_of
+from store.pairing import check_pairing
 from store.queue import Queue
 from store.settings import Settings
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Backends:
     database: Database
     blobs: Blobs
     queue: Queue
+
+    def check_blobs(self) -> None:
+        """Raises StoreError unless the blob store answers, and is this database's."""
+        check_pairing(self.database, self.blobs)
 
     def close(self) -> None:
         self.queue.celery.close()
@@ -34,6 +42,7 @@ def open_backends(settings: Settings) -> Backends:
     with _alone_in(settings):
         with _opening("the blob store", "FUSEWRIGHT_BLOB_URL"):
             blobs = Blobs(settings.blob_url or str(folder / "blobs"))
+            _check_unless_down(database, blobs)
         with _opening("the broker", "FUSEWRIGHT_BROKER_URL"):
             queue = Queue(settings.broker_url or f"sqla+{_sqlite(folder / 'broker.db')}")
             queue.prepare()
@@ -58,6 +67,16 @@ def _alone_in(settings: Settings) -> Iterator[None]:
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _check_unless_down(database: Database, blobs: Blobs) -> None:
+    """A store that is down is no reason not to start. Workers check again before each job."""
+    try:
+        check_pairing(database, blobs)
+    except AccessDeniedError as error:
+        raise SetupError(f"{error} Check FUSEWRIGHT_BLOB_URL and the AWS_* variables.") from None
+    except UnavailableError as error:
+        log.warning("The blob store is unavailable", error=cause_of(error))
 
 
 def _sqlite(path: Path) -> str:

@@ -10,10 +10,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO
 
-from obstore.exceptions import BaseError
-from obstore.store import LocalStore, ObjectStore, from_url
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 
-from store.errors import DamagedBlobError, UnavailableError, noticing_full_disk
+from store.errors import AccessDeniedError, DamagedBlobError, UnavailableError, noticing_full_disk
 
 CHUNK_SIZE = 1 << 20
 
@@ -54,7 +54,10 @@ def verified(chunks: Iterable[bytes], sha256: str) -> Iterator[bytes]:
 
 class Blobs:
     def __init__(self, url: str) -> None:
-        self._store = _open(url)
+        # A timeout covers a whole body, which for a large model takes long.
+        self._store = _open(url, timeout="1h")
+        is_remote = not isinstance(self._store, LocalStore | MemoryStore)
+        self._for_small_steps = _open(url, timeout="5s") if is_remote else self._store
         self._folder = self._store.prefix if isinstance(self._store, LocalStore) else None
 
     def put(self, file: IO[bytes], sha256: str) -> None:
@@ -64,7 +67,7 @@ class Blobs:
             if not self._is_sound(sha256):
                 file.seek(0)
                 self._store.put(_key(sha256), file, max_concurrency=2)
-            self._sync(sha256)
+            self._sync(_key(sha256))
 
     def read(self, sha256: str, span: range | None = None) -> Iterator[bytes]:
         """Stream a blob, or a non-empty span of its bytes. See `verified` for its checksum."""
@@ -87,7 +90,7 @@ class Blobs:
 
     def delete(self, sha256: str) -> None:
         with _translated_errors(), suppress(FileNotFoundError):
-            self._store.delete(_key(sha256))
+            self._for_small_steps.delete(_key(sha256))
 
     def remove_fragments(self, sha256: str) -> None:
         """What a `put` that was killed leaves in a folder. Call only while none is under way."""
@@ -95,9 +98,20 @@ class Blobs:
             for fragment in self._folder.glob(f"{_key(sha256)}#*"):
                 fragment.unlink(missing_ok=True)
 
+    def put_marker(self, name: str) -> None:
+        """An empty file at the store's top."""
+        with _translated_errors():
+            self._for_small_steps.put(name, b"")
+            self._sync(name)
+
+    def has_marker(self, name: str) -> bool:
+        with _translated_errors(), suppress(FileNotFoundError):
+            return bool(self._for_small_steps.head(name))
+        return False
+
     def check(self) -> None:
         """Raise unless the store takes a write."""
-        self._store.put("ready", b"")
+        self.put_marker("ready")
 
     def _is_sound(self, sha256: str) -> bool:
         try:
@@ -105,12 +119,11 @@ class Blobs:
         except DamagedBlobError:
             return False
 
-    def _sync(self, sha256: str) -> None:
+    def _sync(self, key: str) -> None:
         """obstore renames a local file into place, but leaves it in the page cache."""
         if self._folder is None:
             return
-        key = Path(_key(sha256))
-        for part in (key, *key.parents):
+        for part in (Path(key), *Path(key).parents):
             descriptor = os.open(self._folder / part, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -118,7 +131,7 @@ class Blobs:
                 os.close(descriptor)
 
 
-def _open(url: str) -> ObjectStore:
+def _open(url: str, timeout: str) -> ObjectStore:
     if "://" not in url:
         return LocalStore(Path(url).resolve(), mkdir=True)
     if url.startswith("file://"):
@@ -128,8 +141,7 @@ def _open(url: str) -> ObjectStore:
         # By default a request to a store that is down takes minutes to fail.
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         client_options={
-            # The default of 30 s covers a whole body, which a large model outlasts.
-            "timeout": "1h",
+            "timeout": timeout,
             "read_timeout": "60s",
             # Giving any option hides this variable from obstore.
             "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true"),
@@ -142,6 +154,10 @@ def _translated_errors() -> Iterator[None]:
     try:
         with noticing_full_disk():
             yield
+    except (FileNotFoundError, PermissionDeniedError, UnauthenticatedError) as error:
+        raise AccessDeniedError(
+            "The blob store refuses the server's credentials, or has no such bucket."
+        ) from error
     except BaseError as error:
         raise UnavailableError("The blob store is unavailable. Try again shortly.") from error
 

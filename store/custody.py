@@ -11,25 +11,26 @@ A file without a row is never deleted, so a store that meets the wrong database 
 from collections.abc import Iterable
 from typing import IO
 
+import structlog
 from sqlalchemy import delete, exists, func, literal, or_, select, update
 from sqlalchemy.orm import Session
 
 from store.backends import Backends
 from store.blobs import Digest, digest_of_file
 from store.database import allow_a_long_pause, clock, insert_into
-from store.errors import CollectedError
+from store.errors import CollectedError, StoreError
+from store.logs import cause_of
 from store.tables import Artifact, Blob, Job, Upload
 
 _REVIEWS_AT_ONCE = 500
+
+log = structlog.get_logger()
 
 
 def keep(backends: Backends, file: IO[bytes]) -> Digest:
     """Store a file. The transaction that names it must call `confirm`."""
     digest = digest_of_file(file)
-    with backends.database.transaction() as session:
-        later = {"review_at": clock(session, backends.settings.blob_grace_s)}
-        row = insert_into(session, Blob).values(sha256=digest.sha256, **later)
-        session.execute(row.on_conflict_do_update(index_elements=["sha256"], set_=later))
+    _put_review_off(backends, digest.sha256)
     backends.blobs.put(file, digest.sha256)
     return digest
 
@@ -58,14 +59,31 @@ def collect(backends: Backends) -> int:
     with backends.database.transaction() as session:
         due = select(Blob.sha256).where(Blob.review_at <= clock(session))
         hashes = session.scalars(due.limit(_REVIEWS_AT_ONCE)).all()
-    return sum(_review(backends, sha256) for sha256 in hashes)
+    deleted = 0
+    for sha256 in hashes:
+        # Not under the lock, where a store that hangs would hold others up.
+        backends.check_blobs()
+        try:
+            deleted += _review(backends, sha256)
+        except (StoreError, OSError) as error:
+            log.warning("A blob could not be deleted", sha256=sha256, error=cause_of(error))
+            _put_review_off(backends, sha256)
+    return deleted
+
+
+def _put_review_off(backends: Backends, sha256: str) -> None:
+    with backends.database.transaction() as session:
+        later = {"review_at": clock(session, backends.settings.blob_grace_s)}
+        row = insert_into(session, Blob).values(sha256=sha256, **later)
+        session.execute(row.on_conflict_do_update(index_elements=["sha256"], set_=later))
 
 
 def _review(backends: Backends, sha256: str) -> bool:
     with backends.database.transaction() as session:
         allow_a_long_pause(session)
-        due = update(Blob).where(Blob.sha256 == sha256, Blob.review_at <= clock(session))
-        if session.scalar(due.values(review_at=None).returning(Blob.sha256)) is None:
+        due = select(Blob.sha256).where(Blob.sha256 == sha256, Blob.review_at <= clock(session))
+        lock = update(Blob).where(Blob.sha256.in_(due.with_for_update(skip_locked=True)))
+        if session.scalar(lock.values(review_at=None).returning(Blob.sha256)) is None:
             return False
         backends.blobs.remove_fragments(sha256)
         # A statement of its own, so that it sees all that committed before the lock was ours.

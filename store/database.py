@@ -60,6 +60,7 @@ class Database:
             if self.engine.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
             try:
@@ -93,13 +94,13 @@ def _is_sqlite(session: Session) -> bool:
 
 def _engine_for(url: URL) -> Engine:
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, **SQLITE_OPTIONS)
+        engine = create_engine(url, hide_parameters=True, **SQLITE_OPTIONS)
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise ValueError("its URL must start with postgresql:// or sqlite://")
     url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
-    engine = create_engine(url, pool_pre_ping=True)
+    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True)
     event.listen(engine, "connect", _configure_postgresql)
     return engine
 
@@ -113,4 +114,5 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 def _configure_postgresql(connection: Any, _record: object) -> None:
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_S}s'")
+    connection.execute(f"SET lock_timeout = '{2 * _IDLE_TRANSACTION_S}s'")
     connection.commit()

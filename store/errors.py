@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from optimizer.errors import OptimizerError
+
 _FULL_DISK_SIGNS = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT)), "database or disk is full")
 
 
@@ -40,6 +42,10 @@ class UnavailableError(StoreError):
     """The database or the blob store does not answer. The same step may work later."""
 
 
+class AccessDeniedError(UnavailableError):
+    """The blob store refuses our credentials, or has no such bucket."""
+
+
 class CollectedError(StoreError):
     """A blob was collected before the record that names it was written."""
 
@@ -53,7 +59,12 @@ def noticing_full_disk() -> Iterator[None]:
     """Goes by the text, since the errors of obstore and of databases carry no errno."""
     try:
         yield
+    except (StoreError, OptimizerError):
+        # These may quote a user.
+        raise
     except Exception as error:
-        if any(sign in str(error) for sign in _FULL_DISK_SIGNS):
+        # SQLAlchemy's own text quotes the statement.
+        text = str(getattr(error, "orig", error))
+        if any(sign in text for sign in _FULL_DISK_SIGNS):
             raise DiskFullError("The server's disk is full. Free some, and try again.") from error
         raise

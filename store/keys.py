@@ -7,7 +7,7 @@ import hashlib
 import secrets
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, or_, select
+from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
 from store.errors import ConflictError, NotFoundError
@@ -73,12 +73,16 @@ def for_login(session: Session, token: str) -> Key | None:
     return _if_in_use(session.scalar(login))
 
 
+def is_use_worth_noting(key: Key) -> bool:
+    return key.last_used_at is None or now() - key.last_used_at > _LAST_USE_GRAIN
+
+
+def note_use(session: Session, key: Key) -> None:
+    session.execute(update(Key).where(Key.id == key.id).values(last_used_at=now()))
+
+
 def _if_in_use(key: Key | None) -> Key | None:
-    if key is None or key.revoked_at:
-        return None
-    if key.last_used_at is None or now() - key.last_used_at > _LAST_USE_GRAIN:
-        key.last_used_at = now()
-    return key
+    return key if key and not key.revoked_at else None
 
 
 def _hash(secret: str) -> str:

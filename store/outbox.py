@@ -35,6 +35,8 @@ def check_allowed(url: str, allowed_hosts: Collection[str]) -> None:
             "The webhook's URL holds a password. Leave it out, and verify the signature instead."
         )
     name = parts.hostname or ""
+    if not all(0 < len(label) < 64 for label in name.removesuffix(".").split(".")):
+        raise InvalidOptionsError(f"The webhook's host '{name:.200}' is misspelt. Correct it.")
     host, port = f"[{name}]" if ":" in name else name, parts.port or _PORTS[parts.scheme]
     domains = [f"*{host[at:]}" for at, character in enumerate(host) if character == "."]
     spellings = {each + suffix for each in (host, *domains) for suffix in ("", f":{port}")}

@@ -36,11 +36,12 @@ def enforce(database: Database, days: float) -> int:
 
 
 def _old_jobs(limit: datetime) -> Select[str]:
-    """A baseline stays while a job names it, so a pipeline that keeps using one keeps it."""
+    """A baseline stays while a recent job names it, so a pipeline that uses one keeps it."""
     later = aliased(Job)
+    is_recent = later.finished_at.is_(None) | (later.finished_at >= limit)
     return select(Job.id).where(
         Job.finished_at < limit,
-        ~exists().where(later.baseline_id == Job.id),
+        ~exists().where(later.baseline_id == Job.id, is_recent),
         ~exists().where(Webhook.job_id == Job.id, Webhook.status == WebhookStatus.PENDING),
     )
 

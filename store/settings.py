@@ -77,6 +77,14 @@ class Settings(BaseSettings):
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().resolve()
 
+    @field_validator("database_url", "broker_url", "blob_url")
+    @classmethod
+    def _check_password(cls, url: str | None) -> str | None:
+        """Such a URL would be misread, and errors would then quote part of its password."""
+        if url and re.match(r"(?!file:|.*sqlite:)[\w+]+://[^/?#@]*[/?#@].*@", url):
+            raise ValueError("percent-encode each / ? # and @ in its password, such as %2F for /")
+        return url
+
     @field_validator("webhook_hosts")
     @classmethod
     def _check_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:

@@ -88,7 +88,9 @@ def check_options(
 
 
 def baseline_of(session: Session, job_id: str) -> Job:
+    """It cannot be deleted until this transaction ends."""
     try:
+        session.execute(select(Job.id).where(Job.id == job_id).with_for_update(read=True))
         job = jobs.get(session, job_id)
     except NotFoundError as error:
         raise InvalidOptionsError(f"The baseline_job is unknown. {error}") from None

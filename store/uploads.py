@@ -1,6 +1,7 @@
 """Stored models and datasets."""
 
 import hashlib
+from collections.abc import Mapping
 
 from pydantic import Field
 from sqlalchemy import delete as delete_rows
@@ -32,6 +33,14 @@ def add(session: Session, kind: UploadKind, name: str, blob: Digest) -> Upload:
     )
     session.execute(row.on_conflict_do_update(index_elements=["id"], set_={"resent_at": now()}))
     return get(session, kind, upload_id)
+
+
+def add_all(session: Session, files: Mapping[str, tuple[str, Digest]]) -> dict[str, Upload]:
+    """Names and blobs, by role. In one order, so two requests cannot each wait for the other."""
+    ordered = sorted(
+        files.items(), key=lambda each: (each[1][1].sha256, each[1][0], UPLOAD_ROLES[each[0]])
+    )
+    return {role: add(session, UPLOAD_ROLES[role], *file) for role, file in ordered}
 
 
 def get(session: Session, kind: UploadKind, upload_id: str) -> Upload:

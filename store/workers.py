@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, delete, false, or_, select
+from sqlalchemy import ColumnElement, delete, false, or_, select, update
 from sqlalchemy.orm import Session
 
 from store.database import clock, insert_into
@@ -35,14 +35,18 @@ class Sighting:
 
 def announce(session: Session, profile: Profile, valid_for_s: float) -> None:
     """The heartbeat of a worker, whether or not it has a job."""
-    times = {"heartbeat_at": clock(session), "online_until": clock(session, valid_for_s)}
-    values = asdict(profile) | times
+    values = asdict(profile) | {
+        "heartbeat_at": clock(session),
+        "online_until": clock(session, valid_for_s),
+        "awaited_until": clock(session, 2 * valid_for_s),
+        "stopped_at": None,
+    }
     row = insert_into(session, Worker).values(values)
     session.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
 def withdraw(session: Session, worker_id: str) -> None:
-    session.execute(delete(Worker).where(Worker.id == worker_id))
+    session.execute(update(Worker).where(Worker.id == worker_id).values(stopped_at=clock(session)))
 
 
 def forget_the_dead(session: Session) -> None:
@@ -56,13 +60,16 @@ def every(session: Session) -> list[Sighting]:
     time = clock(session)
     found = [
         Sighting(worker, worker.online_until > time, job_of.get(worker.id))
-        for worker in session.scalars(select(Worker).order_by(Worker.id))
+        for worker in session.scalars(
+            select(Worker).where(Worker.stopped_at.is_(None)).order_by(Worker.id)
+        )
     ]
     return sorted(found, key=lambda sighting: not sighting.is_online)
 
 
 def online_targets(session: Session) -> set[str]:
-    online = select(Worker.targets).where(Worker.online_until > clock(session))
+    """With those of a worker that has only just gone, since it may be restarting."""
+    online = select(Worker.targets).where(Worker.awaited_until > clock(session))
     return {target for targets in session.scalars(online) for target in targets}
 
 

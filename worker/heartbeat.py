@@ -79,7 +79,7 @@ class Heartbeat:
             try:
                 self.beat()
                 was_failing = False
-            except StoreError as error:
+            except Exception as error:
                 # The job goes on. If the database stays away for a whole lease, the fence decides.
                 if not was_failing:
                     log.warning("Heartbeats fail", job=self._lease.job_id, error=cause_of(error))

@@ -59,6 +59,8 @@ class Runner:
         """
         if self.stopping.is_set():
             return False
+        # A worker that cannot reach the files leaves the jobs to one that can.
+        self.backends.check_blobs()
         database, lease_s = self.backends.database, self.backends.settings.lease_s
         with database.transaction() as session:
             lease = leases.claim_oldest(session, self.profile.id, self.profile.targets, lease_s)
@@ -69,7 +71,13 @@ class Runner:
             log.info("Job started", attempt=job.attempts)
             with Heartbeat(database, lease, lease_s) as heartbeat:
                 ending = self._attempt(job, lease, heartbeat)
-            self._patiently(lambda: self._record(job, lease, heartbeat, ending))
+            try:
+                self._patiently(lambda: self._record(job, lease, heartbeat, ending))
+            except UnavailableError:
+                raise
+            except Exception as error:
+                log.exception("The worker could not record the result")
+                self._record(job, lease, heartbeat, _describe(error))
         return True
 
     def _attempt(self, job: Job, lease: leases.Lease, heartbeat: Heartbeat) -> _Ending:

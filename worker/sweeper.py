@@ -14,20 +14,25 @@ from worker.chores import Chore
 from worker.scratch import remove_abandoned
 
 _SWEEP_INTERVAL_S = 2
+_RENEWAL_S = 4
 _CLEAN_INTERVAL_S = 60
 
 log = structlog.get_logger()
 
 
 def sweeping(backends: Backends) -> Chore:
-    last_seen = -math.inf
+    last_end, expire_from = -math.inf, 0.0
 
     def step() -> None:
-        """After the database was away, live workers get one round to renew their leases."""
-        nonlocal last_seen
+        """After the database was away, live workers get a moment to renew their leases."""
+        nonlocal last_end, expire_from
         backends.database.check()
-        before, last_seen = last_seen, time.monotonic()
-        sweep(backends, expire=last_seen - before < 3 * _SWEEP_INTERVAL_S)
+        if time.monotonic() - last_end > 1.5 * _SWEEP_INTERVAL_S:
+            expire_from = time.monotonic() + _RENEWAL_S
+        try:
+            sweep(backends, expire=time.monotonic() >= expire_from)
+        finally:
+            last_end = time.monotonic()
 
     return Chore("A sweep", _SWEEP_INTERVAL_S, step)
 

@@ -1,7 +1,9 @@
 """Sends the outbox, signed as Standard Webhooks describes."""
 
 import json
+from contextlib import suppress
 from http import HTTPStatus
+from threading import Thread
 
 import httpx
 import structlog
@@ -10,12 +12,14 @@ from standardwebhooks import Webhook
 from optimizer.errors import InvalidOptionsError
 from store import jobs, outbox, views
 from store.backends import Backends
+from store.errors import StoreError
 from store.settings import Settings
 from store.tables import now
 from worker.chores import Chore
 
 _INTERVAL_S = 1
 _TIMEOUT_S = 10
+_AT_ONCE = 16
 
 log = structlog.get_logger()
 
@@ -25,20 +29,35 @@ def sending_webhooks(backends: Backends) -> Chore:
 
 
 def send_due(backends: Backends) -> None:
+    """Several at a time, so that a dead receiver does not hold up the others."""
     # A worker that was given no secret leaves them to one that was.
-    while backends.settings.webhook_secret:
+    while backends.settings.webhook_secret and (attempts := _take(backends)):
+        senders = [Thread(target=_send, args=[backends, *each], daemon=True) for each in attempts]
+        for sender in senders:
+            sender.start()
+        for sender in senders:
+            sender.join(_TIMEOUT_S)
+
+
+def _take(backends: Backends) -> list[tuple[outbox.Attempt, views.Job]]:
+    taken = []
+    for _ in range(_AT_ONCE):
         with backends.database.transaction() as session:
-            attempt = outbox.take(session)
-            if attempt is None:
-                return
-            job = views.Job.of(jobs.get(session, attempt.job_id))
-        error, may_retry = _post(attempt.url, job, backends.settings)
-        with backends.database.transaction() as session:
-            outbox.settle(session, attempt, error, may_retry)
-        if error:
-            log.warning("Webhook failed", job=job.id, attempt=attempt.number, error=error)
-        else:
-            log.info("Webhook delivered", job=job.id, attempt=attempt.number)
+            if (attempt := outbox.take(session)) is None:
+                break
+            taken.append((attempt, views.Job.of(jobs.get(session, attempt.job_id))))
+    return taken
+
+
+def _send(backends: Backends, attempt: outbox.Attempt, job: views.Job) -> None:
+    error, may_retry = _post(attempt.url, job, backends.settings)
+    if error:
+        log.warning("Webhook failed", job=job.id, attempt=attempt.number, error=error)
+    else:
+        log.info("Webhook delivered", job=job.id, attempt=attempt.number)
+    # If this is not recorded, the webhook is sent again.
+    with suppress(StoreError), backends.database.transaction() as session:
+        outbox.settle(session, attempt, error, may_retry)
 
 
 def _post(url: str, job: views.Job, settings: Settings) -> tuple[str | None, bool]:
@@ -62,7 +81,7 @@ def _post(url: str, job: views.Job, settings: Settings) -> tuple[str | None, boo
             status = response.status_code
     except InvalidOptionsError as error:
         return str(error), False
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except Exception as error:  # Not all of httpx's are its own.
         return f"The receiver did not answer ({type(error).__name__}).", True
     if response.is_success:
         return None, False

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 import anyio
 import structlog
@@ -13,6 +14,7 @@ from app import metrics
 from app.dependencies import TheBackends
 from app.problems import NotReadyError, documented
 from app.schemas import Health
+from store.errors import UnavailableError
 from store.logs import cause_of
 
 _ANSWER_S = 4
@@ -31,10 +33,17 @@ async def check_health() -> Health:
 @router.get("/readyz", responses=documented({503: "One of them does not answer"}))
 async def check_readiness(backends: TheBackends) -> Health:
     """The database, the broker and the blob store answer."""
+
+    def check_blobs() -> None:
+        backends.blobs.check()
+        # If it is the database that is away, its own check says so.
+        with suppress(UnavailableError):
+            backends.check_blobs()
+
     checks = {
         "database": backends.database.check,
         "broker": backends.queue.check,
-        "blob store": backends.blobs.check,
+        "blob store": check_blobs,
     }
     answers = await asyncio.gather(*(_answers(name, check) for name, check in checks.items()))
     if failed := [name for name, answered in zip(checks, answers, strict=True) if not answered]:

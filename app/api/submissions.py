@@ -12,7 +12,7 @@ from app import submission, waiting
 from app.access import Submitter
 from app.api.jobs import NO_JOB, WaitQuery
 from app.dependencies import Records, TheBackends, run_storing
-from app.forms import Kind, read_form
+from app.forms import Kind, read_form, size_of
 from app.openapi import COMPARISON_FORM, JOB_FORM
 from app.problems import documented
 from store import submissions, tables
@@ -52,7 +52,9 @@ class _Exchange:
         await self.records(submissions.check_room, self.sender, settings)
         async with read_form(self.request, fields, settings) as form:
             return await run_storing(
-                self.request, lambda: submission.submit(self.backends, form, fields, self.sender)
+                self.request,
+                lambda: submission.submit(self.backends, form, fields, self.sender),
+                size_of(form),
             )
 
     async def answer(self, job: tables.Job, wait: float) -> Job:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from app.access import SUBMIT
 from app.dependencies import Records, TheBackends, run_storing
-from app.forms import read_form
+from app.forms import read_form, size_of
 from app.openapi import UPLOAD_FORM
 from app.problems import documented
 from app.schemas import Upload, UploadPage
@@ -32,7 +32,9 @@ def router_for(kind: UploadKind) -> APIRouter:
     async def upload(request: Request, response: Response, backends: TheBackends) -> Upload:
         """The same bytes under the same name get the same id. Only a job opens the file."""
         async with read_form(request, UPLOAD_FIELDS, backends.settings) as form:
-            stored = await run_storing(request, lambda: store_upload(backends, kind, form))
+            stored = await run_storing(
+                request, lambda: store_upload(backends, kind, form), size_of(form)
+            )
         response.headers["Location"] = f"{router.prefix}/{stored.id}"
         return Upload.model_validate(stored)
 

@@ -1,6 +1,7 @@
 """`python -m benchmarks.service [--stack STACK] [SCENARIO ...]` prints a Markdown table."""
 
 import argparse
+import signal
 import sys
 import tempfile
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ SCENARIOS = {
     "listing": listing.with_many_stored_jobs,
     "chaos": chaos.many_jobs_under_faults,
     "streams": responsiveness.with_many_open_streams,
+    "cancel": responsiveness.to_a_cancel,
     "tiny": responsiveness.of_a_tiny_job,
 }
 
@@ -27,6 +29,8 @@ def main() -> int:
     if unknown := set(arguments.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario is called {unknown.pop()}; there are {', '.join(SCENARIOS)}")
 
+    # So that the servers are stopped then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("| scenario | figure | measured | target | met |\n|---|---|---|---|---|")
     all_met = True
     with running_stack() if arguments.stack == "production" else nullcontext() as stack:

@@ -40,7 +40,9 @@ def many_jobs_under_faults(bench: Bench) -> Iterator[Figure]:
     yield Figure("jobs that did not end exactly once", wrong, "", under=1)
     gaps = list(_gaps(history))
     yield Figure("jobs whose worker was killed", len(gaps), "")
-    yield Figure("until such a job ran again, longest", max(gaps, default=0), "s", under=60)
+    yield Figure(
+        "until such a job ran again, longest", max(gaps, default=float("nan")), "s", under=60
+    )
 
 
 def _run(api: httpx.Client, number: int, deadline: float) -> bool:

@@ -11,9 +11,10 @@ from sqlalchemy import insert, select, text
 from sqlalchemy.orm import Session
 
 from benchmarks.service.bench import Bench, Figure, milliseconds, p95, tiny_job
-from store.tables import Base, Status, now
+from store.database import allow_a_long_pause
+from store.tables import Artifact, Candidate, Event, Job, Result, Status, Tag, now
 
-_JOBS, _BATCH = 100_000, 2000
+_JOBS = 100_000
 _NAMES = 200
 _REQUESTS = 200
 
@@ -50,36 +51,30 @@ def with_many_stored_jobs(bench: Bench) -> Iterator[Figure]:
 
 def _multiply_the_job(bench: Bench) -> list[str]:
     job_ids = [uuid.uuid4().hex for _ in range(_JOBS)]
-    with bench.database() as database:
-        with database.transaction() as session:
-            originals = {
-                name: [row._asdict() for row in session.execute(select(Base.metadata.tables[name]))]
-                for name in ("jobs", "artifacts", "events", "candidates", "results")
-            }
-        for start in range(0, _JOBS, _BATCH):
-            with database.transaction() as session:
-                _copy(session, originals, dict(enumerate(job_ids[start : start + _BATCH], start)))
+    with bench.database() as database, database.transaction() as session:
+        allow_a_long_pause(session)
+        original = session.execute(select(Job.__table__)).one()._asdict()
+        _copy_jobs(session, original, job_ids)
+        for table in (Artifact, Event, Candidate, Result):
+            columns = [each for each in table.__table__.c if each.name not in ("id", "job_id")]
+            copies = select(Job.id, *columns).join(table, table.job_id == original["id"])
+            copies = copies.where(Job.id != original["id"])
+            names = ["job_id", *(column.name for column in columns)]
+            session.execute(insert(table).from_select(names, copies))
         # PostgreSQL would have done so by itself while they came in.
         if bench.stack:
-            with database.transaction() as session:
-                session.execute(text("ANALYZE"))
+            session.execute(text("ANALYZE"))
     return job_ids
 
 
-def _copy(
-    session: Session, originals: dict[str, list[dict[str, Any]]], job_ids: dict[int, str]
-) -> None:
-    jobs, tags, pick = [], [], random.Random(min(job_ids))
-    for number, job_id in job_ids.items():
+def _copy_jobs(session: Session, original: dict[str, Any], job_ids: list[str]) -> None:
+    jobs, tags, pick = [], [], random.Random(0)
+    for number, job_id in enumerate(job_ids):
         time = now() - timedelta(minutes=_JOBS - number)
         own = {"id": job_id, "name": f"model-{pick.randrange(_NAMES)}", "version": str(number)}
         status = Status.FAILED if pick.random() < 0.01 else Status.SUCCEEDED
-        jobs.append(originals["jobs"][0] | own | {"status": status, "created_at": time})
+        jobs.append(original | own | {"status": status, "created_at": time})
         for tag in (pick.choice(["nightly", "release"]), f"team-{pick.randrange(1000)}"):
             tags.append({"job_id": job_id, "tag": tag, "created_at": time})
-    rows = {"jobs": jobs, "tags": tags}
-    for name in originals.keys() - rows.keys():
-        parts = [{k: v for k, v in row.items() if k != "id"} for row in originals[name]]
-        rows[name] = [part | {"job_id": job_id} for job_id in job_ids.values() for part in parts]
-    for name, values in rows.items():
-        session.execute(insert(Base.metadata.tables[name]), values)
+    session.execute(insert(Job), jobs)
+    session.execute(insert(Tag), tags)

@@ -1,4 +1,4 @@
-"""How fast the service answers: to a tiny job, during a large upload, and with many who wait."""
+"""How fast the service answers: to a tiny job or a cancel, and while it is under load."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.service.bench import Bench, Figure, milliseconds, p95, tiny_job
+from optimizer.example import write_example
+from testbed.waiting import eventually
 
 _UPLOAD_MB = 2048
 _STREAMS = 200
@@ -26,6 +28,25 @@ def of_a_tiny_job(bench: Bench) -> Iterator[Figure]:
             if job["status"] != "succeeded":
                 raise RuntimeError(job)
     yield Figure("upload to result, slowest of 10", max(seconds), "s", under=5)
+
+
+def to_a_cancel(bench: Bench) -> Iterator[Figure]:
+    """A worker removes a job's folder only after its process has gone."""
+    seconds, scratch = [], bench.folder / "fusewright-data/scratch"
+    write_example(bench.folder)
+    names = {"model": "model.onnx", "calibration": "samples.npz"}
+    form = {field: (name, (bench.folder / name).read_bytes()) for field, name in names.items()}
+    with bench.cluster(apis=1, workers=1) as cluster:
+        api = cluster.services[0].api
+        for _ in range(5):
+            path = api.post("/v1/jobs", files=form).headers["location"]
+            while api.get(path).json()["stage"] in (None, "intake", "fuse"):
+                time.sleep(0.05)
+            started = time.perf_counter()
+            api.post(f"{path}/cancel").raise_for_status()
+            eventually(lambda: not any(scratch.iterdir()))
+            seconds.append(time.perf_counter() - started)
+    yield Figure("until a running job's process is gone, slowest of 5", max(seconds), "s", under=5)
 
 
 def during_a_large_upload(bench: Bench) -> Iterator[Figure]:

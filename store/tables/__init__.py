@@ -17,7 +17,7 @@ from store.tables.jobs import (
     WebhookStatus,
 )
 from store.tables.measurements import Candidate, Result
-from store.tables.operations import Blob, Tally, Worker
+from store.tables.operations import Blob, Marker, Tally, Worker
 
 __all__ = [
     "ANY_CPU",
@@ -31,6 +31,7 @@ __all__ = [
     "Job",
     "Key",
     "Login",
+    "Marker",
     "Result",
     "Role",
     "Status",

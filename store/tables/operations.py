@@ -20,6 +20,18 @@ class Worker(Base):
     heartbeat_at: Mapped[datetime]
     # Without another heartbeat, it counts as offline from then on.
     online_until: Mapped[datetime]
+    # Until then, jobs for its targets wait for it to come back rather than take a stand-in.
+    awaited_until: Mapped[datetime | None]
+    stopped_at: Mapped[datetime | None]
+
+
+class Marker(Base):
+    """See store/pairing.py."""
+
+    __tablename__ = "markers"
+
+    place: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
 
 
 class Blob(Base):

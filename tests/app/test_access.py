@@ -21,11 +21,12 @@ def keyed_routes(api):
 
 
 def status_without_a_body(api, method, path, headers):
-    """Fails if the application asks for the body."""
+    """Fails if the application asks for the body before it has answered."""
     sent = []
 
     async def receive():
-        pytest.fail(f"{method} {path} read the body")
+        assert sent, f"{method} {path} read the body"
+        return {"type": "http.disconnect"}
 
     async def send(message):
         sent.append(message)
@@ -43,6 +44,7 @@ def test_every_route_checks_the_key_before_it_reads_the_body(api, backends):
     for method, path in keyed_routes(api):
         assert status_without_a_body(api, method, path, {}) == 401
         assert status_without_a_body(api, method, path, {"Authorization": "Bearer fw_x"}) == 401
+        assert status_without_a_body(api, method, path, {"Connection": "close"}) == 401
         if method not in ("GET", "HEAD"):
             assert status_without_a_body(api, method, path, reader) == 403
 

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.app.problems import assert_problem
 from tests.backends import queue_job
@@ -49,3 +50,12 @@ def test_a_comparison_may_limit_regression_but_has_no_other_baseline(api):
 
     assert compare(max_regression_pct=5).status_code == 202
     assert_problem(compare(baseline_job="any"), 422, "its first model", "invalid_options")
+
+
+def test_requests_that_hold_the_same_files_in_other_roles_do_not_block_each_other(api):
+    def compare(number):
+        roles = ("model", "candidate") if number % 2 else ("candidate", "model")
+        return api.post("/v1/comparisons", files=dict(zip(roles, (MODEL, CANDIDATE), strict=True)))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert {response.status_code for response in pool.map(compare, range(16))} == {202}

@@ -152,3 +152,7 @@ def test_jobs_are_found_by_part_of_a_name_with_no_character_special(api, backend
         assert [
             job["id"] for job in api.get("/v1/jobs", params={"q": text}).json()["items"]
         ] == found
+
+
+def test_a_users_words_are_not_taken_for_a_full_disk(api):
+    assert_problem(api.get("/v1/jobs/No space left on device"), 404, "No job")

@@ -113,6 +113,10 @@ def deployment():
         (root / "tmp").chmod(0o1777)
         with psycopg.connect(postgresql.url(), autocommit=True) as connection:
             connection.execute("CREATE DATABASE fusewright")
+            connection.execute(f"ALTER ROLE fusewright PASSWORD '{SECRETS['POSTGRES_PASSWORD']}'")
+            rule = "host all all 127.0.0.1/32 scram-sha-256"
+            (postgresql.folder / "data/pg_hba.conf").write_text(rule)
+            connection.execute("SELECT pg_reload_conf()")
         with Deployment(root, postgresql) as deployment:
             yield deployment
 

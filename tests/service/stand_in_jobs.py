@@ -6,7 +6,7 @@ from pathlib import Path
 
 from testbed.waiting import eventually
 
-STAND_IN = {"PYTHONPATH": str(Path(__file__).parent / "site"), "FUSEWRIGHT_LEASE_S": "3"}
+STAND_IN = {"PYTHONPATH": str(Path(__file__).parent / "site"), "FUSEWRIGHT_LEASE_S": "6"}
 
 
 def submit(api, way=None, wait=0, model=b"a model", **options):

@@ -252,7 +252,7 @@ def test_a_job_that_ends_while_the_database_is_away_is_not_run_again(cluster, ap
             assert "fusewright_database_up 0.0" in api.get("/metrics").text
         assert b'"status":"succeeded"' in stream.read()
     assert not is_alive(child)
-    assert_ends_once(api, job)
+    assert assert_ends_once(api, job)["attempts"] == 1
 
 
 @pytest.mark.production

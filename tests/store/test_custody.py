@@ -143,3 +143,29 @@ def test_a_baseline_cannot_be_deleted_from_under_a_job(backends, tmp_path):
     user = queue_job(backends, {"gate": {"baseline_job": baseline}})
     with pytest.raises(ConflictError, match=f"baseline of {user}"):
         transact(backends, jobs.delete, baseline)
+
+
+def test_a_chain_of_baselines_does_not_keep_all_history(backends, tmp_path):
+    chain = [finished_job(backends, tmp_path)]
+    for number in range(3):
+        if number == 2:
+            grow_old(backends)
+        chain.append(finished_job(backends, tmp_path, {"gate": {"baseline_job": chain[-1]}}))
+    retention.enforce(backends.database, days=30)
+    kept = transact(backends, jobs.search, jobs.JobQuery()).items
+    assert {job.id for job in kept} == set(chain[2:])
+
+
+def test_a_blob_that_cannot_be_deleted_does_not_keep_the_others(hasty, monkeypatch):
+    stuck, *_ = (custody.keep(hasty, io.BytesIO(bytes(size))).sha256 for size in range(4))
+    delete = hasty.blobs.delete
+
+    def refuse_one(sha256):
+        if sha256 == stuck:
+            raise PermissionError
+        delete(sha256)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(hasty.blobs, "delete", refuse_one)
+        assert custody.collect(hasty) == 3
+    assert custody.collect(hasty) == 1

@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from store.backends import open_backends
 from store.errors import SetupError
 from store.settings import load_settings
-from tests.backends import add_upload, embedded_settings, queue_job, take_wake_ups
+from tests.backends import add_upload, embedded_settings, queue_job, settings_of, take_wake_ups
 from tests.receiver import SECRET
 
 
@@ -35,6 +37,30 @@ def test_webhook_settings_are_checked_at_the_start(monkeypatch, hosts, secret, c
     with pytest.raises(SetupError, match=complaint) as refusal:
         load_settings()
     assert "c2hvcnQ" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("password", ["s3cret/tail", "s3cret#tail", "head@s3cret"])
+def test_a_password_that_would_be_misread_is_refused_and_not_shown(monkeypatch, password):
+    monkeypatch.setenv("FUSEWRIGHT_BROKER_URL", f"redis://:{password}@127.0.0.1/0")
+    with pytest.raises(SetupError, match="BROKER_URL: percent-encode") as refusal:
+        load_settings()
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_process_with_another_blob_store_does_not_start_unless_that_is_meant(tmp_path):
+    open_backends(embedded_settings(tmp_path))
+    moved = embedded_settings(tmp_path, blob_url=str(tmp_path / "other"))
+    with pytest.raises(SetupError, match="the same FUSEWRIGHT_BLOB_URL") as refusal:
+        open_backends(moved)
+    (tmp_path / "other" / re.search(r"database-\w+", str(refusal.value))[0]).touch()
+    open_backends(moved)
+
+
+@pytest.mark.production
+def test_wrong_s3_credentials_are_named_at_the_start(tmp_path, new_deployment, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(SetupError, match=r"refuses the server's credentials.*AWS_"):
+        open_backends(settings_of(new_deployment(), tmp_path))
 
 
 def test_a_wrong_setting_is_named(monkeypatch):

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from store import jobs, leases, submissions
+from store import jobs, leases, submissions, workers
 from tests.backends import announce, queue_job, transact
 
 
@@ -28,3 +28,13 @@ def test_jobs_that_wait_for_hardware_do_not_keep_wake_ups_from_the_others(backen
         queue_job(backends, {"target": "tensorrt", "real_hardware": True})
     plain, stood_in = queue_job(backends), queue_job(backends, {"target": "tensorrt"})
     assert transact(backends, leases.take_overdue, 0) == {plain: "cpu", stood_in: "cpu"}
+
+
+def test_a_job_waits_a_while_for_a_worker_that_may_be_restarting(backends):
+    gpu = announce(backends, id="gpu", targets=["tensorrt"])
+    queue_job(backends, {"target": "tensorrt"})
+    transact(backends, workers.withdraw, gpu.id)
+    assert transact(backends, workers.every) == []
+    assert transact(backends, leases.claim_oldest, "worker", ["cpu"], 30) is None
+    announce(backends, -1, id="gpu", targets=["tensorrt"])
+    assert transact(backends, leases.claim_oldest, "worker", ["cpu"], 30)

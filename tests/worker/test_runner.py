@@ -6,10 +6,13 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
 from store import custody, events, jobs, leases, tallies
+from store.blobs import Blobs
+from store.errors import CollectedError, SetupError
 from store.tables import UploadKind
 from testbed.processes import is_alive
 from testbed.waiting import eventually
@@ -199,3 +202,21 @@ def test_a_full_disk_is_named(backends, monkeypatch):
     monkeypatch.setattr(backends.blobs, "download", refuse)
     job, _ = run(backends, queue_job(backends))
     assert "disk is full" in job.error_message
+
+
+def test_a_result_that_cannot_be_recorded_fails_the_job_with_the_cause(backends, monkeypatch):
+    def refuse(*_):
+        raise CollectedError("Raise the grace.")
+
+    job_id = queue_job(backends)
+    monkeypatch.setattr(custody, "confirm", refuse)
+    job, _ = run(backends, job_id)
+    assert (job.status, job.error_message, job.attempts) == ("failed", "Raise the grace.", 1)
+
+
+def test_a_worker_with_the_wrong_blob_store_takes_no_job(backends):
+    backends.check_blobs()
+    job_id = queue_job(backends)
+    with pytest.raises(SetupError, match="FUSEWRIGHT_BLOB_URL"):
+        runner_for(replace(backends, blobs=Blobs("memory:///"))).run_next()
+    assert transact(backends, jobs.get, job_id).attempts == 0

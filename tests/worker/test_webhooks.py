@@ -107,6 +107,7 @@ ALLOWED = ("hooks.example.test", "*.ci.example.test", "relay.example.test:8443",
         ("http://[::1]:9000/", True),
         ("https://relay.example.test/", False),
         ("https://ci.example.test/", False),
+        ("https://a..ci.example.test/", False),
         ("https://notci.example.test/", False),
         ("https://hooks.example.test.other.test/", False),
         ("https://other.test/hooks.example.test", False),
@@ -120,5 +121,7 @@ def test_only_the_operators_hosts_are_accepted(backends, url, is_allowed):
     if is_allowed:
         assert transact(backends, jobs.get, queue_job(backends, {"webhook": url})).webhook
     else:
-        with pytest.raises(InvalidOptionsError, match=r"FUSEWRIGHT_WEBHOOK_HOSTS|password"):
+        with pytest.raises(
+            InvalidOptionsError, match=r"FUSEWRIGHT_WEBHOOK_HOSTS|password|misspelt"
+        ):
             queue_job(backends, {"webhook": url})
