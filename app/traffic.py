@@ -60,7 +60,7 @@ class RecordTraffic:
             nonlocal has_answered
             if message["type"] == "http.response.start":
                 has_answered = True
-                self._traffic.record(scope, message["status"], time.perf_counter() - started)
+                self._traffic.record(scope, int(message["status"]), time.perf_counter() - started)
             await send(message)
 
         try:

@@ -37,7 +37,7 @@ def create(
         TypeAdapter(Label).validate_python(name)
     except ValidationError:
         fail("A key's name is one line of 1 to 200 characters.", ExitCode.BAD_INPUT)
-    with _session(data_dir) as session:
+    with _session(data_dir, may_be_new=True) as session:
         default = Role.SUBMIT if stored.ever_created(session) else Role.ADMIN
         key, secret = stored.create(session, name, Role(role or default))
     typer.echo(secret)
@@ -72,14 +72,17 @@ def revoke(
 
 
 @contextmanager
-def _session(data_dir: Path | None) -> Iterator["Session"]:
+def _session(data_dir: Path | None, *, may_be_new: bool = False) -> Iterator["Session"]:
     from store.backends import open_database
 
-    with (
-        store_errors_as_exits(),
-        open_database(settings_and_logging(data_dir)).transaction() as session,
-    ):
-        yield session
+    with store_errors_as_exits():
+        settings = settings_and_logging(data_dir)
+        if not (may_be_new or settings.database_url or settings.data_dir.exists()):
+            fail(f"There is no folder {settings.data_dir}. Check --data-dir.", ExitCode.BAD_INPUT)
+        database = open_database(settings)
+        with database.transaction() as session:
+            yield session
+    typer.echo(f"The keys are kept in {database}.", err=True)
 
 
 def _minute(time: datetime | None) -> str:

@@ -7,6 +7,9 @@ import typer
 
 from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
+# Longer than its workers may take.
+_STOP_S = 15
+
 
 def serve(
     host: Annotated[str, typer.Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
@@ -22,6 +25,7 @@ def serve(
     from app.server import Server, listen, require_a_key, url_of
     from store.backends import open_backends, open_database
     from worker.chores import doing
+    from worker.farewell import exit_at_the_latest
     from worker.pool import running_workers
     from worker.supervisor import hide_from_children
     from worker.sweeper import sweeping
@@ -35,6 +39,7 @@ def serve(
         backends = open_backends(settings)
 
     stopping = threading.Event()
+    exit_at_the_latest(_STOP_S, after=stopping)
     server = Server(create_app(backends, stopping, on_loopback=is_loopback(host)), stopping)
     with (
         server.stopped_by_signals(),
@@ -42,6 +47,6 @@ def serve(
         # So that a job does not show as running when all the workers have died.
         doing([sweeping(backends)]),
     ):
-        typer.echo(f"Fusewright is at {url_of(listener)}, with its data in {settings.data_dir}")
+        typer.echo(f"Fusewright is at {url_of(listener)}, with its records in {backends.database}")
         server.run([listener])
     backends.close()

@@ -22,11 +22,15 @@ DataDir = Annotated[
 
 
 def settings_and_logging(data_dir: Path | None) -> "Settings":
+    import structlog
+
     from store.logs import configure_logging
-    from store.settings import load_settings
+    from store.settings import load_settings, misspelt_variables
 
     settings = load_settings(data_dir)
     configure_logging(as_json=settings.log_format == "json")
+    for name, meant in misspelt_variables().items():
+        structlog.get_logger().warning(f"{name} is no setting, and is ignored. Is {meant} meant?")
     return settings
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,13 @@ from typing import IO
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 
-from store.errors import AccessDeniedError, DamagedBlobError, UnavailableError, noticing_full_disk
+from store.errors import (
+    AccessDeniedError,
+    DamagedBlobError,
+    SetupError,
+    UnavailableError,
+    noticing_full_disk,
+)
 
 CHUNK_SIZE = 1 << 20
 
@@ -132,10 +139,19 @@ class Blobs:
 
 
 def _open(url: str, timeout: str) -> ObjectStore:
-    if "://" not in url:
-        return LocalStore(Path(url).resolve(), mkdir=True)
     if url.startswith("file://"):
         return LocalStore.from_url(url, mkdir=True)
+    if not re.match(r"\w+:/", url):
+        return LocalStore(Path(url).resolve(), mkdir=True)
+    if not url.startswith(("s3://", "memory://")):
+        raise ValueError("it must be a folder, or s3://BUCKET/PREFIX")
+    allows_http = os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true")
+    for name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL"):
+        schemes = ("https://", "http://") if allows_http else ("https://",)
+        if not os.environ.get(name, "https://").startswith(schemes):
+            raise SetupError(
+                f"{name} must start with https://, or with http:// if AWS_ALLOW_HTTP is true."
+            )
     return from_url(
         url,
         # By default a request to a store that is down takes minutes to fail.
@@ -144,7 +160,7 @@ def _open(url: str, timeout: str) -> ObjectStore:
             "timeout": timeout,
             "read_timeout": "60s",
             # Giving any option hides this variable from obstore.
-            "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true"),
+            "allow_http": allows_http,
         },
     )
 

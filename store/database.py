@@ -36,6 +36,12 @@ class Database:
         self.engine = _engine_for(make_url(url))
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
 
+    def __str__(self) -> str:
+        """Where it is, without any password."""
+        url = self.engine.url
+        host = "" if self.engine.name == "sqlite" else f"PostgreSQL at {url.host or 'localhost'}, "
+        return f"{host}{url.database}"
+
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         """Commits when the block ends, and rolls back if it raises."""

@@ -5,6 +5,7 @@ import sys
 
 import structlog
 
+_CAUSE_CHARACTERS = 600
 _AS_JSON: list[structlog.typing.Processor] = [
     structlog.processors.format_exc_info,
     structlog.processors.JSONRenderer(),
@@ -35,12 +36,15 @@ def configure_logging(as_json: bool) -> None:
         structlog.stdlib.ProcessorFormatter(processors=renderers, foreign_pre_chain=stamps)
     )
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     # httpx would log each webhook's URL, which often holds a secret.
     for chatty in ("alembic", "celery", "httpx", "kombu", "uvicorn.error"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
 
 
 def cause_of(error: BaseException) -> str:
-    """For the operator: the first line of what lies beneath an error."""
+    """For the operator: what lies beneath an error, on one line."""
     beneath = error.__cause__ or error
-    return str(beneath).partition("\n")[0] or type(beneath).__name__
+    # SQLAlchemy adds the statement, and obstore a dump after a blank line.
+    text = str(getattr(beneath, "orig", beneath)).partition("\n\n")[0]
+    return " ".join(text.split())[:_CAUSE_CHARACTERS] or type(beneath).__name__

@@ -2,10 +2,13 @@
 
 import structlog
 from celery import Celery
+from kombu.exceptions import OperationalError
 from kombu.transport.sqlalchemy import Transport
+from redis import AuthenticationError
 from sqlalchemy import text
 
 from store.database import SQLITE_OPTIONS
+from store.logs import cause_of
 from store.tables import ANY_CPU, TARGETS
 
 RUN_JOB = "fusewright.run_job"
@@ -43,12 +46,24 @@ class Queue:
         )
 
     def prepare(self) -> None:
-        """Refuse a URL of an unknown kind. A server that is down is no reason not to start."""
+        """Refuse a wrong URL or password. A server that is down is no reason not to start."""
         self.celery.connection_for_write().get_transport_cls()
         # Kombu cannot create the embedded broker's tables from two processes at once.
         if self._is_embedded:
             self._execute("PRAGMA journal_mode=WAL")
+        try:
             self.check()
+        except OperationalError as error:
+            if self._is_embedded or isinstance(error.__cause__, AuthenticationError):
+                raise
+            log.warning("The broker is unavailable", error=cause_of(error))
+
+    def is_up(self) -> bool:
+        try:
+            self.check()
+        except Exception:
+            return False
+        return True
 
     def wake(self, job_id: str, target: str = ANY_CPU) -> bool:
         """Call after the commit. A failure is only a delay: the sweeper sends it again."""

@@ -1,6 +1,7 @@
 """The service's settings, read from FUSEWRIGHT_* environment variables."""
 
 import base64
+import difflib
 import os
 import re
 from contextlib import suppress
@@ -127,3 +128,14 @@ def load_settings(data_dir: Path | None = None) -> Settings:
             if each["type"] != "default_factory_not_called"
         )
         raise SetupError(f"Invalid settings. {'; '.join(problems)}.") from None
+
+
+def misspelt_variables() -> dict[str, str]:
+    """Those of the environment that are nearly a setting, each with the setting's name."""
+    known = [name.upper() for name in Settings.model_fields]
+    given = {name.removeprefix(PREFIX) for name in os.environ if name.startswith(PREFIX)}
+    return {
+        PREFIX + name: PREFIX + nearest
+        for name in sorted(given.difference(known))
+        for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    }

@@ -2,22 +2,28 @@
 
 import threading
 import warnings
+from collections.abc import Callable
 
 import structlog
 from celery import signals
-from celery.exceptions import SecurityWarning, WorkerShutdown
+from celery.apps import worker as celery_worker
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning, WorkerShutdown
 
 from store.backends import Backends
 from store.errors import StoreError
 from store.logs import cause_of
 from store.queue import RUN_JOB, queue_of
 from store.workers import Profile
-from worker.chores import doing
+from worker.chores import Chore, doing
+from worker.farewell import exit_at_the_latest
 from worker.presence import present
 from worker.runner import Runner
 from worker.supervisor import hide_from_children
 from worker.sweeper import cleaning, sweeping
 from worker.webhooks import sending_webhooks
+
+_STOP_S = 9
+_BROKER_CHECK_S = 5
 
 log = structlog.get_logger()
 
@@ -25,17 +31,39 @@ log = structlog.get_logger()
 def run_worker(backends: Backends, profile: Profile) -> int:
     """Serve until SIGTERM or Ctrl-C, which hand a running job back. Returns the exit status."""
     hide_from_children()
-    stopping = threading.Event()
+    stopping, working = threading.Event(), threading.Lock()
+    exit_at_the_latest(_STOP_S, after=stopping)
     runner = Runner(backends, profile, stopping)
-    celery = backends.queue.celery
 
-    def run_job(_job_id: str) -> None:
-        """Whichever job it is for, the oldest goes first, so a lost wake-up costs no place."""
+    def work() -> None:
+        """Whichever job a wake-up is for, the oldest goes first, so a lost one costs no place."""
         try:
-            while runner.run_next():
-                pass
+            with working:
+                while runner.run_next():
+                    pass
         except StoreError as error:
-            log.warning("A job waits for its next wake-up or lease", error=cause_of(error))
+            log.warning("Jobs wait for their next wake-up", error=cause_of(error))
+
+    def work_without_the_broker() -> None:
+        if not backends.queue.is_up():
+            work()
+
+    chores = [sweeping(backends), cleaning(backends), sending_webhooks(backends)]
+    chores.append(Chore("Looking for work", _BROKER_CHECK_S, work_without_the_broker))
+    with present(backends, profile), doing(chores):
+        try:
+            return _consume(backends, profile, work, stopping)
+        finally:
+            stopping.set()
+            with working:
+                log.info("Worker stopped")
+
+
+def _consume(
+    backends: Backends, profile: Profile, work: Callable[[], None], stopping: threading.Event
+) -> int:
+    def run_job(_job_id: str) -> None:
+        work()
 
     def stop(**_: object) -> None:
         """Left to itself, Celery would go on taking messages for up to 4 s after the signal."""
@@ -43,15 +71,14 @@ def run_worker(backends: Backends, profile: Profile) -> int:
             stopping.set()
             raise WorkerShutdown(0)
 
-    ready = {"worker": profile.id, "targets": profile.targets}
-    celery.task(name=RUN_JOB, shared=False)(run_job)
-    signals.worker_ready.connect(lambda **_: log.info("Worker ready", **ready), weak=False)
-    signals.worker_shutting_down.connect(stop, weak=False)
-    # With a receiver here, Celery leaves our logging as it is.
-    signals.setup_logging.connect(lambda **_: None, weak=False)
-    # Its advice to a worker that runs as root names flags that our command does not have.
-    warnings.simplefilter("ignore", SecurityWarning)
+    def say_ready(**_: object) -> None:
+        log.info("Worker ready", worker=profile.id, targets=profile.targets)
 
+    celery = backends.queue.celery
+    celery.task(name=RUN_JOB, shared=False)(run_job)
+    signals.worker_ready.connect(say_ready, weak=False)
+    signals.worker_shutting_down.connect(stop, weak=False)
+    _silence_celery()
     # Threads, not prefork: the task must see `stopping`, and obstore hangs after a fork.
     consumer = celery.Worker(
         pool_cls="threads",
@@ -63,10 +90,14 @@ def run_worker(backends: Backends, profile: Profile) -> int:
         without_heartbeat=True,
         without_mingle=True,
     )
-    chores = [sweeping(backends), cleaning(backends), sending_webhooks(backends)]
-    with present(backends, profile), doing(chores):
-        try:
-            consumer.start()
-        finally:
-            stopping.set()
+    consumer.start()
     return int(consumer.exitcode or 0)
+
+
+def _silence_celery() -> None:
+    """It would print past our log, about flags and kinds of shutdown that we do not have."""
+    # With a receiver here, it leaves our logging as it is.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    celery_worker.safe_say = lambda *_, **__: None
+    for kind in (SecurityWarning, CPendingDeprecationWarning):
+        warnings.simplefilter("ignore", kind)

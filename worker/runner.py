@@ -133,10 +133,12 @@ class Runner:
             held, outcome = self._write(session, job, lease, ending)
             if held and ending is not None:
                 tallies.add_stage_times(session, heartbeat.stage_seconds)
-        log.info(
-            f"Job {outcome}" if held else "Job dropped: it was cancelled, or its lease ran out",
-            **({"code": ending.code.value} if isinstance(ending, Failed) else {}),
-        )
+        if not held:
+            log.info("Job dropped: it was cancelled, or its lease ran out")
+        elif isinstance(ending, Failed):
+            log.info(f"Job {outcome}", code=ending.code.value)
+        else:
+            log.info(f"Job {outcome}")
 
     def _write(
         self, session: Session, job: Job, lease: leases.Lease, ending: _Ending

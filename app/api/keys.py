@@ -21,7 +21,7 @@ async def create_key(request: Request, response: Response, records: Records, by:
     """From the first key on, every request needs one."""
     wanted = await read_json(request, KeyRequest)
     key, secret = await records(keys.create, wanted.name, wanted.role)
-    log.info("Key created", key=key.id, role=key.role.value, by=by.key_id)
+    log.info("Key created", created=key.id, role=key.role.value, key=by.key_id)
     response.headers["Cache-Control"] = "no-store"
     return NewKey(**dict(Key.model_validate(key)), key=secret)
 
@@ -36,5 +36,5 @@ async def list_keys(records: Records) -> Keys:
 async def revoke_key(key_id: str, records: Records, by: Admin) -> Key:
     """It takes effect at once, also where a browser has logged in with the key."""
     key = await records(keys.revoke, key_id)
-    log.info("Key revoked", key=key.id, by=by.key_id)
+    log.info("Key revoked", revoked=key.id, key=by.key_id)
     return Key.model_validate(key)

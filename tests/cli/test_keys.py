@@ -45,3 +45,9 @@ def test_a_key_is_revoked_by_its_name_unless_that_is_shared(run, tmp_path):
 def test_a_wrong_name_or_role_is_refused(run, words):
     result = run("create", *words)
     assert (result.exit_code, result.stdout) == (2, "")
+
+
+def test_a_misspelt_folder_is_not_created_by_a_look(run, tmp_path):
+    assert str(tmp_path) in run("create", "ops").stderr
+    result = CliRunner().invoke(app, ["keys", "list", "--data-dir", str(tmp_path / "taem")])
+    assert (result.exit_code, (tmp_path / "taem").exists()) == (2, False)

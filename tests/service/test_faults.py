@@ -218,12 +218,25 @@ def test_every_line_of_the_logs_is_json_and_a_job_can_be_followed_through_them(c
 
 
 @pytest.mark.production
-def test_a_job_is_accepted_while_redis_is_down_and_runs_when_it_is_back(api, stack):
+def test_a_job_is_accepted_and_runs_while_redis_is_down(api, stack):
     with stack.redis.down():
-        job = submit(api)
         assert_problem(api.get("/readyz"), 503, "Unavailable: broker.")
-    assert_ends_once(api, job)
+        assert_ends_once(api, submit(api))
     assert api.get("/readyz").is_success
+    assert_ends_once(api, submit(api))
+
+
+@pytest.mark.production
+def test_a_worker_stops_when_told_even_if_s3_is_frozen(cluster, api, stack, go_on):
+    job, child, worker = start_waiting_job(cluster, go_on)
+    stack.s3.process.send_signal(signal.SIGSTOP)
+    try:
+        go_on.touch()
+        eventually(lambda: not is_alive(child))
+        assert worker.stop() == 1
+    finally:
+        stack.s3.process.send_signal(signal.SIGCONT)
+    assert_ends_once(api, job)
 
 
 @pytest.mark.production

@@ -1,5 +1,6 @@
 """Schemathesis against a real service, on the production stack."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ def test_the_service_does_what_its_openapi_document_says(tmp_path, new_deploymen
     variables = STAND_IN | new_deployment() | {"FUSEWRIGHT_REQUESTS_PER_MINUTE": "1000000"}
     with Command(tmp_path, "keys", "create", "spec", **variables) as keys:
         assert keys.process.wait(60) == 0
-    key = keys.output.split()[0]
+    key = re.search(r"fw_\w+", keys.output)[0]
     with Cluster(tmp_path, apis=1, workers=1, **variables) as cluster:
         [service], [worker] = cluster.services, cluster.workers
         service.api.headers["Authorization"] = f"Bearer {key}"

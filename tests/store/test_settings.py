@@ -4,7 +4,7 @@ import pytest
 
 from store.backends import open_backends
 from store.errors import SetupError
-from store.settings import load_settings
+from store.settings import load_settings, misspelt_variables
 from tests.backends import add_upload, embedded_settings, queue_job, settings_of, take_wake_ups
 from tests.receiver import SECRET
 
@@ -61,6 +61,36 @@ def test_wrong_s3_credentials_are_named_at_the_start(tmp_path, new_deployment, m
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(SetupError, match=r"refuses the server's credentials.*AWS_"):
         open_backends(settings_of(new_deployment(), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("url", "endpoint", "complaint"),
+    [
+        ("s3:/bucket", "https://127.0.0.1:1", "must be a folder, or s3://"),
+        ("s3://bucket", "127.0.0.1:1", "AWS_ENDPOINT must start with https://"),
+        ("s3://bucket", "http://127.0.0.1:1", "if AWS_ALLOW_HTTP is true"),
+    ],
+)
+def test_s3_settings_that_cannot_work_are_refused(tmp_path, monkeypatch, url, endpoint, complaint):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "unused")
+    monkeypatch.setenv("AWS_ENDPOINT", endpoint)
+    monkeypatch.delenv("AWS_ALLOW_HTTP", raising=False)
+    with pytest.raises(SetupError, match=complaint):
+        open_backends(embedded_settings(tmp_path, blob_url=url))
+
+
+@pytest.mark.production
+def test_a_wrong_redis_password_is_named_at_the_start(tmp_path, stack):
+    url = stack.redis.new_database().replace("//", "//nobody:wrong@")
+    with pytest.raises(SetupError, match=r"password.*FUSEWRIGHT_BROKER_URL"):
+        open_backends(embedded_settings(tmp_path, broker_url=url))
+
+
+def test_a_misspelt_variable_is_noticed_but_not_those_of_other_commands(monkeypatch):
+    for name in ("RETENTION_DAY", "API_KEY", "SERVER", "ISA"):
+        monkeypatch.setenv(f"FUSEWRIGHT_{name}", "1")
+    assert misspelt_variables() == {"FUSEWRIGHT_RETENTION_DAY": "FUSEWRIGHT_RETENTION_DAYS"}
 
 
 def test_a_wrong_setting_is_named(monkeypatch):
