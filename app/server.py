@@ -1,6 +1,7 @@
 """Listens, and serves the application until it is told to stop."""
 
 import errno
+import gc
 import signal
 import socket
 import threading
@@ -63,6 +64,8 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_GRACE_S,
         )
         super().__init__(config)
+        # Otherwise every tenth list or so pays 100 ms for a walk over all that was imported.
+        gc.freeze()
         self._stopping = stopping
 
     @contextmanager

@@ -54,9 +54,10 @@ def adopt(session: Session, job: Job, name: str) -> Upload:
             f"The {name} of job {job.id[:8]} has its weights in a second file. "
             "Download both, and upload them as one archive."
         )
-    custody.confirm(session, [artifact.sha256])
     blob = Digest(sha256=artifact.sha256, size=artifact.size, crc32=artifact.crc32)
-    return uploads.add(session, UploadKind.MODEL, f"{job.id[:8]}-{name}", blob)
+    upload = uploads.add(session, UploadKind.MODEL, f"{job.id[:8]}-{name}", blob)
+    custody.confirm(session, [artifact.sha256])
+    return upload
 
 
 def head_of_queue(session: Session, limit: int) -> list[Job]:

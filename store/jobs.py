@@ -9,7 +9,18 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from sqlalchemy import ColumnElement, func, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    cast,
+    exists,
+    func,
+    or_,
+    select,
+    union_all,
+    update,
+)
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
 
@@ -17,7 +28,7 @@ from optimizer.options import Label
 from store import custody
 from store.errors import ConflictError, NotFoundError
 from store.events import end
-from store.paging import Page, PageQuery, page_of
+from store.paging import Page, PageQuery, page_of, window
 from store.tables import Job, Status, Tag, Upload
 
 
@@ -75,22 +86,35 @@ def status_of(session: Session, job_id: str) -> Status:
 
 
 def search(session: Session, query: JobQuery) -> Page[Job]:
+    """Each status is looked up apart, since an index yields only one of them in order."""
+    statuses: list[Status | None] = [*set(query.status)] or [None]
+    newest = (select(_newest_ids(query, status).subquery()) for status in statuses)
+    matches = select(Job).where(Job.id.in_(union_all(*newest)))
+    return page_of(session, matches, Job.created_at, Job.id, query)
+
+
+def _newest_ids(query: JobQuery, status: Status | None) -> Select[str]:
     exact = ((Job.name, query.name), (Job.version, query.version), (Job.model_id, query.model_id))
-    matches = select(Job).where(*(column == value for column, value in exact if value))
-    created_at, job_id = Job.created_at, Job.id
-    for tag in sorted(set(query.tag)):
-        tagged = aliased(Tag)
-        matches = matches.join(tagged, (tagged.job_id == Job.id) & (tagged.tag == tag))
-        created_at, job_id = tagged.created_at, tagged.job_id
-    if query.status:
-        matches = matches.where(Job.status.in_(query.status))
+    conditions = [column == value for column, value in exact if value]
+    # SQLite keeps no statistics, so the choice of index is made here. Most jobs have succeeded.
+    is_narrow = bool(conditions) or status not in (None, Status.SUCCEEDED)
+    if status:
+        has_better_index = status == Status.SUCCEEDED and (conditions or query.tag)
+        conditions.append((cast(Job.status, Text) if has_better_index else Job.status) == status)
+    matches, created_at, job_id = select(Job.id).where(*conditions), Job.created_at, Job.id
+    tags = list(query.tag)
+    if tags and not is_narrow:
+        first = aliased(Tag)
+        matches = matches.join(first, (first.job_id == Job.id) & (first.tag == tags.pop(0)))
+        created_at, job_id = first.created_at, first.job_id
+    matches = matches.where(*(exists().where(Tag.job_id == Job.id, Tag.tag == t) for t in tags))
     if query.q:
         matches = matches.where(_mentions(query.q))
     if query.created_after:
         matches = matches.where(created_at >= query.created_after)
     if query.created_before:
         matches = matches.where(created_at < query.created_before)
-    return page_of(session, matches, created_at, job_id, query)
+    return window(matches, created_at, job_id, query)
 
 
 def _mentions(text: str) -> ColumnElement[bool]:

@@ -13,6 +13,7 @@ from store.errors import InvalidRequestError
 from store.tables import Job, Upload
 
 Row = TypeVar("Row", Job, Upload)
+Selected = TypeVar("Selected")
 
 
 class PageQuery(BaseModel):
@@ -37,14 +38,23 @@ def page_of(
     query: PageQuery,
 ) -> Page[Row]:
     """The two columns hold each row's time and id, in a table that has an index on them."""
-    statement = matches.order_by(created_at.desc(), row_id.desc())
+    rows = list(session.scalars(window(matches, created_at, row_id, query)))
+    items = rows[: query.limit]
+    return Page(items, _encode(items[-1]) if len(rows) > len(items) else None)
+
+
+def window(
+    matches: Select[Selected],
+    created_at: InstrumentedAttribute[datetime],
+    row_id: InstrumentedAttribute[str],
+    query: PageQuery,
+) -> Select[Selected]:
+    """The page's rows, and one more if there is another page."""
     if query.cursor:
         time, last_id = _decode(query.cursor)
         # The first comparison alone lets the database seek in its index.
-        statement = statement.where(created_at <= time, or_(created_at < time, row_id < last_id))
-    rows = list(session.scalars(statement.limit(query.limit + 1)))
-    items = rows[: query.limit]
-    return Page(items, _encode(items[-1]) if len(rows) > len(items) else None)
+        matches = matches.where(created_at <= time, or_(created_at < time, row_id < last_id))
+    return matches.order_by(created_at.desc(), row_id.desc()).limit(query.limit + 1)
 
 
 def _encode(row: Job | Upload) -> str:

@@ -16,7 +16,7 @@ from tests.web.browsing import Visit, button, file, link
 def service(tmp_path_factory, new_deployment):
     variables = STAND_IN | new_deployment() | {"FUSEWRIGHT_LEASE_S": "30"}
     with Service(tmp_path_factory.mktemp("service"), **variables) as service:
-        service.secret = service.api.post("/v1/keys", json={"name": "maya"}).json()["key"]
+        service.secret = service.api.post("/v1/keys", json={"name": "ops"}).json()["key"]
         service.api.headers["Authorization"] = f"Bearer {service.secret}"
         yield service
 

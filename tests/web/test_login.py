@@ -14,7 +14,7 @@ PAGES += ["/models", "/datasets", "/workers", "/keys"]
 
 @pytest.fixture
 def secret(backends):
-    return transact(backends, keys.create, "maya", Role.ADMIN)[1]
+    return transact(backends, keys.create, "ops", Role.ADMIN)[1]
 
 
 def log_in(api, secret, headers=None, **fields):

@@ -148,14 +148,14 @@ def test_the_example_starts_with_one_click(page, backends):
 
 def test_the_first_key_is_shown_and_logs_its_maker_in(page, backends):
     page.goto("/keys")
-    for name, role in (("maya", Role.ADMIN), ("pipeline", Role.SUBMIT)):
+    for name, role in (("ops", Role.ADMIN), ("pipeline", Role.SUBMIT)):
         page.get_by_label("Name").fill(name)
         button(page, "Create key").click()
         expect(button(page, f"Revoke {name}")).to_be_visible()
         expect(page.get_by_label("Name")).to_be_empty()
         key = transact(backends, keys.for_secret, page.locator("#secret").inner_text())
         assert (key.name, key.role) == (name, role)
-    button(page, "Revoke maya").click()
+    button(page, "Revoke ops").click()
     button(page.get_by_role("dialog"), "Revoke").click()
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()
 
