@@ -20,6 +20,8 @@ from optimizer.quiet import HOST
 
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
 _RUNS_PER_TURN = 2
+# The runtime puts this before the name of a float16 tensor that it computes in float32.
+_WIDENED = "InsertedPrecisionFreeCast_"
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Profiler:
         return dict(times)
 
     def layer_of(self, kernel: str) -> str | None:
-        name = kernel.removeprefix("fused ")
+        name = kernel.removeprefix("fused ").removeprefix(_WIDENED)
         known = (
             name[:length] for length in range(len(name), 0, -1) if name[:length] in self.owners
         )

@@ -33,7 +33,13 @@ def test_the_runtimes_kernels_are_traced_back_to_every_layer(model, tmp_path):
 
 
 def test_times_add_up_by_layer_average_over_feeds_and_ignore_a_hiccup(model, tmp_path, monkeypatch):
-    kernels = {"b_nchwc": 1, "conv/quantize": 2, "fused conv2": 4, "conv_pool": 8, "Reorder": 16}
+    kernels = {
+        "InsertedPrecisionFreeCast_b_nchwc": 1,
+        "conv/quantize": 2,
+        "fused conv2": 4,
+        "conv_pool": 8,
+        "Reorder": 16,
+    }
     calls = []
 
     def run(feed):

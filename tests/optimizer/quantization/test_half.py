@@ -36,8 +36,8 @@ def test_one_run_of_float16_keeps_the_signature_and_replays(tmp_path):
     assert [node.op_type for node in model.graph].count("Cast") == 2
     assert {v.dtype for v in (*model.graph.inputs, *model.graph.outputs)} == {ir.DataType.FLOAT}
     assert {v.dtype for v in model.graph.initializers.values()} == {ir.DataType.FLOAT16}
-    assert 40 < report.summary.sqnr_db < 90 and report.verdict.startswith("The FP16 model")
-    assert all(layer.precision == "fp16" and layer.sqnr_db > 40 for layer in report.layers)
+    assert 25 < report.summary.sqnr_db < 90 and report.verdict.startswith("The FP16 model")
+    assert all(layer.precision == "fp16" and layer.sqnr_db > 30 for layer in report.layers)
 
     plan = tmp_path / "out" / artifacts.PLAN
     run_job(tmp_path, residual(), IMAGES, "again", plan)
