@@ -30,7 +30,8 @@ class Contest:
 
 
 def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner) -> Contest:
-    job.tracker.start(Stage.MEASURE, "Timing the candidates")
+    verb = "Comparing" if job.runtime.is_stand_in else "Timing"
+    job.tracker.start(Stage.MEASURE, f"{verb} the candidates")
     lossless = {ORIGINAL: job.source.path} | ({FUSED: fused.lossless_path} if fused.changed else {})
     contenders = [
         Contender(name, path, _examine(job, examiner, path), []) for name, path in lossless.items()
