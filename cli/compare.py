@@ -13,10 +13,13 @@ from cli.groups import with_groups
 @with_groups
 def compare(
     *,
-    a: Annotated[Path, Argument(metavar="A", help="The reference, and the gate's baseline.")],
-    b: Annotated[Path, Argument(metavar="B", help="The model that is judged.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where the reports go.")],
-    evaluation: flags.Evaluation = None,
+    a: Annotated[
+        Path,
+        Argument(metavar="A", parser=flags.path, help="The reference, and the gate's baseline."),
+    ],
+    b: Annotated[Path, Argument(metavar="B", parser=flags.path, help="The model that is judged.")],
+    out: Annotated[Path, Option(metavar="DIR", parser=flags.path, help="Where the reports go.")],
+    evaluation: flags.Evaluation,
     judging: flags.Judging,
     server: Annotated[
         str | None, Option(metavar="URL", help="Run it there, as a job, and not on this machine.")
@@ -53,7 +56,7 @@ def compare(
             "--patience-s are for a job on a server. Add --server URL, or leave them out.",
             ExitCode.BAD_INPUT,
         )
-    with local.failures_as_exits(as_json):
+    with local.failures_as_exits(as_json, out):
         import optimizer
         from cli.progress import show_progress
 

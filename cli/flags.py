@@ -5,14 +5,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from optimizer.options import Options
 
+
+def path(text: str) -> Path:
+    """An unset shell variable would otherwise name the working folder."""
+    if not text:
+        raise BadParameter("The path is empty. Is a variable unset?")
+    return Path(text)
+
+
 Evaluation = Annotated[
     Path | None,
-    Option(metavar="PATH", help="Samples that judge the result: .npz, archive or folder."),
+    Option(
+        metavar="PATH", parser=path, help="Samples that judge the result: .npz, archive or folder."
+    ),
 ]
 
 
@@ -22,16 +32,28 @@ class Inputs:
 
     model: Annotated[
         Path,
-        Argument(metavar="MODEL", help="An .onnx file, or an archive or folder with its weights."),
+        Argument(
+            metavar="MODEL",
+            parser=path,
+            help="An .onnx file, or an archive or folder with its weights.",
+        ),
     ]
     calibration: Annotated[
         Path | None,
-        Option(metavar="PATH", help="Samples that INT8 is fitted to: .npz, archive or folder."),
+        Option(
+            metavar="PATH",
+            parser=path,
+            help="Samples that INT8 is fitted to: .npz, archive or folder.",
+        ),
     ] = None
     evaluation: Evaluation = None
     plan: Annotated[
         Path | None,
-        Option(metavar="PATH", help="An earlier plan.json, or its folder, to skip the search."),
+        Option(
+            metavar="PATH",
+            parser=path,
+            help="An earlier plan.json, or its folder, to skip the search.",
+        ),
     ] = None
 
 
@@ -161,6 +183,9 @@ def options_from(judging: Judging, building: Building | None = None, **more: obj
             # What is no object stays as it is, for `parse_options` to refuse.
             if isinstance(limits := merged.get(section, {}), Mapping):
                 merged[section] = {**limits, name: value}
+            # The gate's limit of the same name would replace the flag's.
+            if isinstance(gate := merged.get("gate"), Mapping) and name in gate:
+                merged["gate"] = {**gate, name: value}
         else:
             merged[name] = value
     return parse_options(merged)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from cli import remote
+from cli import flags, remote
 from cli.groups import with_groups
 
 jobs = typer.Typer(
@@ -33,7 +33,9 @@ def list_jobs(
     search: Annotated[
         str | None, Option(metavar="TEXT", help="Part of a name, version, file name or id.")
     ] = None,
-    passed: Annotated[bool, Option("--passed", help="Only those that passed their gate.")] = False,
+    passed: Annotated[
+        bool, Option("--passed", help="Only optimizations that passed their gate: baselines.")
+    ] = False,
     limit: Annotated[int, Option(metavar="N", min=1, max=10**6, help="The most to list.")] = 20,
     only_ids: Annotated[bool, Option("--ids", help="Print only their ids.")] = False,
     connecting: remote.Connecting,
@@ -51,7 +53,9 @@ def list_jobs(
             tags=tags or [],
             search=search,
         )
-        found = list(islice((job for job in matches if job.passed or not passed), limit))
+        if passed:
+            matches = (job for job in matches if job.passed and job.kind == "optimization")
+        found = list(islice(matches, limit))
     if as_json:
         print_json([job.document for job in found])
     elif not found:
@@ -103,7 +107,7 @@ def download(
         list[str] | None,
         Argument(metavar="[NAME]...", help="Artifacts. By default all but bundle.zip."),
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where they go.")],
+    out: Annotated[Path, Option(metavar="DIR", parser=flags.path, help="Where they go.")],
     connecting: remote.Connecting,
     as_json: Annotated[bool, Option("--json", help="Print their paths as a JSON array.")] = False,
 ) -> None:

@@ -3,7 +3,7 @@
 import json
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -28,11 +28,12 @@ def conclude(report: "Report", out: Path, as_json: bool) -> None:
 
 
 @contextmanager
-def failures_as_exits(as_json: bool) -> Iterator[None]:
+def failures_as_exits(as_json: bool, out: Path) -> Iterator[None]:
     """Only an unforeseen fault of ours shows its traceback, for the bug report."""
     from optimizer.errors import BadInputError, ErrorCode, OptimizerError
 
     def end(code: ErrorCode, message: str, exit_code: ExitCode) -> NoReturn:
+        _withdraw_earlier_verdict(out)
         if as_json:
             typer.echo(json.dumps({"error": {"code": code, "message": message}}))
         fail(message, exit_code)
@@ -55,3 +56,13 @@ def failures_as_exits(as_json: bool) -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(ExitCode.INTERRUPTED) from None
+
+
+def _withdraw_earlier_verdict(out: Path) -> None:
+    """A pipeline publishes these two however the command ends. The earlier models stay."""
+    from optimizer.artifacts import JUNIT, REPORT_MARKDOWN
+    from optimizer.earlier_run import holds_a_run
+
+    with suppress(OSError):
+        for name in (JUNIT, REPORT_MARKDOWN) if holds_a_run(out, "comparison") else ():
+            (out / name).unlink(missing_ok=True)

@@ -11,13 +11,19 @@ from cli.groups import with_groups
 
 @with_groups
 def optimize(
-    out: Annotated[Path, Option(metavar="DIR", help="Where the models and reports go.")],
+    out: Annotated[
+        Path, Option(metavar="DIR", parser=flags.path, help="Where the models and reports go.")
+    ],
     inputs: flags.Inputs,
     building: flags.Building,
     judging: flags.Judging,
     baseline: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Gate: an earlier --out, whose model is timed beside this one."),
+        Option(
+            metavar="DIR",
+            parser=flags.path,
+            help="Gate: an earlier --out, whose model is timed beside this one.",
+        ),
     ] = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the report, or the error, as JSON.")
@@ -27,7 +33,7 @@ def optimize(
 
     Exits with 0 when done, 1 if it failed, 2 for bad input, and 3 if the gate failed.
     """
-    with local.failures_as_exits(as_json):
+    with local.failures_as_exits(as_json, out):
         import optimizer
         from cli.progress import show_progress
         from optimizer.artifacts import PLAN

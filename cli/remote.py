@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from cli import flags
+
 if TYPE_CHECKING:
     from cli.session import Session
 
 AsJson = Annotated[bool, Option("--json", help="Print the job, or the error, as JSON.")]
 Out = Annotated[
     Path | None,
-    Option(metavar="DIR", help="Where the models and reports go. Without it, none is downloaded."),
+    Option(
+        metavar="DIR",
+        parser=flags.path,
+        help="Where the models and reports go. Without it, none is downloaded.",
+    ),
 ]
 Patience = Annotated[
     float | None,

@@ -13,6 +13,7 @@ from fusewright_client.errors import JobFailedError
 from fusewright_client.observer import Observer
 from fusewright_client.records import Event, Job, Page
 from fusewright_client.submissions import File, GivenOptions, Submission
+from optimizer.earlier_run import holds_a_run
 from optimizer.report import Report
 
 _PAGE_SIZE = 100
@@ -157,6 +158,8 @@ class Client:
     ) -> Job:
         if out is not None:
             folders.check_folder(Path(out), submission.kind, submission.inputs)
+            names = folders.names_of(submission.kind)
+            folders.refuse_replacing_models(Path(out), submission.kind, names)
         job = submissions.send(self._connection, submission)
         if not wait:
             return job
@@ -180,6 +183,6 @@ class Client:
 def _make_way(out: Path, kind: str, kept: Sequence[Path] = ()) -> None:
     """Before the wait, so that a pipeline cannot publish an old junit.xml however this ends."""
     folders.check_folder(out, kind)
-    if folders.holds_a_run(out):
+    if holds_a_run(out, kind):
         with downloads.writing_into(out):
             folders.remove_artifacts(out, kind, but=kept)

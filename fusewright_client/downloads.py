@@ -18,6 +18,7 @@ from fusewright_client.errors import (
     NotFoundError,
 )
 from fusewright_client.records import Artifact, Job
+from optimizer.earlier_run import holds_a_run
 
 # No folder, drive, or hidden file, on any operating system.
 _PLAIN_NAME = re.compile(r"\w[\w.+-]{0,150}", re.ASCII)
@@ -31,16 +32,16 @@ def download(
     folders.check_folder(out, job.kind)
     paths = [out / artifact.name for artifact in wanted]
     with writing_into(out):
+        was_ours = holds_a_run(out, job.kind)
+        lacking = [artifact for artifact in wanted if not _holds(out / artifact.name, artifact)]
+        folders.refuse_replacing_models(out, job.kind, (artifact.name for artifact in lacking))
         out.mkdir(parents=True, exist_ok=True)
-        parts = {
-            path: _fetch(connection, job, artifact, out)
-            for artifact, path in zip(wanted, paths, strict=True)
-            if not _holds(path, artifact)
-        }
+        parts = {out / each.name: _fetch(connection, job, each, out) for each in lacking}
         for path, part in parts.items():
             part.replace(path)
         if names is None:
-            folders.remove_artifacts(out, job.kind, but=paths)
+            if was_ours:
+                folders.remove_artifacts(out, job.kind, but=paths)
             for abandoned in out.glob(_PARTS):
                 abandoned.unlink(missing_ok=True)
     return paths

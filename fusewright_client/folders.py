@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fusewright_client.errors import InputError
 from optimizer import artifacts
+from optimizer.earlier_run import holds_a_run
 from optimizer.errors import ErrorCode
 
 BUNDLE = "bundle.zip"
@@ -32,8 +33,17 @@ def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:
         raise InputError(detail, code) from None
 
 
-def holds_a_run(out: Path) -> bool:
-    return (out / artifacts.REPORT_JSON).is_file()
+def refuse_replacing_models(out: Path, kind: str, names: Iterable[str]) -> None:
+    """A model that no earlier run put there may be the user's only copy. Raises InputError."""
+    if holds_a_run(out, kind):
+        return
+    for name in names:
+        if name.removesuffix(".data") in artifacts.MODELS and (out / name).exists():
+            raise InputError(
+                f"The results would overwrite {out / name}, which no earlier run left there. "
+                "Move it away, or choose another output folder.",
+                ErrorCode.INVALID_OPTIONS,
+            )
 
 
 def remove_artifacts(out: Path, kind: str, *, but: Collection[Path]) -> None:

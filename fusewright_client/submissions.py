@@ -45,6 +45,8 @@ def prepare(
     idempotency_key: str | None,
 ) -> Submission:
     """Raises InputError. The options are the server's to judge, since it may know newer ones."""
+    if "" in (*files.values(), plan):
+        raise InputError("A path is empty, which would send the whole working folder. Give one.")
     sources = {role: _source(role, Path(file)) for role, file in files.items() if file is not None}
     if plan is not None and Path(plan).is_dir():
         plan = Path(plan, PLAN)

@@ -66,14 +66,15 @@ def time_against_baseline(job: Job, summary: Summary, delivery: Delivery) -> Reg
             incumbent.run(feed)
     except (BadInputError, RuntimeRefusalError) as error:
         return untimed(problem=f"The baseline cannot be run: {error!s:.600}")
+    limit = regression_limit(gate.max_regression_pct).bound
     laps = duel(
         incumbent,
         job.runtime.open(new.path, threads=threads, ops_library=library),
         job.timing_feeds,
         timing_seconds(job),
-        regression_limit(gate.max_regression_pct).bound,
+        limit,
     )
-    return regression_in(laps, job.timing_feeds, gate.artifact, gate.baseline_job)
+    return regression_in(laps, job.timing_feeds, limit, gate.artifact, gate.baseline_job)
 
 
 def _are_identical(one: Path, other: Path) -> bool:

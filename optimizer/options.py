@@ -33,6 +33,7 @@ Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r
 # Where Pydantic's own words would name a Python class or quote a regular expression.
 _PLAINER_COMPLAINTS = {
     "model_type": "input should be an object",
+    "url_scheme": "input should be an http or https URL",
     "string_pattern_mismatch": "input should be one line without control characters",
 }
 
@@ -63,6 +64,14 @@ class Accuracy(_Section):
     min_cosine: float | None = Field(None, ge=-1, le=1)
     min_mask_iou: float | None = Field(None, ge=0, le=1)
     min_box_f1: float | None = Field(None, ge=0, le=1)
+
+    @field_validator("min_agreement")
+    @classmethod
+    def _refuse_a_fraction(cls, percent: float | None) -> float | None:
+        """Its neighbours are fractions, and as a percentage one would let any model pass."""
+        if percent and percent <= 1:
+            raise ValueError(f"it is a percentage, so write {100 * percent:g}, not {percent:g}")
+        return percent
 
 
 class GateOptions(Accuracy):

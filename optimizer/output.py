@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from optimizer import artifacts
+from optimizer.earlier_run import holds_a_run
 from optimizer.errors import InvalidOptionsError
 
 
@@ -23,7 +24,7 @@ def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder whose files replace the artifacts in `out` if the block ends well."""
-    is_new = not out.exists()
+    is_new, was_ours = not out.exists(), holds_a_run(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=out))
@@ -36,7 +37,7 @@ def staged(out: Path) -> Iterator[Path]:
         for name in artifacts.ALL:
             if (staging / name).exists():
                 (staging / name).replace(out / name)
-            else:
+            elif was_ours:
                 (out / name).unlink(missing_ok=True)  # It would pass for part of this run.
     finally:
         shutil.rmtree(staging)

@@ -42,6 +42,12 @@ class Fidelity(_Record):
     collapsed_channels: int = Field(0, description="They vary in the original but not here")
     worst_samples: list[WorstSample] = []
 
+    @property
+    def has_float_output(self) -> bool:
+        """Without one, the SQNR stands at its cap and says nothing."""
+        sqnr = self.metrics.get("sqnr_db")
+        return bool(self.output_sqnr_db) or (sqnr is not None and sqnr.value < MAX_DB)
+
 
 class Timing(_Record):
     """Latency, measured in turns with the original under ONNX Runtime's default optimizations."""

@@ -72,7 +72,7 @@ class Backlog:
 def get(session: Session, job_id: str) -> Job:
     job = session.get(Job, job_id, populate_existing=True) if job_id.isprintable() else None
     if job is None:
-        raise _no_such_job(job_id)
+        raise _no_such_job(session, job_id)
     return job
 
 
@@ -81,7 +81,7 @@ def status_of(session: Session, job_id: str) -> Status:
     lookup = select(Job.status).where(Job.id == job_id)
     status: Status | None = session.scalar(lookup) if job_id.isprintable() else None
     if status is None:
-        raise _no_such_job(job_id)
+        raise _no_such_job(session, job_id)
     return status
 
 
@@ -161,5 +161,10 @@ def delete(session: Session, job_id: str) -> None:
     custody.release(session, filter(None, hashes))
 
 
-def _no_such_job(job_id: str) -> NotFoundError:
-    return NotFoundError(f"No job has the id '{job_id:.80}'. /v1/jobs lists them.")
+def _no_such_job(session: Session, job_id: str) -> NotFoundError:
+    """Lists show only the start of an id, which people then copy."""
+    if re.fullmatch("[0-9a-f]{8,31}", job_id):
+        starts_so = Job.id.between(job_id.ljust(32, "0"), job_id.ljust(32, "f"))
+        if whole := session.scalar(select(Job.id).where(starts_so).limit(1)):
+            return NotFoundError(f"'{job_id}' is only the start of a job's id. Use {whole}.")
+    return NotFoundError(f"No job has the id '{job_id:.80}'. Look it up in the list of jobs.")

@@ -99,10 +99,12 @@ _CONDITIONS: dict[str, Callable[[Report], object]] = {
 
 
 def _samples(side: Side) -> object:
-    if side.row.evaluation:
-        return side.row.evaluation.sha256
-    # Without a file of their own, the seed decides which samples are held out or made up.
-    return side.row.calibration and side.row.calibration.sha256, side.report.options.get("seed")
+    row, options = side.row, side.report.options
+    if row.evaluation:
+        return row.evaluation.sha256, options.get("preprocess")
+    # Without a file of their own, the seed decides which are held out. A plan brings its own.
+    split = row.plan_sha256 or options.get("seed")
+    return row.calibration and row.calibration.sha256, split, options.get("preprocess")
 
 
 def _paired(side: Side, other: Side, letter: str, other_letter: str) -> Paired | None:

@@ -43,7 +43,11 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     summary = _summarize(pair, trial, environment)
     has_limit = job.options.gate.max_regression_pct is not None
     regression = (
-        regression_in(laps, job.timing_feeds, pair.b.file_name, None) if has_limit else None
+        regression_in(
+            laps, job.timing_feeds, job.options.gate.max_regression_pct, pair.b.file_name, None
+        )
+        if has_limit
+        else None
     )
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
@@ -52,7 +56,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         kind="comparison",
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=verdict(summary, gate),
+        verdict=verdict(summary, gate, job.roles.generated),
         summary=summary,
         gate=gate,
         notes=[*_notes(pair), *job.notes],
@@ -90,7 +94,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     )
 
 
-def verdict(summary: Summary, gate: Gate) -> str:
+def verdict(summary: Summary, gate: Gate, is_generated: bool) -> str:
     low, high = summary.speedup_ci or (1, 1)
     if summary.speedup is None or 0.97 <= summary.speedup <= 1.03:
         pace = "about as fast as A"
@@ -107,6 +111,8 @@ def verdict(summary: Summary, gate: Gate) -> str:
         match = f"with {min(agreement.value, 99.9):.1f}% agreement"
     else:
         match = "with the same outputs"
+    if is_generated:
+        match += f" on {summary.fidelity.samples} generated inputs,"
     failed = [check.name for check in gate.checks if not check.passed]
     ending = f"; the gate failed on {' and '.join(failed)}." if failed else "."
     return f"B is {pace}, {match} and {summary.size_ratio:.0%} of the size{ending}"

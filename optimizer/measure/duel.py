@@ -24,16 +24,18 @@ def duel(
     sessions = {OLD: old, CONTROL: old, NEW: new}
     laps = race(sessions, feeds, seconds, on_round)
     for _ in range(_MAX_RACES - 1):
-        low, high = slowdown(laps, _worst_feed(laps)).interval
+        low, high = slowdown(laps, _worst_feed(laps, limit_pct)).interval
         if limit_pct is None or not low <= limit_pct < high:
             break
         laps = _pooled(laps, race(sessions, feeds, seconds))
     return laps
 
 
-def regression_in(laps: Laps, feeds: Sequence[Feed], artifact: str, job: str | None) -> Regression:
+def regression_in(
+    laps: Laps, feeds: Sequence[Feed], limit_pct: float | None, artifact: str, job: str | None
+) -> Regression:
     """At the worst of the shapes: in a mean, a large one would hide a loss at a small one."""
-    worst = _worst_feed(laps)
+    worst = _worst_feed(laps, limit_pct)
     return Regression(
         job=job,
         artifact=artifact,
@@ -52,8 +54,14 @@ def slowdown(laps: Laps, feed: int) -> Estimate:
     return Estimate(value=value, interval=(low, high), samples=ratio.rounds)
 
 
-def _worst_feed(laps: Laps) -> int:
-    return max(range(len(laps.calls[NEW])), key=lambda feed: slowdown(laps, feed).value)
+def _worst_feed(laps: Laps, limit_pct: float | None) -> int:
+    """One that surely misses the limit is worse than a noisy one with a higher median."""
+
+    def badness(feed: int) -> tuple[bool, float]:
+        percent = slowdown(laps, feed)
+        return limit_pct is not None and percent.interval[0] > limit_pct, percent.value
+
+    return max(range(len(laps.calls[NEW])), key=badness)
 
 
 def _pooled(first: Laps, second: Laps) -> Laps:

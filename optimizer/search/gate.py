@@ -30,6 +30,8 @@ def judge_gate(
 def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[GateCheck]:
     for limit in limits:
         estimate = fidelity.metrics.get(limit.metric)
+        if limit.metric == "sqnr_db" and limit.strict and not fidelity.has_float_output:
+            estimate = None
         if estimate is not None:
             low, high = estimate.interval
             detail = f"95% interval {low:.4g} to {high:.4g} on {estimate.samples} samples."

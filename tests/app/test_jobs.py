@@ -156,3 +156,8 @@ def test_jobs_are_found_by_part_of_a_name_with_no_character_special(api, backend
 
 def test_a_users_words_are_not_taken_for_a_full_disk(api):
     assert_problem(api.get("/v1/jobs/No space left on device"), 404, "No job")
+
+
+def test_the_start_of_an_id_is_answered_with_the_whole(api, backends):
+    job_id = queue_job(backends)
+    assert_problem(api.get(f"/v1/jobs/{job_id[:8]}"), 404, f"Use {job_id}.")

@@ -23,7 +23,8 @@ def library(monkeypatch):
 
 @pytest.fixture
 def compare(fusewright, library):
-    return lambda *words: fusewright("compare", "a.onnx", "b.onnx", "--out", "out", *words)
+    files = ("a.onnx", "b.onnx", "--evaluation", "samples.npz", "--out", "out")
+    return lambda *words: fusewright("compare", *files, *words)
 
 
 def test_it_shows_a_and_b_and_lists_only_its_own_files(compare, library):

@@ -179,3 +179,25 @@ def test_what_was_not_measured_says_so(optimize, pipeline):
 
     assert "not measured" in shown
     assert not leaks_python(shown)
+
+
+def test_a_flag_overrides_the_gates_limit_of_the_same_name(optimize, pipeline):
+    optimize("--options", '{"gate": {"min_sqnr_db": 5}}', "--min-sqnr-db", "40")
+    options = pipeline.call_args.kwargs["options"]
+    assert options.gate.min_sqnr_db == options.accuracy.min_sqnr_db == 40
+
+
+@pytest.mark.parametrize("flag", ["--calibration", "--evaluation", "--plan", "--out"])
+def test_an_empty_path_is_not_the_working_folder(optimize, pipeline, flag):
+    result = optimize(flag, "")
+    assert (result.exit_code, pipeline.called) == (2, False)
+    assert "The path is empty" in result.stderr
+
+
+def test_a_failed_run_leaves_no_earlier_verdict_for_a_pipeline_to_publish(optimize, pipeline):
+    Path("out").mkdir()
+    for name in ("report.json", "junit.xml", "report.md", "model.onnx"):
+        Path("out", name).write_text(make_report().model_dump_json())
+    pipeline.side_effect = errors.InvalidModelError("It is no model.")
+    assert optimize().exit_code == 2
+    assert sorted(path.name for path in Path("out").iterdir()) == ["model.onnx", "report.json"]

@@ -5,12 +5,14 @@ import json
 import signal
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 from optimizer.graph.files import save_model
 from testbed.processes import Command, Service
 from tests.graphs import normal, parse_model
+from tests.optimizer.reports import make_report
 from tests.service.stand_in_jobs import STAND_IN, child_of, look_up
 
 pytestmark = pytest.mark.embedded
@@ -58,8 +60,8 @@ def test_a_job_from_upload_to_download_and_again_with_nothing_to_upload(run):
     Path("images/cat").mkdir(parents=True)
     Path("images/cat/1.txt").write_text("meow")
     Path("out").mkdir()
-    for name in ("model.native.onnx", "notes.txt"):
-        Path("out", name).write_text("earlier")
+    for name in ("model.native.onnx", "notes.txt", "report.json"):
+        Path("out", name).write_text(make_report().model_dump_json())
     submit = "submit net.onnx --calibration images --out out --name cats --tag main --seed 3"
 
     first = run(submit)
@@ -104,7 +106,7 @@ def test_not_waiting_and_joining_the_same_job_later(run):
 def test_a_failed_job_leaves_no_earlier_result_behind(run, way, exit_code, code):
     Path("out").mkdir()
     for name in ("report.json", "junit.xml", "plan.json"):
-        Path("out", name).write_text("earlier")
+        Path("out", name).write_text(make_report().model_dump_json())
 
     result = run(f"submit net.onnx --out out --plan out --name {way} --json")
 
@@ -170,11 +172,12 @@ def test_a_real_comparison_of_a_model_with_external_weights_fails_its_gate(run, 
     Path("out").mkdir()
     save_model(model, Path("out/model.onnx"))
     onnx.save(onnx.load("out/model.onnx"), "b.onnx", save_as_external_data=True, size_threshold=0)
+    np.savez("samples.npz", x=normal(8, 32))
     server = service.variables["FUSEWRIGHT_SERVER"]
 
     result = run(
         f"compare out/model.onnx b.onnx --out out --server {server} "
-        "--max-size-mb 0.0001 --time-budget-s 1"
+        "--evaluation samples.npz --max-size-mb 0.0001 --time-budget-s 1"
     )
 
     assert result.exit_code == 3, result.stderr

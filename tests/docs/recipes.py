@@ -1,6 +1,9 @@
 """Runs the script steps of a CI recipe, whatever their conditions, as its CI system would."""
 
+import os
 import re
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -31,6 +34,10 @@ def run_github(reader, text):
 
         return re.sub(r"\$\{\{\s*(.*?)\s*\}\}", value, str(template))
 
+    if shutil.which("actionlint"):
+        subprocess.run(["actionlint", "-"], input=text, text=True, check=True)
+    elif os.environ.get("CI"):
+        raise ExampleError("actionlint is not installed.")
     workflow = yaml.safe_load(reader.aimed(text))
     with tempfile.TemporaryDirectory() as tools:
         runner = _runner(reader, Path(tools)) | {"GITHUB_SHA": _COMMIT, "GITHUB_REF_NAME": "main"}
@@ -59,10 +66,12 @@ def run_gitlab(reader, text):
         }
         for job in (job for job in pipeline.values() if "script" in job):
             variables = runner | pipeline.get("variables", {}) | job.get("variables", {})
+            kept = job.get("artifacts", {})
+            for path in kept.get("paths", []):
+                shutil.rmtree(reader.folder / path, ignore_errors=True)  # Another recipe's.
             main = [*job.get("before_script", []), *job["script"]]
             for lines in (main, job.get("after_script", [])):
                 reader.run(["bash", "-eo", "pipefail", "-c", "\n".join(lines)], variables)
-            kept = job.get("artifacts", {})
             _require(reader, [*kept.get("paths", []), *kept.get("reports", {}).values()])
         if "CI_API_V4_URL" in text and not any(body for _, _, body in gitlab.requests):
             raise ExampleError("It posted nothing to GitLab.")

@@ -3,6 +3,7 @@ import pytest
 
 import fusewright_client as fw
 from tests.fusewright_client.fakes import Server, body, cut_off, job, problem
+from tests.optimizer.reports import make_report
 
 MODEL = b"0123456789"
 JOB = fw.Job(**job(files={"model.onnx": MODEL, "bundle.zip": b"zip"}))
@@ -66,6 +67,7 @@ def test_stale_artifacts_go_but_a_sound_one_and_other_files_stay(tmp_path):
     kept = {"model.onnx": MODEL, "notes.txt": b"mine"}
     for name, content in {**kept, "model.native.onnx": b"old", "bundle.zip": b"old"}.items():
         (tmp_path / name).write_bytes(content)
+    (tmp_path / "report.json").write_text(make_report().model_dump_json())
 
     Server(problem(500)).client().download(JOB, tmp_path)
 
@@ -83,3 +85,21 @@ def test_stale_artifacts_go_but_a_sound_one_and_other_files_stay(tmp_path):
 def test_a_job_without_the_artifact_says_why(document, kind, tmp_path):
     with pytest.raises(kind):
         Server(document).client().download("j1", tmp_path, ["model.onnx"])
+
+
+@pytest.mark.parametrize(
+    "report", ["{}", "no JSON", make_report().model_copy(update={"kind": "comparison"})]
+)
+def test_a_folder_that_no_earlier_run_filled_loses_nothing(tmp_path, report):
+    text = report if isinstance(report, str) else report.model_dump_json()
+    (tmp_path / "report.json").write_text(text)
+    for name in ("model.onnx", "model.onnx.data", "plan.json"):
+        (tmp_path / name).write_text("the user's")
+    before = contents(tmp_path)
+    with pytest.raises(fw.InputError, match="no earlier run left there"):
+        Server().client().download(JOB, tmp_path)
+    assert contents(tmp_path) == before
+
+    (tmp_path / "model.onnx").unlink()
+    Server(body(MODEL)).client().download(JOB, tmp_path)
+    assert contents(tmp_path) == before | {"model.onnx": MODEL}

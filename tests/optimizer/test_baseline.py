@@ -134,5 +134,16 @@ def test_doubt_buys_more_rounds_but_not_for_ever(monkeypatch):
 def test_a_gain_at_one_shape_hides_no_loss_at_another(monkeypatch):
     feeds = [{"x": np.zeros((32, 8))}, {"x": np.zeros((1, 8))}]
     script_races(monkeypatch, [[0.5, 1.3]] * 7)
-    regression = duel.regression_in(duel.duel(None, None, feeds, 1, 5), feeds, "model.onnx", None)
+    regression = duel.regression_in(
+        duel.duel(None, None, feeds, 1, 5), feeds, 5, "model.onnx", None
+    )
     assert (regression.percent.value, regression.shapes) == (pytest.approx(30), {"x": [1, 8]})
+
+
+def test_a_noisy_shape_does_not_hide_one_that_is_surely_slower():
+    old = np.full((9, 2), 10.0)
+    new = np.column_stack([np.full(9, 12.0), np.linspace(8, 17, 9)])
+    rounds = {duel.OLD: old, duel.CONTROL: old, duel.NEW: new}
+    laps = Laps(rounds, {name: each.T.tolist() for name, each in rounds.items()})
+    percent = duel.regression_in(laps, [{}, {}], 5, "model.onnx", None).percent
+    assert percent.interval == pytest.approx((20, 20))

@@ -70,6 +70,8 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(given, nearest):
         ("{precision: int8}", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "must be a JSON object"),
+        ('{"gate": {"min_agreement": 0.99}}', "a percentage, so write 99, not 0.99"),
+        ('{"webhook": "ftp://example.test"}', "should be an http or https URL"),
         (
             '{"precision": "int9"}',
             "precision: input should be 'auto', 'fp32', 'int8', 'fp16' or 'int4', not 'int9'",

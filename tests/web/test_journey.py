@@ -76,7 +76,8 @@ def test_upload_watch_read_download_and_compare(page, service, tmp_path):
     page.wait_for_load_state()
     button(page, "Time them together").click()
     expect(page.locator("[data-role=candidate] b")).to_have_text(f"{job_id[:8]}-model.onnx")
-    expect(page.locator("[data-role=evaluation] b")).to_have_text("samples.npz")
+    # The jobs had only calibration samples, which their models were fitted to.
+    expect(page.locator("[data-role=evaluation] b")).to_be_empty()
 
 
 def test_cancel_run_again_and_delete(page, service):

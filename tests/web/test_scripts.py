@@ -176,3 +176,18 @@ def test_the_theme_is_remembered(page):
     button(page, "Switch between light and dark").click()
     page.goto("/workers")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_second_press_after_a_lost_answer_gets_the_same_job(visit, page, backends):
+    def lose_the_answer(route):
+        route.fetch()
+        route.fulfill(status=502)
+
+    visit.refusals.add(502)
+    page.goto("/")
+    page.route("**/v1/jobs", lose_the_answer, times=1)
+    button(page, "Try an example").click()
+    expect(page.get_by_role("alert")).to_contain_text("502")
+    button(page, "Try an example").click()
+    page.wait_for_url(re.compile(r"/jobs/\w+"))
+    assert len(transact(backends, jobs.search, jobs.JobQuery()).items) == 1

@@ -94,14 +94,16 @@ def _filling(session: Session, start: Start, layout: Layout) -> _Filling:
         return _Filling({}, {})
     job = jobs.get(session, job_id)
     typed = option_values.as_typed(layout.fields, job.options)
+    # A pipeline picks its baseline by tag, and must not pick an experiment.
+    typed.pop("tags", None)
     if start.again:
         return _Filling(job.uploads, typed, job)
     if start.baseline:
         samples = {role: file for role, file in job.uploads.items() if role != "model"}
         return _Filling(samples, typed | {"version": "", "gate.baseline_job": job.id})
-    judged_on = job.evaluation or job.calibration
+    # Not the calibration samples: the models were fitted to them.
     return _Filling(
-        {"evaluation": judged_on} if judged_on else {},
+        {"evaluation": job.evaluation} if job.evaluation else {},
         {path: value for path, value in typed.items() if path.startswith(_HOW_TO_RUN)},
     )
 

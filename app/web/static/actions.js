@@ -1,6 +1,6 @@
 // What the buttons that several pages share do. See `action` and `copy` in templates/ui.html.
 
-import { formOf, send } from "./api.js";
+import { send, sendOnce } from "./api.js";
 import { refresh } from "./live.js";
 import { toast } from "./toast.js";
 
@@ -8,7 +8,7 @@ export async function act(button) {
   const { method, url, then, ask, askDetail } = button.dataset;
   if (ask && !(await confirmed(ask, askDetail, button.textContent))) return;
   await whileBusy(button, async () => {
-    const answer = await send(method, url);
+    const answer = await (method === "POST" ? sendOnce(url) : send(method, url));
     if (then) location.assign(then === "answer" ? (answer.url ?? `/jobs/${answer.id}`) : then);
   });
   if (!then) await refresh();
@@ -19,7 +19,7 @@ export async function tryExample(button) {
   button.textContent = "Preparing the example…";
   await whileBusy(button, async () => {
     const fields = await send("POST", "/dashboard/example");
-    const job = await send("POST", "/v1/jobs", formOf(fields));
+    const job = await sendOnce("/v1/jobs", fields);
     location.assign(`/jobs/${job.id}`);
   });
   button.textContent = label;

@@ -8,7 +8,7 @@ export class Refusal extends Error {
 }
 
 /** Resolves with the answer's JSON. Rejects with a Refusal, or with the signal's reason. */
-export function send(method, url, body = null, { onProgress, signal } = {}) {
+export function send(method, url, body = null, { onProgress, signal, headers = {} } = {}) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const request = new XMLHttpRequest();
@@ -16,6 +16,7 @@ export function send(method, url, body = null, { onProgress, signal } = {}) {
     request.responseType = "json";
     const { csrf } = document.body.dataset;
     if (csrf) request.setRequestHeader("X-CSRF-Token", csrf);
+    for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
     request.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
     request.onload = () => (request.status < 400 ? resolve(request.response) : reject(refusalOf(request)));
     request.onerror = () => reject(new Refusal("The server cannot be reached. Check the connection, and try again."));
@@ -23,6 +24,18 @@ export function send(method, url, body = null, { onProgress, signal } = {}) {
     signal?.addEventListener("abort", () => request.abort());
     request.send(body);
   });
+}
+
+const unanswered = new Map();
+
+/** Posts what may make a job. If no answer came, the same request again gets the same job. */
+export async function sendOnce(url, fields = null) {
+  const what = JSON.stringify([url, fields], (_, value) => (value instanceof File ? [value.name, value.lastModified] : value));
+  // Not randomUUID, which plain http lacks.
+  if (!unanswered.has(what)) unanswered.set(what, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const answer = await send("POST", url, fields && formOf(fields), { headers: { "Idempotency-Key": unanswered.get(what) } });
+  unanswered.delete(what);
+  return answer;
 }
 
 function refusalOf({ status, response }) {

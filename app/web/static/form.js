@@ -1,6 +1,6 @@
 // The job form. The server reads and checks the options as they are typed; files go up last.
 
-import { formOf, Refusal, send } from "./api.js";
+import { Refusal, send, sendOnce } from "./api.js";
 import { Picker, showError } from "./picker.js";
 
 const TYPING_PAUSE_MS = 300;
@@ -69,7 +69,7 @@ async function submit(signal) {
   }
   stop.hidden = true;
   status.textContent = "Starting…";
-  return send("POST", form.action, formOf(request));
+  return sendOnce(form.action, request);
 }
 
 function goToError() {

@@ -63,3 +63,11 @@ def test_limits_on_speed_and_size(name, easy, hard):
 def test_a_gate_on_a_native_model_that_was_not_delivered_fails():
     summary = make_report().summary.model_copy(update={"native": None})
     assert not judge_gate(summary, [], GateOptions(artifact="model.native.onnx")).passed
+
+
+def test_a_given_sqnr_limit_fails_where_there_is_no_float_output():
+    capped = {"sqnr_db": Estimate(value=150, interval=(150, 150), samples=40)}
+    limit = Limit("min_sqnr_db", 60, strict=True)
+    for outputs, passed in (({}, False), ({"y": 150}, True)):
+        fidelity = Fidelity(samples=40, metrics=capped, output_sqnr_db=outputs)
+        assert [check.passed for check in accuracy_checks(fidelity, [limit])] == [passed]
