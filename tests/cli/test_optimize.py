@@ -73,13 +73,14 @@ def test_a_baseline_reaches_the_pipeline(optimize, pipeline):
         ("--calibration-method mse", {"calibration_method": "mse"}),
         ("--exclude Gemm --exclude a,b", {"exclude": ["Gemm", "a,b"]}),
         *(
-            (f"--{name.replace('_', '-')} 0.5", {section: {name: 0.5}})
+            (f"--{name.replace('_', '-')} {value}", {section: {name: value}})
             for section, names in {
                 "accuracy": "min_sqnr_db min_agreement max_top1_drop min_cosine min_mask_iou "
                 "min_box_f1",
                 "gate": "min_speedup max_latency_ms max_size_mb max_regression_pct",
             }.items()
             for name in names.split()
+            for value in [90 if name == "min_agreement" else 0.5]
         ),
     ],
 )
