@@ -195,7 +195,8 @@ class SeaweedFS(Server):
 
     def _answers(self) -> bool:
         self._put(self._BUCKET)
-        return self._put(f"{self._BUCKET}/started", "--data", "yes")
+        # Too large to be kept inline, so it also waits for the volume server.
+        return self._put(f"{self._BUCKET}/started", "--data", "x" * 100_000)
 
     def _put(self, path: str, *more: str) -> bool:
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{self._KEY}:{self._SECRET}"]
