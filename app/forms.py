@@ -216,4 +216,6 @@ async def _limited(request: Request, limit_mb: int, advice: str) -> AsyncIterato
 def _base_name(file_name: bytes) -> str:
     """Without folders or control characters. A long name keeps its end, where the suffix is."""
     name = re.split(r"[/\\]", file_name.decode(errors="replace"))[-1]
+    # Browsers and curl send a quote so. They do not escape '%', so nothing else is decoded.
+    name = name.replace("%22", '"')
     return "".join(filter(str.isprintable, name))[-_NAME_CHARACTERS:]

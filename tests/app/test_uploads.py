@@ -41,3 +41,8 @@ def test_the_file_must_be_there(api):
     assert_problem(api.post("/v1/models", files={"model": b"m"}), 422, "The fields are file")
     assert_problem(api.post("/v1/models", data={"file": ""}), 422, "-F file=@FILE")
     assert_problem(api.post("/v1/datasets", files={"file": b""}), 422, "empty", "invalid_samples")
+
+
+def test_a_quote_in_a_name_is_read_as_browsers_send_it(api):
+    upload = api.post("/v1/models", files={"file": ("my %22best%22 100%25.onnx", b"m")}).json()
+    assert upload["name"] == 'my "best" 100%25.onnx'
