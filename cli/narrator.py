@@ -17,6 +17,8 @@ class Narrator(Observer):
         self.job_id: str | None = None
         """Of the job that is being followed."""
         self.has_ended = False
+        self.server: str | None = None
+        """Its URL, which is also that of the dashboard."""
         self._display = open_display()
         self._transfer_shown_at = monotonic()
         self._reason, self._reason_said_at = "", 0.0
@@ -37,6 +39,8 @@ class Narrator(Observer):
     def accepted(self, job: Job) -> None:
         self.job_id, self.has_ended = job.id, False
         self._display.say(f"Job {job.id}")
+        if self.server:
+            self._display.say(f"Dashboard: {self.server}/jobs/{job.id}")
 
     def advanced(self, event: Event) -> None:
         self.has_ended = event.is_final

@@ -119,6 +119,7 @@ def open_session(
         stack.callback(signal.signal, signal.SIGTERM, handler)
         try:
             client = Client(connecting.server, patience_s=connecting.patience_s, observer=narrator)
+            narrator.server = client.url
             session = Session(stack.enter_context(client), narrator, connecting, as_json, out)
             with closing(narrator):
                 yield session

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -72,6 +73,7 @@ def test_a_job_from_upload_to_download_and_again_with_nothing_to_upload(run):
     assert first.exit_code == second.exit_code == 0
     assert "Gate passed" in first.stdout and "Files in out" in first.stdout
     assert f"Job {job_id}" in first.stderr and "25% fuse" in first.stderr
+    assert f"Dashboard: {os.environ['FUSEWRIGHT_SERVER'].rstrip('/')}/jobs/{job_id}" in first.stderr
     assert seen["options"] == {"name": "cats", "tags": ["main"], "seed": 3}
     assert seen["files"]["calibration"][0] == "images.tar"
     assert files_in("out") == ["model.onnx", "notes.txt", "report.json"]
