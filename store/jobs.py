@@ -85,6 +85,14 @@ def status_of(session: Session, job_id: str) -> Status:
     return status
 
 
+def ids_starting_with(session: Session, start: str) -> list[str]:
+    """Two at most, which tells whether it is unique. None for a whole id, or under 8 characters."""
+    if not re.fullmatch("[0-9a-f]{8,31}", start):
+        return []
+    starts_so = Job.id.between(start.ljust(32, "0"), start.ljust(32, "f"))
+    return list(session.scalars(select(Job.id).where(starts_so).limit(2)))
+
+
 def search(session: Session, query: JobQuery) -> Page[Job]:
     """Each status is looked up apart, since an index yields only one of them in order."""
     statuses: list[Status | None] = [*set(query.status)] or [None]
@@ -163,8 +171,6 @@ def delete(session: Session, job_id: str) -> None:
 
 def _no_such_job(session: Session, job_id: str) -> NotFoundError:
     """Lists show only the start of an id, which people then copy."""
-    if re.fullmatch("[0-9a-f]{8,31}", job_id):
-        starts_so = Job.id.between(job_id.ljust(32, "0"), job_id.ljust(32, "f"))
-        if whole := session.scalar(select(Job.id).where(starts_so).limit(1)):
-            return NotFoundError(f"'{job_id}' is only the start of a job's id. Use {whole}.")
+    if ids := ids_starting_with(session, job_id):
+        return NotFoundError(f"'{job_id}' is only the start of a job's id. Use {ids[0]}.")
     return NotFoundError(f"No job has the id '{job_id:.80}'. Look it up in the list of jobs.")

@@ -7,6 +7,7 @@ from typing import Literal
 from optimizer import artifacts
 from optimizer.comparison.pair import A, B, Pair, library_for
 from optimizer.comparison.trial import Trial
+from optimizer.evidence.clauses import closeness, ending, series
 from optimizer.evidence.graphs import describe_graphs
 from optimizer.evidence.models import describe_model
 from optimizer.intake.uploads import listed
@@ -14,7 +15,6 @@ from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
 from optimizer.measure.environment import describe_environment
 from optimizer.progress import Stage
 from optimizer.report import (
-    MAX_DB,
     Candidate,
     Environment,
     Gate,
@@ -56,7 +56,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         kind="comparison",
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=verdict(summary, gate, job.roles.generated),
+        verdict=verdict(summary, gate, job.task, job.roles.generated),
         summary=summary,
         gate=gate,
         notes=[*_notes(pair), *job.notes],
@@ -94,7 +94,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     )
 
 
-def verdict(summary: Summary, gate: Gate, is_generated: bool) -> str:
+def verdict(summary: Summary, gate: Gate, task: str, is_generated: bool) -> str:
     low, high = summary.speedup_ci or (1, 1)
     if summary.speedup is None or 0.97 <= summary.speedup <= 1.03:
         pace = "about as fast as A"
@@ -104,18 +104,11 @@ def verdict(summary: Summary, gate: Gate, is_generated: bool) -> str:
         pace = f"{summary.speedup:.2f}x as fast as A"
     else:
         pace = f"slower, at {summary.speedup:.2f}x the speed of A"
-    agreement = summary.fidelity.metrics.get("agreement")
-    if summary.sqnr_db < MAX_DB:
-        match = f"at {summary.sqnr_db:.1f} dB"
-    elif agreement and agreement.value < 100:
-        match = f"with {min(agreement.value, 99.9):.1f}% agreement"
-    else:
-        match = "with the same outputs"
+    figures = closeness(summary.fidelity, task)
     if is_generated:
-        match += f" on {summary.fidelity.samples} generated inputs,"
-    failed = [check.name for check in gate.checks if not check.passed]
-    ending = f"; the gate failed on {' and '.join(failed)}." if failed else "."
-    return f"B is {pace}, {match} and {summary.size_ratio:.0%} of the size{ending}"
+        figures = [f"{series(figures)} on {summary.fidelity.samples} generated inputs,"]
+    figures.append(f"{summary.size_ratio:.0%} of the size")
+    return f"B is {pace}, with {series(figures)}{ending(gate, is_comparison=True)}"
 
 
 def _summarize(pair: Pair, trial: Trial, environment: Environment) -> Summary:

@@ -44,7 +44,7 @@ def assemble_report(
     return Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=sentences.verdict(summary, gate, job.format),
+        verdict=sentences.verdict(summary, gate, job.task, job.format),
         summary=summary,
         gate=gate,
         notes=[

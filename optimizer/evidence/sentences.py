@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from optimizer import artifacts
 from optimizer.delivery import WITHDRAWN, Delivery
+from optimizer.evidence.clauses import closeness, ending, series
 from optimizer.job import Job
 from optimizer.measure.latency import Laps
 from optimizer.measure.runtime import CPU
@@ -27,24 +28,24 @@ _ENOUGH_JUDGES = 40
 _SAME_FROM_DB = 50
 
 
-def verdict(summary: Summary, gate: Gate, lossy_format: Format = "int8") -> str:
+def verdict(summary: Summary, gate: Gate, task: str, lossy_format: Format = "int8") -> str:
     pace = "untimed" if summary.speedup is None else f"{_pace(summary.speedup)} the original"
     if summary.outcome == "unchanged":
         sentence = "Nothing beat the original within the budget, so it is delivered unchanged"
     elif summary.outcome == "fused":
         sentence = f"The fused float model is {pace}"
-        sentence += ", with the same outputs" if summary.sqnr_db >= _SAME_FROM_DB else ""
+        if not summary.fidelity.has_float_output:
+            sentence += f", with {series(closeness(summary.fidelity, task))}"
+        elif summary.sqnr_db >= _SAME_FROM_DB:
+            sentence += ", with the same outputs"
     else:
-        sentence = (
-            f"The {lossy_format.upper()} model is {pace}, "
-            f"at {summary.sqnr_db:.1f} dB and {summary.size_ratio:.0%} of the size"
-        )
+        figures = [*closeness(summary.fidelity, task), f"{summary.size_ratio:.0%} of the size"]
+        sentence = f"The {lossy_format.upper()} model is {pace}, with {series(figures)}"
     if summary.speedup is None:
         sentence += "; a stand-in judged it, since its target could not be run"
     if summary.native:
         sentence += f"; with the native kernels it is {_pace(summary.native.speedup)} the original"
-    failed = [check.name for check in gate.checks if not check.passed]
-    return sentence + (f"; the gate failed on {' and '.join(failed)}." if failed else ".")
+    return sentence + ending(gate)
 
 
 def _pace(speedup: float | None) -> str:

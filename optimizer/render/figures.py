@@ -82,6 +82,18 @@ def subject(report: Report) -> str:
     return report.model.file_name
 
 
+def title(report: Report) -> str:
+    """Tells one job's report from another's, since most models are called model.onnx."""
+    labels = [str(label) for key in ("name", "version") if (label := report.options.get(key))]
+    return f"{' '.join(labels)} · {subject(report)}" if labels else subject(report)
+
+
+def baseline_job(report: Report) -> str | None:
+    """From the options too, since a gate that lacks its model never gets to the baseline."""
+    given = given_options(report).get("gate.baseline_job")
+    return (report.regression and report.regression.job) or (str(given) if given else None)
+
+
 def model_label(report: Report, name: str) -> str:
     """A comparison files A as the original and B as model.onnx."""
     letters = {ORIGINAL: "A", artifacts.MODEL: "B"} if report.kind == "comparison" else {}
@@ -111,7 +123,7 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         return row(unit.show(original), lambda model: Figure(unit.show(getattr(model, field))))
 
     def metric(name: str) -> list[Figure]:
-        cells = [metric_figure(name, model.fidelity.metrics.get(name)) for model in models]
+        cells = [metric_figure(name, measured(model.fidelity).get(name)) for model in models]
         # Only in a comparison was the first model judged on the very same samples.
         if name == "top1" and report.kind == "comparison" and report.candidates:
             return [metric_figure(name, report.candidates[0].fidelity.metrics.get(name)), *cells]
@@ -149,6 +161,12 @@ def comparison_footnote(report: Report) -> str:
     return f"{speed} Fidelity is on {samples}. Ranges are 95% intervals."
 
 
+def measured(fidelity: Fidelity) -> dict[str, Estimate]:
+    """Its metrics, less the SQNR of a model that has no float output to measure it on."""
+    unmeasured = () if fidelity.has_float_output else ("sqnr_db",)
+    return {name: each for name, each in fidelity.metrics.items() if name not in unmeasured}
+
+
 def metric_label(name: str) -> str:
     return _METRICS[name][0] if name in _METRICS else name
 
@@ -165,8 +183,9 @@ def metric_figure(name: str, estimate: Estimate | None) -> Figure:
 
 def leading_metric(task: str, fidelity: Fidelity) -> str | None:
     """The one metric that says most about this task."""
-    wanted = (_TASK_METRICS.get(task), "sqnr_db", *fidelity.metrics)
-    return next((name for name in wanted if name in fidelity.metrics), None)
+    metrics = measured(fidelity)
+    wanted = (_TASK_METRICS.get(task), "sqnr_db", *metrics)
+    return next((name for name in wanted if name in metrics), None)
 
 
 def candidate_metrics(report: Report) -> dict[str, str]:
@@ -195,7 +214,11 @@ def given_options(report: Report) -> dict[str, object]:
 
 
 def gate_rows(report: Report) -> list[CheckRow]:
-    return [_check_row(check) for check in report.gate.checks]
+    checks = report.gate.checks
+    if not report.summary.fidelity.has_float_output:
+        blank = {"value": None, "detail": "The model has no float output."}
+        checks = [c.model_copy(update=blank) if c.name == "min_sqnr_db" else c for c in checks]
+    return [_check_row(check) for check in checks]
 
 
 def _check_row(check: GateCheck) -> CheckRow:

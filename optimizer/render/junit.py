@@ -3,7 +3,8 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from optimizer.render.figures import CheckRow, gate_rows, subject
+from optimizer.render.failures import failures
+from optimizer.render.figures import CheckRow, baseline_job, gate_rows, title
 from optimizer.render.text import printable
 from optimizer.report import Report
 
@@ -21,14 +22,28 @@ def render_junit(report: Report) -> str:
         root,
         "testsuite",
         totals,
-        name=printable(subject(report)),
+        name=printable(title(report)),
         skipped="0",
         timestamp=f"{report.created_at:%Y-%m-%dT%H:%M:%S}",
     )
+    labels = {key: report.options.get(key) for key in ("name", "version")}
+    labels["baseline_job"] = baseline_job(report)
+    if any(labels.values()):
+        properties = SubElement(suite, "properties")
+        for key, value in labels.items():
+            if value:
+                SubElement(properties, "property", name=key, value=printable(str(value)))
     suite.extend([_case(row, report.gate.artifact) for row in rows])
-    SubElement(suite, "system-out").text = printable(report.verdict)
+    SubElement(suite, "system-out").text = "\n".join(map(printable, _outcome(report)))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _outcome(report: Report) -> list[str]:
+    heading = f"Gate {'passed' if report.gate.passed else 'FAILED'} for {report.gate.artifact}"
+    if baseline := baseline_job(report):
+        heading += f", against the baseline job {baseline}"
+    return [f"{heading}.", *(failure.finding for failure in failures(report)), report.verdict]
 
 
 def _case(row: CheckRow, artifact: str) -> Element:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from optimizer import artifacts
 from optimizer.render import figures
+from optimizer.render.failures import failures
 from optimizer.render.text import printable, shorten
 from optimizer.report import Report
 
@@ -22,11 +23,12 @@ _AUTOLINK = re.compile(r"(?<=@)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=[#!])(?=\d)", re
 def render_markdown(report: Report) -> str:
     environment = report.environment
     blocks = [
-        f"### Fusewright: {escape(figures.subject(report))}",
+        f"### Fusewright: {escape(figures.title(report))}",
+        *_outcome(report),
         escape(report.verdict),
         _comparison(report),
         f"<sub>{figures.comparison_footnote(report)}</sub>",
-        *_gate(report),
+        *_checks(report),
         *_list("Warnings", report.warnings),
         *_list("Notes", report.notes),
         f"<sub>Verified on {escape(report.summary.verified_on)} by Fusewright "
@@ -55,9 +57,16 @@ def _figure(figure: figures.Figure) -> str:
     return escape(f"{figure.value} ({figure.full_detail})" if figure.detail else figure.value)
 
 
-def _gate(report: Report) -> list[str]:
+def _outcome(report: Report) -> list[str]:
     result = "passed" if report.gate.passed else "FAILED"
     heading = f"**Gate {result}** for {escape(report.gate.artifact)}"
+    if baseline := figures.baseline_job(report):
+        heading += f", against the baseline job {escape(baseline)}"
+    items = [f"- {escape(failure.finding)}" for failure in failures(report)]
+    return [heading, "\n".join(items)] if items else [heading]
+
+
+def _checks(report: Report) -> list[str]:
     rows = [
         [
             "passed, in doubt" if row.is_unproven else "passed" if row.passed else "**failed**",
@@ -66,7 +75,7 @@ def _gate(report: Report) -> list[str]:
         for row in figures.gate_rows(report)
     ]
     header = ["Result", "Check", "Limit", "Measured", "Detail"]
-    return [heading, _table(header, [":--"] * len(header), rows)] if rows else [heading]
+    return [_table(header, [":--"] * len(header), rows)] if rows else []
 
 
 def _list(title: str, sentences: Sequence[str]) -> list[str]:

@@ -7,27 +7,24 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
-from typing import Literal
 
 import jinja2
 from markupsafe import Markup
 
 from optimizer import artifacts
-from optimizer.render import charts, figures, files, flow, precisions, text
+from optimizer.render import charts, failures, figures, files, flow, precisions, rankings, text
 from optimizer.report import Report
 
 
-def render_result(
-    report: Report, urls: Mapping[str, str], *, heading: Literal["h1", "h2"] = "h1"
-) -> Markup:
+def render_result(report: Report, urls: Mapping[str, str], *, embedded: bool = False) -> Markup:
     """One `<div class="fw-result">`, which `stylesheet()` styles. It has no inline style.
 
-    `urls` maps the name of each artifact that can be downloaded to its address. `heading` is the
-    verdict's tag.
+    `urls` maps the name of each artifact that can be downloaded to its address. If `embedded`,
+    the page around it has the `<h1>` with the name and version, and handles `data-copy` buttons.
     """
     template = environment().get_template("result.html")
     others = files.other_files(report, urls)
-    return Markup(template.render(report=report, urls=urls, other_files=others, heading=heading))
+    return Markup(template.render(report=report, urls=urls, other_files=others, embedded=embedded))
 
 
 @cache
@@ -65,9 +62,11 @@ def environment() -> jinja2.Environment:
     templates.globals.update(
         artifacts=artifacts,
         charts=charts,
+        failures=failures,
         figures=figures,
         flow=flow,
         precisions=precisions,
+        rankings=rankings,
         text=text,
     )
     templates.filters.update(

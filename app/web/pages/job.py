@@ -1,6 +1,7 @@
 """GET /jobs/{id}: a job while it runs, and its result."""
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 
 from app.access import Reader
@@ -22,6 +23,8 @@ router = APIRouter()
 def show_job(job_id: str, request: Request, caller: Reader, backends: TheBackends) -> Response:
     wait = None
     with backends.database.transaction() as session:
+        if ids := jobs.ids_starting_with(session, job_id):
+            return RedirectResponse(f"/jobs/{ids[0]}" if len(ids) == 1 else f"/?q={job_id}")
         row = jobs.get(session, job_id)
         history = events.since(session, job_id)
         if row.status == Status.QUEUED:
@@ -34,7 +37,7 @@ def show_job(job_id: str, request: Request, caller: Reader, backends: TheBackend
     if job.status == Status.SUCCEEDED:
         try:
             urls = {artifact.name: artifact.url for artifact in job.artifacts}
-            result = render_result(report_of(backends.blobs, row), urls, heading="h2")
+            result = render_result(report_of(backends.blobs, row), urls, embedded=True)
         except DamagedBlobError as error:
             # The other files may well be whole, so the page still offers them.
             damage = str(error)

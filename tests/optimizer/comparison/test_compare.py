@@ -46,7 +46,7 @@ def test_every_output_is_judged_and_only_reports_are_written(tmp_path, samples):
     checks = {check.name: check.passed for check in report.gate.checks}
     assert checks == {"min_sqnr_db": False, "max_regression_pct": True}
     assert (report.kind, report.gate.artifact) == ("comparison", "b.onnx")
-    assert report.verdict.endswith("100% of the size; the gate failed on min_sqnr_db.")
+    assert report.verdict.endswith("100% of the size; the gate failed on SQNR.")
     assert progress[-1].progress == 1
     written = {path.name for path in set(tmp_path.iterdir()) - before}
     assert written == {"report.json", "report.html", "report.md", "junit.xml"}

@@ -3,7 +3,13 @@
 import re
 
 from optimizer.report import Report
-from tests.optimizer.reports import make_report, make_summary, make_timing
+from tests.optimizer.reports import (
+    make_candidate,
+    make_fidelity,
+    make_report,
+    make_summary,
+    make_timing,
+)
 
 # Syntax of HTML, XML, Markdown, Rich and Jinja, then characters that act instead of showing.
 ODD_NAME = '<b id="x">]]>&amp;\'[red]|*a* _b_ `c` [d](e) {{ 7 }} :cat:\n\x00\x1b[2J\u202e\uffff'
@@ -69,6 +75,18 @@ def untimed_report():
         summary=make_summary(**dict.fromkeys((*times, *gains, "native"))),
         candidates=[each.model_copy(update={"timing": None}) for each in make_report().candidates],
         shapes=[],
+    )
+
+
+def labels_only_report():
+    """Of a model without a float output, whose SQNR stands at its cap."""
+    fidelity = make_fidelity(150) | {"output_sqnr_db": {}, "worst_samples": []}
+    check = {"name": "min_sqnr_db", "limit": 10, "value": 150, "passed": True}
+    return make_report(
+        task="generic",
+        summary=make_summary(sqnr_db=150, fidelity=fidelity, native=None),
+        candidates=[make_candidate("original", 24, 150, fidelity=fidelity)],
+        gate={"passed": True, "checks": [check]},
     )
 
 

@@ -73,3 +73,27 @@ def test_the_keyboard_reaches_the_end_of_a_thousand_steps(show):
     # The rails are drawn apart from the boxes, and meet them only if both agree on a row's height.
     heights = {page.locator(each).first.bounding_box()["height"] for each in (".rails", ".steps")}
     assert heights == {30_000}
+
+
+def test_a_narrow_window_shows_every_column_under_its_own_heading(show):
+    page = show(full_report(gate=make_gate(passed=False)), 360)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+
+    for table in page.locator(".scroll").all():
+        assert table.evaluate("each => each.scrollWidth <= each.clientWidth")
+        headings = table.locator("thead th").all_text_contents()
+        cells = table.locator("tbody tr").first.locator("td:not(.index)")
+        labels = cells.evaluate_all("all => all.map(each => each.dataset.label)")
+        assert labels == headings[-len(labels) :]
+    assert page.locator(".scroll").count() == 6
+
+
+def test_a_whisker_stands_out_from_its_bar(show):
+    bar = show(full_report()).locator("#latency g.native")
+
+    casing, whisker = (
+        bar.locator(each).first.evaluate("line => getComputedStyle(line).stroke")
+        for each in (".casing", ".whisker")
+    )
+
+    assert casing == "rgb(255, 255, 255)" != whisker

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from optimizer.render.junit import render_junit
-from tests.optimizer.render.cases import ODD_NAME_AS_SHOWN, odd_report
+from tests.optimizer.render.cases import ODD_NAME_AS_SHOWN, full_report, odd_report
 from tests.optimizer.reports import make_gate, make_report
 
 
@@ -29,5 +29,21 @@ def test_a_check_that_could_not_be_measured_fails_with_its_reason():
 def test_names_stay_text():
     suite = suite_of(odd_report())
 
-    assert suite.get("name") == suite.findtext("system-out") == ODD_NAME_AS_SHOWN
+    assert suite.get("name") == f"{ODD_NAME_AS_SHOWN} · {ODD_NAME_AS_SHOWN}"
+    assert suite.findtext("system-out").splitlines()[-1] == ODD_NAME_AS_SHOWN
+    assert suite.find("properties/property").get("value") == ODD_NAME_AS_SHOWN
     assert suite.find("testcase").get("name") == ODD_NAME_AS_SHOWN
+
+
+def test_the_suite_names_its_job_and_its_baseline():
+    labels = {"name": "detector", "version": "1.2"}
+
+    suite = suite_of(full_report(options=labels, gate=make_gate(passed=False)))
+
+    assert suite.get("name") == "detector 1.2 · resnet.onnx"
+    properties = {each.get("name"): each.get("value") for each in suite.iter("property")}
+    assert properties == labels | {"baseline_job": "job-1"}
+    assert suite.findtext("system-out").splitlines()[:2] == [
+        "Gate FAILED for model.onnx, against the baseline job job-1.",
+        "Agreement is 97.5%, but must be at least 99%.",
+    ]

@@ -26,7 +26,7 @@ def test_the_comment_has_the_verdict_the_figures_and_the_gate():
 
     lines = render_markdown(report).splitlines()
 
-    assert lines[2] == report.verdict
+    assert report.verdict in lines
     assert "| Speed-up |  | 2.00x (1.94 to 2.06x) | 2.50x (2.42 to 2.58x) |" in lines
     assert "**Gate FAILED** for model.onnx" in lines
     assert "| **failed** | min_agreement | at least 99% | 97.5% |  |" in lines
@@ -75,3 +75,15 @@ def test_a_comparison_speaks_of_a_and_b():
 def test_anything_may_be_null_or_empty():
     for report in sparse_reports():
         assert not leaks_python(render_markdown(report))
+
+
+def test_it_opens_with_the_job_and_how_its_gate_went():
+    options = {"name": "detector", "version": "1.2", "gate": {"baseline_job": "abc"}}
+
+    markdown = render_markdown(make_report(options=options, gate=make_gate(passed=False)))
+
+    assert markdown.split("\n\n")[:3] == [
+        "### Fusewright: detector 1.2 · resnet.onnx",
+        "**Gate FAILED** for model.onnx, against the baseline job abc",
+        "- Agreement is 97.5%, but must be at least 99%.",
+    ]

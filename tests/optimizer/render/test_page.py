@@ -11,6 +11,7 @@ from tests.optimizer.render.cases import (
     ODD_NAME_AS_SHOWN,
     comparison_report,
     full_report,
+    labels_only_report,
     leaks_python,
     make_graphs,
     odd_report,
@@ -102,7 +103,7 @@ def test_what_went_wrong_is_said_plainly():
         )
     )
 
-    assert "Gate failed 1 warning Noisy timing" in page["top"]
+    assert "1 warning Noisy timing" in page["top"] and "Gate passed" not in page["top"]
     assert "at least 99% 97.5% failed" in page["result"]
     assert "left out Outputs moved." in page["fusions"]
     assert "applied" not in page["fusions"]
@@ -133,7 +134,7 @@ def test_the_fragment_links_what_it_is_given_and_has_no_inline_style():
     names = ("model.onnx", "model.onnx.data", "libfusewright_ops.so", "bundle.zip", "later.bin")
     urls = {name: f'/files/{name}?a=1&b="2"' for name in names}
 
-    fragment = render_result(full_report(), urls, heading="h2")
+    fragment = render_result(full_report(), urls, embedded=True)
 
     links = set(re.findall('href="([^#][^"]*)"', fragment))
     assert links == {f"/files/{name}?a=1&amp;b=&#34;2&#34;" for name in names}
@@ -201,3 +202,47 @@ def test_every_one_of_hundreds_of_layers_is_listed():
 
     assert "300 layers with weights, 300 in INT8" in page["layers"]
     assert "300 layer299 Conv" in page["layers"]
+
+
+def test_a_failed_gate_comes_before_the_verdict():
+    top = Page(make_report(gate=make_gate(passed=False)))["top"]
+
+    failure = (
+        "Gate failed for model.onnx See every check Agreement is 97.5%, but must be at least 99%."
+    )
+    assert top.index(failure) < top.index(make_report().verdict)
+    assert "Gate failed" not in Page(make_report()).source
+
+
+def test_the_slowest_and_the_most_sensitive_layers_are_ranked():
+    layers = [make_layer(f"n{i}", after_ms=i, sensitivity_db=20 + i) for i in range(1, 8)]
+    unmeasured = make_layer("x", after_ms=None, sensitivity_db=None)
+
+    said = Page(make_report(layers=[unmeasured, *layers]))["layers"]
+
+    slowest, sensitive = said.split("Slowest")[1].split("# Layer")[0].split("Most sensitive")
+    assert re.findall(r"n\d", slowest) == ["n7", "n6", "n5", "n4", "n3"]
+    assert re.findall(r"n\d", sensitive) == ["n1", "n2", "n3", "n4", "n5"]
+    assert "#8 n7 INT8 7.00 ms 25%" in slowest and "#2 n1 INT8 21.0 dB" in sensitive
+    assert not re.search("Slowest|Most sensitive", Page(make_report(layers=[unmeasured]))["layers"])
+
+
+def test_only_the_file_names_the_job_and_only_the_fragment_offers_to_copy():
+    report = make_report(options={"name": "detector", "version": "v7"})
+
+    page, fragment = Page(report), render_result(report, {}, embedded=True)
+
+    assert "detector v7" in page["top"] and "data-copy" not in page.source
+    assert "detector" not in fragment.partition("<nav")[0] and fragment.count("data-copy") == 2
+
+
+def test_the_legend_of_the_candidates_has_the_original():
+    assert "original portable native delivered over budget" in Page(make_report())["candidates"]
+
+
+def test_an_sqnr_that_was_not_measured_is_not_called_identical():
+    page = Page(labels_only_report())
+
+    assert "identical" not in page.source
+    assert "Agreement 97.5%" in page["top"]
+    assert "SQNR no float output not measured" in page["fidelity"]

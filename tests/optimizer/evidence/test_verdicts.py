@@ -1,0 +1,46 @@
+import pytest
+
+from optimizer.comparison import assemble
+from optimizer.evidence import sentences
+from optimizer.report import Gate, Summary
+from tests.optimizer.render.cases import labels_only_report
+from tests.optimizer.reports import make_gate, make_summary
+
+SUMMARY = Summary(**make_summary(native=None))
+PASSED = Gate(**make_gate())
+
+
+@pytest.mark.parametrize(
+    ("task", "figures"),
+    [("classification", "97.5% agreement, 24.6 dB SQNR"), ("generic", "24.6 dB SQNR")],
+)
+def test_the_sqnr_is_named_and_a_classifier_leads_with_agreement(task, figures):
+    rest = f"with {figures} and 25% of the size."
+
+    assert sentences.verdict(SUMMARY, PASSED, task).endswith(f"as fast as the original, {rest}")
+    assert assemble.verdict(SUMMARY, PASSED, task, False) == f"B is 2.00x as fast as A, {rest}"
+
+
+@pytest.mark.parametrize("outcome", ["quantized", "fused"])
+def test_without_a_float_output_only_agreement_is_stated(outcome):
+    summary = labels_only_report().summary.model_copy(update={"outcome": outcome})
+
+    said = sentences.verdict(summary, PASSED, "generic")
+
+    assert "with 97.5% agreement" in said and "dB" not in said
+
+
+def test_a_comparison_owns_up_to_generated_inputs():
+    said = assemble.verdict(SUMMARY, PASSED, "generic", True)
+
+    assert said.endswith("with 24.6 dB SQNR on 200 generated inputs, and 25% of the size.")
+
+
+def test_failed_checks_are_named_in_words():
+    names = ("min_speedup", "max_size_mb", "max_regression_pct")
+    checks = [{"name": name, "limit": 1, "value": 2, "passed": False} for name in names]
+    gate = Gate(passed=False, checks=checks)
+    failed = "; the gate failed on speed-up, file size and slowdown against"
+
+    assert sentences.verdict(SUMMARY, gate, "generic").endswith(f"{failed} the baseline.")
+    assert assemble.verdict(SUMMARY, gate, "generic", False).endswith(f"{failed} A.")
