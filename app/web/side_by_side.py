@@ -141,7 +141,7 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
     def metric(name: str) -> Row:
         return row(
             figures.metric_label(name),
-            lambda model: figures.metric_figure(name, model.fidelity.metrics.get(name)),
+            lambda model: figures.metric_figure(name, figures.measured(model.fidelity).get(name)),
             _metric_change(name, a, b),
         )
 
@@ -170,7 +170,7 @@ def _size_change(a: ModelSummary | None, b: ModelSummary | None) -> str:
 
 
 def _metric_change(name: str, a: ModelSummary | None, b: ModelSummary | None) -> str:
-    first, second = (model and model.fidelity.metrics.get(name) for model in (a, b))
+    first, second = (model and figures.measured(model.fidelity).get(name) for model in (a, b))
     if not (first and second):
         return ""
     if first.value == second.value:

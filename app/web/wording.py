@@ -10,6 +10,8 @@ from urllib.parse import urlencode, urlsplit
 from markupsafe import Markup, escape
 
 from optimizer.render import figures, text
+from optimizer.report import Summary
+from store.history import Run
 from store.tables import now
 from store.views import Job
 
@@ -77,6 +79,11 @@ def task_figure(job: Job) -> str:
             value = figures.metric_figure(name, metrics[name]).value
             return f"{figures.metric_label(name)} {value}"
     return ""
+
+
+def measured_sqnr(run: Run) -> float | None:
+    has_float_output = Summary.model_validate(run.job.summary).fidelity.has_float_output
+    return run.portable.sqnr_db if has_float_output else None
 
 
 def dotted(options: Mapping[str, Any]) -> dict[str, Any]:

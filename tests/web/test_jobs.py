@@ -11,6 +11,7 @@ from optimizer.errors import ErrorCode
 from store import jobs, leases
 from store.tables import Job
 from tests.backends import add_upload, announce, overwrite_blob, queue_job, start_job, transact
+from tests.optimizer.render.cases import labels_only_report
 from tests.optimizer.reports import make_gate, make_report
 from tests.web import scenes
 from tests.web.scenes import failed, listed, next_page, running, succeeded, text_of
@@ -112,3 +113,26 @@ def test_a_damaged_report_leaves_the_other_files_on_offer(api, backends):
     page = api.get(f"/jobs/{job_id}")
     assert "The result cannot be shown" in text_of(page)
     assert f"/v1/jobs/{job_id}/artifacts/model.onnx" in page.text
+
+
+def test_a_failed_gate_does_not_read_as_a_success(api, backends):
+    job_id = succeeded(backends, report=make_report(gate=make_gate(passed=False)))
+    top = text_of(api.get(f"/jobs/{job_id}")).partition(make_report().verdict)[0]
+    assert "Done, but the gate failed" in top and "Succeeded" not in top
+    assert "Agreement is 97.5%, but must be at least 99%." in top
+
+
+def test_the_start_of_an_id_leads_to_its_job_or_to_all_that_share_it(api, backends, monkeypatch):
+    job_id = queue_job(backends)
+    start = f"/jobs/{job_id[:8]}"
+    assert api.get(start, follow_redirects=False).headers["location"] == f"/jobs/{job_id}"
+    assert api.get(f"/jobs/{job_id[:7]}").status_code == 404
+    monkeypatch.setattr(jobs, "ids_starting_with", lambda *_: [job_id, "its twin"])
+    assert listed(api.get(start, follow_redirects=True)) == [job_id]
+
+
+def test_no_page_calls_an_unmeasured_sqnr_identical(api, backends):
+    a, b = (succeeded(backends, {"name": "n"}, labels_only_report()) for _ in range(2))
+    for path in ("/history?name=n", f"/compare?a={a}&b={b}"):
+        words = text_of(api.get(path))
+        assert "not measured" in words and "identical" not in words

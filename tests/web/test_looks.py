@@ -47,3 +47,12 @@ def test_every_page_is_accessible_and_fits_a_narrow_window(visit, page, backends
         page.goto(path)
         found += flaws(page)
     assert not found, "\n".join(found)
+
+
+def test_tags_wrap_within_the_margin_and_the_curl_line_does_not_wrap(page, backends):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(f"/jobs/{queue_job(backends, {'tags': [f'release-{n}' for n in range(9)]})}")
+    lefts = [tag.bounding_box()["x"] for tag in page.locator(".meta .label-tag").all()]
+    assert min(lefts) == page.locator("h1").bounding_box()["x"]
+    page.goto("/new")
+    assert page.locator("#curl").evaluate("box => getComputedStyle(box).whiteSpace") == "pre"

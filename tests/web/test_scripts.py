@@ -191,3 +191,12 @@ def test_a_second_press_after_a_lost_answer_gets_the_same_job(visit, page, backe
     button(page, "Try an example").click()
     page.wait_for_url(re.compile(r"/jobs/\w+"))
     assert len(transact(backends, jobs.search, jobs.JobQuery()).items) == 1
+
+
+def test_the_lines_that_load_a_model_can_be_copied(visit, page, backends):
+    visit.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(f"/jobs/{succeeded(backends)}")
+    copy = button(page, "Copy the lines that load model.onnx")
+    copy.click()
+    expect(copy).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()").endswith('Session("model.onnx")')
