@@ -5,6 +5,8 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+import onnxruntime as ort
+
 from optimizer.measure.session import available_cores
 from optimizer.report import Environment
 
@@ -16,7 +18,7 @@ _INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asi
 def describe_environment(threads: int) -> Environment:
     return Environment(
         fusewright=version("fusewright"),
-        onnxruntime=version("onnxruntime"),
+        onnxruntime=ort.__version__,  # Its GPU build is a package of another name.
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
         cpu=cpu_name(),

@@ -1,3 +1,5 @@
+from importlib import metadata
+
 import onnxruntime
 
 from optimizer.measure import environment
@@ -16,3 +18,11 @@ def test_without_proc_the_architecture_stands_in(tmp_path, monkeypatch):
     monkeypatch.setattr(environment, "_CPU_INFO", tmp_path / "missing")
     monkeypatch.setattr(environment.platform, "processor", lambda: "")
     assert environment.describe_environment(1).cpu == environment.platform.machine()
+
+
+def test_the_runtime_may_come_from_a_package_of_another_name(monkeypatch):
+    def version(name):
+        return metadata.version("not-installed" if name == "onnxruntime" else name)
+
+    monkeypatch.setattr(environment, "version", version)
+    assert environment.describe_environment(1).onnxruntime == onnxruntime.__version__
