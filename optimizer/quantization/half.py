@@ -62,16 +62,20 @@ def half_nodes(
     return [node for node in model.graph if node in able and node in fed and node in feeding]
 
 
-def write_half(model: ir.Model, plan: Plan) -> ir.Model:
-    """A float16 copy of the model. Every tensor keeps its name."""
-    model = typed_copy(model)
+def planned_half_nodes(model: ir.Model, plan: Plan) -> list[ir.Node]:
     layers = find_layers(model, tables=True)
     chosen = [layer for name, layer in layers.items() if plan.layers.get(name) == HALF]
     others = (layer for name, layer in layers.items() if plan.layers.get(name) != HALF)
     in_float = {*plan.float_nodes, *(name_of(node) for layer in others for node in layer.nodes)}
+    return half_nodes(model, chosen, in_float)
+
+
+def write_half(model: ir.Model, plan: Plan) -> ir.Model:
+    """A float16 copy of the model. Every tensor keeps its name."""
+    model = typed_copy(model)
     editor = Editor(model)
     halves: dict[ir.Value, ir.Value] = {}
-    for node in half_nodes(model, chosen, in_float):
+    for node in planned_half_nodes(model, plan):
         for index, value in float_operands(node).items():
             if value not in halves:
                 halves[value] = converted(editor, value, node, FLOAT16)

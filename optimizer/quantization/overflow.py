@@ -1,6 +1,6 @@
 """Which nodes must stay in float32 because their values do not fit float16, and why."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,10 @@ def measure_peaks(
     return peaks, samples
 
 
-def why_float32(node: ir.Node, peaks: Mapping[str, float]) -> str | None:
+def why_float32(
+    node: ir.Node, peaks: Mapping[str, float], masked: Collection[ir.Node]
+) -> str | None:
+    """`masked` has the nodes that large constants reach."""
     for value in _float_values(node):
         array = constant_of(value)
         peak = peaks[name_of(value)] if array is None else _peak(array)
@@ -40,7 +43,7 @@ def why_float32(node: ir.Node, peaks: Mapping[str, float]) -> str | None:
         # A whole tensor this small, such as an epsilon, loses its digits or becomes zero.
         if 0 < peak < float(_LIMITS.smallest_normal):
             return f"its {what} would vanish in float16"
-    return None
+    return "a mask or other constant too large for float16 reaches it" if node in masked else None
 
 
 def _float_values(node: ir.Node) -> list[ir.Value]:

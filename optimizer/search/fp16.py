@@ -9,7 +9,8 @@ from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, is_excluded
-from optimizer.quantization.half import half_nodes, typed_copy
+from optimizer.quantization.half import half_nodes, planned_half_nodes, typed_copy
+from optimizer.quantization.masks import reached_by_large_constants
 from optimizer.quantization.overflow import measure_peaks, why_float32
 from optimizer.quantization.plan import FLOAT, HALF, Plan, Recovery
 from optimizer.quantization.quantizer import Quantizer
@@ -35,8 +36,10 @@ def build_fp16(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
     bench = Workbench(job, quantizer, examiner, calibration_s=0)
     if job.replay:
         return Lossy(replay(job.replay, bench), quantizer)
-    exclude = job.options.exclude
-    kept = {n: EXCLUDED if is_excluded(n, exclude) else why_float32(n, peaks) for n in nodes}
+    exclude, masked = job.options.exclude, reached_by_large_constants(model)
+    kept = {
+        n: EXCLUDED if is_excluded(n, exclude) else why_float32(n, peaks, masked) for n in nodes
+    }
     return Lossy(_search(kept, bench), quantizer)
 
 
@@ -58,9 +61,7 @@ def _search(kept: dict[ir.Node, str | None], bench: Workbench) -> Findings:
         tensors={},
     )
     findings = Findings(float_reasons=reasons)
-    model, halves = bench.quantizer.float_model().model, [layers[n] for n in plan.quantized]
-    in_float = {*plan.float_nodes, *(name_of(node) for n in reasons for node in layers[n].nodes)}
-    if not half_nodes(model, halves, in_float):
+    if not planned_half_nodes(bench.quantizer.float_model().model, plan):
         return findings
     tried = [bench.attempt(plan)]
     if tried[0].shortfalls and plan.quantized:

@@ -6,6 +6,9 @@ import pytest
 from optimizer import artifacts
 from optimizer.errors import InvalidOptionsError
 from optimizer.graph.files import save_model
+from optimizer.measure.session import Session
+from optimizer.quantization.half import typed_copy
+from optimizer.quantization.masks import reached_by_large_constants
 from optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
 from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job, text_model
@@ -127,3 +130,55 @@ def test_the_stand_in_rounds_and_overflows_as_float16_does(tmp_path):
     )
     session = TARGETS["arm64"].stand_in.open(save_model(model, tmp_path / "model.onnx"))
     assert session.run({"x": np.float32([1000, 1.0001])})["y"].tolist() == [np.inf, 1]
+
+
+def test_a_mask_that_calibration_never_saw_gives_no_nan(tmp_path):
+    model = parse_model(
+        """g (float[4, 16] x, float[4, 1] keep) => (float[4, 16] y) {
+            s = MatMul(x, w)  t = Tanh(s)  hidden = Sub(one, keep)  mask = Mul(hidden, low)
+            masked = Add(t, mask)  p = Softmax(masked)  y = MatMul(p, w)
+        }""",
+        w=normal(16, 16, scale=0.3),
+        one=1.0,
+        low=-1e9,
+    )
+    half_job(tmp_path, model, {"x": normal(30, 4, 16), "keep": np.ones((30, 4, 1), np.float32)})
+    assert in_half(delivered(tmp_path)) == ["MatMul", "Tanh", "MatMul"]
+    feed = {"x": normal(4, 16), "keep": np.float32([[1], [0], [1], [0]])}
+    got = TARGETS["tensorrt"].stand_in.open(tmp_path / "out" / artifacts.MODEL).run(feed)
+    np.testing.assert_allclose(
+        got["y"], Session(tmp_path / "source.onnx").run(feed)["y"], atol=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("mask", "reaches"),
+    [
+        ("m = Where(hide, low, x)", True),
+        ("m = Where(hide, barely, x)", True),
+        ("i = Cast<to = 7>(hide)  j = Mul(i, whole)  m = Cast<to = 1>(j)", True),
+        ("n = Shape(x)  m = ConstantOfShape<value = float[1] {-1e30}>(n)", True),
+        (
+            """m = If(hide)<then_branch = a() => (float[1] u) { u = Mul(x, low) },
+                            else_branch = b() => (float[1] v) { v = Neg(x) }>""",
+            True,
+        ),
+        ("m = Max(x, low)", False),
+        ("m = Div(x, low)", False),
+        ("m = Slice(x, start, end)", False),
+        ("c = Less(x, low)  m = Cast<to = 1>(c)", False),
+    ],
+)
+def test_a_large_constant_reaches_as_far_as_the_softmax(mask, reaches):
+    model = parse_model(
+        f"""g (float[1] x, bool[1] hide) => (float[1] y) {{
+            {mask}  s = Add(x, m)  p = Softmax(s)  y = Relu(p)
+        }}""",
+        low=-1e9,
+        barely=-65504.0,
+        whole=-(10**9),
+        start=[0],
+        end=[2**62],
+    )
+    reached = {node.outputs[0].name for node in reached_by_large_constants(typed_copy(model))}
+    assert reached & {"s", "p", "y"} == ({"s", "p"} if reaches else set())
