@@ -9,6 +9,7 @@ from optimizer.evidence import sentences
 from optimizer.evidence.graphs import graphs_of_job
 from optimizer.evidence.layers import describe_layers
 from optimizer.evidence.models import describe_model
+from optimizer.evidence.size import size_warnings
 from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import saved_size
 from optimizer.job import Job
@@ -56,6 +57,7 @@ def assemble_report(
         warnings=[
             *sentences.stand_in_warnings(job, summary),
             *job.warnings,
+            *size_warnings(summary, job.format),
             *sentences.warnings(job, contest, summary),
         ],
         task=job.task,

@@ -31,6 +31,7 @@ from optimizer.quantization.plan import (
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
 from optimizer.quantization.rounding import NARROW, WIDE, Width, four_bits, round_to_nearest
 from optimizer.quantization.rules import PORTABLE, Rules
+from optimizer.quantization.tied import store_once
 from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
 from optimizer.quantization.writer import write_qdq
 
@@ -170,8 +171,9 @@ class Quantizer:
 
     def _write(self, model: ir.Model, plan: Plan) -> ir.Model:
         if plan.format == "fp16":
-            return write_half(model, plan)
-        return write_qdq(model, plan, lambda name: self._layer_weights(name, plan), self.rules)
+            return store_once(write_half(model, plan))
+        written = write_qdq(model, plan, lambda name: self._layer_weights(name, plan), self.rules)
+        return store_once(written) if plan.format == "int4" else written
 
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:

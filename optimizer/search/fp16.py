@@ -14,6 +14,7 @@ from optimizer.quantization.masks import reached_by_large_constants
 from optimizer.quantization.overflow import measure_peaks, why_float32
 from optimizer.quantization.plan import FLOAT, HALF, Plan, Recovery
 from optimizer.quantization.quantizer import Quantizer
+from optimizer.quantization.tied import untied
 from optimizer.search.calibrating import while_time_lasts
 from optimizer.search.descent import bisect, finalists
 from optimizer.search.findings import Findings, Lossy
@@ -24,7 +25,7 @@ from optimizer.search.workbench import Workbench
 
 
 def build_fp16(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
-    model = typed_copy(fused)
+    model = typed_copy(untied(fused))
     nodes = half_nodes(model, find_layers(model, tables=True).values())
     if not nodes:
         job.notes.append(

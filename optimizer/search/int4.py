@@ -15,6 +15,7 @@ from optimizer.quantization.eligibility import EXCLUDED, NOT_FINITE, is_excluded
 from optimizer.quantization.half import typed_copy
 from optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
+from optimizer.quantization.tied import untied
 from optimizer.search.calibrating import calibrated_bench
 from optimizer.search.descent import bisect, finalists
 from optimizer.search.findings import Findings, Lossy
@@ -30,7 +31,7 @@ _SPARE_SIZE = 1.1
 
 
 def build_int4(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
-    model = with_float32_weights(fused, job.scratch)
+    model = untied(with_float32_weights(fused, job.scratch))
     layers = find_layers(model, tables=True).values()
     if not any(INT4 in storage_forms(each, job.target.rules) for each in layers):
         job.notes.append(
