@@ -24,6 +24,7 @@ from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.contest import Contest, timing_seconds
 from optimizer.search.gate import accuracy_checks
 from optimizer.targets.admission import check_loadable
+from optimizer.verification import verify
 
 CONTROL = "control"
 UNOPTIMIZED = "unoptimized"
@@ -36,6 +37,7 @@ class Delivered:
     path: Path
     fidelity: Fidelity
     """On the evaluation samples."""
+    verified_on: str
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,7 @@ def _write(
     if contender.ops_library:
         library = Path(shutil.copy(contender.ops_library, path.with_name(artifacts.NATIVE_LIBRARY)))
         contender = replace(contender, ops_library=library)
-    assessment = examiner.examine(path, contender.model, contender.ops_library, job.runtime)
-    return Delivered(contender, path, assessment.also_seen_in(contender.assessment).fidelity)
+    return Delivered(contender, path, *verify(job, contender, path, examiner))
 
 
 def _check_rules(job: Job, fused: Fused, contender: Contender, path: Path) -> None:

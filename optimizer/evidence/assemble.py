@@ -93,7 +93,7 @@ def _summarize(job: Job, artifact: str, contest: Contest, delivery: Delivery) ->
         speedup_ci=timing.speedup_ci if timing else None,
         sqnr_db=model.fidelity.metrics["sqnr_db"].value,
         size_ratio=size / job.source.size_bytes,
-        verified_on=job.runtime.describe(),
+        verified_on=model.verified_on,
         candidate=model.contender.name,
         baseline_p95_ms=baseline.p95_ms if baseline else None,
         optimized_p95_ms=timing.p95_ms if timing else None,

@@ -1,11 +1,12 @@
 """What runs a job's models. The runtimes of other targets, in `runtimes/`, derive from this one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime as ort
 
 from optimizer.measure.environment import cpu_name
-from optimizer.measure.session import Runner, Session
+from optimizer.measure.session import Feed, Runner, Session
 
 
 class Runtime:
@@ -17,10 +18,20 @@ class Runtime:
     """It opens a model in seconds on this CPU, and can time each of its layers."""
     has_plain_mode = True
     """It can run a graph as written, without optimizations."""
+    rounds_float16 = False
+    """It computes float16 nodes in float16 on every machine."""
 
     def describe(self) -> str:
         """The software and the hardware."""
         return f"ONNX Runtime {ort.__version__} on {cpu_name()}"
+
+    def describe_run(self, path: Path, feeds: Sequence[Feed]) -> str:
+        """As `describe`, but naming only what really runs this model."""
+        return self.describe()
+
+    def caching_in(self, folder: Path) -> "Runtime":
+        """The same runtime, which may keep what it compiles there."""
+        return self
 
     def open(
         self,

@@ -6,7 +6,7 @@
 """
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -37,6 +37,8 @@ class StandIn(Runtime):
     target: str
     as_written: bool
     """Whether Q/DQ graphs are computed in float, node by node."""
+    rounds_float16: bool = True
+    """If not, the very file is run. If so, a copy of it with explicit rounding."""
 
     is_stand_in = True
     guides_search = False
@@ -59,12 +61,21 @@ class StandIn(Runtime):
         profile_in: Path | None = None,
     ) -> Runner:
         settings = _EXACT_SUMS | (_AS_WRITTEN if self.as_written else {})
-        model = ir.load(path.absolute(), "protobuf")
-        if not any(map(_meets_float16, model.graph)):
+        if not (self.rounds_float16 and holds_float16(path)):
             return Session(path, threads=threads, settings=settings)
+        model = ir.load(path.absolute(), "protobuf")
         with tempfile.TemporaryDirectory() as folder:
             rounding = save_model(with_explicit_rounding(model), Path(folder) / "model.onnx")
             return Session(rounding, threads=threads, settings=settings)
+
+
+def holds_float16(path: Path) -> bool:
+    return any(map(_meets_float16, ir.load(path.absolute(), "protobuf").graph))
+
+
+def as_saved(runtime: Runtime) -> Runtime:
+    """The runtime, made to open the very file that it is given."""
+    return replace(runtime, rounds_float16=False) if isinstance(runtime, StandIn) else runtime
 
 
 def _meets_float16(node: ir.Node) -> bool:

@@ -1,6 +1,10 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 from optimizer import artifacts
@@ -182,3 +186,39 @@ def test_a_large_constant_reaches_as_far_as_the_softmax(mask, reaches):
     )
     reached = {node.outputs[0].name for node in reached_by_large_constants(typed_copy(model))}
     assert reached & {"s", "p", "y"} == ({"s", "p"} if reaches else set())
+
+
+@pytest.mark.parametrize("target", ["cpu", "openvino"])
+def test_the_summary_and_the_gate_count_the_rounding(tmp_path, target):
+    """Near 200, float16 has steps of 1/8: noise of 1/768 a value, some 25 dB below the signal."""
+    model = parse_model(
+        """g (float[1, 16] x) => (float[1, 16] y) {
+            a = Gemm(x, w, offset)  r = Relu(a)  b = Sub(r, offset)  t = Tanh(b)  y = MatMul(t, w)
+        }""",
+        w=normal(16, 16, scale=0.3),
+        offset=np.full(16, 200.0),
+    )
+    run_job(tmp_path, model, ROWS, precision="fp16", target=target)
+    plan, gate = tmp_path / "out" / artifacts.PLAN, {"min_sqnr_db": 40}
+    report = run_job(tmp_path, model, ROWS, "again", plan, target=target, gate=gate)
+    assert 20 < report.summary.sqnr_db < 32 and not report.gate.passed
+    assert "every float16 result rounded" in report.summary.verified_on
+
+
+def test_a_stand_in_runs_the_delivered_file_itself(tmp_path, monkeypatch):
+    ran = set()
+
+    class Recorded(ort.InferenceSession):
+        def __init__(self, path, *arguments, **options):
+            self.content = Path(path).read_bytes()
+            super().__init__(path, *arguments, **options)
+
+        def run(self, *arguments):
+            ran.add(self.content)
+            return super().run(*arguments)
+
+    monkeypatch.setattr(ort, "InferenceSession", Recorded)
+    monkeypatch.setitem(TARGETS, "arm64", replace(TARGETS["arm64"], find_runtime=lambda: None))
+    report = run_job(tmp_path, text_model(), TOKENS, precision="fp16", target="arm64")
+    assert (tmp_path / "out" / artifacts.MODEL).read_bytes() in ran
+    assert "every float16 result rounded" in report.summary.verified_on
