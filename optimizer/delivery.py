@@ -22,6 +22,7 @@ from optimizer.search.budget import Limit
 from optimizer.search.choice import Choice, lossless_choice
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.contest import Contest, timing_seconds
+from optimizer.search.fitness import fusion_fault, warn_of_dropped_fusion
 from optimizer.search.gate import accuracy_checks
 from optimizer.targets.admission import check_loadable
 from optimizer.verification import verify
@@ -51,7 +52,10 @@ class Delivery:
 
 
 def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Path) -> Delivery:
-    """Unless a format or a plan was demanded, a model that fails its second test is withdrawn."""
+    """Unless a format or a plan was demanded, a model that fails its second test is withdrawn.
+
+    A fusion that fails in the target's runtime always is.
+    """
     job.tracker.advance(0.45, f"Judging the result on {len(job.roles.evaluation)} samples")
     examiner = job.examiner(fused.model, job.roles.evaluation, "evaluation")
     save_model(fused.lossless, folder / artifacts.FUSED_MODEL)
@@ -60,6 +64,11 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
     if choice.native:
         chosen[artifacts.NATIVE_MODEL] = choice.native
     while True:
+        is_fused = chosen[artifacts.MODEL].name == FUSED
+        if is_fused and (unfit := fusion_fault(job, folder / artifacts.FUSED_MODEL, examiner)):
+            warn_of_dropped_fusion(job, unfit)
+            verdicts = _after_withdrawal(verdicts, FUSED, unfit, ORIGINAL)
+            chosen[artifacts.MODEL] = contest.contenders[0]
         models = {
             name: _write(job, fused, each, folder / name, examiner) for name, each in chosen.items()
         }
@@ -73,14 +82,21 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
         fallback = _fallback(job, contest, chosen[artifacts.MODEL])
         if not fault or fallback is None:
             return Delivery(models, laps, verdicts)
-        withdrawn = chosen[artifacts.MODEL].name
-        verdicts = {
-            name: verdict.replace(artifacts.MODEL, f"'{withdrawn}', which was withdrawn")
-            for name, verdict in verdicts.items()
-        }
-        verdicts[withdrawn] = f"{WITHDRAWN}{fault}."
-        verdicts[fallback.name] = "Delivered in place of a model that was withdrawn."
+        verdicts = _after_withdrawal(verdicts, chosen[artifacts.MODEL].name, fault, fallback.name)
         chosen[artifacts.MODEL] = fallback
+
+
+def _after_withdrawal(
+    verdicts: dict[str, str], withdrawn: str, fault: str, fallback: str
+) -> dict[str, str]:
+    reworded = {
+        name: verdict.replace(artifacts.MODEL, f"'{withdrawn}', which was withdrawn")
+        for name, verdict in verdicts.items()
+    }
+    return reworded | {
+        withdrawn: f"{WITHDRAWN}{fault}.",
+        fallback: "Delivered in place of a model that was withdrawn.",
+    }
 
 
 def _write(

@@ -1,7 +1,7 @@
 """Times all contenders against the original, in turns, and measures their memory."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from optimizer.measure.session import Runner, RuntimeRefusalError
 from optimizer.progress import Stage
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.findings import Findings
+from optimizer.search.fitness import fusion_fault, refusal, warn_of_dropped_fusion
 
 _TIMING_SHARE_OF_BUDGET = 0.03
 
@@ -32,11 +33,15 @@ class Contest:
 def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner) -> Contest:
     verb = "Comparing" if job.runtime.is_stand_in else "Timing"
     job.tracker.start(Stage.MEASURE, f"{verb} the candidates")
-    lossless = {ORIGINAL: job.source.path} | ({FUSED: fused.lossless_path} if fused.changed else {})
-    contenders = [
-        Contender(name, path, _examine(job, examiner, path), []) for name, path in lossless.items()
-    ]
-    contenders += _with_unique_names([*findings.portable, *findings.native])
+    original = job.source.path
+    contenders = [Contender(ORIGINAL, original, _examine(job, examiner, original), [])]
+    if fused.changed:
+        path = fused.lossless_path
+        if fault := fusion_fault(job, path, examiner):
+            warn_of_dropped_fusion(job, fault)
+        else:
+            contenders.append(Contender(FUSED, path, _examine(job, examiner, path), []))
+    contenders += _with_unique_names([*_runnable(job, findings.portable), *findings.native])
     if job.runtime.is_stand_in:
         return Contest(contenders, None, {})
     laps = race(
@@ -50,6 +55,16 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
     models = [(each.path, each.ops_library) for each in contenders]
     peaks = peak_memory_mb(models, job.timing_feeds[0], job.options.threads, job.runtime)
     return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
+
+
+def _runnable(job: Job, lossy: Sequence[Contender]) -> Iterator[Contender]:
+    """The search may have run them only on a stand-in, or only a copy with explicit rounding."""
+    is_proven = job.runtime.guides_search and job.format != "fp16"
+    for each in lossy:
+        if not is_proven and (refused := refusal(job, each.path)):
+            job.warnings.append(f"The candidate '{each.name}' is dropped: {refused}.")
+        else:
+            yield each
 
 
 def _examine(job: Job, examiner: Examiner, path: Path) -> Assessment:
