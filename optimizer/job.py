@@ -97,7 +97,7 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
     target = TARGETS[options.target]
-    runtime = choose_runtime(target, options.real_hardware)
+    runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
     tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
     replay = PlanFile.read(request.plan) if request.plan else None
     source = load_model(request.model, scratch, options.outputs)

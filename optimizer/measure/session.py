@@ -37,6 +37,7 @@ class KernelCall:
     node: str
     op_type: str
     milliseconds: float
+    provider: str = ""
 
 
 class Runner(Protocol):
@@ -119,7 +120,12 @@ class Session:
         path.unlink()
         suffix = "_kernel_time"
         return [
-            KernelCall(event["name"][: -len(suffix)], event["args"]["op_name"], event["dur"] / 1e3)
+            KernelCall(
+                event["name"][: -len(suffix)],
+                event["args"]["op_name"],
+                event["dur"] / 1e3,
+                event["args"].get("provider", ""),
+            )
             for event in events
             if event["cat"] == "Node" and event["name"].endswith(suffix)
         ]

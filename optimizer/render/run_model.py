@@ -21,7 +21,7 @@ import numpy as np
 import onnxruntime as ort
 
 HERE = Path(__file__).resolve().parent
-TENSORRT = "TensorrtExecutionProvider"
+TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 Feed = dict[str, Any]
 
 
@@ -36,19 +36,18 @@ def open_session(native: bool, threads: int, target: str) -> ort.InferenceSessio
     if native:
         options.register_custom_ops_library(beside_script("libfusewright_ops.so"))
     model = beside_script("model.native.onnx" if native else "model.onnx")
+    listed = ort.get_available_providers() if target == "tensorrt" else []
+    # With no precision flag, TensorRT keeps each tensor's type, as it did in the job.
+    gpu = [name for name in (TENSORRT, CUDA) if name in listed]
     if target != "cpu":
         # On x86 without VNNI, the default kernels would saturate on weights that use all 8 bits.
+        # This holds beside a GPU too: a provider that is listed may fail to start.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    if target in ("openvino", "tensorrt"):
+    if TENSORRT in gpu:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if target == "tensorrt" and TENSORRT in ort.get_available_providers():
-        forms = {layer["precision"] for layer in read_report().get("layers", [])}
-        enabled = {
-            "trt_int8_enable": bool(forms - {"fp32", "fp16"}),
-            "trt_fp16_enable": "fp16" in forms,
-        }
-        providers = [(TENSORRT, enabled), "CUDAExecutionProvider", *providers]
+    elif target in ("openvino", "tensorrt"):
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    providers = [*gpu, "CPUExecutionProvider"]
     return ort.InferenceSession(model, options, providers=providers)
 
 

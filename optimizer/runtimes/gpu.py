@@ -3,22 +3,26 @@
 Written from the providers' documentation. It has not been run on a GPU.
 """
 
+import hashlib
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from optimizer.graph.query import is_op
-from optimizer.measure.runtime import Runtime
-from optimizer.measure.session import Providers, Runner, RuntimeRefusalError, Session
-from optimizer.measure.tap import open_model
+from optimizer.graph.files import save_model, weight_files
+from optimizer.measure.runtime import CPU, Runtime
+from optimizer.measure.session import CPU_PROVIDER, Feed, Runner, RuntimeRefusalError, Session
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 
+_UNITS = {TENSORRT: "TensorRT engine", CUDA: "CUDA node", CPU_PROVIDER: "CPU node"}
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
 _PROBE = """
 <ir_version: 8, opset_import: ["": 13]>
 probe (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}> { y = Conv(x, w) }
@@ -28,16 +32,43 @@ probe (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}>
 @dataclass(frozen=True)
 class Gpu(Runtime):
     provider: str
+    cache: Path | None = None
 
     # Building an engine takes minutes, and its profile shows one kernel for the whole graph.
     guides_search = False
     has_plain_mode = False
+    rounds_float16 = True
 
     def describe(self) -> str:
         provider = (
             "TensorRT provider" if self.provider == TENSORRT else "CUDA provider, not TensorRT,"
         )
         return f"ONNX Runtime {ort.__version__} with its {provider} on {_gpu_name()}"
+
+    def describe_run(self, path: Path, feeds: Sequence[Feed]) -> str:
+        """A provider that has started may still leave every node to the next one."""
+        ran = self.nodes_by_provider(path, feeds)
+        if not (ran[TENSORRT] or ran[CUDA]):
+            return f"{CPU.describe()}, since no node ran on the GPU"
+        counts = ", ".join(
+            f"{ran[name]} {unit}{'s' * (ran[name] > 1)}"
+            for name, unit in _UNITS.items()
+            if ran[name]
+        )
+        return f"{Gpu(TENSORRT if ran[TENSORRT] else CUDA).describe()} ({counts})"
+
+    def nodes_by_provider(self, path: Path, feeds: Sequence[Feed]) -> Counter[str]:
+        """Each subgraph that TensorRT takes is one node."""
+        with tempfile.TemporaryDirectory() as folder:
+            session = self.open(path, profile_in=Path(folder))
+            for feed in feeds:
+                session.run(feed)
+            calls = session.kernel_calls()
+        nodes = {(call.provider, call.node) for call in calls if call.op_type not in _COPIES}
+        return Counter(provider for provider, _ in nodes)
+
+    def caching_in(self, folder: Path) -> Runtime:
+        return replace(self, cache=folder)
 
     def open(
         self,
@@ -51,10 +82,32 @@ class Gpu(Runtime):
         if self.provider == CUDA:
             # The runtime's Q/DQ rewrites would move float layers to integers for its CPU kernels.
             settings = {"session.disable_quant_qdq": "1"}
-            return Session(path, threads=threads, settings=settings, providers={CUDA: {}})
+            return Session(
+                path,
+                threads=threads,
+                profile_in=profile_in,
+                settings=settings,
+                providers={CUDA: {}},
+            )
         # TensorRT must see the graph as trtexec would. What it cannot take falls to CUDA.
-        providers: Providers = {TENSORRT: _precisions(ir.load(path, "protobuf")), CUDA: {}}
-        return Session(path, threads=threads, optimize=False, providers=providers)
+        # The network is strongly typed only while trt_fp16_enable and trt_int8_enable are off.
+        providers = {TENSORRT: self._cache_options(path), CUDA: {}}
+        return Session(
+            path, threads=threads, optimize=False, profile_in=profile_in, providers=providers
+        )
+
+    def _cache_options(self, path: Path) -> dict[str, object]:
+        """The provider cannot tell when a model's weights have changed, so each has a folder."""
+        if self.cache is None:
+            return {}
+        folder = self.cache / _fingerprint(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        return {
+            "trt_engine_cache_enable": True,
+            "trt_engine_cache_path": str(folder),
+            "trt_timing_cache_enable": True,
+            "trt_timing_cache_path": str(folder),
+        }
 
 
 def find_gpu() -> Runtime | None:
@@ -64,22 +117,23 @@ def find_gpu() -> Runtime | None:
 
 
 def _works(gpu: Gpu) -> bool:
+    feed = {"x": np.ones((1, 1, 2, 2), np.float32)}
     with tempfile.TemporaryDirectory() as scratch:
+        path = save_model(ir.from_onnx_text(_PROBE), Path(scratch) / "probe.onnx")
         try:
-            session = open_model(ir.from_onnx_text(_PROBE), Path(scratch), runtime=gpu)
-            return bool((session.run({"x": np.ones((1, 1, 2, 2), np.float32)})["y"] == 2).all())
+            session = gpu.open(path, profile_in=Path(scratch))
+            is_right = bool((session.run(feed)["y"] == 2).all())
+            return gpu.provider in {call.provider for call in session.kernel_calls()} and is_right
         except (RuntimeRefusalError, MemoryError):
             return False
 
 
-def _precisions(model: ir.Model) -> dict[str, bool]:
-    """The builder may use only what the model holds, or the float32 baseline would not be one."""
-    nodes = list(model.graph.all_nodes())
-    stored = (value.dtype for value in model.graph.initializers.values())
-    return {
-        "trt_int8_enable": any(is_op(node, "DequantizeLinear") for node in nodes),
-        "trt_fp16_enable": ir.DataType.FLOAT16 in stored,
-    }
+def _fingerprint(path: Path) -> str:
+    digest = hashlib.sha256()
+    for part in (path, *sorted(weight_files(ir.load(path.absolute(), "protobuf")))):
+        with part.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _gpu_name() -> str:
