@@ -51,7 +51,8 @@ class DenseWriter:
     def write_int4(self, layer: Dense, weights: LayerWeights) -> None:
         editor, levels = self._editor, weights.levels[0].astype(ir.DataType.INT4.numpy())
         by_block = weights.scales.reshape(-1, layer.channels)
-        scales, axis = (by_block, 0) if len(by_block) > 1 else (weights.scales, 1)
+        is_blocked = len(by_block) > 1 or not self._rules.int4_by_channel
+        scales, axis = (by_block, 0) if is_blocked else (weights.scales, 1)
         stem = layer.name
         matrix = dequantized_constant(editor, layer.node, levels, scales, axis, f"{stem}/weight")
         bias = editor.constant(weights.bias.astype(np.float32), f"{stem}/bias")

@@ -79,6 +79,8 @@ def storage_forms(layer: Layer, rules: Rules) -> list[LayerPlan]:
     """The forms that a layer's weights may be stored in under `int4`, the smallest first."""
     if isinstance(layer, Table) and not rules.integer_tables:
         return []
+    if not rules.int4_by_channel and all(layer.depth % block for block in rules.int4_blocks):
+        return [WEIGHTS]
     # Two of a row's weights share a byte.
     is_packable = isinstance(layer, Table) and layer.depth % 2 == 0
     return [INT4, WEIGHTS] if is_packable or isinstance(layer, Dense) else [WEIGHTS]

@@ -34,6 +34,8 @@ class Rules:
     """Whether a MatMul may find its input's scale as the model runs."""
     int4_blocks: tuple[int, ...] = (32, 16)
     """A layer gets the first that divides its depth."""
+    int4_by_channel: bool = True
+    """Whether INT4 may have one scale a channel, with no `block_size`, where no block divides."""
     integer_tables: bool = True
     """Whether a Gather may read integer weights."""
 

@@ -34,9 +34,13 @@ def build_int4(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
     model = untied(with_float32_weights(fused, job.scratch))
     layers = find_layers(model, tables=True).values()
     if not any(INT4 in storage_forms(each, job.target.rules) for each in layers):
+        rules = job.target.rules
+        depth = f" whose depth is a multiple of {min(rules.int4_blocks)}"
         job.notes.append(
             "Nothing can be stored in INT4: the main graph has no Gemm or MatMul with constant "
-            "weights, and no embedding table. For Convs, use precision 'int8' or 'fp16'."
+            f"weights{'' if rules.int4_by_channel else depth}"
+            f"{', and no embedding table' if rules.integer_tables else ''}. "
+            "Use precision 'int8' or 'fp16'."
         )
         return Lossy()
     if (before := standard_opset(model) or 0) < _BLOCKS_SINCE:

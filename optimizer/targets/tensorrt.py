@@ -18,6 +18,7 @@ from optimizer.targets.target import Target
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
 _UNSIGNED = (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16)
+_INT4_BLOCK = 64
 # Other domains may be the user's plugins, but ONNX Runtime loads none of those.
 _FOREIGN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
 
@@ -51,6 +52,13 @@ def _scales_by_tensor_and_output_channel(node: ir.Node) -> str | None:
 def _has_one_scale(node: ir.Node) -> bool:
     scale = constant_of(node.inputs[1])
     return scale is not None and scale.size == 1
+
+
+def _int4_in_blocks(node: ir.Node) -> str | None:
+    is_int4 = is_op(node, "DequantizeLinear") and checks.integer_type(node) == ir.DataType.INT4
+    if is_int4 and attribute(node, "block_size") != _INT4_BLOCK:
+        return f"has INT4 weights that are not in blocks of {_INT4_BLOCK}"
+    return None
 
 
 def _concats_copy(node: ir.Node) -> str | None:
@@ -108,7 +116,8 @@ TARGET = Target(
         weights=WIDE,
         layout=Layout.AT_INPUTS,
         dynamic_scales=False,
-        int4_blocks=(64,),
+        int4_blocks=(_INT4_BLOCK,),
+        int4_by_channel=False,
         integer_tables=False,
     ),
     requirements=(_known_ops, _symmetric, checks.float_biases, checks.no_integer_ops),
@@ -117,6 +126,7 @@ TARGET = Target(
         _scales_by_tensor_and_output_channel,
         checks.residuals_fuse,
         _concats_copy,
+        _int4_in_blocks,
     ),
     find_runtime=find_gpu,
     needs="an NVIDIA GPU, and onnxruntime-gpu with its TensorRT or CUDA provider",

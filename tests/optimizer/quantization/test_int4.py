@@ -106,7 +106,24 @@ def test_each_target_gets_blocks_that_it_takes(tmp_path, target, block):
 
 
 def test_convs_are_stored_at_8_bits(tmp_path):
-    options = {"precision": "int4", "target": "tensorrt", "accuracy": {"min_sqnr_db": 5}}
+    options = {"precision": "int4", "target": "arm64", "accuracy": {"min_sqnr_db": 5}}
     report = run_job(tmp_path, residual(), IMAGES, **options)
     assert [layer.precision for layer in report.layers] == ["int8-weights"] * 6 + ["int4"]
     assert report.gate.passed
+
+
+def test_tensorrt_gets_int4_only_in_blocks(tmp_path):
+    model = parse_model(
+        "g (float[1, 96] x) => (float[1, 256] y) { a = MatMul(x, v)  t = Tanh(a)  y = MatMul(t, w) }",
+        v=normal(96, 64, scale=0.1),
+        w=normal(64, 256),
+    )
+    options = {"precision": "int4", "target": "tensorrt", "accuracy": {"min_sqnr_db": 8}}
+    report = run_job(tmp_path, model, {"x": normal(30, 1, 96)}, **options)
+    assert [layer.precision for layer in report.layers] == ["int8-weights", "int4"]
+    assert report.summary.sqnr_db > 15
+    written = ir.load(tmp_path / "out" / artifacts.MODEL)
+    (blocked,) = [node for node in written.graph if attribute(node, "block_size") == 64]
+    del blocked.attributes["block_size"]
+    (violation,) = TARGETS["tensorrt"].violations(written, origin=model)
+    assert "not in blocks of 64" in violation.problem
