@@ -13,6 +13,7 @@ from optimizer.search.findings import Lossy
 from optimizer.search.fp16 import build_fp16
 from optimizer.search.int4 import build_int4
 from optimizer.search.int8 import build_int8
+from optimizer.search.workbench import BrokenRuleError
 
 _BUILDERS: dict[Format, Callable[[Job, ir.Model, Examiner], Lossy]] = {
     "int8": build_int8,
@@ -33,6 +34,12 @@ def build_lossy(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
         )
     try:
         lossy = _BUILDERS[job.format](job, fused, examiner)
+    except BrokenRuleError as error:
+        job.warnings.append(
+            f"No {job.format.upper()} model is delivered, since a candidate broke a rule of the "
+            f"target '{job.target.name}': {error}. Naming that node under 'exclude' may help."
+        )
+        return Lossy()
     except RuntimeRefusalError as error:
         # This raises if a sample is at fault, and names it.
         job.examiner(fused, job.roles.calibration, "calibration")

@@ -31,6 +31,10 @@ _FORM_NAMES = {
 }
 
 
+class BrokenRuleError(RuntimeRefusalError):
+    """A candidate failed a check of its target, before any runtime saw it."""
+
+
 @dataclass
 class Workbench:
     job: Job
@@ -83,7 +87,7 @@ class Workbench:
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Contender:
         origin = self.quantizer.float_model().model
         if not native and (broken := self.job.target.violations(model, origin)):
-            raise RuntimeRefusalError(f"It breaks a rule of the target: {broken[0]}.")
+            raise BrokenRuleError(str(broken[0]))
         path, library = self.save(model), library_path() if native else None
         assessment = self.examiner.examine(path, model, library, self.runtime)
         if assessment.fidelity.collapsed_channels:

@@ -150,7 +150,8 @@ def test_a_model_that_breaks_a_rule_is_never_delivered(tmp_path, absent, monkeyp
     monkeypatch.setitem(TARGETS, "arm64", wrong)
     report = run_job(tmp_path, residual(), IMAGES, target="arm64", precision="int8")
     assert report.summary.outcome != "quantized"
-    assert any("another type than int8" in warning for warning in report.warnings)
+    (warning,) = [each for each in report.warnings if "another type than int8" in each]
+    assert "broke a rule of the target 'arm64'" in warning and "runtime" not in warning
 
     def judge_blindly(bench, *arguments, judge=Workbench.judge):
         job = replace(bench.job, target=replace(wrong, conventions=()))
