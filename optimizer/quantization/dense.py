@@ -30,11 +30,10 @@ class DenseWriter:
         self._prepared: dict[tuple[str, ir.Value], list[ir.Value]] = {}
 
     def write_static(self, layer: Dense, weights: LayerWeights, input_plan: TensorPlan) -> None:
+        """`input_plan` is for the input after any balancing."""
         editor, node, rows = self._editor, layer.node, required_input(layer.node, 0)
         if weights.input_map:
             rows = self._balanced(layer, rows, weights.input_map)
-            ends, symmetric = weights.input_map.range, self._rules.is_symmetric
-            input_plan = TensorPlan.covering(*ends, "minmax", symmetric)
         key = ("static", rows)
         if key not in self._prepared:
             pair = quantize_pair(editor, key[1], input_plan, self._rules, f"{layer.name}/input")

@@ -90,6 +90,11 @@ class TensorPlan(_Data):
         return -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale
 
 
+def balanced_name(tensor: str) -> str:
+    """Under which a plan lists what a balanced layer makes of this input."""
+    return f"{tensor}/balanced"
+
+
 class Recovery(_Data):
     """The steps that win accuracy back."""
 

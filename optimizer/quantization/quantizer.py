@@ -21,12 +21,14 @@ from optimizer.quantization.placement import place
 from optimizer.quantization.plan import (
     HALF,
     INT4,
+    STATIC_BALANCED,
     WEIGHTS,
     Form,
     Kernel,
     Plan,
     Recovery,
     TensorPlan,
+    balanced_name,
 )
 from optimizer.quantization.relevance import with_irrelevant_values_clipped
 from optimizer.quantization.rounding import NARROW, WIDE, Width, four_bits, round_to_nearest
@@ -133,6 +135,18 @@ class Quantizer:
             for name, (ends, how) in zip(seen, chosen, strict=True)
         }
 
+    def with_balanced_ranges(self, plan: Plan) -> Plan:
+        """Adds the ranges that balanced static layers quantize by, where the plan has none."""
+        added = {}
+        for name in (name for name, form in plan.layers.items() if form == STATIC_BALANCED):
+            rows = self.layers[name].input_name
+            if balanced_name(rows) in plan.tensors:
+                continue
+            if input_map := balance(self.statistics.tensors[rows], self.statistics.moments[name]):
+                ends, symmetric = input_map.range, self.rules.is_symmetric
+                added[balanced_name(rows)] = TensorPlan.covering(*ends, "minmax", symmetric)
+        return plan.model_copy(update={"tensors": plan.tensors | added}) if added else plan
+
     def missing_ranges(self, plan: Plan) -> list[str]:
         """The tensors that the plan quantizes without saying how."""
         plain = self.float_model()
@@ -172,6 +186,7 @@ class Quantizer:
     def _write(self, model: ir.Model, plan: Plan) -> ir.Model:
         if plan.format == "fp16":
             return store_once(write_half(model, plan))
+        plan = self.with_balanced_ranges(plan)
         written = write_qdq(model, plan, lambda name: self._layer_weights(name, plan), self.rules)
         return store_once(written) if plan.format == "int4" else written
 

@@ -19,7 +19,7 @@ from optimizer.quantization.placement import (
     place,
     shared_scales,
 )
-from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan
+from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan, balanced_name
 from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
 from optimizer.quantization.rounding import WIDE, Width, round_to_nearest
 from optimizer.quantization.rules import Rules
@@ -56,7 +56,9 @@ def write_qdq(
         elif isinstance(layer, Dense) and forms[name] == Form.INT4:
             dense_writer.write_int4(layer, weights_of(name))
         elif isinstance(layer, Dense) and forms[name] == Form.STATIC:
-            dense_writer.write_static(layer, weights_of(name), plan.tensors[layer.input_name])
+            weights, rows = weights_of(name), layer.input_name
+            input_plan = plan.tensors[balanced_name(rows) if weights.input_map else rows]
+            dense_writer.write_static(layer, weights, input_plan)
         elif forms[name] in (Form.DYNAMIC, Form.PER_TOKEN):
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
     in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}

@@ -65,6 +65,7 @@ class Workbench:
 
     def attempt(self, plan: Plan, native: bool = False) -> Contender:
         """A plan of which nothing can be lowered gives its portable model, even if `native`."""
+        plan = self.quantizer.with_balanced_ranges(plan)
         for earlier in self._tried:
             if earlier.plan == plan and earlier.is_native == native:
                 return earlier
@@ -81,6 +82,7 @@ class Workbench:
 
     def path_of(self, plan: Plan) -> Path:
         """Of the plan's portable model, which need not be judged."""
+        plan = self.quantizer.with_balanced_ranges(plan)
         built = (each.path for each in self._tried if each.plan == plan and not each.is_native)
         return next(built, None) or self.save(self.quantizer.build(plan))
 

@@ -95,6 +95,18 @@ def test_fixed_scales_are_balanced_where_a_channel_stands_out(tmp_path, absent):
     again = run_job(tmp_path, model, {"x": rows}, "again", plan, target="tensorrt")
     assert again.summary.sqnr_db == report.summary.sqnr_db
 
+    def written_scale(name):
+        graph = ir.load(tmp_path / name / artifacts.MODEL).graph
+        (quantize,) = [node for node in graph if node.op_type == "QuantizeLinear"]
+        return quantize.inputs[1].const_value.numpy().item()
+
+    stored = json.loads(plan.read_text())
+    assert written_scale("out") == stored["portable"]["tensors"]["x/balanced"]["scale"]
+    stored["portable"]["tensors"]["x/balanced"]["scale"] = 0.25
+    (tmp_path / "plan.json").write_text(json.dumps(stored))
+    run_job(tmp_path, model, {"x": rows}, "edited", tmp_path / "plan.json", target="tensorrt")
+    assert written_scale("edited") == 0.25
+
 
 @pytest.mark.parametrize("target", FOREIGN)
 def test_real_hardware_accepts_no_stand_in(tmp_path, absent, target):

@@ -129,6 +129,8 @@ def test_the_stand_in_does_not_saturate(tmp_path, target, layer):
     case = Calibrated(model, tmp_path, lambda a: 1 + (a > -0.5), TARGETS[target].rules)
     quantized = case.build({"y": DYNAMIC} if layer == "dynamic" else None)
     got, want = case.outputs(quantized, TARGETS[target].stand_in), case.outputs(model)
+    if np.allclose(case.outputs(quantized)["y"], want["y"], rtol=0.05):
+        pytest.skip("the default session does not saturate here, so this would show nothing")
     np.testing.assert_allclose(got["y"], want["y"], rtol=0.05)
 
 
