@@ -114,7 +114,9 @@ def test_convs_are_stored_at_8_bits(tmp_path):
 
 def test_tensorrt_gets_int4_only_in_blocks(tmp_path):
     model = parse_model(
-        "g (float[1, 96] x) => (float[1, 256] y) { a = MatMul(x, v)  t = Tanh(a)  y = MatMul(t, w) }",
+        """g (float[1, 96] x) => (float[1, 256] y) {
+            a = MatMul(x, v)  t = Tanh(a)  y = MatMul(t, w)
+        }""",
         v=normal(96, 64, scale=0.1),
         w=normal(64, 256),
     )
