@@ -30,7 +30,9 @@ _SAME_FROM_DB = 50
 
 def verdict(summary: Summary, gate: Gate, task: str, lossy_format: Format = "int8") -> str:
     pace = "untimed" if summary.speedup is None else f"{_pace(summary.speedup)} the original"
-    if summary.outcome == "unchanged":
+    if summary.outcome == "unchanged" and summary.speedup is None:
+        sentence = "The original is delivered unchanged and untimed"
+    elif summary.outcome == "unchanged":
         sentence = "Nothing beat the original within the budget, so it is delivered unchanged"
     elif summary.outcome == "fused":
         sentence = f"The fused float model is {pace}"
@@ -133,7 +135,8 @@ def stand_in_warnings(job: Job, summary: Summary) -> Iterator[str]:
             f"The target '{target.name}' could not be run: it needs {target.needs}. "
             f"Accuracy was judged on {summary.verified_on}. Nothing was timed."
         )
-    if job.runtime.is_stand_in and is_lossy and job.options.precision == "auto":
+    was_chosen = is_lossy and job.options.precision == "auto" and not job.replay
+    if job.runtime.is_stand_in and was_chosen:
         yield (
             "INT8 was chosen because it keeps to the budget, not because it measured faster. "
             "Time it against model.fused.onnx on the target, or run the job there."

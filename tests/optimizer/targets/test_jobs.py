@@ -84,6 +84,20 @@ def test_auto_on_a_stand_in_does_not_bet_on_a_few_int8_layers(tmp_path, absent):
     assert any("less than half of its multiplications" in note for note in report.notes)
 
 
+def test_a_stand_in_claims_no_choice_or_race_that_never_took_place(tmp_path, absent):
+    graph = "g (float[1, 16] x) => (float[1, 16] y) { y = MatMul(x, w) }"
+    model, rows = parse_model(graph, w=normal(16, 16)), {"x": normal(20, 1, 16)}
+    untouched = run_job(tmp_path, model, rows, target="arm64", precision="fp32")
+    assert untouched.verdict.startswith("The original is delivered unchanged and untimed")
+
+    run_job(tmp_path, model, rows, "half", target="arm64", precision="fp16")
+    again = run_job(
+        tmp_path, model, rows, "again", tmp_path / "half" / artifacts.PLAN, target="arm64"
+    )
+    assert again.verdict.startswith("The FP16 model")
+    assert not any("was chosen" in warning for warning in again.warnings)
+
+
 def test_fixed_scales_are_balanced_where_a_channel_stands_out(tmp_path, absent):
     weights, rows = normal(32, 32), normal(60, 4, 32)
     rows[..., 0] += 300
