@@ -23,6 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm.interfaces import ORMOption
 
 from optimizer.options import Label
 from store import custody
@@ -93,11 +94,11 @@ def ids_starting_with(session: Session, start: str) -> list[str]:
     return list(session.scalars(select(Job.id).where(starts_so).limit(2)))
 
 
-def search(session: Session, query: JobQuery) -> Page[Job]:
+def search(session: Session, query: JobQuery, *loading: ORMOption) -> Page[Job]:
     """Each status is looked up apart, since an index yields only one of them in order."""
     statuses: list[Status | None] = [*set(query.status)] or [None]
     newest = (select(_newest_ids(query, status).subquery()) for status in statuses)
-    matches = select(Job).where(Job.id.in_(union_all(*newest)))
+    matches = select(Job).where(Job.id.in_(union_all(*newest))).options(*loading)
     return page_of(session, matches, Job.created_at, Job.id, query)
 
 

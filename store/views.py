@@ -4,12 +4,17 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session, raiseload
 
 from optimizer.errors import ErrorCode
 from optimizer.progress import Stage
 from optimizer.report import Gate, Summary
-from store import tables
+from store import jobs, tables
 from store.tables import Status, WebhookStatus
+
+# An artifact's name, size and SHA-256.
+_File = tuple[str, int, str]
 
 
 class View(BaseModel):
@@ -66,11 +71,25 @@ class Job(View):
 
     @classmethod
     def of(cls, job: tables.Job) -> Self:
+        return cls._of(job, [(each.name, each.size, each.sha256) for each in job.artifacts])
+
+    @classmethod
+    def page(cls, session: Session, query: jobs.JobQuery) -> tuple[list[Self], str | None]:
+        """With the next page's cursor. As objects, the artifacts would take half of the time."""
+        found, file = jobs.search(session, query, raiseload(tables.Job.artifacts)), tables.Artifact
+        files: dict[str, list[_File]] = {job.id: [] for job in found.items}
+        rows = select(file.job_id, file.name, file.size, file.sha256).where(file.job_id.in_(files))
+        for job_id, name, size, sha256 in session.execute(rows.order_by(file.position)):
+            files[job_id].append((name, size, sha256))
+        return [cls._of(job, files[job.id]) for job in found.items], found.next
+
+    @classmethod
+    def _of(cls, job: tables.Job, files: list[_File]) -> Self:
         # The two were read apart, and the job may have ended in between.
-        delivered = job.artifacts if job.status == Status.SUCCEEDED else []
+        delivered = files if job.status == Status.SUCCEEDED else []
         derived = {
             "error": job.error_code and {"code": job.error_code, "message": job.error_message},
-            "artifacts": [_artifact(artifact) for artifact in delivered],
+            "artifacts": [_artifact(job.id, *file) for file in delivered],
             "tags": job.options.get("tags", []),
             "model_name": job.model.name,
             "kind": "comparison" if job.candidate else "optimization",
@@ -85,6 +104,6 @@ def job_path(job_id: str) -> str:
     return f"/v1/jobs/{job_id}"
 
 
-def _artifact(row: tables.Artifact) -> Artifact:
-    url = f"{job_path(row.job_id)}/artifacts/{row.name}"
-    return Artifact(name=row.name, size=row.size, sha256=row.sha256, url=url)
+def _artifact(job_id: str, name: str, size: int, sha256: str) -> dict[str, object]:
+    url = f"{job_path(job_id)}/artifacts/{name}"
+    return {"name": name, "size": size, "sha256": sha256, "url": url}

@@ -33,8 +33,8 @@ NO_JOB = documented({404: "No such job"})
 @router.get("")
 async def list_jobs(records: Records, query: Annotated[jobs.JobQuery, Query()]) -> JobPage:
     """Newest first."""
-    page = await records(jobs.search, query)
-    return JobPage(items=list(map(Job.of, page.items)), next=page.next)
+    items, cursor = await records(Job.page, query)
+    return JobPage(items=items, next=cursor)
 
 
 @router.get("/{job_id}", responses=NO_JOB)
