@@ -184,8 +184,6 @@ class SeaweedFS(Server):
         actions = ["Admin", "Read", "Write", "List"]
         identity = {"name": "testbed", "credentials": credentials, "actions": actions}
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        # While a new server grows its usual seven volumes, writes stall for 15 s.
-        (self.folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
 
     def _command(self) -> list[str]:
         return [
@@ -197,8 +195,7 @@ class SeaweedFS(Server):
 
     def _answers(self) -> bool:
         self._put(self._BUCKET)
-        # A file with content, which also waits for the volume server.
-        return self._put(f"{self._BUCKET}/started", "--upload-file", str(self.folder / "s3.json"))
+        return self._put(f"{self._BUCKET}/started", "--data", "yes")
 
     def _put(self, path: str, *more: str) -> bool:
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{self._KEY}:{self._SECRET}"]

@@ -1,11 +1,14 @@
 """What the scenarios share: a fresh deployment with a key, a tiny model, and figures."""
 
+import io
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -14,6 +17,7 @@ from onnx import numpy_helper
 
 from store import keys
 from store.backends import open_database
+from store.blobs import Blobs
 from store.database import Database
 from store.settings import Settings
 from store.tables import Role
@@ -61,6 +65,8 @@ class Bench:
         bench = cls(folder, stack, variables | {"FUSEWRIGHT_REQUESTS_PER_MINUTE": "1000000"}, {})
         with bench.database() as database, database.transaction() as session:
             _, secret = keys.create(session, "benchmark", Role.SUBMIT)
+        if stack:
+            _wait_for_s3(variables)
         bench.headers["Authorization"] = f"Bearer {secret}"
         return bench
 
@@ -79,6 +85,13 @@ class Bench:
             for service in cluster.services:
                 service.api.headers.update(self.headers)
             yield cluster
+
+
+def _wait_for_s3(variables: dict[str, str]) -> None:
+    """A SeaweedFS that has just started holds its first write for up to 20 s."""
+    access = {name: value for name, value in variables.items() if name.startswith("AWS_")}
+    with mock.patch.dict(os.environ, access):
+        Blobs(f"{variables['FUSEWRIGHT_BLOB_URL']}-warm-up").put(io.BytesIO(b"first"), "0" * 64)
 
 
 def tiny_job(seed: int = 0) -> dict[str, Any]:
