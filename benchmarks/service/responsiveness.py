@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ def of_a_tiny_job(bench: Bench) -> Iterator[Figure]:
             seconds.append(time.perf_counter() - started)
             if job["status"] != "succeeded":
                 raise RuntimeError(job)
+    yield Figure("upload to result, median of 10", statistics.median(seconds), "s", under=5)
     yield Figure("upload to result, slowest of 10", max(seconds), "s", under=5)
 
 

@@ -39,6 +39,7 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
     file = _find_model(upload, files_of(upload, folder))
     proto = _parse(file)
     structure.check_functions(proto, file)
+    _check_names(proto, file)
     with file.reading():
         weights = external_data.external_files(proto, file)
         runnable = external_data.without_links(file.path, weights, scratch)
@@ -101,6 +102,20 @@ def _parse(file: UserFile) -> onnx.ModelProto:
     if not proto.graph.output:
         raise file.refusal("has no outputs. Export the model again.")
     return proto
+
+
+def _check_names(proto: onnx.ModelProto, file: UserFile) -> None:
+    """Protobuf hands a string that is not UTF-8 over as bytes, which cannot be saved again."""
+    bodies = (proto.graph.node, *(function.node for function in proto.functions))
+    nodes = (node for body in bodies for node in structure.all_nodes(body))
+    names: list[object] = [
+        name for node in nodes for name in (node.name, *node.input, *node.output)
+    ]
+    if wrong := next((name for name in names if isinstance(name, bytes)), None):
+        raise file.refusal(
+            f"has the name {wrong!r:.80}, which is not UTF-8 as ONNX requires. "
+            "Rename that node or tensor, and export the model again."
+        )
 
 
 def _deserialize(proto: onnx.ModelProto, file: UserFile) -> ir.Model:

@@ -162,3 +162,9 @@ def test_missing_locale_is_named(desk):
     model = proto_of(graph % 'case_change_action="LOWER"').SerializeToString()
     refusal = desk.refusal(desk.load, model)
     assert refusal.startswith("unsupported_model") and "locale 'xx_XX'" in refusal
+
+
+def test_a_name_that_is_not_utf8_is_refused(desk):
+    proto = proto_of("g (float[4] x) => (float[4] y) {inner = Neg(x) y = Relu(inner)}")
+    refusal = desk.refusal(desk.load, proto.SerializeToString().replace(b"inner", b"inn\xe9r"))
+    assert refusal.startswith("invalid_model") and r"inn\xe9r" in refusal and "UTF-8" in refusal
