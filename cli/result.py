@@ -15,7 +15,7 @@ from optimizer.report import Report
 
 _MAX_WIDTH = 100
 _PURPOSES = {
-    artifacts.MODEL: "runs in stock ONNX Runtime",
+    artifacts.MODEL: "the optimized model",
     artifacts.NATIVE_MODEL: "runs on our kernels",
     artifacts.NATIVE_LIBRARY: "those kernels, for register_custom_ops_library",
     artifacts.FUSED_MODEL: "the lossless float model",
