@@ -9,6 +9,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session
 
 from app.dependencies import TheBackends
 from app.problems import ForbiddenError, UnauthorizedError
@@ -43,6 +44,10 @@ class Caller:
         return self.role == Role.ADMIN or (self.role == Role.SUBMIT and is_own)
 
 
+def is_keyless(session: Session, request: Request) -> bool:
+    return bool(request.app.state.on_loopback) and not keys.ever_created(session)
+
+
 def identify(
     request: Request,
     backends: TheBackends,
@@ -55,7 +60,7 @@ def identify(
             key = keys.for_secret(session, bearer.credentials)
         else:
             key = keys.for_login(session, token) if token else None
-        if key is None and request.app.state.on_loopback and not keys.ever_created(session):
+        if key is None and is_keyless(session, request):
             return Caller(Role.ADMIN)
     if key is None:
         raise UnauthorizedError(

@@ -8,12 +8,12 @@ import ipaddress
 import re
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers, State
+from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.access import is_keyless
 from app.problems import ForbiddenError, problem_for
-from store import keys
 from store.errors import UnavailableError
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
@@ -34,18 +34,17 @@ class LocalOnly:
         reason = _objection(Headers(scope=scope)) if scope["type"] == "http" else None
         respond = self._app
         try:
-            if reason is not None and await run_in_threadpool(_is_keyless, scope["app"].state):
+            if reason is not None and await run_in_threadpool(_is_keyless, Request(scope)):
                 raise ForbiddenError(reason)
         except (ForbiddenError, UnavailableError) as error:
             respond = problem_for(Request(scope), error)
         await respond(scope, receive, send)
 
 
-def _is_keyless(state: State) -> bool:
-    if not state.on_loopback:
-        return False
-    with state.backends.database.transaction() as session:
-        return not keys.ever_created(session)
+def _is_keyless(request: Request) -> bool:
+    # A session connects only at its first query, so beyond loopback this costs none.
+    with request.app.state.backends.database.transaction() as session:
+        return is_keyless(session, request)
 
 
 def _objection(headers: Headers) -> str | None:

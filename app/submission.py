@@ -63,11 +63,7 @@ def store_upload(backends: Backends, kind: UploadKind, form: Form) -> Upload:
     if "file" not in form:
         raise InvalidFormError(f"Send the {kind} in the field 'file', as in -F file=@FILE.")
     _refuse_if_empty(form["file"], kind)
-    blob = custody.keep(backends, form["file"].content)
-    with backends.database.transaction() as session:
-        upload = uploads.add(session, kind, _name(form["file"]), blob)
-        custody.confirm(session, [blob.sha256])
-    return upload
+    return uploads.store(backends, kind, _name(form["file"]), form["file"].content)
 
 
 def _enqueue(

@@ -1,13 +1,12 @@
 """The folder that takes a job's artifacts."""
 
-import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from fusewright_client.errors import InputError
-from optimizer import artifacts
+from optimizer import artifacts, output
 from optimizer.earlier_run import holds_a_run
-from optimizer.errors import ErrorCode
+from optimizer.errors import ErrorCode, InvalidOptionsError
 
 BUNDLE = "bundle.zip"
 
@@ -19,18 +18,10 @@ def names_of(kind: str) -> tuple[str, ...]:
 
 def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:
     """Raises InputError now, rather than after the job."""
-    advice, code = "Choose another output folder.", ErrorCode.INVALID_OPTIONS
-    targets = {(out / name).resolve() for name in names_of(kind)}
-    for path in inputs:
-        if path.resolve() in targets:
-            detail = f"The results would overwrite {path.name}, which is an input. {advice}"
-            raise InputError(detail, code)
     try:
-        nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        detail = f"Cannot write to the folder {out}: {error.strerror}. {advice}"
-        raise InputError(detail, code) from None
+        output.check_folder(out, names_of(kind), inputs)
+    except InvalidOptionsError as error:
+        raise InputError(str(error), error.code) from None
 
 
 def refuse_replacing_models(out: Path, kind: str, names: Iterable[str]) -> None:

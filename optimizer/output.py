@@ -12,13 +12,17 @@ from optimizer.errors import InvalidOptionsError
 
 
 def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
-    targets = {out.resolve(), *((out / name).resolve() for name in artifacts.ALL)}
-    for path in inputs:
-        if path and path.resolve() in targets:
-            raise InvalidOptionsError(
-                f"The results would overwrite {path.name}, which is an input. "
-                "Choose another output folder."
-            )
+    _refuse_inputs_among([out, *(out / name for name in artifacts.ALL)], inputs)
+
+
+def check_folder(out: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:
+    """For a run that writes `names` only at its end. Raises InvalidOptionsError now instead."""
+    _refuse_inputs_among([out / name for name in names], inputs)
+    try:
+        nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unwritable(out, error) from None
 
 
 @contextmanager
@@ -29,9 +33,7 @@ def staged(out: Path) -> Iterator[Path]:
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=out))
     except OSError as error:
-        raise InvalidOptionsError(
-            f"Cannot write to the folder {out}: {error.strerror}. Choose another output folder."
-        ) from None
+        raise _unwritable(out, error) from None
     try:
         yield staging
         for name in artifacts.ALL:
@@ -43,3 +45,19 @@ def staged(out: Path) -> Iterator[Path]:
         shutil.rmtree(staging)
         if is_new and not any(out.iterdir()):
             out.rmdir()
+
+
+def _refuse_inputs_among(results: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    targets = {path.resolve() for path in results}
+    for path in inputs:
+        if path and path.resolve() in targets:
+            raise InvalidOptionsError(
+                f"The results would overwrite {path.name}, which is an input. "
+                "Choose another output folder."
+            )
+
+
+def _unwritable(out: Path, error: OSError) -> InvalidOptionsError:
+    return InvalidOptionsError(
+        f"Cannot write to the folder {out}: {error.strerror}. Choose another output folder."
+    )

@@ -1,9 +1,9 @@
 """Which blobs must stay, and the collection of the rest.
 
 A blob's row says when it is next reviewed: deleted if no record names it, and otherwise left alone
-until one that does is deleted. A writer puts the review off before it touches the store, and again
-in the transaction that names the blob. The collector holds the row's lock while it deletes. So it
-never takes a blob from under an upload, not even one that found its bytes already there.
+until one that does is deleted. A writer puts the review off before it touches the store, and locks
+the row in the transaction that names the blob. The collector holds that lock while it deletes. So
+it never takes a blob from under an upload, not even one that found its bytes already there.
 
 A file without a row is never deleted, so a store that meets the wrong database loses nothing.
 """

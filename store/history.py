@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from optimizer.artifacts import MODEL, NATIVE_MODEL
-from store.tables import Job, Result, Status
+from store.tables import Job, Result
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _newest_result(session: Session, name: str) -> Job | None:
 
 def runs(session: Session, jobs: Sequence[Job]) -> list[Run]:
     """Of these jobs, in their order, those that delivered a model."""
-    delivered = [job for job in jobs if job.status == Status.SUCCEEDED and not job.candidate_id]
+    delivered = [job for job in jobs if not job.without_a_model]
     found = session.scalars(select(Result).where(Result.job_id.in_([job.id for job in delivered])))
     results = {(result.job_id, result.artifact): result for result in found}
     return [

@@ -94,8 +94,7 @@ def baseline_of(session: Session, job_id: str) -> Job:
         job = jobs.get(session, job_id)
     except NotFoundError as error:
         raise InvalidOptionsError(f"The baseline_job is unknown. {error}") from None
-    if job.status != Status.SUCCEEDED or job.candidate_id:
-        state = "a comparison" if job.candidate_id else job.status
+    if state := job.without_a_model:
         raise InvalidOptionsError(
             f"The baseline_job {job.id} is {state}, so it has no model to time. "
             "Name an optimization that succeeded."

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from typing import IO
 
 from pydantic import Field
 from sqlalchemy import delete as delete_rows
@@ -11,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from optimizer.options import Label
 from store import custody
+from store.backends import Backends
 from store.blobs import Digest
 from store.database import insert_into
 from store.errors import ConflictError, NotFoundError
@@ -33,6 +35,15 @@ def add(session: Session, kind: UploadKind, name: str, blob: Digest) -> Upload:
     )
     session.execute(row.on_conflict_do_update(index_elements=["id"], set_={"resent_at": now()}))
     return get(session, kind, upload_id)
+
+
+def store(backends: Backends, kind: UploadKind, name: str, file: IO[bytes]) -> Upload:
+    """Keep a file, and record it in a transaction of its own."""
+    blob = custody.keep(backends, file)
+    with backends.database.transaction() as session:
+        upload = add(session, kind, name, blob)
+        custody.confirm(session, [blob.sha256])
+    return upload
 
 
 def add_all(session: Session, files: Mapping[str, tuple[str, Digest]]) -> dict[str, Upload]:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import structlog
 
 from app.problems import NotReadyError
-from store import custody, uploads
+from store import uploads
 from store.backends import Backends
 from store.errors import NotFoundError
 from store.tables import UPLOAD_ROLES
@@ -58,7 +58,4 @@ def _write(folder: Path) -> None:
 
 def _store(backends: Backends, role: str, folder: Path) -> str:
     with (folder / _FILES[role]).open("rb") as file:
-        blob = custody.keep(backends, file)
-    with backends.database.transaction() as session:
-        custody.confirm(session, [blob.sha256])
-        return uploads.add(session, UPLOAD_ROLES[role], f"example-{_FILES[role]}", blob).id
+        return uploads.store(backends, UPLOAD_ROLES[role], f"example-{_FILES[role]}", file).id

@@ -7,11 +7,10 @@ from typing import Any
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
-from markupsafe import Markup
 
 from app.access import Caller
 from app.web import assets, wording
-from optimizer.render import figures, text
+from optimizer.render.page import escaping_templates
 from store.tables import Role
 
 _THEME_COOKIE = "fusewright_theme"
@@ -49,32 +48,9 @@ def render(
 
 @cache
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("app.web"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals.update(
-        asset=assets.url_of, figures=figures, link=wording.link, text=text, wording=wording
-    )
+    templates = escaping_templates("app.web", lstrip_blocks=True)
+    templates.globals.update(asset=assets.url_of, link=wording.link, wording=wording)
     templates.filters.update(
-        ago=wording.ago,
-        count=text.count,
-        db=text.DECIBELS.show,
-        duration=wording.duration,
-        file_size=text.file_size,
-        ms=text.MILLISECONDS.show,
-        prose=wording.prose,
-        times=text.TIMES.show,
-        utc=wording.utc,
+        ago=wording.ago, duration=wording.duration, prose=wording.prose, utc=wording.utc
     )
     return templates
-
-
-def _printable(value: object) -> object:
-    """A name cannot hide text, or turn the rest of its line around."""
-    is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return text.printable(str(value)) if is_text else value

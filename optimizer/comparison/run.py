@@ -11,8 +11,9 @@ from optimizer.comparison.assemble import assemble_comparison
 from optimizer.comparison.options import check_comparison_options
 from optimizer.comparison.pair import take_in_pair
 from optimizer.comparison.trial import hold_trial
-from optimizer.errors import InvalidOptionsError, OutOfMemoryError
+from optimizer.errors import OutOfMemoryError
 from optimizer.options import Options, parse_options
+from optimizer.output import check_folder
 from optimizer.progress import ProgressCallback, Tracker
 from optimizer.render.write import write_reports
 from optimizer.report import Report
@@ -35,7 +36,8 @@ def compare(
     """
     options, samples = parse_options(options), Path(evaluation) if evaluation else None
     check_comparison_options(options)
-    _check_folder(Path(out), [Path(a), Path(b), samples])
+    # Only the reports are written, so the models may lie in the same folder.
+    check_folder(Path(out), artifacts.REPORTS, [Path(a), Path(b), samples])
     tracker = Tracker(on_progress)
     try:
         with tempfile.TemporaryDirectory(prefix="fusewright-") as scratch:
@@ -48,21 +50,3 @@ def compare(
     write_reports(report, Path(out))
     tracker.advance(1.0, report.verdict)
     return report
-
-
-def _check_folder(out: Path, inputs: list[Path | None]) -> None:
-    """Only the reports are written, so the models may lie in the same folder."""
-    targets = {(out / name).resolve() for name in artifacts.REPORTS}
-    for path in inputs:
-        if path and path.resolve() in targets:
-            raise InvalidOptionsError(
-                f"The results would overwrite {path.name}, which is an input. "
-                "Choose another output folder."
-            )
-    nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InvalidOptionsError(
-            f"Cannot write to the folder {out}: {error.strerror}. Choose another output folder."
-        ) from None

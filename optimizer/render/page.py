@@ -50,40 +50,46 @@ def _read(name: str) -> str:
     return (resources.files("optimizer.render") / "templates" / name).read_text("utf-8")
 
 
-@cache
-def environment() -> jinja2.Environment:
+def escaping_templates(package: str, *, lstrip_blocks: bool = False) -> jinja2.Environment:
+    """A package's templates, in which every value stays text, with filters for the units."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("optimizer.render"),
+        loader=jinja2.PackageLoader(package),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_printable,
         trim_blocks=True,
+        lstrip_blocks=lstrip_blocks,
     )
-    templates.globals.update(
-        artifacts=artifacts,
-        charts=charts,
-        failures=failures,
-        figures=figures,
-        flow=flow,
-        precisions=precisions,
-        rankings=rankings,
-        text=text,
-    )
+    templates.globals.update(figures=figures, text=text)
     templates.filters.update(
         count=text.count,
         db=text.DECIBELS.show,
-        duration=text.duration,
         file_size=text.file_size,
-        json=_json,
-        mb=text.MEGABYTES.show,
         ms=text.MILLISECONDS.show,
-        shape=_shape,
         times=text.TIMES.show,
     )
     return templates
 
 
+@cache
+def environment() -> jinja2.Environment:
+    templates = escaping_templates("optimizer.render")
+    templates.globals.update(
+        artifacts=artifacts,
+        charts=charts,
+        failures=failures,
+        flow=flow,
+        precisions=precisions,
+        rankings=rankings,
+    )
+    templates.filters.update(
+        duration=text.duration, json=_json, mb=text.MEGABYTES.show, shape=_shape
+    )
+    return templates
+
+
 def _printable(value: object) -> object:
+    """A name cannot hide text, or turn the rest of its line around."""
     is_text = isinstance(value, str) and not isinstance(value, Markup)
     return text.printable(str(value)) if is_text else value
 

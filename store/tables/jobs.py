@@ -132,6 +132,13 @@ class Job(Base):
     webhook: Mapped["Webhook | None"] = relationship(lazy="joined", viewonly=True)
 
     @property
+    def without_a_model(self) -> str | None:
+        """What it is, if not an optimization that succeeded: "a comparison", or its status."""
+        if self.candidate_id:
+            return "a comparison"
+        return None if self.status == Status.SUCCEEDED else self.status
+
+    @property
     def uploads(self) -> dict[str, Upload]:
         """By role."""
         return {role: upload for role in UPLOAD_ROLES if (upload := getattr(self, role))}

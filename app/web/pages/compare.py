@@ -51,8 +51,7 @@ def show_comparison(
 
 
 def _comparable(job: tables.Job) -> tables.Job:
-    if job.status != Status.SUCCEEDED or job.candidate_id:
-        state = "a comparison" if job.candidate_id else job.status
+    if state := job.without_a_model:
         raise InvalidRequestError(
             f"The job {job.id[:8]} is {state}, so it delivered no model. "
             "Choose two optimizations that succeeded."
