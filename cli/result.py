@@ -10,6 +10,7 @@ from rich.text import Text
 
 from optimizer import artifacts
 from optimizer.render import figures
+from optimizer.render.checks import gate_rows
 from optimizer.render.text import duration, file_size, printable
 from optimizer.report import Report
 
@@ -102,7 +103,7 @@ def _gate(report: Report) -> RenderableType:
     result, style = ("passed", "bold green") if report.gate.passed else ("FAILED", "bold red")
     heading = _text(f"Gate {result} for {report.gate.artifact}", style)
     checks = _indented_grid(columns=2)
-    for row in figures.gate_rows(report):
+    for row in gate_rows(report):
         outcome = _text("passed", "green") if row.passed else _text("FAILED", "bold red")
         checks.add_row(outcome, _text(f"{row.name}: {row.value}, needs {row.limit}"))
         if row.detail:

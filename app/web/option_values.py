@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.web.option_fields import Field
-from app.web.wording import dotted
 from optimizer.errors import InvalidOptionsError
 from optimizer.options import Options, parse_options
+from optimizer.render.options import dotted
 
 _PREAMBLE = re.compile(r"^Invalid options: ([\w.]+: )?")
 

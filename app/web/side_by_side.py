@@ -145,9 +145,6 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
             _metric_change(name, a, b),
         )
 
-    def speedup(model: ModelSummary) -> Figure:
-        return Figure(text.TIMES.show(model.speedup), text.TIMES.full_span(model.speedup_ci))
-
     def latency(model: ModelSummary) -> Figure:
         before = f"from {text.MILLISECONDS.show(model.baseline_ms)}" if model.baseline_ms else ""
         return Figure(text.MILLISECONDS.show(model.optimized_ms), before)
@@ -155,7 +152,7 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
     names = dict.fromkeys(name for model in (a, b) if model for name in model.fidelity.metrics)
     unpaired = "not paired" if a and b and a.speedup and b.speedup else ""
     return [
-        row("Speed-up", speedup, unpaired),
+        row("Speed-up", figures.speedup_figure, unpaired),
         row("Latency, p50", latency, unpaired),
         *map(metric, names),
         row("File size", lambda m: Figure(text.file_size(m.size_bytes)), _size_change(a, b)),

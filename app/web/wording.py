@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 from markupsafe import Markup, escape
 
 from optimizer.render import figures, text
+from optimizer.render.options import dotted
 from optimizer.report import Summary
 from store.history import Run
 from store.tables import now
@@ -84,16 +85,6 @@ def task_figure(job: Job) -> str:
 def measured_sqnr(run: Run) -> float | None:
     has_float_output = Summary.model_validate(run.job.summary).fidelity.has_float_output
     return run.portable.sqnr_db if has_float_output else None
-
-
-def dotted(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that have a value, by names such as `gate.min_speedup`."""
-    flat = dict(options)
-    if isinstance(flat.get("preprocess"), str):
-        flat["preprocess"] = {"preset": flat["preprocess"]}
-    for section in ("accuracy", "preprocess", "gate"):
-        flat |= {f"{section}.{key}": value for key, value in (flat.pop(section, {}) or {}).items()}
-    return {path: value for path, value in flat.items() if value not in (None, [])}
 
 
 def shown_options(options: Mapping[str, Any]) -> dict[str, str]:

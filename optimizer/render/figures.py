@@ -1,11 +1,9 @@
 """A report's main figures in words, shared by the terminal, the HTML and the Markdown."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from optimizer import artifacts
-from optimizer.options import Options
 from optimizer.render.text import (
     DECIBELS,
     MEGABYTES,
@@ -17,14 +15,14 @@ from optimizer.render.text import (
     count,
     file_size,
 )
-from optimizer.report import Estimate, Fidelity, GateCheck, ModelSummary, Report
+from optimizer.report import Estimate, Fidelity, ModelSummary, Report
 
 ORIGINAL = "original"
 # Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
 LOSSLESS_DB = 80.0
 NOT_TIMED = "The target could not be run here, so nothing was timed."
 
-_METRICS = {
+METRICS = {
     "sqnr_db": ("SQNR", DECIBELS),
     "agreement": ("Agreement", PERCENT),
     "top1": ("Top-1 accuracy", PERCENT),
@@ -33,15 +31,6 @@ _METRICS = {
     "mask_iou": ("Mask IoU", Unit("", 3)),
     "box_f1": ("Box F1", Unit("", 3)),
 }
-_OTHER_LIMITS = {
-    "speedup": ("Speed-up", TIMES),
-    "latency_ms": ("Latency", MILLISECONDS),
-    "size_mb": ("File size", MEGABYTES),
-    "regression_pct": ("Regression", PERCENT),
-    "collapsed_channels": ("Constant channels", Unit(" channels", 0)),
-}
-_BARE_INTERVAL = re.compile(r"^95% interval \S+ to \S+(?= on )")
-_BOUNDS = {"min": "at least ", "max": "at most "}
 _TASK_METRICS = {
     "classification": "agreement",
     "embedding": "cosine",
@@ -62,18 +51,7 @@ class Figure:
         return self.detail and self.detail + self.unit
 
     def __str__(self) -> str:
-        return f"{self.value} ({self.detail})" if self.detail else self.value
-
-
-@dataclass(frozen=True)
-class CheckRow:
-    name: str
-    limit: str
-    value: str
-    passed: bool
-    detail: str
-    is_unproven: bool = False
-    """The value misses the limit, and only its interval lets it pass."""
+        return f"{self.value} ({self.full_detail})" if self.detail else self.value
 
 
 def subject(report: Report) -> str:
@@ -86,12 +64,6 @@ def title(report: Report) -> str:
     """Tells one job's report from another's, since most models are called model.onnx."""
     labels = [str(label) for key in ("name", "version") if (label := report.options.get(key))]
     return f"{' '.join(labels)} · {subject(report)}" if labels else subject(report)
-
-
-def baseline_job(report: Report) -> str | None:
-    """From the options too, since a gate that lacks its model never gets to the baseline."""
-    given = given_options(report).get("gate.baseline_job")
-    return (report.regression and report.regression.job) or (str(given) if given else None)
 
 
 def model_label(report: Report, name: str) -> str:
@@ -130,7 +102,7 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         return [Figure(""), *cells]
 
     rows = {
-        "Speed-up": row("", _speedup),
+        "Speed-up": row("", speedup_figure),
         "Latency, p50": plain(MILLISECONDS, summary.baseline_ms, "optimized_ms"),
         "Latency, p95": plain(MILLISECONDS, summary.baseline_p95_ms, "optimized_p95_ms"),
         **{metric_label(name): metric(name) for name in metrics},
@@ -168,16 +140,14 @@ def measured(fidelity: Fidelity) -> dict[str, Estimate]:
 
 
 def metric_label(name: str) -> str:
-    return _METRICS[name][0] if name in _METRICS else name
+    return METRICS[name][0] if name in METRICS else name
 
 
 def metric_figure(name: str, estimate: Estimate | None) -> Figure:
     if estimate is None:
         return Figure(MISSING)
-    unit = _METRICS[name][1] if name in _METRICS else Unit()
-    value = (
-        _on_its_side_of(100, estimate.value, unit) if unit is PERCENT else unit.show(estimate.value)
-    )
+    unit = METRICS[name][1] if name in METRICS else Unit()
+    value = unit.show_beside(100, estimate.value) if unit is PERCENT else unit.show(estimate.value)
     return Figure(value, unit.span(estimate.interval), unit.suffix)
 
 
@@ -199,56 +169,7 @@ def worst_samples(fidelity: Fidelity) -> list[tuple[str, float]]:
     return [(one.name, one.sqnr_db) for one in fidelity.worst_samples if one.sqnr_db < LOSSLESS_DB]
 
 
-def given_options(report: Report) -> dict[str, object]:
-    """Those that differ from the defaults, by their dotted name."""
-
-    def flat(options: Mapping[str, object]) -> dict[str, object]:
-        flattened = dict(options)
-        for section in ("accuracy", "gate"):
-            if isinstance(inner := flattened.pop(section, None), dict):
-                flattened |= {f"{section}.{key}": value for key, value in inner.items()}
-        return flattened
-
-    defaults = flat(Options().model_dump(mode="json"))
-    return {key: value for key, value in flat(report.options).items() if value != defaults.get(key)}
-
-
-def gate_rows(report: Report) -> list[CheckRow]:
-    checks = report.gate.checks
-    if not report.summary.fidelity.has_float_output:
-        blank = {"value": None, "detail": "The model has no float output."}
-        checks = [c.model_copy(update=blank) if c.name == "min_sqnr_db" else c for c in checks]
-    return [_check_row(check) for check in checks]
-
-
-def _check_row(check: GateCheck) -> CheckRow:
-    if check.name == "artifact":
-        found = "delivered" if check.passed else "not delivered"
-        return CheckRow(check.name, "delivered", found, check.passed, check.detail)
-    bound, _, metric = check.name.partition("_")
-    known = (_METRICS | _OTHER_LIMITS).get(metric)
-    limit = f"{_BOUNDS.get(bound, '')}{check.limit:.12g}{known[1].suffix if known else ''}"
-    if check.value is None:
-        value = MISSING
-    elif known:
-        value = _on_its_side_of(check.limit, check.value, known[1])
-    else:
-        value = f"{check.value:g}"
-    detail = check.detail
-    if metric in _METRICS:
-        detail = _BARE_INTERVAL.sub(lambda found: found[0] + _METRICS[metric][1].suffix, detail)
-    margin = 0 if check.value is None else check.value - check.limit
-    misses = {"min": margin < 0, "max": margin > 0}.get(bound, False)
-    return CheckRow(check.name, limit, value, check.passed, detail, check.passed and misses)
-
-
-def _on_its_side_of(limit: float, value: float, unit: Unit) -> str:
-    """Add decimals where rounding would show a miss as a hit: 94.97 is not 95.0."""
-    extra = next((n for n in range(7) if unit.show(value, n) != unit.show(limit, n)), 0)
-    return unit.show(value, extra)
-
-
-def _speedup(model: ModelSummary) -> Figure:
+def speedup_figure(model: ModelSummary) -> Figure:
     return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci), TIMES.suffix)
 
 

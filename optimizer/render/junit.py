@@ -3,8 +3,8 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from optimizer.render.failures import failures
-from optimizer.render.figures import CheckRow, baseline_job, gate_rows, title
+from optimizer.render.checks import CheckRow, baseline_job, failures, gate_rows
+from optimizer.render.figures import title
 from optimizer.render.text import printable
 from optimizer.report import Report
 

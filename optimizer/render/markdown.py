@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from optimizer import artifacts
 from optimizer.render import figures
-from optimizer.render.failures import failures
+from optimizer.render.checks import baseline_job, failures, gate_rows
 from optimizer.render.text import printable, shorten
 from optimizer.report import Report
 
@@ -48,19 +48,16 @@ def _comparison(report: Report) -> str:
     first, *others = figures.column_names(report)
     names = [name if report.kind == "comparison" else f"`{name}`" for name in others]
     rows = [
-        [escape(label), *map(_figure, row)] for label, row in figures.comparison(report).items()
+        [escape(str(cell)) for cell in (label, *row)]
+        for label, row in figures.comparison(report).items()
     ]
     return _table(["", first, *names], [":--", *["--:"] * (1 + len(names))], rows)
-
-
-def _figure(figure: figures.Figure) -> str:
-    return escape(f"{figure.value} ({figure.full_detail})" if figure.detail else figure.value)
 
 
 def _outcome(report: Report) -> list[str]:
     result = "passed" if report.gate.passed else "FAILED"
     heading = f"**Gate {result}** for {escape(report.gate.artifact)}"
-    if baseline := figures.baseline_job(report):
+    if baseline := baseline_job(report):
         heading += f", against the baseline job {escape(baseline)}"
     items = [f"- {escape(failure.finding)}" for failure in failures(report)]
     return [heading, "\n".join(items)] if items else [heading]
@@ -72,7 +69,7 @@ def _checks(report: Report) -> list[str]:
             "passed, in doubt" if row.is_unproven else "passed" if row.passed else "**failed**",
             *map(escape, (row.name, row.limit, row.value, row.detail)),
         ]
-        for row in figures.gate_rows(report)
+        for row in gate_rows(report)
     ]
     header = ["Result", "Check", "Limit", "Measured", "Detail"]
     return [_table(header, [":--"] * len(header), rows)] if rows else []

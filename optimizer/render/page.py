@@ -12,7 +12,8 @@ import jinja2
 from markupsafe import Markup
 
 from optimizer import artifacts
-from optimizer.render import charts, failures, figures, files, flow, precisions, rankings, text
+from optimizer.render import charts, checks, figures, files, flow, precisions, rankings, text
+from optimizer.render.options import given_options
 from optimizer.report import Report
 
 
@@ -22,7 +23,7 @@ def render_result(report: Report, urls: Mapping[str, str], *, embedded: bool = F
     `urls` maps the name of each artifact that can be downloaded to its address. If `embedded`,
     the page around it has the `<h1>` with the name and version, and handles `data-copy` buttons.
     """
-    template = environment().get_template("result.html")
+    template = _templates().get_template("result.html")
     others = files.other_files(report, urls)
     return Markup(template.render(report=report, urls=urls, other_files=others, embedded=embedded))
 
@@ -42,7 +43,7 @@ def stylesheet() -> str:
 def render_html(report: Report, urls: Mapping[str, str] | None = None) -> str:
     """One file that opens offline. By default it links to the artifacts that lie beside it."""
     result = render_result(report, files.neighbours(report) if urls is None else urls)
-    template = environment().get_template("report.html")
+    template = _templates().get_template("report.html")
     return template.render(report=report, result=result, stylesheet=Markup(stylesheet()))
 
 
@@ -72,13 +73,14 @@ def escaping_templates(package: str, *, lstrip_blocks: bool = False) -> jinja2.E
 
 
 @cache
-def environment() -> jinja2.Environment:
+def _templates() -> jinja2.Environment:
     templates = escaping_templates("optimizer.render")
     templates.globals.update(
         artifacts=artifacts,
         charts=charts,
-        failures=failures,
+        checks=checks,
         flow=flow,
+        given_options=given_options,
         precisions=precisions,
         rankings=rankings,
     )

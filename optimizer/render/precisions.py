@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from optimizer.render.text import series
 from optimizer.report import Layer
 
 # A tone is a class of the stylesheet.
@@ -39,4 +40,4 @@ def census(layers: Iterable[Layer]) -> str:
     counts = Counter(family(layer.precision) for layer in layers)
     if set(counts) == {"fp32"}:
         return "all in float"
-    return " and ".join(f"{count:,} in {name.upper()}" for name, count in counts.most_common())
+    return series([f"{count:,} in {name.upper()}" for name, count in counts.most_common()])

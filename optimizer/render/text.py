@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optimizer.report import MAX_DB, Interval
@@ -27,6 +28,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
+def series(items: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
 def file_size(size_bytes: float) -> str:
     for suffix, scale in ((" GB", 1e9), (" MB", 1e6), (" kB", 1e3)):
         if size_bytes >= scale:
@@ -48,6 +54,11 @@ class Unit:
 
     def show(self, value: float | None, extra_decimals: int = 0) -> str:
         return MISSING if value is None else self._digits(value, extra_decimals) + self.suffix
+
+    def show_beside(self, limit: float, value: float) -> str:
+        """With more decimals where rounding would show a miss as a hit: 94.97 is not 95.0."""
+        extra = next((n for n in range(7) if self.show(value, n) != self.show(limit, n)), 0)
+        return self.show(value, extra)
 
     def span(self, interval: Interval | None) -> str:
         if interval is None:

@@ -26,6 +26,8 @@ from optimizer.render import text
         (text.duration(134), "2 min 14 s"),
         (text.count(1, "layer"), "1 layer"),
         (text.count(1200, "layer"), "1,200 layers"),
+        (text.series(["a"]), "a"),
+        (text.series(["a", "b", "c"]), "a, b and c"),
         (text.printable("größe/層"), "größe/層"),
         (text.printable("a\tb\x9b\udcff"), r"a\tb\x9b\udcff"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 
 from optimizer.options import GateOptions
-from optimizer.render.failures import failures, topic
+from optimizer.render.checks import failures, gate_rows, topic
 from optimizer.report import GateCheck
 from tests.optimizer.reports import make_report
 
@@ -39,3 +39,36 @@ def test_every_limit_of_the_gate_has_words():
     checks = [GateCheck(name=name, limit=1, value=0, passed=False) for name in names]
 
     assert checks and not [each.name for each in checks if "_" in topic(each, is_comparison=False)]
+
+
+def test_a_pass_that_rests_on_the_interval_alone_is_marked():
+    checks = [
+        {"name": "min_agreement", "limit": 95, "value": value, "passed": passed}
+        for value, passed in ((93, True), (96, True), (80, False))
+    ]
+
+    rows = gate_rows(make_report(gate={"passed": False, "checks": checks}))
+
+    assert [row.is_unproven for row in rows] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "value", "expected"),
+    [
+        ("min_agreement", 95, 94.97, ("at least 95%", "94.97%")),
+        ("min_agreement", 95, 95, ("at least 95%", "95.0%")),
+        ("min_speedup", 1.5, 1.4996, ("at least 1.5x", "1.4996x")),
+        ("min_sqnr_db", 18, 150, ("at least 18 dB", "identical")),
+        ("max_latency_ms", 5, None, ("at most 5 ms", "not measured")),
+        ("max_top1_drop", 1, 0.5, ("at most 1 pt", "0.5 pt")),
+        ("max_regression_pct", 5, 5.04, ("at most 5%", "5.04%")),
+        ("artifact", 1, 0, ("delivered", "not delivered")),
+        ("a_later_check", 0, 3, ("0", "3")),
+    ],
+)
+def test_a_check_has_its_unit_and_is_never_rounded_onto_its_limit(name, limit, value, expected):
+    check = {"name": name, "limit": limit, "value": value, "passed": False}
+
+    (row,) = gate_rows(make_report(gate={"passed": False, "checks": [check]}))
+
+    assert (row.limit, row.value) == expected
