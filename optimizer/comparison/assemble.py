@@ -7,23 +7,15 @@ from typing import Literal
 from optimizer import artifacts
 from optimizer.comparison.pair import A, B, Pair, library_for
 from optimizer.comparison.trial import Trial
-from optimizer.evidence.clauses import closeness, ending, series
 from optimizer.evidence.graphs import describe_graphs
 from optimizer.evidence.models import describe_model
+from optimizer.evidence.verdicts import comparison_verdict
 from optimizer.intake.uploads import listed
 from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
 from optimizer.measure.environment import describe_environment
 from optimizer.progress import Stage
-from optimizer.report import (
-    Candidate,
-    Environment,
-    Gate,
-    Graph,
-    Report,
-    SampleCounts,
-    ShapeTiming,
-    Summary,
-)
+from optimizer.render.precisions import family
+from optimizer.report import Candidate, Graph, Report, SampleCounts, ShapeTiming, Summary
 from optimizer.search.contender import ORIGINAL
 from optimizer.search.gate import accuracy_checks, judge_gate
 
@@ -39,16 +31,10 @@ _PRECISIONS: dict[str, _Precision] = {
 def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     job, laps = pair.job, trial.laps
     job.tracker.start(Stage.REPORT, "Writing the report")
-    environment = describe_environment(job.options.threads)
-    summary = _summarize(pair, trial, environment)
-    has_limit = job.options.gate.max_regression_pct is not None
-    regression = (
-        regression_in(
-            laps, job.timing_feeds, job.options.gate.max_regression_pct, pair.b.file_name, None
-        )
-        if has_limit
-        else None
-    )
+    summary = _summarize(pair, trial)
+    regression, limit = None, job.options.gate.max_regression_pct
+    if limit is not None:
+        regression = regression_in(laps, job.timing_feeds, limit, pair.b.file_name, None)
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
     graphs = describe_graphs(pair.a.model, pair.b.model)
@@ -56,7 +42,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         kind="comparison",
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=verdict(summary, gate, job.task, job.roles.generated),
+        verdict=comparison_verdict(summary, gate, job.task, job.roles.generated),
         summary=summary,
         gate=gate,
         notes=[*_notes(pair), *job.notes],
@@ -88,30 +74,13 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         ],
         layers=[],
         native_verification=None,
-        environment=environment,
+        environment=describe_environment(job.options.threads),
         regression=regression,
         graphs=graphs,
     )
 
 
-def verdict(summary: Summary, gate: Gate, task: str, is_generated: bool) -> str:
-    low, high = summary.speedup_ci or (1, 1)
-    if summary.speedup is None or 0.97 <= summary.speedup <= 1.03:
-        pace = "about as fast as A"
-    elif low <= 1 <= high:
-        pace = "not clearly faster or slower than A"
-    elif summary.speedup > 1:
-        pace = f"{summary.speedup:.2f}x as fast as A"
-    else:
-        pace = f"slower, at {summary.speedup:.2f}x the speed of A"
-    figures = closeness(summary.fidelity, task)
-    if is_generated:
-        figures = [f"{series(figures)} on {summary.fidelity.samples} generated inputs,"]
-    figures.append(f"{summary.size_ratio:.0%} of the size")
-    return f"B is {pace}, with {series(figures)}{ending(gate, is_comparison=True)}"
-
-
-def _summarize(pair: Pair, trial: Trial, environment: Environment) -> Summary:
+def _summarize(pair: Pair, trial: Trial) -> Summary:
     baseline, timing = trial.laps.timing(OLD, OLD), trial.laps.timing(NEW, OLD)
     return Summary(
         outcome="compared",
@@ -121,7 +90,7 @@ def _summarize(pair: Pair, trial: Trial, environment: Environment) -> Summary:
         speedup_ci=timing.speedup_ci,
         sqnr_db=trial.fidelity[B].metrics["sqnr_db"].value,
         size_ratio=pair.b.size_bytes / pair.a.size_bytes,
-        verified_on=f"ONNX Runtime {environment.onnxruntime} on {environment.cpu}",
+        verified_on=pair.job.runtime.describe(),
         candidate=B,
         baseline_p95_ms=baseline.p95_ms,
         optimized_p95_ms=timing.p95_ms,
@@ -136,7 +105,7 @@ def _summarize(pair: Pair, trial: Trial, environment: Environment) -> Summary:
 
 def _candidate(pair: Pair, trial: Trial, name: str, graph: Graph) -> Candidate:
     model, lap = (pair.a, OLD) if name == A else (pair.b, NEW)
-    forms = [(n.precision or "fp32").partition("-")[0] for n in graph.nodes if n.role == "layer"]
+    forms = [family(node.precision or "fp32") for node in graph.nodes if node.role == "layer"]
     uniform = _PRECISIONS.get(forms[0], "mixed") if forms else "fp32"
     return Candidate(
         name=name,

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from optimizer.comparison.interfaces import input_mismatch, output_mismatch
-from optimizer.errors import (
-    InvalidModelError,
-    UnsupportedModelError,
-)
+from optimizer.errors import InvalidModelError, UnsupportedModelError
 from optimizer.intake.model import load_model
 from optimizer.intake.types import SourceModel
 from optimizer.intake.uploads import listed

@@ -5,24 +5,19 @@ from datetime import UTC, datetime
 from optimizer import artifacts
 from optimizer.baseline import time_against_baseline
 from optimizer.delivery import CONTROL, UNOPTIMIZED, Delivery
-from optimizer.evidence import sentences
 from optimizer.evidence.graphs import graphs_of_job
 from optimizer.evidence.layers import describe_layers
 from optimizer.evidence.models import describe_model
-from optimizer.evidence.size import size_warnings
+from optimizer.evidence.notes import notes
+from optimizer.evidence.verdicts import job_verdict
+from optimizer.evidence.warnings import warnings
 from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import saved_size
 from optimizer.job import Job
 from optimizer.measure.environment import describe_environment
 from optimizer.measure.session import Feed
 from optimizer.progress import Stage
-from optimizer.report import (
-    Candidate,
-    ModelSummary,
-    Report,
-    ShapeTiming,
-    Summary,
-)
+from optimizer.report import Candidate, ModelSummary, Report, ShapeTiming, Summary
 from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
 from optimizer.search.findings import Lossy
@@ -45,21 +40,11 @@ def assemble_report(
     return Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=sentences.verdict(summary, gate, job.task, job.format),
+        verdict=job_verdict(summary, gate, job.task, job.format),
         summary=summary,
         gate=gate,
-        notes=[
-            *sentences.notes(contest, delivery, layers, job.format),
-            *recovery,
-            *job.notes,
-            *fused.notes,
-        ],
-        warnings=[
-            *sentences.stand_in_warnings(job, summary),
-            *job.warnings,
-            *size_warnings(summary, job.format),
-            *sentences.warnings(job, contest, summary),
-        ],
+        notes=[*notes(contest, delivery, layers, job.format), *recovery, *job.notes, *fused.notes],
+        warnings=[*warnings(job, contest, summary)],
         task=job.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(job.source, fused_nodes=len(fused.lossless.graph)),

@@ -1,7 +1,6 @@
 import pytest
 
-from optimizer.comparison import assemble
-from optimizer.evidence import sentences
+from optimizer.evidence.verdicts import comparison_verdict, job_verdict
 from optimizer.report import Gate, Summary
 from tests.optimizer.render.cases import labels_only_report
 from tests.optimizer.reports import make_gate, make_summary
@@ -17,21 +16,21 @@ PASSED = Gate(**make_gate())
 def test_the_sqnr_is_named_and_a_classifier_leads_with_agreement(task, figures):
     rest = f"with {figures} and 25% of the size."
 
-    assert sentences.verdict(SUMMARY, PASSED, task).endswith(f"as fast as the original, {rest}")
-    assert assemble.verdict(SUMMARY, PASSED, task, False) == f"B is 2.00x as fast as A, {rest}"
+    assert job_verdict(SUMMARY, PASSED, task, "int8").endswith(f"as fast as the original, {rest}")
+    assert comparison_verdict(SUMMARY, PASSED, task, False) == f"B is 2.00x as fast as A, {rest}"
 
 
 @pytest.mark.parametrize("outcome", ["quantized", "fused"])
 def test_without_a_float_output_only_agreement_is_stated(outcome):
     summary = labels_only_report().summary.model_copy(update={"outcome": outcome})
 
-    said = sentences.verdict(summary, PASSED, "generic")
+    said = job_verdict(summary, PASSED, "generic", "int8")
 
     assert "with 97.5% agreement" in said and "dB" not in said
 
 
 def test_a_comparison_owns_up_to_generated_inputs():
-    said = assemble.verdict(SUMMARY, PASSED, "generic", True)
+    said = comparison_verdict(SUMMARY, PASSED, "generic", True)
 
     assert said.endswith("with 24.6 dB SQNR on 200 generated inputs, and 25% of the size.")
 
@@ -42,5 +41,13 @@ def test_failed_checks_are_named_in_words():
     gate = Gate(passed=False, checks=checks)
     failed = "; the gate failed on speed-up, file size and slowdown against"
 
-    assert sentences.verdict(SUMMARY, gate, "generic").endswith(f"{failed} the baseline.")
-    assert assemble.verdict(SUMMARY, gate, "generic", False).endswith(f"{failed} A.")
+    assert job_verdict(SUMMARY, gate, "generic", "int8").endswith(f"{failed} the baseline.")
+    assert comparison_verdict(SUMMARY, gate, "generic", False).endswith(f"{failed} A.")
+
+
+def test_a_comparison_names_no_winner_while_the_interval_holds_a_tie():
+    summary = SUMMARY.model_copy(update={"speedup": 1.1, "speedup_ci": (0.9, 1.3)})
+
+    said = comparison_verdict(summary, PASSED, "generic", False)
+
+    assert said.startswith("B is not clearly faster or slower than A, with")
