@@ -23,6 +23,7 @@ from optimizer.search.findings import Lossy
 from optimizer.search.survey import Survey
 
 _SQNR_SAMPLES = 4
+_NO_ROOM = "the accuracy budget has no room for its error"
 
 
 def describe_layers(job: Job, fused: ir.Model, lossy: Lossy, delivered: Delivered) -> list[Layer]:
@@ -76,7 +77,9 @@ def _layer_times(
         float_model, layers, job.timing_feeds, job.options.threads, job.scratch, job.runtime
     )
     after = profiler.layer_times(delivered.path)
-    return survey.float_ms if survey else {} if delivered.contender.plan else after, after
+    if survey:
+        return survey.float_ms, after
+    return ({} if delivered.contender.plan else after), after
 
 
 def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
@@ -86,12 +89,14 @@ def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
 
 def _why_float(job: Job, name: str, survey: Survey | None) -> str:
     if survey is None or job.options.precision == "int8":
-        return "the accuracy budget has no room for its error"
-    if survey.saves_time(name):
-        if _is_too_sensitive(survey.sensitivity(name, FLOAT), job.limits):
-            return "too sensitive: INT8 there alone would take half of the budget or more"
-        return "INT8 would save too little time for its error and its conversions"
-    return "no faster in INT8"
+        return _NO_ROOM
+    if not survey.saves_time(name):
+        return "no faster in INT8"
+    if _is_too_sensitive(survey.sensitivity(name, FLOAT), job.limits):
+        return "too sensitive: INT8 there alone would take half of the budget or more"
+    if not survey.is_timed:  # Counted costs keep a layer out of INT8 only for its noise.
+        return _NO_ROOM
+    return "INT8 would save too little time for its error and its conversions"
 
 
 def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:

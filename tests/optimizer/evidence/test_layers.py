@@ -8,12 +8,20 @@ from optimizer.search.budget import Limit
 
 
 @pytest.mark.parametrize(
-    ("decibels", "saves_time", "reason"),
-    [(13, True, "too sensitive"), (30, True, "too little time"), (13, False, "no faster")],
+    ("decibels", "is_timed", "saves_time", "reason"),
+    [
+        (13, True, True, "too sensitive"),
+        (30, True, True, "too little time"),
+        (13, True, False, "no faster"),
+        (13, False, True, "too sensitive"),
+        (30, False, True, "budget has no room"),
+    ],
 )
-def test_a_float_layer_gets_the_reason_that_decided(decibels, saves_time, reason):
+def test_a_float_layer_gets_the_reason_that_decided(decibels, is_timed, saves_time, reason):
     job = SimpleNamespace(options=Options(), limits=[Limit("min_sqnr_db", 18, strict=False)])
     survey = SimpleNamespace(
-        saves_time=lambda name: saves_time, sensitivity=lambda name, form: 10 ** (-decibels / 10)
+        is_timed=is_timed,
+        saves_time=lambda name: saves_time,
+        sensitivity=lambda name, form: 10 ** (-decibels / 10),
     )
     assert reason in _why_float(job, "conv", survey)
