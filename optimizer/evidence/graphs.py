@@ -50,11 +50,9 @@ def describe_graphs(
     def steps_of(
         model: ir.Model, precisions: Mapping[str, str], names: Collection[str]
     ) -> list[Step]:
-        steps = find_steps(
-            model, lambda node: _layer_behind(name_of(node), names, known) is not None
-        )
+        steps = find_steps(model, lambda node: _layer_behind(name_of(node), names, known))
         for step in steps:
-            if step.role == "layer":
+            if step.role == "layer" or step.ops == ["Gather"]:
                 step.name = _layer_behind(step.name, names, known) or step.name
                 if precisions.get(step.name, "fp32") != "fp32":
                     step.precision = precisions[step.name]

@@ -1,7 +1,8 @@
 """A graph as a reader wants it: the steps that compute, each with its precision.
 
-Left out are weights and all that is computed from them alone. Conversions (Q/DQ pairs, and the
-scaling around an integer product) become part of the step that they serve. Subgraphs stay closed.
+Left out are weights and all that is computed from them alone. Conversions (Q/DQ pairs, Casts to
+and from float16, and the scaling around an integer product or lookup) become part of the step that
+they serve. Subgraphs stay closed.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,6 +29,7 @@ _INTEGER_LAYERS = {
 _NATIVE_LAYERS = (*ops.INTEGER_LAYERS, ops.FLOAT_CONV)
 _CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", ops.QUANTIZE}
 _FOUR_BITS = (ir.DataType.INT4, ir.DataType.UINT4)
+_FULL_AND_HALF = {ir.DataType.FLOAT, ir.DataType.FLOAT16}
 
 
 @dataclass(eq=False)
@@ -44,8 +46,8 @@ class Step:
     has_constant: bool = False
 
 
-def find_steps(model: ir.Model, is_helper: Callable[[ir.Node], bool]) -> list[Step]:
-    """In an order that can run. `is_helper` names more nodes that only serve a layer."""
+def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -> list[Step]:
+    """In an order that can run. `layer_behind` names the layer that a node only serves."""
     graph = model.graph
     steps = [
         Step(_text(value), ["input"], "input", [], None, _shape(value), [name_of(value)])
@@ -54,11 +56,18 @@ def find_steps(model: ir.Model, is_helper: Callable[[ir.Node], bool]) -> list[St
     ]
     by_name = {step.name: step for step in steps}
     origin = {value: by_name[name] for value in graph.inputs if (name := value.name) in by_name}
+    lookups: dict[str, Step] = {}
     for node in _in_order(graph):
         read = list(dict.fromkeys(origin[value] for value in _reads(node) if value in origin))
         if not read:
             continue
-        served = _served(read) if _only_converts(node) or is_helper(node) else None
+        layer = layer_behind(node)
+        # A quantized table is read by two Gathers, whose rows further nodes restore.
+        if layer and layer not in lookups and is_op(node, "Gather"):
+            lookups[layer] = _step(node, read, has_constant=True)
+            steps.append(lookups[layer])
+        served = _served(read) if layer or _only_converts(node) else None
+        served = lookups.get(layer or "", served)
         if served is None or _is_layer(node):
             served = _step(node, read, any(v is not None and v not in origin for v in node.inputs))
             steps.append(served)
@@ -106,7 +115,10 @@ def _only_converts(node: ir.Node) -> bool:
     if ops.base_op(node) in _CONVERSIONS:
         return True
     if is_op(node, "Cast"):
-        return _is_integer_product(node.inputs[0])
+        source = node.inputs[0]
+        return _is_integer_product(source) or (
+            source is not None and {source.dtype, attribute(node, "to")} == _FULL_AND_HALF
+        )
     return is_op(node, "Mul") and any(
         made_by(value, "DynamicQuantizeLinear")
         or ((cast := made_by(value, "Cast")) and _is_integer_product(cast.inputs[0]))

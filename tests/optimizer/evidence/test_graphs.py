@@ -81,6 +81,21 @@ def test_weights_alone_in_int8_are_told_from_int8_arithmetic():
     assert steps(describe_graphs(model("y = Conv(x, w)"), stored))[0][1] == "int8-weights"
 
 
+def test_a_quantized_table_is_one_step():
+    original = model("[words] rows = Gather(w, x)  y = Relu(rows)")
+    stored = model("""
+        ["words/gather"] levels = Gather(q, x)  ["words/gather_1"] scales = Gather(v, x)
+        ["words/cast"] wide = Cast<to = 1>(levels)  ["words/mul"] rows = Mul(wide, scales)
+        y = Relu(rows)
+    """)
+    layers = [Layer(name="words", op="Gather", precision="int4")]
+
+    described = describe_graphs(original, stored, fused=original, layers=layers)
+
+    assert steps(described) == [("Gather", "int4", ["Gather"]), ("Relu", None, ["Relu"])]
+    assert [node.inputs for node in described.after.nodes] == [[], [0], [1], [2]]
+
+
 def test_a_result_that_is_needed_twice_ends_its_group():
     branching = model("a = Conv(x, w)  b = Relu(a)  y = Mul(a, b)")
 
