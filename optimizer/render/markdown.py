@@ -21,7 +21,6 @@ _AUTOLINK = re.compile(r"(?<=@)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=[#!])(?=\d)", re
 
 
 def render_markdown(report: Report) -> str:
-    environment = report.environment
     blocks = [
         f"### Fusewright: {escape(figures.title(report))}",
         *_outcome(report),
@@ -31,8 +30,8 @@ def render_markdown(report: Report) -> str:
         *_checks(report),
         *_list("Warnings", report.warnings),
         *_list("Notes", report.notes),
-        f"<sub>Verified on {escape(report.summary.verified_on)} by Fusewright "
-        f"{escape(environment.fusewright)}. {artifacts.REPORT_HTML} has the full evidence.</sub>",
+        f"<sub>Verified on {escape(report.summary.verified_on)}. {artifacts.REPORT_HTML} has the "
+        f"full evidence. Fusewright {escape(report.environment.fusewright)}.</sub>",
     ]
     return "\n\n".join(blocks) + "\n"
 

@@ -31,6 +31,7 @@ def test_the_comment_has_the_verdict_the_figures_and_the_gate():
     assert "**Gate FAILED** for model.onnx" in lines
     assert "| **failed** | min_agreement | at least 99% | 97.5% |  |" in lines
     assert "- 1 layer stays in float: it is slower in INT8." in lines
+    assert lines[-1].startswith(f"<sub>Verified on {report.summary.verified_on}. ")
 
 
 @pytest.mark.parametrize(
