@@ -43,7 +43,7 @@ class Inputs:
         Option(
             metavar="PATH",
             parser=path,
-            help="Samples that INT8 is fitted to: .npz, archive or folder.",
+            help="Samples that quantization is fitted to: .npz, archive or folder.",
         ),
     ] = None
     evaluation: Evaluation = None

@@ -11,26 +11,11 @@ from rich.text import Text
 from optimizer import artifacts
 from optimizer.render import figures
 from optimizer.render.checks import gate_rows
+from optimizer.render.files import PURPOSES
 from optimizer.render.text import duration, file_size, printable
 from optimizer.report import Report
 
 _MAX_WIDTH = 100
-_PURPOSES = {
-    artifacts.MODEL: "the optimized model",
-    artifacts.NATIVE_MODEL: "runs on our kernels",
-    artifacts.NATIVE_LIBRARY: "those kernels, for register_custom_ops_library",
-    artifacts.FUSED_MODEL: "the lossless float model",
-    artifacts.PLAN: "rebuilds the same model, given to --plan",
-    artifacts.REPORT_JSON: "every figure",
-    artifacts.REPORT_HTML: "the evidence, for a browser",
-    artifacts.REPORT_MARKDOWN: "the result, for a pull request",
-    artifacts.JUNIT: "the gate, for a CI system",
-    artifacts.LAYERS_CSV: "the layers, for a spreadsheet",
-    artifacts.RUN_SCRIPT: "runs a model from this folder",
-    artifacts.ENGINE_SCRIPT: "builds the TensorRT engine",
-    **{artifacts.weights_of(name): "weights: keep them beside it" for name in artifacts.MODELS},
-    "bundle.zip": "every artifact, in one file",
-}
 
 
 def print_result(report: Report, out: Path | None) -> None:
@@ -62,7 +47,7 @@ def print_files(heading: str, paths: Sequence[Path]) -> None:
     files = _indented_grid(columns=3)
     files.columns[1].justify = "right"
     for path in filter(Path.is_file, paths):
-        purpose = _text(_PURPOSES.get(path.name, ""), "dim")
+        purpose = _text(PURPOSES.get(path.name, ""), "dim")
         files.add_row(path.name, file_size(path.stat().st_size), purpose)
     # Unwrapped, so that the path can be copied.
     _console().print(_text(heading, "bold"), soft_wrap=True)

@@ -1,24 +1,26 @@
-"""The artifacts that the page offers for download."""
+"""What each artifact is for, and which of them the page offers."""
 
 from collections.abc import Collection
 
 from optimizer import artifacts
 from optimizer.report import Report
 
-_PURPOSES = {
-    "bundle.zip": "All of these in one file",
+PURPOSES = {
+    "bundle.zip": "Every artifact, in one file",
+    artifacts.MODEL: "The optimized model",
+    artifacts.NATIVE_MODEL: "Runs on our kernels",
+    artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
     artifacts.FUSED_MODEL: "The lossless float model",
-    artifacts.weights_of(artifacts.FUSED_MODEL): "Its weights; keep them beside it",
+    **{artifacts.weights_of(name): "Its weights; keep them beside it" for name in artifacts.MODELS},
     artifacts.PLAN: "Rebuilds the same model",
-    artifacts.RUN_SCRIPT: "Runs a downloaded model",
+    artifacts.RUN_SCRIPT: "Runs a model that lies beside it",
     artifacts.ENGINE_SCRIPT: "Builds the TensorRT engine",
-    artifacts.REPORT_HTML: "This page, to keep or to send",
+    artifacts.REPORT_HTML: "The result, for a browser",
     artifacts.REPORT_JSON: "Every figure",
-    artifacts.REPORT_MARKDOWN: "For a pull request",
+    artifacts.REPORT_MARKDOWN: "The result, for a pull request",
     artifacts.JUNIT: "The gate, for a CI system",
     artifacts.LAYERS_CSV: "The layers, for a spreadsheet",
 }
-_REPORTS = (artifacts.REPORT_JSON, artifacts.REPORT_MARKDOWN, artifacts.JUNIT)
 
 
 def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
@@ -31,13 +33,13 @@ def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
             else []
         ),
     }
-    names = dict.fromkeys([*(name for name in _PURPOSES if name in available), *available])
-    return {name: _PURPOSES.get(name, "") for name in names if name not in on_cards}
+    names = dict.fromkeys([*(name for name in PURPOSES if name in available), *available])
+    return {name: PURPOSES.get(name, "") for name in names if name not in on_cards}
 
 
 def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
     """Relative links to what a run leaves beside report.html, and to the `found` artifacts."""
-    names = [*_REPORTS]
+    names = [*artifacts.REPORTS]
     if report.kind == "optimization":
         names += [artifacts.MODEL, artifacts.FUSED_MODEL, artifacts.PLAN]
         names += [artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV, *found]
