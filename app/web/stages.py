@@ -8,17 +8,8 @@ from optimizer.progress import Stage
 from store.tables import Event, Status, now
 from store.views import Job
 
-_LABELS = {
-    Stage.INTAKE: "Read",
-    Stage.FUSE: "Fuse",
-    Stage.CALIBRATE: "Calibrate",
-    Stage.QUANTIZE: "Quantize",
-    Stage.LOWER: "Lower",
-    Stage.VERIFY: "Verify",
-    Stage.MEASURE: "Measure",
-    Stage.REPORT: "Report",
-}
-_OF_A_COMPARISON = (Stage.INTAKE, Stage.MEASURE, Stage.VERIFY, Stage.REPORT)
+_LABELS = {Stage.INTAKE: "Read"}
+_OF_A_COMPARISON = (Stage.INTAKE, Stage.VERIFY, Stage.MEASURE, Stage.REPORT)
 
 State = Literal["done", "current", "stopped", "skipped", "ahead"]
 

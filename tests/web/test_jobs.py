@@ -92,9 +92,14 @@ def test_stages_are_those_of_the_last_attempt(api, backends):
 
 
 def test_a_comparison_has_its_own_stages_and_form(api, backends):
-    job_id = failed(backends, candidate=add_upload(backends, name="b.onnx"))
+    lease = running(backends, candidate=add_upload(backends, name="b.onnx"))
+    job_id = lease.job_id
+    scenes.advance(backends, lease, "verify", 0.5, "Judging")
+    transact(backends, jobs.cancel, job_id)
     page = api.get(f"/jobs/{job_id}")
-    assert list(stages_of(page)) == ["Read", "Measure", "Verify", "Report"]
+    assert list(stages_of(page).items()) == (
+        [("Read", "done"), ("Verify", "stopped"), ("Measure", "ahead"), ("Report", "ahead")]
+    )
     assert "b.onnx against model.onnx" in text_of(page)
     assert f"/new/comparison?again={job_id}" in page.text
 

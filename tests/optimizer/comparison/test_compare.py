@@ -48,6 +48,8 @@ def test_every_output_is_judged_and_only_reports_are_written(tmp_path, samples):
     assert (report.kind, report.gate.artifact) == ("comparison", "b.onnx")
     assert report.verdict.endswith("100% of the size; the gate failed on SQNR.")
     assert progress[-1].progress == 1
+    stages = list(dict.fromkeys(each.stage for each in progress))
+    assert stages == ["intake", "verify", "measure", "report"]
     written = {path.name for path in set(tmp_path.iterdir()) - before}
     assert written == {"report.json", "report.html", "report.md", "junit.xml"}
     assert a.is_file()
