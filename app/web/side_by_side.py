@@ -48,6 +48,8 @@ class Paired:
 class Pair:
     a: Side
     b: Side
+    untimed: list[str]
+    """The letters of those that a stand-in judged."""
     unlike: list[str]
     """What differed while they were timed, beyond the moment."""
     same_samples: bool
@@ -64,10 +66,11 @@ class Pair:
 
 
 def side_by_side(a: Side, b: Side) -> Pair:
+    sides = (("A", a), ("B", b))
     bars = [
         Bar(f"{letter} · {name}", series, model)
         for name, series in ((artifacts.MODEL, "portable"), (artifacts.NATIVE_MODEL, "native"))
-        for letter, side in (("A", a), ("B", b))
+        for letter, side in sides
         if (model := figures.delivered_models(side.report).get(name)) and model.speedup
     ]
     ends = [end for bar in bars for end in bar.model.speedup_ci or [bar.model.speedup or 0]]
@@ -76,6 +79,7 @@ def side_by_side(a: Side, b: Side) -> Pair:
     return Pair(
         a=a,
         b=b,
+        untimed=[letter for letter, side in sides if side.report.summary.speedup is None],
         unlike=[name for name, of in _CONDITIONS.items() if of(a.report) != of(b.report)],
         same_samples=_samples(a) == _samples(b),
         paired=_paired(b, a, "B", "A") or _paired(a, b, "A", "B"),

@@ -59,7 +59,9 @@ def test_a_job_that_was_not_timed_can_be_compared(api, backends):
     untimed = succeeded(backends, report=report_on("Test CPU", **NOT_TIMED))
     words = compared(api, succeeded(backends), untimed)
     assert "12.0 ms from 24.0 ms not measured" in words and "not delivered" in words
-    assert "with 95% intervals" not in compared(api, untimed, untimed)
+    assert "B was not timed" in words and "Each job timed" not in words
+    words = compared(api, untimed, untimed)
+    assert "Neither job was timed" in words and "with 95% intervals" not in words
 
 
 def test_only_two_delivered_models_can_be_compared(api, backends):
