@@ -3,7 +3,7 @@
 from fastapi import Depends, FastAPI
 
 from app.access import SUBMIT
-from app.web import assets, errors, helpers, login
+from app.web import assets, errors, login, script_routes
 from app.web.example import Example
 from app.web.pages import compare, files, history, job, job_list, keys, new_job, workers
 
@@ -18,6 +18,6 @@ def add_dashboard(app: FastAPI) -> None:
     for page in _PAGES:
         app.include_router(page.router, dependencies=[as_page, reader], include_in_schema=False)
     app.include_router(login.router, dependencies=[as_page], include_in_schema=False)
-    app.include_router(helpers.router, dependencies=[SUBMIT], include_in_schema=False)
+    app.include_router(script_routes.router, dependencies=[SUBMIT], include_in_schema=False)
     app.include_router(assets.router, include_in_schema=False)
     errors.answer_browsers_with_pages(app)

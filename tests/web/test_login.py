@@ -35,7 +35,7 @@ def test_every_page_sends_a_stranger_to_the_login_and_back(api, secret):
     assert "No job matches" in text_of(api.get("/?q=a%26b"))
 
 
-def test_the_scripts_helpers_need_a_key_that_may_submit(api, backends):
+def test_the_scripts_routes_need_a_key_that_may_submit(api, backends):
     _, reader = transact(backends, keys.create, "wall", Role.READ)
     for path in ("/dashboard/review", "/dashboard/example", "/dashboard/pair?a=x&b=y"):
         assert api.post(path).status_code == 401
