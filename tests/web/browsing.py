@@ -1,9 +1,35 @@
-"""A browser tab that fails its test on a console error or an outside request."""
+"""Chromium, and a tab of it that fails its test on a console error or an outside request."""
 
+import shutil
+
+import pytest
 from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from tests.conftest import lacking
 
 # It only ends a test that hangs.
 PATIENCE_MS = 90_000
+_NO_BACKGROUND_TRAFFIC = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, no other test can start an event loop."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        lacking("There is no `chromium` on PATH.")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_NO_BACKGROUND_TRAFFIC)
 
 
 class Visit:

@@ -1,24 +1,16 @@
 """report.html in a real browser."""
 
-import shutil
-
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
 
 from optimizer.render.page import render_html
 from tests.optimizer.render.cases import full_report, make_graphs, odd_report
 from tests.optimizer.reports import make_gate, make_layer
+from tests.web.browsing import browser
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+__all__ = ["browser"]
+
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture
