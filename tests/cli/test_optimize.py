@@ -11,6 +11,7 @@ from optimizer import errors
 from optimizer.options import Options
 from optimizer.report import Report
 from tests.optimizer.render.cases import ODD_NAME_AS_SHOWN, leaks_python, odd_report, sparse_reports
+from tests.optimizer.render.option_sets import option_sets
 from tests.optimizer.reports import make_gate, make_report
 
 
@@ -88,6 +89,16 @@ def test_each_flag_sets_its_option(words, expected, optimize, pipeline):
     optimize(*words.split())
 
     assert pipeline.call_args.kwargs["options"] == Options(**expected)
+
+
+@pytest.mark.parametrize("options", option_sets())
+def test_every_option_can_be_given(options, optimize, pipeline):
+    named = {key: options[key] for key in ("target", "precision") if key in options}
+    flags = [word for key, value in named.items() for word in (f"--{key}", value)]
+
+    optimize("--options", json.dumps({k: v for k, v in options.items() if k not in named}), *flags)
+
+    assert pipeline.call_args.kwargs["options"] == Options(**options)
 
 
 def test_flags_override_only_the_options_that_they_name(optimize, pipeline):

@@ -104,7 +104,8 @@ def test_the_curl_line_makes_the_same_job(api, site, backends, tmp_path):
 
 def test_a_new_version_keeps_its_baselines_samples_and_options_but_not_its_model(api, backends):
     samples = add_upload(backends, UploadKind.DATASET, "samples.npz")
-    job_id = succeeded(backends, {"name": "net", "version": "1"}, calibration=samples)
+    options = {"name": "net", "version": "1", "tags": ["main"]}
+    job_id = succeeded(backends, options, calibration=samples)
     html = api.get(f"/new?baseline={job_id}").text
     typed = dict(re.findall(r'<input class="control"[^>]* name="([\w.]+)" value="([^"]+)"', html))
     assert typed == {"name": "net", "gate.baseline_job": job_id}

@@ -4,11 +4,14 @@ import re
 
 from playwright.sync_api import expect
 
-from store import jobs, keys, uploads
+from optimizer.options import Options
+from optimizer.render.options import dotted
+from store import jobs, keys, outbox, uploads
 from store.tables import Role, UploadKind
 from tests.backends import add_upload, queue_job, transact
+from tests.optimizer.render.option_sets import option_sets
 from tests.web.browsing import button, file, link
-from tests.web.scenes import advance, finish, running, succeeded
+from tests.web.scenes import advance, failed, finish, running, succeeded
 
 JOB_PAGE = re.compile(r"/jobs/\w+$")
 
@@ -73,6 +76,21 @@ def test_mistakes_show_beside_their_fields_before_anything_is_uploaded(page, bac
     page.get_by_label("Threads").fill("2")
     page.keyboard.press("Enter")
     assert the_job(page, backends).options == {"threads": 2}
+
+
+def test_every_option_is_shown_and_survives_change_and_run_again(page, backends, monkeypatch):
+    monkeypatch.setattr(outbox, "check_allowed", lambda *_: None)
+    for options in option_sets(baseline_job=succeeded(backends)):
+        page.goto(f"/jobs/{failed(backends, options)}")
+        shown = page.locator(".facts .line").all_text_contents()
+        labels = {"name", "version", "tags"}
+        assert {line.partition(":")[0] for line in shown} == dotted(options).keys() - labels
+
+        link(page, "Change and run again").click()
+        page.wait_for_url(re.compile("again="))
+        assert page.get_by_text("may pick it as its baseline").count() == ("tags" in options)
+        button(page, "Start the job").click()
+        assert Options(**the_job(page, backends).options) == Options(**options)
 
 
 def test_an_upload_shows_its_progress_and_can_be_stopped_or_refused(visit, page, backends):

@@ -94,10 +94,10 @@ def _filling(session: Session, start: Start, layout: Layout) -> _Filling:
         return _Filling({}, {})
     job = jobs.get(session, job_id)
     typed = option_values.as_typed(layout.fields, job.options)
-    # A pipeline picks its baseline by tag, and must not pick an experiment.
-    typed.pop("tags", None)
     if start.again:
         return _Filling(job.uploads, typed, job)
+    # A pipeline picks its baseline by tag, and must not pick an experiment.
+    typed.pop("tags", None)
     if start.baseline:
         samples = {role: file for role, file in job.uploads.items() if role != "model"}
         return _Filling(samples, typed | {"version": "", "gate.baseline_job": job.id})
