@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from optimizer.artifacts import weights_of
-from store import artifacts, custody, uploads
+from store import artifacts, custody, uploads, workers
 from store.blobs import Digest
 from store.errors import ConflictError
 from store.paging import Page, PageQuery, page_of
@@ -67,4 +67,5 @@ def head_of_queue(session: Session, limit: int) -> list[Job]:
 
 def queued_before(session: Session, job: Job) -> int:
     earlier = (Job.status == Status.QUEUED, Job.created_at < job.created_at)
-    return session.scalars(select(func.count()).where(*earlier)).one()
+    rivals = workers.rivals_of(session, job)
+    return session.scalars(select(func.count()).where(*earlier, rivals)).one()

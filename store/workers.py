@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, delete, false, or_, select, update
+from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from store.database import clock, insert_into
@@ -35,10 +35,14 @@ class Sighting:
 
 def announce(session: Session, profile: Profile, valid_for_s: float) -> None:
     """The heartbeat of a worker, whether or not it has a job."""
+    awaited_until = clock(session, 2 * valid_for_s)
+    if not _is_anyone_online(session):
+        # All were away, as in a backup or an outage. The first one back waits for the others.
+        session.execute(update(Worker).values(awaited_until=awaited_until))
     values = asdict(profile) | {
         "heartbeat_at": clock(session),
         "online_until": clock(session, valid_for_s),
-        "awaited_until": clock(session, 2 * valid_for_s),
+        "awaited_until": awaited_until,
         "stopped_at": None,
     }
     row = insert_into(session, Worker).values(values)
@@ -69,8 +73,7 @@ def every(session: Session) -> list[Sighting]:
 
 def online_targets(session: Session) -> set[str]:
     """With those of a worker that has only just gone, since it may be restarting."""
-    online = select(Worker.targets).where(Worker.awaited_until > clock(session))
-    return {target for targets in session.scalars(online) for target in targets}
+    return {target for targets in _targets_by_worker(session) for target in targets}
 
 
 def route(target: str, real_hardware: bool, online: Collection[str]) -> str | None:
@@ -82,5 +85,24 @@ def route(target: str, real_hardware: bool, online: Collection[str]) -> str | No
 
 def routed_to(session: Session, targets: Collection[str]) -> ColumnElement[bool]:
     """The jobs that `route` gives to a worker with these targets."""
-    stands_in = ~Job.real_hardware & Job.target.not_in(online_targets(session))
-    return or_(Job.target.in_(targets), stands_in if ANY_CPU in targets else false())
+    own = Job.target.in_(targets)
+    # Who else is online is known only once `announce` has run after an outage.
+    if ANY_CPU not in targets or not _is_anyone_online(session):
+        return own
+    return own | (~Job.real_hardware & Job.target.not_in(online_targets(session)))
+
+
+def rivals_of(session: Session, job: Job) -> ColumnElement[bool]:
+    """The jobs that go to the same workers as this one."""
+    wanted = route(job.target, job.real_hardware, online_targets(session)) or job.target
+    takers = [targets for targets in _targets_by_worker(session) if wanted in targets]
+    return routed_to(session, {wanted}.union(*takers))
+
+
+def _targets_by_worker(session: Session) -> list[list[str]]:
+    awaited = select(Worker.targets).where(Worker.awaited_until > clock(session))
+    return list(session.scalars(awaited))
+
+
+def _is_anyone_online(session: Session) -> bool:
+    return bool(session.scalar(select(exists().where(Worker.online_until > clock(session)))))
