@@ -5,6 +5,7 @@ A secret has 256 random bits, so a plain SHA-256 protects it as well as a slow h
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import timedelta
 
 from sqlalchemy import delete, exists, or_, select, update
@@ -50,6 +51,12 @@ def revoke(session: Session, id_or_name: str) -> Key:
         raise ConflictError(f"Several keys are called '{id_or_name}'. Name one by its id: {ids}.")
     found[0].revoked_at = found[0].revoked_at or now()
     return found[0]
+
+
+def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
+    return set(
+        session.scalars(select(Key.id).where(Key.id.in_(key_ids), Key.revoked_at.is_not(None)))
+    )
 
 
 def for_secret(session: Session, secret: str) -> Key | None:

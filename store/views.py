@@ -53,7 +53,7 @@ class Job(View):
     name: str | None
     version: str | None
     tags: list[str]
-    options: dict[str, Any] = Field(description="Those that were given")
+    options: dict[str, Any] = Field(description="As given; a `read` key gets no `webhook`")
     model_name: str = Field(description="The uploaded file's name")
     model_id: str
     candidate_name: str | None = Field(description="In a comparison, the model that is judged")
@@ -98,6 +98,11 @@ class Job(View):
         }
         stored = {name: getattr(job, name) for name in cls.model_fields if name not in derived}
         return cls.model_validate(stored | derived)
+
+
+def without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    """A webhook's URL often holds one."""
+    return {name: value for name, value in options.items() if name != "webhook"}
 
 
 def job_path(job_id: str) -> str:

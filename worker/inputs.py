@@ -9,6 +9,7 @@ from optimizer.child import Request
 from store import submissions
 from store.backends import Backends
 from store.tables import Job
+from store.views import without_secrets
 from worker.scratch import Scratch
 
 _TIMED = (names.MODEL, names.NATIVE_MODEL)
@@ -37,8 +38,7 @@ def prepare(backends: Backends, job: Job, scratch: Scratch, check: Callable[[], 
     return Request(
         **files,
         out=scratch.out,
-        # A webhook's URL often holds a secret.
-        options={key: value for key, value in job.options.items() if key != "webhook"},
+        options=without_secrets(job.options),
         memory_mb=settings.job_memory_mb,
         parent_pid=os.getpid(),
         timing_lock=settings.timing_lock or settings.data_dir / "timing.lock",

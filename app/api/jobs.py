@@ -9,12 +9,13 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel, Field
 
 from app import waiting
-from app.access import Submitter
+from app.access import Caller, Reader, Submitter
 from app.dependencies import Records
 from app.problems import ForbiddenError, documented
 from app.schemas import JobEvent, JobPage
 from store import events, jobs
-from store.views import Job
+from store.tables import Role
+from store.views import Job, without_secrets
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -30,17 +31,27 @@ WaitQuery = Annotated[_WaitQuery, Query()]
 NO_JOB = documented({404: "No such job"})
 
 
+def _shown_to(caller: Caller, job: Job) -> Job:
+    if caller.role.includes(Role.SUBMIT):
+        return job
+    return job.model_copy(update={"options": without_secrets(job.options)})
+
+
 @router.get("")
-async def list_jobs(records: Records, query: Annotated[jobs.JobQuery, Query()]) -> JobPage:
+async def list_jobs(
+    caller: Reader, records: Records, query: Annotated[jobs.JobQuery, Query()]
+) -> JobPage:
     """Newest first."""
     items, cursor = await records(Job.page, query)
-    return JobPage(items=items, next=cursor)
+    return JobPage(items=[_shown_to(caller, job) for job in items], next=cursor)
 
 
 @router.get("/{job_id}", responses=NO_JOB)
-async def get_job(job_id: str, request: Request, records: Records, query: WaitQuery) -> Job:
+async def get_job(
+    job_id: str, request: Request, caller: Reader, records: Records, query: WaitQuery
+) -> Job:
     job = await records(jobs.get, job_id)
-    return Job.of(await waiting.job_after(query.wait, request, records, job))
+    return _shown_to(caller, Job.of(await waiting.job_after(query.wait, request, records, job)))
 
 
 async def _require_job(job_id: str, records: Records) -> None:

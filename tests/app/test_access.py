@@ -1,15 +1,17 @@
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from sqlalchemy import select, update
 
 from app.access import COOKIE, CSRF_HEADER, _csrf_token_of
-from store import keys
+from store import jobs, keys
 from store.tables import Key, Login, now
+from testbed.waiting import eventually
 from tests.app.problems import assert_problem
-from tests.backends import make_key, transact
+from tests.backends import make_key, queue_job, transact, with_settings
 
 MODEL = {"model": ("net.onnx", b"a model")}
 
@@ -139,3 +141,31 @@ def test_a_login_ends(api, backends, end):
     api.cookies[COOKIE] = token = transact(backends, keys.log_in, key)
     transact(backends, end, key, token)
     assert api.get("/v1/jobs").status_code == 401
+
+
+@pytest.mark.parametrize("way", ["?wait=20", "/events"])
+def test_revoking_a_key_ends_its_waits_and_streams_and_no_others(api, backends, way):
+    (key, revoked), (_, kept) = make_key(backends), make_key(backends)
+    path = f"/v1/jobs/{queue_job(backends)}"
+    with ThreadPoolExecutor(2) as pool:
+        cut, going_on = (pool.submit(api.get, path + way, headers=h) for h in (revoked, kept))
+        try:
+            eventually(lambda: len(api.app.state.watcher._waits) == 2)
+            transact(backends, keys.revoke, key.id)
+            assert '"queued"' in cut.result(10).text
+        finally:
+            api.post(f"{path}/cancel", headers=kept)
+    assert '"cancelled"' in going_on.result().text
+
+
+def test_a_key_that_may_only_read_finds_a_webhooks_url_nowhere(api, backends):
+    options = {"name": "net", "webhook": "https://ci.example.test/s3cret?token=s3cret"}
+    job_id = queue_job(with_settings(backends, webhook_hosts=("ci.example.test",)), options)
+    (_, reader), (_, submitter) = make_key(backends, "read"), make_key(backends)
+    paths = [path.replace("/x", f"/{job_id}") for verb, path in keyed_routes(api) if verb == "GET"]
+    transact(backends, jobs.cancel, job_id)
+    for path in (*paths, "/", f"/jobs/{job_id}", f"/new?again={job_id}", "/history?name=net"):
+        assert "s3cret" not in api.get(path, headers=reader).text, path
+    shown = api.get(f"/v1/jobs/{job_id}", headers=reader).json()
+    assert (shown["options"], shown["webhook"]["status"]) == ({"name": "net"}, "pending")
+    assert api.get(f"/v1/jobs/{job_id}", headers=submitter).json()["options"] == options
