@@ -3,8 +3,11 @@
 import signal
 import sys
 
+import structlog
+
 from optimizer.child import die_with_parent
 from store.backends import open_backends
+from store.errors import SetupError
 from store.logs import configure_logging
 from store.settings import load_settings
 from worker.main import run_worker
@@ -14,4 +17,9 @@ if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]), signal.SIGTERM)
     settings = load_settings()
     configure_logging(as_json=settings.log_format == "json")
-    sys.exit(run_worker(open_backends(settings), describe_worker(settings)))
+    try:
+        backends, profile = open_backends(settings), describe_worker(settings)
+    except SetupError as error:
+        structlog.get_logger().error("A worker cannot start", error=str(error))
+        sys.exit(2)
+    sys.exit(run_worker(backends, profile))

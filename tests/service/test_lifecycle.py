@@ -101,3 +101,10 @@ def test_with_a_key_it_listens_beyond_loopback(refusal, monkeypatch, tmp_path):
 def test_a_worker_cannot_announce_a_target_that_its_machine_lacks(refusal, monkeypatch):
     monkeypatch.setenv("FUSEWRIGHT_WORKER_TARGETS", "cpu,abacus")
     assert "names 'abacus', but this machine runs only cpu" in refusal("worker")
+
+
+def test_a_servers_own_worker_that_cannot_start_logs_the_cause(tmp_path):
+    with Service(tmp_path, **STAND_IN, FUSEWRIGHT_WORKER_TARGETS="abacus") as service:
+        service.announced("A worker died")
+    assert "A worker cannot start" in service.output and "names 'abacus'" in service.output
+    assert "Traceback" not in service.output
