@@ -61,7 +61,8 @@ def collect(backends: Backends) -> int:
         hashes = session.scalars(due.limit(_REVIEWS_AT_ONCE)).all()
     deleted = 0
     for sha256 in hashes:
-        # Not under the lock, where a store that hangs would hold others up.
+        # For each, so that a store that goes away ends the round. It would otherwise hang under
+        # the lock, or lose the rows of files that it still has.
         backends.check_blobs()
         try:
             deleted += _review(backends, sha256)

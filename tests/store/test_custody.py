@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from store import custody, jobs, retention, uploads
-from store.errors import CollectedError, ConflictError
+from store.errors import CollectedError, ConflictError, SetupError
 from store.tables import Job, Upload, UploadKind, now
 from tests.backends import (
     add_upload,
@@ -169,3 +169,20 @@ def test_a_blob_that_cannot_be_deleted_does_not_keep_the_others(hasty, monkeypat
         patch.setattr(hasty.blobs, "delete", refuse_one)
         assert custody.collect(hasty) == 3
     assert custody.collect(hasty) == 1
+
+
+def test_a_round_ends_when_the_store_goes_away_and_forgets_no_blob(hasty, monkeypatch):
+    for size in range(3):
+        custody.keep(hasty, io.BytesIO(bytes(size)))
+    delete = hasty.blobs.delete
+
+    def delete_and_unmount(sha256):
+        delete(sha256)
+        patch.setattr(hasty.blobs, "has_marker", lambda _: False)
+        patch.setattr(hasty.blobs, "delete", lambda _: None)
+
+    with monkeypatch.context() as patch, pytest.raises(SetupError):
+        patch.setattr(hasty.blobs, "delete", delete_and_unmount)
+        custody.collect(hasty)
+    assert custody.collect(hasty) == 2
+    assert stored_blobs(hasty) == set()
