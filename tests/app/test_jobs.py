@@ -149,9 +149,7 @@ def test_a_date_filter_takes_no_bare_number(api, time):
 def test_jobs_are_found_by_part_of_a_name_with_no_character_special(api, backends):
     resnet, percent = (queue_job(backends, {"name": name}) for name in ("ResNet-50", "top 5%"))
     for text, found in (("net-5", [resnet]), ("%", [percent]), (resnet[:12], [resnet]), ("_", [])):
-        assert [
-            job["id"] for job in api.get("/v1/jobs", params={"q": text}).json()["items"]
-        ] == found
+        assert listed(api, q=text) == found
 
 
 def test_a_users_words_are_not_taken_for_a_full_disk(api):

@@ -5,7 +5,7 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy.exc import OperationalError
 
-from app.submission import JOB_FIELDS
+from app.submission import COMPARISON_FIELDS, JOB_FIELDS
 from optimizer.options import Options
 from store import jobs
 from tests.app.problems import assert_problem
@@ -77,8 +77,9 @@ def test_the_spec_types_forms_options_and_problems(api):
     schemas = spec["components"]["schemas"]
     assert set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(spec))) == set(schemas)
     assert set(schemas["Options"]["properties"]) == set(Options.model_fields)
-    form = spec["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["multipart/form-data"]
-    assert set(form["schema"]["properties"]) == set(JOB_FIELDS)
+    for path, fields in (("/v1/jobs", JOB_FIELDS), ("/v1/comparisons", COMPARISON_FIELDS)):
+        form = spec["paths"][path]["post"]["requestBody"]["content"]["multipart/form-data"]
+        assert set(form["schema"]["properties"]) == set(fields)
     assert "JobEvent" in json.dumps(spec["paths"]["/v1/jobs/{job_id}/events"])
     for operations in spec["paths"].values():
         for operation in operations.values():

@@ -2,13 +2,12 @@ import errno
 import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 from store import jobs
 from tests.app.problems import assert_problem
-from tests.backends import stored_blobs, take_wake_ups, transact
+from tests.backends import stored_blobs, take_wake_ups, transact, with_settings
 
 MODEL = ("model", ("net.onnx", b"a model"))
 SAMPLES = ("calibration", ("samples.npz", b"samples"))
@@ -144,8 +143,7 @@ def test_an_option_in_the_query_is_not_ignored(api, backends):
 
 @pytest.mark.parametrize("send", [b"".join, iter], ids=["declared", "chunked"])
 def test_an_upload_over_the_limit_is_refused(api, backends, send):
-    small = backends.settings.model_copy(update={"max_upload_mb": 1})
-    api.app.state.backends = replace(backends, settings=small)
+    api.app.state.backends = with_settings(backends, max_upload_mb=1)
     body = send([PART, bytes(1 << 20), b"\r\n--cut--\r\n"])
     response = api.post("/v1/jobs", content=body, headers=MULTIPART)
     assert_problem(response, 413, "limit of 1 MB", "limit_exceeded")
