@@ -7,9 +7,15 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.rewriter import is_unused
 from optimizer.fusion.rule import DeclinedError
-from optimizer.graph.query import attribute, constant_of, is_constant, is_op, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    is_constant,
+    is_op,
+    is_unused,
+    required_input,
+)
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)

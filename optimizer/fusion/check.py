@@ -12,9 +12,8 @@ from optimizer.errors import InvalidSamplesError
 from optimizer.fusion import ties
 from optimizer.fusion.compare import Gap, gap_between
 from optimizer.fusion.randomness import seeded_copy
-from optimizer.fusion.rewriter import every_node
 from optimizer.graph.files import save_model
-from optimizer.graph.query import attribute, is_op, name_of
+from optimizer.graph.query import attribute, every_node, is_op, name_of
 from optimizer.measure.session import Feed, Outputs, RuntimeRefusalError, Session
 
 # As shares of an output's peak.

@@ -8,11 +8,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from optimizer.fusion.affine import FLOAT_TYPES, Floats, floats_of, rounded
-from optimizer.fusion.rewriter import Rewriter, graph_of
+from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError
 from optimizer.graph.query import (
     attribute,
     constant_of,
+    graph_of,
     input_at,
     is_constant,
     is_op,

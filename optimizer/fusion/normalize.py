@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from optimizer.fusion.rewriter import detach, is_unused, subgraphs_of
+from optimizer.fusion.rewriter import detach
 from optimizer.fusion.rule import Draft, Step
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import name_of
+from optimizer.graph.query import is_unused, name_of, subgraphs_of
 from optimizer.intake.external_data import set_folder
 from optimizer.intake.types import SourceModel
 

@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from optimizer.fusion.rewriter import every_node
-from optimizer.graph.query import constant_of, input_at, is_op
+from optimizer.graph.query import constant_of, every_node, input_at, is_op
 
 _RANDOM_OPS = (
     "Bernoulli",

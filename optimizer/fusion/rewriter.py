@@ -1,6 +1,6 @@
 """The edits that rules are made of. Each keeps the graph sorted, typed and free of dead nodes."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike
 from optimizer.fusion.rule import DeclinedError
 from optimizer.fusion.shapes import Shapes
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import name_of, standard_opset
+from optimizer.graph.query import (
+    graph_of,
+    is_unused,
+    name_of,
+    producer_of,
+    standard_opset,
+    subgraphs_of,
+)
 
 # A replaced weight is let go at once. Smaller constants may have thousands of readers to count,
 # so they wait for `drop_unused_constants`.
@@ -125,42 +132,6 @@ class Rewriter:
             elif tensor is not None and tensor.size * 4 > _WEIGHT_BYTES and is_unused(value):
                 del value.graph.initializers[name_of(value)]
                 value.const_value = None
-
-
-def is_unused(value: ir.Value) -> bool:
-    return not value.is_graph_output() and not value.uses()
-
-
-def graph_of(node: ir.Node) -> ir.Graph:
-    if not isinstance(node.graph, ir.Graph):
-        raise ValueError(f"node '{node.name}' is in no graph")
-    return node.graph
-
-
-def producer_of(value: ir.Value) -> ir.Node:
-    producer = value.producer()
-    if producer is None:
-        raise ValueError(f"no node produces '{value.name}'")
-    return producer
-
-
-def every_node(model: ir.Model) -> Iterator[ir.Node]:
-    """Those in bodies and local functions too."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()
-
-
-def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
-    for found in node.attributes.values():
-        if found.type == ir.AttributeType.GRAPH:
-            yield found.as_graph()
-        elif found.type == ir.AttributeType.GRAPHS:
-            yield from found.as_graphs()
-
-
-def has_body(node: ir.Node) -> bool:
-    return next(subgraphs_of(node), None) is not None
 
 
 def detach(node: ir.Node) -> list[ir.Value | None]:

@@ -1,5 +1,6 @@
 """Questions about nodes and values."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -82,3 +83,39 @@ def is_pointwise_conv(node: ir.Node, weights: tuple[int, ...]) -> bool:
     )
     is_conv = is_op(node, "Conv", "ConvInteger") and attribute(node, "group", 1) == 1
     return is_conv and weights[2:] == (1, 1) and is_unmoved
+
+
+def is_unused(value: ir.Value) -> bool:
+    return not value.is_graph_output() and not value.uses()
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    if not isinstance(node.graph, ir.Graph):
+        raise ValueError(f"node '{node.name}' is in no graph")
+    return node.graph
+
+
+def producer_of(value: ir.Value) -> ir.Node:
+    producer = value.producer()
+    if producer is None:
+        raise ValueError(f"no node produces '{value.name}'")
+    return producer
+
+
+def every_node(model: ir.Model) -> Iterator[ir.Node]:
+    """Those in bodies and local functions too."""
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
+
+
+def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.type == ir.AttributeType.GRAPH:
+            yield found.as_graph()
+        elif found.type == ir.AttributeType.GRAPHS:
+            yield from found.as_graphs()
+
+
+def has_body(node: ir.Node) -> bool:
+    return next(subgraphs_of(node), None) is not None

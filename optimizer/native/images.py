@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, is_unused, required_input
 from optimizer.native import ops
 from optimizer.native.match import Match
 from optimizer.native.products import window_attributes
@@ -89,7 +89,7 @@ def _whole_factors(resize: ir.Node) -> list[int] | None:
 
 
 def _max_attributes(node: ir.Node) -> dict[str, Any]:
-    if any(indices.uses() or indices.is_graph_output() for indices in node.outputs[1:]):
+    if not all(map(is_unused, node.outputs[1:])):
         raise NotLowerableError("its indices are used")
     return _window(node) | {"ceil_mode": attribute(node, "ceil_mode", 0)}
 

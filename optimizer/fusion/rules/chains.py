@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.fusion.affine import ARITHMETIC, Affine, Floats, affine_of, floats_of, rounded
-from optimizer.fusion.rewriter import Rewriter, producer_of
+from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import is_op, required_input, sole_consumer
+from optimizer.graph.query import is_op, producer_of, required_input, sole_consumer
 
 # A run is merged as it grows, so it never holds more than a Mul, an Add and the newest node.
 _MAX_RUN = 3

@@ -9,11 +9,21 @@ from collections.abc import Callable, Hashable
 import onnx_ir as ir
 
 from optimizer.fusion.randomness import is_random
-from optimizer.fusion.rewriter import Rewriter, graph_of, has_body, is_unused
+from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shapes import Shapes
 from optimizer.graph.mapped import array_of
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    graph_of,
+    has_body,
+    input_at,
+    is_op,
+    is_unused,
+    name_of,
+    required_input,
+)
 
 # Larger constants count as equal only where they are the same tensor.
 _MAX_COMPARED_SIZE = 256

@@ -11,14 +11,16 @@ import onnx_ir as ir
 
 from optimizer.fusion.evaluate import evaluate
 from optimizer.fusion.randomness import is_random
-from optimizer.fusion.rewriter import Rewriter, has_body, is_unused
+from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import Dim, Dims, static
 from optimizer.graph.query import (
     attribute,
     constant_of,
+    has_body,
     is_constant,
     is_op,
+    is_unused,
     name_of,
     required_input,
 )

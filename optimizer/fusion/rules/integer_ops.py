@@ -17,7 +17,7 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.fusion.quantized import Quantized, quantized_at
-from optimizer.fusion.rewriter import Rewriter, producer_of
+from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.fusion.shape_values import static
 from optimizer.graph.query import (
@@ -27,6 +27,7 @@ from optimizer.graph.query import (
     is_constant,
     is_op,
     made_by,
+    producer_of,
     required_input,
     sole_consumer,
 )
