@@ -8,14 +8,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from optimizer.fusion.rule import DeclinedError
-from optimizer.graph.query import (
-    attribute,
-    constant_of,
-    is_constant,
-    is_op,
-    is_unused,
-    required_input,
-)
+from optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from optimizer.graph.query import constant_of, is_constant, is_op, required_input
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
@@ -55,17 +49,15 @@ def affine_of(node: ir.Node | None, rank: int | None) -> Affine | None:
 
 
 def batchnorm_terms(node: ir.Node) -> tuple[Floats, Floats]:
-    """scale = gamma / sqrt(var + eps), and shift = beta - mean * scale."""
-    if attribute(node, "training_mode", 0) or any(value.name for value in node.outputs[1:]):
+    """Its scale and its shift, by channel."""
+    if is_in_training(node):
         raise DeclinedError("the BatchNorm is in training mode")
-    if not all(map(is_constant, node.inputs[1:])) or not all(map(is_unused, node.outputs[1:])):
+    if not all(map(is_constant, node.inputs[1:])):
         raise DeclinedError("the BatchNorm's statistics are not constant")
-    gamma, beta, mean, variance = (floats_of(value) for value in node.inputs[1:])
-    if gamma.ndim != 1:
+    parameters = [floats_of(value) for value in node.inputs[1:]]
+    if parameters[0].ndim != 1:
         raise DeclinedError("the BatchNorm has statistics for each position")
-    with np.errstate(all="ignore"):
-        scale = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-        return scale, beta - mean * scale
+    return scale_and_shift(node, parameters)
 
 
 def _arithmetic(node: ir.Node) -> Affine | None:

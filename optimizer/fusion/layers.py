@@ -55,11 +55,11 @@ class Layer:
     def channels(self) -> int:
         if is_op(self.node, "ConvTranspose"):
             return int(self.weight.shape[1] * self._groups)
-        return int(self.weight.shape[0 if self._outputs_first else 1])
+        return int(self.weight.shape[0 if has_outputs_first(self.node) else 1])
 
     @property
     def input_channels(self) -> int:
-        return int(self.weight.shape[1 if self._outputs_first else 0] * self._groups)
+        return int(self.weight.shape[1 if has_outputs_first(self.node) else 0] * self._groups)
 
     @property
     def bias(self) -> Floats:
@@ -74,7 +74,7 @@ class Layer:
         if is_op(self.node, "ConvTranspose"):  # Its weight is [in, out / groups, ...].
             blocks = self.weight.reshape(self._groups, -1, self.weight.shape[1], self._taps)
             factor = scale.reshape(self._groups, 1, -1, 1)
-        elif self._outputs_first:
+        elif has_outputs_first(self.node):
             blocks, factor = self.weight.reshape(self.channels, -1), scale[:, None]
         else:
             blocks, factor = self.weight, scale
@@ -82,7 +82,7 @@ class Layer:
 
     def preceded_by(self, scale: Floats, shift: Floats) -> Parameters:
         """The parameters that compute `layer(x * scale + shift)`, where nothing is padded."""
-        if self._outputs_first:
+        if has_outputs_first(self.node):
             blocks = self.weight.reshape(self._groups, -1, self.weight.shape[1], self._taps)
             factor = scale.reshape(self._groups, 1, -1, 1)
             offset = np.einsum("goit,gi->go", blocks, shift.reshape(self._groups, -1)).ravel()
@@ -123,10 +123,6 @@ class Layer:
         return int(np.prod(self.weight.shape[2:]))
 
     @property
-    def _outputs_first(self) -> bool:
-        return is_op(self.node, "Conv") or bool(attribute(self.node, "transB", 0))
-
-    @property
     def _bias_slot(self) -> tuple[ir.Node, int]:
         if self.bias_add is None:
             return self.node, 2
@@ -153,9 +149,7 @@ def layer_before(rewriter: Rewriter, value: ir.Value) -> Layer | None:
     """The layer that produces the value, to be changed on behalf of the value's one reader."""
     node, bias_add = value.producer(), None
     if node is not None and is_op(node, "Add"):
-        products = (operand.producer() for operand in node.inputs if operand is not None)
-        matmul = next((p for p in products if p is not None and bias_add_of(p) is node), None)
-        node, bias_add = matmul, node
+        node, bias_add = matmul_biased_by(node), node
     if node is None or not is_op(node, *LAYER_OPS):
         return None
     if is_op(node, "MatMul") and not is_weighted(node):
@@ -163,6 +157,11 @@ def layer_before(rewriter: Rewriter, value: ir.Value) -> Layer | None:
     if sole_consumer(value) is None:
         raise DeclinedError(f"the result of '{node.name}' is also needed as it is")
     return layer_at(rewriter, node, bias_add)
+
+
+def has_outputs_first(node: ir.Node) -> bool:
+    """Whether the layer's weights have the output channels on their first axis."""
+    return is_op(node, "Conv") or bool(attribute(node, "transB", 0))
 
 
 def is_weighted(matmul: ir.Node) -> bool:
@@ -183,6 +182,11 @@ def bias_add_of(node: ir.Node) -> ir.Node | None:
     if bias is None or bias.shape is None or weight_shape is None or len(weight_shape) != 2:
         return None
     return add if tuple(bias.shape) == (weight_shape[1],) else None
+
+
+def matmul_biased_by(node: ir.Node) -> ir.Node | None:
+    """The MatMul whose `bias_add_of` is the node."""
+    return next((before for before in node.predecessors() if bias_add_of(before) is node), None)
 
 
 def _append_bias(rewriter: Rewriter, matmul: ir.Node, bias: ir.Value) -> ir.Value:

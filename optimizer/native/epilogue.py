@@ -12,7 +12,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, is_op, other_input, sole_consumer
+from optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from optimizer.graph.query import is_op, other_input, sole_consumer
 from optimizer.native.inference import declare
 from optimizer.native.ops import Step
 from optimizer.native.products import by_channel, is_int8_layer
@@ -165,11 +166,9 @@ def _linear(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None
 
 def _normalization(node: ir.Node, channels: int) -> tuple[Doubles, Doubles] | None:
     parts = [a for a in map(real_constant, node.inputs[1:]) if a is not None and a.size == channels]
-    if len(parts) != 4 or len(node.outputs) != 1 or attribute(node, "training_mode", 0):
+    if len(parts) != 4 or is_in_training(node):
         return None
-    gain, shift, mean, variance = (part.ravel() for part in parts)
-    factor = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-    return factor, shift - mean * factor
+    return scale_and_shift(node, (part.ravel() for part in parts))
 
 
 def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:

@@ -10,10 +10,18 @@ rounds away fractions: x + big - big is a way to round, and a mask's -3e38 swall
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.affine import ARITHMETIC, Affine, Floats, affine_of, floats_of, rounded
+from optimizer.fusion.affine import (
+    ARITHMETIC,
+    Affine,
+    Floats,
+    affine_of,
+    batchnorm_terms,
+    floats_of,
+    rounded,
+)
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import is_op, producer_of, required_input, sole_consumer
+from optimizer.graph.query import is_op, made_by, producer_of, required_input, sole_consumer
 
 # A run is merged as it grows, so it never holds more than a Mul, an Add and the newest node.
 _MAX_RUN = 3
@@ -26,9 +34,7 @@ def _merge_arithmetic(rewriter: Rewriter, node: ir.Node) -> bool:
     dtype = next(v.dtype for v in node.inputs if v is not None and v.dtype is not None).numpy()
     shifts = []
     for length in range(2, _MAX_RUN + 1):
-        if not is_op(total.operand.producer(), *ARITHMETIC):
-            break
-        earlier = affine_of(total.operand.producer(), None)
+        earlier = affine_of(made_by(total.operand, *ARITHMETIC), None)
         if earlier is None or sole_consumer(total.operand) is None:
             break
         total = _composed(earlier, total)
@@ -72,20 +78,18 @@ def _write(
 
 
 def _into_batchnorm(rewriter: Rewriter, node: ir.Node) -> bool:
-    if is_op(node, "BatchNormalization") and not is_op(
-        required_input(node, 0).producer(), "BatchNormalization"
-    ):
+    if is_op(node, "BatchNormalization") and not made_by(node.inputs[0], "BatchNormalization"):
         return False
     rank = rewriter.shapes.rank(node.outputs[0])
     affine = affine_of(node, rank)
-    batchnorm = None if affine is None else affine.operand.producer()
-    if affine is None or batchnorm is None or not is_op(batchnorm, "BatchNormalization"):
+    batchnorm = None if affine is None else made_by(affine.operand, "BatchNormalization")
+    if affine is None or batchnorm is None:
         return False
     if sole_consumer(affine.operand) is None:
         raise DeclinedError(f"the result of '{batchnorm.name}' is also needed as it is")
     if rank is None or rewriter.shapes.rank(affine.operand) != rank:
         raise DeclinedError("the constant may add axes to the result")
-    affine_of(batchnorm, rank)  # Declines one that is in training.
+    batchnorm_terms(batchnorm)  # Declines one that is in training, or not constant.
     gamma, beta = (floats_of(value) for value in batchnorm.inputs[1:3])
     scale, shift = affine.along(1 - rank, len(gamma))
     dtype = (required_input(batchnorm, 1).dtype or ir.DataType.FLOAT).numpy()

@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.fusion.affine import ARITHMETIC, Affine, Floats, affine_of, batchnorm_terms, rounded
-from optimizer.fusion.layers import Layer, bias_add_of, layer_before
+from optimizer.fusion.layers import Layer, bias_add_of, layer_before, matmul_biased_by
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
@@ -26,18 +26,13 @@ _BATCHNORM = ("BatchNormalization",)
 def _batchnorm_into(rule_id: str, op_type: str) -> Rule:
     def rewrite(rewriter: Rewriter, node: ir.Node) -> bool:
         operand = required_input(node, 0)
-        if not is_op(_skip_bias_add(operand.producer()), op_type):
+        producer = operand.producer()
+        if producer is None or not is_op(matmul_biased_by(producer) or producer, op_type):
             return False
         layer = layer_before(rewriter, operand)
         return layer is not None and _absorb(rewriter, node, layer, affine_of(node, layer.rank))
 
     return Rule(rule_id, f"BatchNorm folded into the {op_type} before it", _BATCHNORM, rewrite)
-
-
-def _skip_bias_add(node: ir.Node | None) -> ir.Node | None:
-    if node is None or not is_op(node, "Add"):
-        return node
-    return next((p for p in node.predecessors() if bias_add_of(p) is node), node)
 
 
 def _arithmetic_into_layer(rewriter: Rewriter, node: ir.Node) -> bool:
@@ -76,7 +71,7 @@ def _through_concat(rewriter: Rewriter, node: ir.Node) -> bool:
 
 def _through_add(rewriter: Rewriter, node: ir.Node) -> bool:
     add = _operand_from(node, "Add")
-    if add is None or _skip_bias_add(add) is not add:
+    if add is None or matmul_biased_by(add):
         return False
     scale, shift = batchnorm_terms(node)
     rank = rewriter.shapes.rank(add.outputs[0])

@@ -13,7 +13,14 @@ from optimizer.fusion.affine import ARITHMETIC, Affine, affine_of
 from optimizer.fusion.layers import Layer, bias_add_of, is_weighted, layer_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, is_constant, is_op, required_input, sole_consumer
+from optimizer.graph.query import (
+    attribute,
+    is_constant,
+    is_op,
+    made_by,
+    required_input,
+    sole_consumer,
+)
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 
@@ -21,8 +28,8 @@ _LAYERS = ("Conv", "Gemm", "MatMul")
 def _into_next_layer(rule_id: str, description: str, *op_types: str) -> Rule:
     def rewrite(rewriter: Rewriter, node: ir.Node) -> bool:
         value = required_input(node, 0)
-        step = value.producer()
-        if step is None or not is_op(step, *op_types) or sole_consumer(value) is None:
+        step = made_by(value, *op_types)
+        if step is None or sole_consumer(value) is None:
             return False
         if sum(not is_constant(v) for v in step.inputs) != 1 or not is_weighted(node):
             return False
@@ -42,12 +49,8 @@ def _check_arithmetic(rewriter: Rewriter, layer: Layer, affine: Affine) -> None:
     dims = rewriter.shapes.dims(affine.operand)
     if affine.scale.ndim and (dims is None or dims != rewriter.shapes.dims(layer.node.inputs[0])):
         raise DeclinedError("the constant may broadcast the input to a larger shape")
-    source = affine.operand.producer()
-    if (
-        source is not None
-        and is_op(source, "Mul", "Div")
-        and not any(map(is_constant, source.inputs))
-    ):
+    source = made_by(affine.operand, "Mul", "Div")
+    if source is not None and not any(map(is_constant, source.inputs)):
         raise DeclinedError("it may end a normalization or activation that the runtime fuses whole")
 
 

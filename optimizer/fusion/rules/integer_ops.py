@@ -16,6 +16,7 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from optimizer.fusion.layers import has_outputs_first
 from optimizer.fusion.quantized import Quantized, quantized_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
@@ -82,7 +83,7 @@ def _depth(rewriter: Rewriter, node: ir.Node) -> int | None:
 
 def _weights(rewriter: Rewriter, node: ir.Node, dequantize: ir.Node) -> Quantized:
     w, rank = quantized_at(dequantize), rewriter.shapes.rank(node.inputs[1])
-    channel_axis = 0 if is_op(node, "Conv") or attribute(node, "transB", 0) else 1
+    channel_axis = 0 if has_outputs_first(node) else 1
     if w.axis is not None and not is_op(node, "Conv") and rank != 2:
         raise DeclinedError("the weights have several scales and are not a matrix")
     if w.axis is not None and (rank is None or w.axis % rank != channel_axis):

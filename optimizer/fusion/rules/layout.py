@@ -58,15 +58,15 @@ def _elementwise_before(node: ir.Node) -> tuple[list[ir.Node], ir.Node | None]:
     """The run of such ops that only feeds the node, in order, and what produces their input."""
     run = []
     value = required_input(node, 0)
-    while (step := value.producer()) and is_op(step, *_ELEMENTWISE) and sole_consumer(value):
+    while (step := made_by(value, *_ELEMENTWISE)) and sole_consumer(value):
         run.append(step)
         value = required_input(step, 0)
     return run[::-1], value.producer()
 
 
 def _merge_reshapes(rewriter: Rewriter, node: ir.Node) -> bool:
-    first = required_input(node, 0).producer()
-    if first is None or not is_op(first, *_RESHAPES):
+    first = made_by(node.inputs[0], *_RESHAPES)
+    if first is None:
         return False
     source, dims = required_input(first, 0), rewriter.shapes.dims(node.outputs[0])
     if dims is not None and dims == rewriter.shapes.dims(source):

@@ -8,15 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer.fusion.affine import FLOAT_TYPES
-from optimizer.fusion.layers import bias_add_of
+from optimizer.fusion.layers import matmul_biased_by
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
+from optimizer.graph.query import attribute, constant_of, input_at, made_by, required_input
 
 
 def _pad_into_conv(rewriter: Rewriter, node: ir.Node) -> bool:
-    pad, rank = required_input(node, 0).producer(), rewriter.shapes.rank(node.inputs[1])
-    if pad is None or not is_op(pad, "Pad") or rank is None:
+    pad, rank = made_by(node.inputs[0], "Pad"), rewriter.shapes.rank(node.inputs[1])
+    if pad is None or rank is None:
         return False
     if attribute(node, "auto_pad", "NOTSET").startswith("SAME"):
         raise DeclinedError("the Conv works out its own padding")
@@ -45,7 +45,7 @@ def _zero_padding(pad: ir.Node, rank: int) -> np.ndarray:
 
 
 def _matmul_add_into_gemm(rewriter: Rewriter, node: ir.Node) -> bool:
-    matmul = next((p for p in node.predecessors() if bias_add_of(p) is node), None)
+    matmul = matmul_biased_by(node)
     if matmul is None or rewriter.shapes.rank(matmul.inputs[0]) != 2:
         return False
     if required_input(matmul, 1).dtype not in FLOAT_TYPES:

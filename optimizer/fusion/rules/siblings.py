@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.layers import Layer, bias_add_of, layer_at
+from optimizer.fusion.layers import Layer, bias_add_of, has_outputs_first, layer_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
 from optimizer.graph.query import attribute, is_op, producer_of, required_input, sole_consumer
@@ -64,7 +64,7 @@ def _merge(rewriter: Rewriter, node: ir.Node) -> bool:
 
 
 def _wide_layer(rewriter: Rewriter, first: ir.Node, layers: list[Layer]) -> ir.Value:
-    axis = 0 if is_op(first, "Conv") or attribute(first, "transB", 0) else 1
+    axis = 0 if has_outputs_first(first) else 1
     weights = np.concatenate([layer.weight for layer in layers], axis)
     biases = np.concatenate([layer.bias for layer in layers]).astype(weights.dtype)
     weight = rewriter.constant(first, weights, f"{first.name}_merged_weight")
