@@ -15,7 +15,7 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 
 # All folding is done in float64, and rounded once.
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Affine:
     """`scale` and `shift` have one shape, which broadcasts against `operand`."""
 
     operand: ir.Value
-    scale: Floats
-    shift: Floats
+    scale: Doubles
+    shift: Doubles
 
-    def along(self, axis: int, channels: int) -> tuple[Floats, Floats]:
+    def along(self, axis: int, channels: int) -> tuple[Doubles, Doubles]:
         """Both as vectors, if they vary along this axis alone. It counts from the end."""
         sizes = dict(enumerate(self.scale.shape, -self.scale.ndim))
         if sizes.pop(axis, 1) not in (1, channels) or any(size != 1 for size in sizes.values()):
@@ -48,13 +48,13 @@ def affine_of(node: ir.Node | None, rank: int | None) -> Affine | None:
     return None
 
 
-def batchnorm_terms(node: ir.Node) -> tuple[Floats, Floats]:
+def batchnorm_terms(node: ir.Node) -> tuple[Doubles, Doubles]:
     """Its scale and its shift, by channel."""
     if is_in_training(node):
         raise DeclinedError("the BatchNorm is in training mode")
     if not all(map(is_constant, node.inputs[1:])):
         raise DeclinedError("the BatchNorm's statistics are not constant")
-    parameters = [floats_of(value) for value in node.inputs[1:]]
+    parameters = [doubles_of(value) for value in node.inputs[1:]]
     if parameters[0].ndim != 1:
         raise DeclinedError("the BatchNorm has statistics for each position")
     return scale_and_shift(node, parameters)
@@ -66,7 +66,7 @@ def _arithmetic(node: ir.Node) -> Affine | None:
     operand, fixed = (right, left) if constant_first else (left, right)
     if is_constant(operand) or not is_constant(fixed) or fixed.dtype not in FLOAT_TYPES:
         return None
-    constant = floats_of(fixed)
+    constant = doubles_of(fixed)
     one, zero = np.ones_like(constant), np.zeros_like(constant)
     match node.op_type:
         case "Add":
@@ -79,11 +79,11 @@ def _arithmetic(node: ir.Node) -> Affine | None:
         return None if constant_first else Affine(operand, np.asarray(one / constant), zero)
 
 
-def floats_of(value: ir.Value | None) -> Floats:
+def doubles_of(value: ir.Value | None) -> Doubles:
     return np.asarray(constant_of(value), dtype=np.float64)
 
 
-def rounded(exact: Floats, dtype: np.dtype[Any]) -> NDArray[Any]:
+def rounded(exact: Doubles, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The array in the model's type, unless that type cannot hold it."""
     with np.errstate(all="ignore"):
         stored = np.asarray(exact).astype(dtype)

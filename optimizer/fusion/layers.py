@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.affine import FLOAT_TYPES, Floats, floats_of, rounded
+from optimizer.fusion.affine import FLOAT_TYPES, Doubles, doubles_of, rounded
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError
 from optimizer.graph.query import (
@@ -62,13 +62,13 @@ class Layer:
         return int(self.weight.shape[1 if has_outputs_first(self.node) else 0] * self._groups)
 
     @property
-    def bias(self) -> Floats:
+    def bias(self) -> Doubles:
         value = input_at(*self._bias_slot)
         if value is None:
             return np.zeros(self.channels)
-        return floats_of(value) * float(attribute(self.node, "beta", 1.0))
+        return doubles_of(value) * float(attribute(self.node, "beta", 1.0))
 
-    def followed_by(self, scale: Floats, shift: Floats) -> Parameters:
+    def followed_by(self, scale: Doubles, shift: Doubles) -> Parameters:
         """The parameters that compute `layer(x) * scale + shift`."""
         blocks: NDArray[Any]
         if is_op(self.node, "ConvTranspose"):  # Its weight is [in, out / groups, ...].
@@ -80,7 +80,7 @@ class Layer:
             blocks, factor = self.weight, scale
         return self._parameters(blocks, factor, self.bias * scale + shift)
 
-    def preceded_by(self, scale: Floats, shift: Floats) -> Parameters:
+    def preceded_by(self, scale: Doubles, shift: Doubles) -> Parameters:
         """The parameters that compute `layer(x * scale + shift)`, where nothing is padded."""
         if has_outputs_first(self.node):
             blocks = self.weight.reshape(self._groups, -1, self.weight.shape[1], self._taps)
@@ -106,7 +106,7 @@ class Layer:
         node.attributes.pop("beta", None)
         return self.output
 
-    def _parameters(self, blocks: NDArray[Any], factor: Floats, bias: Floats) -> Parameters:
+    def _parameters(self, blocks: NDArray[Any], factor: Doubles, bias: Doubles) -> Parameters:
         dtype, weight = self.weight.dtype, None
         with np.errstate(all="ignore"):
             if (factor != 1).any():

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from optimizer.fusion.rule import DeclinedError
 from optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
 
+_EIGHT_BITS = (ir.DataType.INT8, ir.DataType.UINT8)
+
 
 @dataclass(frozen=True)
 class Quantized:
@@ -34,12 +36,13 @@ def quantized_at(node: ir.Node) -> Quantized:
     integers = node.outputs[0] if is_op(node, "QuantizeLinear") else required_input(node, 0)
     if attribute(node, "block_size", 0):
         raise DeclinedError(f"'{node.name}' has a scale for each block")
-    if integers.dtype not in (ir.DataType.INT8, ir.DataType.UINT8) or integers.dtype is None:
+    if integers.dtype not in _EIGHT_BITS or integers.dtype is None:
         raise DeclinedError(f"'{node.name}' does not work on 8-bit integers")
     scale, zero_point = constant_of(node.inputs[1]), constant_of(input_at(node, 2))
     if scale is None or (zero_point is None and input_at(node, 2) is not None):
         raise DeclinedError(f"the scale or zero point of '{node.name}' is not constant")
-    if scale.dtype != np.float32 or attribute(node, "output_dtype", 0) not in (0, 1, 2, 3):
+    output_type = attribute(node, "output_dtype") or ir.DataType.FLOAT
+    if scale.dtype != np.float32 or output_type not in (ir.DataType.FLOAT, *_EIGHT_BITS):
         raise DeclinedError(f"'{node.name}' does not work in float32")
     if zero_point is None:
         zero_point = np.zeros(scale.shape, integers.dtype.numpy())

@@ -22,7 +22,7 @@ from optimizer.graph.query import (
 
 # A replaced weight is let go at once. Smaller constants may have thousands of readers to count,
 # so they wait for `drop_unused_constants`.
-_WEIGHT_BYTES = 4096
+_MAX_WAITING_SIZE = 1024
 
 
 class OldOpsetError(DeclinedError):
@@ -129,7 +129,7 @@ class Rewriter:
             if producer is not None:
                 if all(map(is_unused, producer.outputs)):
                     values += detach(producer)
-            elif tensor is not None and tensor.size * 4 > _WEIGHT_BYTES and is_unused(value):
+            elif tensor is not None and tensor.size > _MAX_WAITING_SIZE and is_unused(value):
                 del value.graph.initializers[name_of(value)]
                 value.const_value = None
 

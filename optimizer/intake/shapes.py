@@ -10,7 +10,8 @@ _NOT_A_BATCH = re.compile(r"(?i)seq|time|len|frame|token|node|edge|point|height|
 
 def named_batch_axis(spec: InputSpec) -> int | None:
     for axis, size in enumerate(spec.shape or ()):
-        if isinstance(size, str) and ("batch" in size.lower() or (axis == 0 and size in "NnBb")):
+        name = size.lower() if isinstance(size, str) else ""
+        if "batch" in name or (axis == 0 and name in ("n", "b")):
             return axis
     return None
 

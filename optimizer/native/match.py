@@ -1,3 +1,5 @@
+"""What a reader of the graph hands to lowering."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

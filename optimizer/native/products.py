@@ -27,7 +27,7 @@ from optimizer.native.quantized import (
     weights_behind,
 )
 
-_INTEGER_LAYERS = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
+_OPERATOR_FORMS = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Product:
 def is_int8_layer(node: ir.Node) -> bool:
     if is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
         return all(made_by(value, DEQUANTIZE) is not None for value in node.inputs[:2])
-    return is_op(node, *_INTEGER_LAYERS)
+    return is_op(node, *_OPERATOR_FORMS)
 
 
 def is_float_conv(node: ir.Node) -> bool:
@@ -68,7 +68,7 @@ def is_float_conv(node: ir.Node) -> bool:
 
 def read_product(node: ir.Node) -> Product:
     """Of an INT8 layer. Raises NotLowerableError."""
-    if is_op(node, *_INTEGER_LAYERS):
+    if is_op(node, *_OPERATOR_FORMS):
         raise NotLowerableError(
             f"it is already a {node.op_type}, and the native kernels start from Q/DQ form; "
             "ONNX Runtime runs it in INT8"

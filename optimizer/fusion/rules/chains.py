@@ -13,10 +13,10 @@ import onnx_ir as ir
 from optimizer.fusion.affine import (
     ARITHMETIC,
     Affine,
-    Floats,
+    Doubles,
     affine_of,
     batchnorm_terms,
-    floats_of,
+    doubles_of,
     rounded,
 )
 from optimizer.fusion.rewriter import Rewriter
@@ -57,7 +57,7 @@ def _composed(first: Affine, second: Affine) -> Affine:
     return Affine(first.operand, np.asarray(scale), np.asarray(shift))
 
 
-def _steps(affine: Affine) -> list[tuple[str, Floats]]:
+def _steps(affine: Affine) -> list[tuple[str, Doubles]]:
     if not affine.shift.any():
         return [("Mul", affine.scale)]
     if (affine.scale == 1).all():
@@ -90,7 +90,7 @@ def _into_batchnorm(rewriter: Rewriter, node: ir.Node) -> bool:
     if rank is None or rewriter.shapes.rank(affine.operand) != rank:
         raise DeclinedError("the constant may add axes to the result")
     batchnorm_terms(batchnorm)  # Declines one that is in training, or not constant.
-    gamma, beta = (floats_of(value) for value in batchnorm.inputs[1:3])
+    gamma, beta = (doubles_of(value) for value in batchnorm.inputs[1:3])
     scale, shift = affine.along(1 - rank, len(gamma))
     dtype = (required_input(batchnorm, 1).dtype or ir.DataType.FLOAT).numpy()
     arrays = rounded(gamma * scale, dtype), rounded(beta * scale + shift, dtype)

@@ -14,7 +14,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.affine import ARITHMETIC, Affine, Floats, affine_of, batchnorm_terms, rounded
+from optimizer.fusion.affine import ARITHMETIC, Affine, Doubles, affine_of, batchnorm_terms, rounded
 from optimizer.fusion.layers import Layer, bias_add_of, layer_before, matmul_biased_by
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
@@ -89,7 +89,7 @@ def _through_add(rewriter: Rewriter, node: ir.Node) -> bool:
 
 
 def _spread(
-    rewriter: Rewriter, add: ir.Node, layers: dict[int, Layer], scale: Floats, shift: Floats
+    rewriter: Rewriter, add: ir.Node, layers: dict[int, Layer], scale: Doubles, shift: Doubles
 ) -> None:
     """Scale both sides of the Add and shift one. A side that is no layer gets a Mul."""
     first = next(iter(layers.values()))
