@@ -4,23 +4,20 @@ import math
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.descriptor import Descriptor
-from google.protobuf.message import Message
 
 from optimizer.intake.kinds import GENERAL_FIXES, Kind
+from optimizer.intake.protos import tensors_in
 from optimizer.intake.uploads import UserFile, leaves_folder, listed
 
 
 def external_files(proto: onnx.ModelProto, file: UserFile) -> list[str]:
     """The weights files that the model needs, each known to be in its folder and long enough."""
     needed: dict[str, int] = {}
-    for tensor in _tensors(proto):
+    for tensor in tensors_in(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, end = _reference(tensor, file)
             needed[location] = max(end, needed.get(location, 0))
@@ -61,28 +58,6 @@ def set_folder(model: ir.Model, folder: Path) -> None:
                     value.base_dir = folder
                 elif isinstance(value, ir.Graph):
                     ir.external_data.set_base_dir(value, folder)
-
-
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Follows the schema, not a list of places, so that no place is forgotten."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for name, is_repeated in _fields_with_tensors(message.DESCRIPTOR):
-        if is_repeated:
-            for child in getattr(message, name):
-                yield from _tensors(child)
-        elif message.HasField(name):
-            yield from _tensors(getattr(message, name))
-
-
-@cache
-def _fields_with_tensors(descriptor: Descriptor) -> list[tuple[str, bool]]:
-    return [
-        (field.name, field.is_repeated)
-        for field in descriptor.fields
-        if field.message_type and field.message_type.name not in ("ValueInfoProto", "TypeProto")
-    ]
 
 
 def _reference(tensor: onnx.TensorProto, file: UserFile) -> tuple[str, int]:

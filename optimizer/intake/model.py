@@ -14,6 +14,7 @@ from optimizer.graph.query import name_of
 from optimizer.intake import external_data, limits, structure
 from optimizer.intake.archives import files_of
 from optimizer.intake.kinds import GENERAL_FIXES, Kind
+from optimizer.intake.protos import texts_in
 from optimizer.intake.runtime import check_loads
 from optimizer.intake.types import InputSpec, SourceModel
 from optimizer.intake.uploads import UserFile, listed, open_upload
@@ -39,7 +40,7 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
     file = _find_model(upload, files_of(upload, folder))
     proto = _parse(file)
     structure.check_functions(proto, file)
-    _check_names(proto, file)
+    _check_texts(proto, file)
     with file.reading():
         weights = external_data.external_files(proto, file)
         runnable = external_data.without_links(file.path, weights, scratch)
@@ -104,17 +105,12 @@ def _parse(file: UserFile) -> onnx.ModelProto:
     return proto
 
 
-def _check_names(proto: onnx.ModelProto, file: UserFile) -> None:
-    """Protobuf hands a string that is not UTF-8 over as bytes, which cannot be saved again."""
-    bodies = (proto.graph.node, *(function.node for function in proto.functions))
-    nodes = (node for body in bodies for node in structure.all_nodes(body))
-    names: list[object] = [
-        name for node in nodes for name in (node.name, *node.input, *node.output)
-    ]
-    if wrong := next((name for name in names if isinstance(name, bytes)), None):
+def _check_texts(proto: onnx.ModelProto, file: UserFile) -> None:
+    """The runtime loads a model with text that is not UTF-8, but it cannot be saved again."""
+    if wrong := next((text for text in texts_in(proto) if isinstance(text, bytes)), None):
         raise file.refusal(
-            f"has the name {wrong!r:.80}, which is not UTF-8 as ONNX requires. "
-            "Rename that node or tensor, and export the model again."
+            f"has the name or description {wrong!r:.80}, which is not UTF-8 as ONNX requires. "
+            "Change or remove it, and export the model again."
         )
 
 

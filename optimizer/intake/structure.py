@@ -51,7 +51,7 @@ def check_functions(proto: onnx.ModelProto, file: UserFile) -> None:
     def expanded(nodes: Iterable[onnx.NodeProto], callers: tuple[_FunctionId, ...]) -> int:
         limits.NESTING.check(len(callers), str(file))
         total = 0
-        for node in all_nodes(nodes):
+        for node in _all_nodes(nodes):
             callee = (node.domain, node.op_type, node.overload)
             if callee in callers:
                 raise file.refusal(
@@ -67,12 +67,12 @@ def check_functions(proto: onnx.ModelProto, file: UserFile) -> None:
         limits.NODES.check(expanded(proto.graph.node, ()), f"{file}, with its functions expanded,")
 
 
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from all_nodes(graph.node)
+                yield from _all_nodes(graph.node)
 
 
 def _fields(data: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int, int]]:

@@ -164,7 +164,14 @@ def test_missing_locale_is_named(desk):
     assert refusal.startswith("unsupported_model") and "locale 'xx_XX'" in refusal
 
 
-def test_a_name_that_is_not_utf8_is_refused(desk):
-    proto = proto_of("g (float[4] x) => (float[4] y) {inner = Neg(x) y = Relu(inner)}")
-    refusal = desk.refusal(desk.load, proto.SerializeToString().replace(b"inner", b"inn\xe9r"))
-    assert refusal.startswith("invalid_model") and r"inn\xe9r" in refusal and "UTF-8" in refusal
+@pytest.mark.parametrize(
+    "word", [b"network", b"unread", b"batch", b"inner", b"exporter", b"classes", b"remark"]
+)
+def test_text_that_is_not_utf8_is_refused_wherever_it_stands(desk, word):
+    proto = proto_of("""network (float[batch] x, float unread) => (float[batch] y) {
+        inner = Neg(x) y = Relu(inner) }""")
+    proto.producer_name, proto.graph.node[0].doc_string = "exporter", "remark"
+    proto.metadata_props.add(key="about", value="classes")
+    latin = b"\xe9" + word[1:]
+    refusal = desk.refusal(desk.load, proto.SerializeToString().replace(word, latin))
+    assert refusal.startswith("invalid_model") and f"{latin!r}, which is not UTF-8" in refusal
