@@ -144,7 +144,10 @@ def _in_units(step: Step, unit: float) -> Steps:
         return (Step(step.kind, (first * unit, *rest)),)
     if step.kind == "curve":
         return Step("curve", (first * unit, *rest)), Step("affine", (1 / unit, 0.0))
-    return (step,)
+    if step.kind in ("leaky_relu", "multiply"):
+        return (step,)
+    # Verification holds a kernel to its definition, and so would not notice a wrong unit.
+    raise NotImplementedError(f"how the step '{step.kind}' changes with the unit")
 
 
 def _with_number(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:

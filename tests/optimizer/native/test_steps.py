@@ -5,6 +5,7 @@ import pytest
 
 from optimizer.native import ops
 from optimizer.native.lower import lower
+from optimizer.native.steps import in_units
 from tests.graphs import normal, op_types, parse_model, run_model
 from tests.optimizer.native.lowering import IMAGES, after_conv, fused, lower_and_compare
 from tests.optimizer.native.models import run_kernels
@@ -101,3 +102,8 @@ def test_a_fused_activation_does_not_hide_a_nan(instruction_set, activation, tmp
     model.graph[0].name = "conv"
     got = run_kernels(lower(model).model, {"x": np.float32([[[[np.nan, 1]]]])}, tmp_path)["y"]
     assert np.isnan(got.ravel()).tolist() == [True, False]
+
+
+def test_a_new_step_is_not_assumed_to_work_in_any_unit():
+    with pytest.raises(NotImplementedError, match="square"):
+        in_units([ops.Step("square", (1.0,))], 0.05)
