@@ -9,6 +9,25 @@ constexpr size_t kMaxExactTaps = 512;
 constexpr size_t kBlockLines = 16;
 // A tap costs about as much as this many multiplies of the direct algorithm.
 constexpr size_t kTapCost = 4;
+// Read in place, the pixels at a line's ends go one by one, which only a long line makes up for.
+constexpr int64_t kInPlaceWidthPerTap = 12;
+
+// Points each tap of one output pixel at its floats.
+void PointIntoImage(const Patches& patches, size_t image, int64_t output_line,
+                    int64_t output_column, Range channels, const float* zeros, const float** taps) {
+  const Axis y = patches.y, x = patches.x;
+  for (int64_t i = 0, line = y.Start(output_line); i < y.kernel; ++i, line += y.dilation) {
+    for (int64_t j = 0, column = x.Start(output_column); j < x.kernel; ++j, column += x.dilation) {
+      *taps = zeros;
+      if (y.Contains(line) && x.Contains(column)) {
+        const size_t pixel = (image * y.input + line) * x.input + column;
+        const uint8_t* bytes = patches.images + pixel * patches.pixel_bytes;
+        *taps = reinterpret_cast<const float*>(bytes) + channels.first;
+      }
+      ++taps;
+    }
+  }
+}
 
 }  // namespace
 
@@ -129,31 +148,68 @@ Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
 
 void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
                     const Destination& destination, const ParallelFor& parallel_for) const {
+  const bool is_in_place = input_type_ == Element::kFloat && destination.channels >= kPanelWidth &&
+                           patches.x.output >= kInPlaceWidthPerTap * patches.x.Reach();
+  const auto run = is_in_place ? &Depthwise::RunInPlace : &Depthwise::RunThroughRing;
+  const Blocks blocks{static_cast<size_t>(patches.y.output), kBlockLines};
+  const auto convolve = [&](size_t block, Range bands) {
+    const Range lines = blocks[block % blocks.Count()];
+    (this->*run)(patches, block / blocks.Count(), lines, bands, epilogue, destination);
+  };
+  const size_t tap_count = patches.y.kernel * patches.x.kernel;
+  const size_t work = destination.rows * destination.channels * tap_count * kTapCost;
+  ForEachBlock(patches.batch * blocks.Count(), bands_.size(), work, parallel_for, convolve);
+}
+
+void Depthwise::RunThroughRing(const Patches& patches, size_t image, Range lines, Range bands,
+                               const Epilogue& epilogue, const Destination& destination) const {
   const size_t height = patches.y.output, width = patches.x.output;
   const size_t tap_count = patches.y.kernel * patches.x.kernel;
-  const Blocks blocks{height, kBlockLines};
-  const auto convolve = [&](size_t block, Range bands) {
-    thread_local Buffer scratch;
-    const size_t image = block / blocks.Count();
-    const Range lines = blocks[block % blocks.Count()];
-    Ring ring(*this, patches, image, scratch);
-    const float* taps[kMaxExactTaps];
-    for (size_t band = bands.first; band < bands.end(); ++band) {
-      for (const Span& span : bands_[band]) {
-        ring.Begin(span.channels);
-        const auto* weights = reinterpret_cast<const float*>(&packed_[span.packed]);
-        for (size_t line = lines.first; line < lines.end(); ++line) {
-          ring.Point(line, taps);
-          const Range rows{(image * height + line) * width, width};
+  thread_local Buffer scratch;
+  Ring ring(*this, patches, image, scratch);
+  const float* taps[kMaxExactTaps];
+  for (size_t band = bands.first; band < bands.end(); ++band) {
+    for (const Span& span : bands_[band]) {
+      ring.Begin(span.channels);
+      for (size_t line = lines.first; line < lines.end(); ++line) {
+        ring.Point(line, taps);
+        const Range rows{(image * height + line) * width, width};
+        WithTarget(destination, epilogue.type, rows, span.channels, [&](const Target& target) {
+          kernels_.convolve_line(taps, tap_count, kPanelWidth, WeightsOf(span), epilogue, target);
+        });
+      }
+    }
+  }
+}
+
+void Depthwise::RunInPlace(const Patches& patches, size_t image, Range lines, Range bands,
+                           const Epilogue& epilogue, const Destination& destination) const {
+  const Axis y = patches.y, x = patches.x;
+  const size_t tap_count = y.kernel * x.kernel, step = x.stride * destination.channels;
+  const Range inside = x.Inside(0, x.Reach() - 1, x.output);
+  // It only grows, and is never written. It stands for every line and pixel outside the image.
+  thread_local std::vector<float> zeros;
+  zeros.resize(std::max(zeros.size(), inside.count * step + kPanelWidth));
+  const float* taps[kMaxExactTaps];
+  for (size_t line = lines.first; line < lines.end(); ++line) {
+    for (Range pixels{0, 0}; (pixels.first = pixels.end()) < static_cast<size_t>(x.output);) {
+      // A pixel whose window hangs over the side goes alone.
+      pixels.count = pixels.first == inside.first ? std::max<size_t>(inside.count, 1) : 1;
+      const Range rows{(image * y.output + line) * x.output + pixels.first, pixels.count};
+      for (size_t band = bands.first; band < bands.end(); ++band) {
+        for (const Span& span : bands_[band]) {
+          PointIntoImage(patches, image, line, pixels.first, span.channels, zeros.data(), taps);
           WithTarget(destination, epilogue.type, rows, span.channels, [&](const Target& target) {
-            kernels_.convolve_line(taps, tap_count, weights, epilogue, target);
+            kernels_.convolve_line(taps, tap_count, step, WeightsOf(span), epilogue, target);
           });
         }
       }
     }
-  };
-  const size_t work = destination.rows * destination.channels * tap_count * kTapCost;
-  ForEachBlock(patches.batch * blocks.Count(), bands_.size(), work, parallel_for, convolve);
+  }
+}
+
+const float* Depthwise::WeightsOf(const Span& span) const {
+  return reinterpret_cast<const float*>(&packed_[span.packed]);
 }
 
 }  // namespace fusewright

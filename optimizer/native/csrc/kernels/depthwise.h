@@ -2,7 +2,7 @@
 //
 // One panel of channels at a time, each line of the input is padded and widened to floats once,
 // into a ring that stays in cache. Floats hold the integer sums exactly, so one kernel serves both
-// types.
+// types. Long lines of floats need no widening, and are read where they lie.
 #pragma once
 
 #include "kernels/algorithm.h"
@@ -21,6 +21,12 @@ class Depthwise final : public Algorithm {
 
  private:
   class Ring;
+
+  void RunThroughRing(const Patches& patches, size_t image, Range lines, Range bands,
+                      const Epilogue& epilogue, const Destination& destination) const;
+  void RunInPlace(const Patches& patches, size_t image, Range lines, Range bands,
+                  const Epilogue& epilogue, const Destination& destination) const;
+  const float* WeightsOf(const Span& span) const;
 
   const VectorKernels& kernels_;
   Element input_type_;

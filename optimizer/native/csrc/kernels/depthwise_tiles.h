@@ -18,21 +18,21 @@ void WidenPanel(const uint8_t* levels, size_t stride, size_t pixels, uint8_t zer
 }
 
 template <typename V, int Height>
-INLINED void ConvolveTile(const float* const* taps, size_t tap_count, const float* weights,
-                          const Epilogue& epilogue, const Target& target, size_t row) {
+INLINED void ConvolveTile(const float* const* taps, size_t tap_count, size_t step,
+                          const float* weights, const Epilogue& epilogue, const Target& target,
+                          size_t row) {
   using Floats = typename V::Floats;
   constexpr int kWidth = kPanelVectors<V>;
   Floats sums[Height * kWidth];
   UNROLLED for (auto& sum : sums) sum = Floats{};
   const float* const* const end = taps + tap_count;
   do {
-    const float* input = Opaque(*taps + row * kPanelWidth);
-    UNROLLED for (int column = 0; column < kWidth; ++column) {
-      const auto weight = Load<Floats>(weights + column * V::kLanes);
-      UNROLLED for (int i = column; i < Height * kWidth; i += kWidth) {
-        sums[i] = V::MultiplyAdd(Load<Floats>(input + i * V::kLanes), weight, sums[i]);
-      }
-    }
+    Floats weight[kWidth];
+    UNROLLED for (int i = 0; i < kWidth; ++i) weight[i] = Load<Floats>(weights + i * V::kLanes);
+    const float* input = Opaque(*taps + row * step);
+    ForEachVector<V, kWidth, Height * kWidth>(input, step, [&](int i, const float* from) {
+      sums[i] = V::MultiplyAdd(Load<Floats>(from), weight[i % kWidth], sums[i]);
+    });
     weights += kPanelWidth;
   } while (++taps != end);
   if (epilogue.type != Element::kSum) return FinishValues<V, Height>(sums, epilogue, target, row);
@@ -43,12 +43,12 @@ INLINED void ConvolveTile(const float* const* taps, size_t tap_count, const floa
   });
 }
 
-// Each tap points at its input for the first pixel; those of the next pixels follow it.
+// Each tap points at its input for the first pixel; that of the next lies `step` floats on.
 template <typename V>
-void ConvolveLine(const float* const* taps, size_t tap_count, const float* weights,
+void ConvolveLine(const float* const* taps, size_t tap_count, size_t step, const float* weights,
                   const Epilogue& epilogue, const Target& target) {
   ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
-    ConvolveTile<V, height.value>(taps, tap_count, weights, epilogue, target, row);
+    ConvolveTile<V, height.value>(taps, tap_count, step, weights, epilogue, target, row);
   });
 }
 

@@ -89,8 +89,8 @@ struct VectorKernels {
 
   void (*widen_panel)(const uint8_t* levels, size_t stride, size_t pixels, uint8_t zero_point,
                       float* panel);
-  void (*convolve_line)(const float* const* taps, size_t tap_count, const float* weights,
-                        const Epilogue&, const Target&);
+  void (*convolve_line)(const float* const* taps, size_t tap_count, size_t step,
+                        const float* weights, const Epilogue&, const Target&);
 
   void (*average_columns)(const uint16_t* first, size_t stride, size_t taps, size_t count,
                           int32_t offset, float scale, uint8_t zero_point, uint8_t* levels);

@@ -51,6 +51,16 @@ void SweepDepthwise(const Sets& sets) {
     Check(sets, 2, Same(height, 3), Same(3, 3), 17);
     Check(sets, 1, Same(2 * height, 5, 2), Same(3, 3), 16);
   }
+  // Floats in lines this long are read in place.
+  for (const size_t channels : {15, 16, 17, 40}) {
+    for (const int stride : {1, 2, 3}) {
+      for (int width = 35; width <= 42; ++width) {
+        Check(sets, OneOf({1, 2}), AnyAxis(4, 3), Same(width * stride, 3, stride), channels);
+      }
+      Check(sets, 1, Same(3, 5, stride), Slide(64 * stride, 3, stride, 2, 0, 4), channels);
+      Check(sets, 1, Same(2, 3), Slide(1, 3, stride, 1, 60, 60), channels);
+    }
+  }
   Check(sets, 0, Same(3, 3), Same(3, 3), 16);
   for (int i = 0; i < 3; ++i) Check(sets, 1, Same(26, 3), Same(17, 3), 145);
   SweepTheBound(sets);
