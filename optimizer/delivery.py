@@ -73,7 +73,7 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
             name: _write(job, fused, each, folder / name, examiner) for name, each in chosen.items()
         }
         laps = None if job.runtime.is_stand_in else _time_afresh(job, models)
-        if job.options.precision != "auto" or job.replay:
+        if job.is_format_demanded:
             return Delivery(models, laps, verdicts)
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, laps)):
             verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."

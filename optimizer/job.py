@@ -72,6 +72,17 @@ class Job:
         precision = self.options.precision
         return "int8" if precision == "auto" or precision == "fp32" else precision
 
+    @property
+    def is_format_demanded(self) -> bool:
+        """By the precision or by a plan. Such a model is delivered even if it loses."""
+        return self.options.precision != "auto" or self.replay is not None
+
+    @property
+    def search_runtime(self) -> Runtime:
+        """It judges the candidates. A CPU would spare a float16 model its rounding."""
+        is_fit = self.runtime.guides_search and self.format != "fp16"
+        return self.runtime if is_fit else self.target.stand_in
+
     def examiner(self, fused: ir.Model, samples: Sequence[Sample], role: str) -> Examiner:
         limited = {limit.metric for limit in self.limits if limit.strict}
         folder = self.scratch / role

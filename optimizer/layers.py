@@ -68,6 +68,10 @@ class Layer:
         return self.weights.size // self.channels
 
     @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.weights).all() and np.isfinite(self.bias()).all())
+
+    @property
     def is_pointwise(self) -> bool:
         """A 2-D Conv that is a MatMul of each pixel."""
         return is_pointwise_conv(self.node, self.weights.shape)

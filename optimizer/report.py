@@ -50,7 +50,7 @@ class Fidelity(_Record):
 
 
 class Timing(_Record):
-    """Latency, measured in turns with the original under ONNX Runtime's default optimizations."""
+    """Latency, measured in turns with the original under its runtime's default optimizations."""
 
     p50_ms: float
     p95_ms: float
@@ -163,7 +163,7 @@ class Layer(_Record):
     reason: str | None = Field(None, description="Why it stays in float")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(
-        None, description="The model's SQNR with this layer alone in INT8"
+        None, description="The model's SQNR with this layer alone in the job's format"
     )
     before_ms: float | None = None
     after_ms: float | None = None

@@ -13,9 +13,9 @@ from optimizer.measure.metrics.metric import Metric, Tally
 from optimizer.measure.metrics.top1 import label_hits, top1_estimates
 from optimizer.measure.reference import Arrays, Reference, as_arrays
 from optimizer.measure.session import Outputs
-from optimizer.measure.sqnr import MAX_DB, decibels, find_parts
+from optimizer.measure.sqnr import decibels, find_parts
 from optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
-from optimizer.report import Estimate, Fidelity, WorstSample
+from optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
 
 _WORST_SAMPLES = 5
 # Over all samples. An output with a class for each pixel has far more than it takes.

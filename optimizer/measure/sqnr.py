@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from optimizer.measure.intervals import Doubles
 from optimizer.measure.reference import Arrays, Reference
 from optimizer.measure.traits import ROUNDING_NOISE, Traits, is_ordinary, without_masks
+from optimizer.report import MAX_DB
 
-MAX_DB = 150.0
 # Stands in for an infinite error, and leaves room to sum many.
 _RUINOUS = 1e200
 # Pixel coordinates beside probabilities are at least this large, and this much larger.

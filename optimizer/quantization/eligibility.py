@@ -17,7 +17,7 @@ from optimizer.quantization.plan import INT4, WEIGHTS, LayerPlan
 from optimizer.quantization.rules import PORTABLE, Rules
 
 EXCLUDED = "excluded by the options"
-NOT_FINITE = "its weights are not all finite"
+_NOT_FINITE = "its weights are not all finite"
 # An output channel that spans fewer levels than this may come out constant.
 _FEWEST_LEVELS = 4
 
@@ -64,14 +64,29 @@ def float_layers(
             reasons[name] = EXCLUDED
         elif isinstance(layer, TransposedConvolution):
             reasons[name] = "the runtime has no INT8 kernel for ConvTranspose"
-        elif not np.isfinite(layer.weights).all() or not np.isfinite(layer.bias()).all():
-            reasons[name] = NOT_FINITE
+        elif not layer.is_finite:
+            reasons[name] = _NOT_FINITE
         elif any(seen[name_of(v)].has_masks for v in touched if v.name in seen):
             reasons[name] = "it handles infinite or mask values"
         elif not seen[layer.input_name].elements:
             reasons[name] = "its input was empty in every sample"
         elif name in heads and _mixes_ranges(seen[name_of(layer.output)]):
             reasons[name] = "one scale for its output would erase the smaller channels"
+    return reasons
+
+
+def unstorable_layers(
+    layers: Mapping[str, Layer], exclude: Sequence[str], rules: Rules
+) -> dict[str, str]:
+    """The reason why its weights cannot be stored as integers, by layer name."""
+    reasons = {}
+    for name, layer in layers.items():
+        if any(is_excluded(node, exclude) for node in layer.nodes):
+            reasons[name] = EXCLUDED
+        elif not storage_forms(layer, rules):
+            reasons[name] = "the target cannot look up integer rows"
+        elif not layer.is_finite:
+            reasons[name] = _NOT_FINITE
     return reasons
 
 

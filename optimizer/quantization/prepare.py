@@ -19,15 +19,14 @@ from optimizer.graph.query import (
     input_at,
     is_constant,
     is_op,
-    name_of,
     required_input,
 )
 from optimizer.measure.tap import open_model
+from optimizer.quantization.half import FLOAT16, FLOAT32, converted, retype
 from optimizer.quantization.placement import CARRIER_OPS
 from optimizer.quantization.qdq import take_over
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
@@ -98,20 +97,9 @@ def _widen_float16(editor: Editor) -> None:
         if not ((is_layer or (follows_one and is_typed)) and len(node.outputs) == 1):
             continue
         for index, value in enumerate(node.inputs):
-            if value is not None and (is_layer or value.dtype == _HALF):
-                node.replace_input_with(index, wide.get(value) or _widened(editor, value, node))
+            if value is not None and (is_layer or value.dtype == FLOAT16):
+                widened = wide.get(value) or converted(editor, value, node, FLOAT32)
+                node.replace_input_with(index, widened)
         result = node.outputs[0]
-        narrow = editor.node("Cast", [result], f"{node.name}/narrow", {"to": _HALF.value})
-        node.append(narrow)
-        take_over(result, narrow.outputs[0], narrow)
-        result.type, narrow.outputs[0].type = ir.TensorType(_SINGLE), ir.TensorType(_HALF)
-        wide[narrow.outputs[0]] = result
-
-
-def _widened(editor: Editor, value: ir.Value, reader: ir.Node) -> ir.Value:
-    stem, array = f"{name_of(value)}/wide", constant_of(value)
-    if array is not None:
-        return editor.constant(array.astype(np.float32), stem)
-    widened = editor.insert_before(reader, "Cast", [value], stem, {"to": _SINGLE.value})
-    widened.type, widened.shape = ir.TensorType(_SINGLE), value.shape
-    return widened
+        result.dtype = FLOAT16  # It may be untyped.
+        wide[retype(editor, result, FLOAT32)] = result

@@ -1,19 +1,18 @@
 """Turns a plan into a Q/DQ graph by a target's rules."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, required_input
+from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of
 from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
 from optimizer.native.quantized import ONLY_ROUNDS
 from optimizer.quantization.dense import DenseWriter
 from optimizer.quantization.placement import (
     CLAMPS,
-    MOVING_OPS,
     Placement,
     data_inputs,
     place,
@@ -23,6 +22,7 @@ from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan, balanced_
 from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
 from optimizer.quantization.rounding import WIDE, Width, round_to_nearest
 from optimizer.quantization.rules import Rules
+from optimizer.quantization.shield import shield
 from optimizer.quantization.tables import TableWriter
 from optimizer.quantization.weights import LayerWeights
 
@@ -63,7 +63,7 @@ def write_qdq(
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
     in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
     if not rules.fuses_epilogues:
-        _shield(editor, [node for node in model.graph if node.name in in_float])
+        shield(editor, [node for node in model.graph if node.name in in_float])
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -133,36 +133,3 @@ def _range_implies(clamp: ir.Node, plan: TensorPlan) -> bool:
             if bound is None or sign * (end - bound.item()) >= plan.scale / 2:
                 return False
     return True
-
-
-def _shield(editor: Editor, float_nodes: Iterable[ir.Node]) -> None:
-    """Keep ONNX Runtime from quantizing a float node that lies between INT8 ones.
-
-    It does so on its own, per tensor and open to saturation, unless a node stands between the
-    DequantizeLinear and this one. Max of one input is the cheapest that it does not remove.
-    """
-    for node in float_nodes:
-        value = input_at(node, 0)
-        if value is not None and _comes_from_dequantize(value) and _leads_to_quantize(node):
-            copy = editor.insert_before(node, "Max", [value], f"{node.name}/stay_float")
-            node.replace_input_with(0, copy)
-
-
-def _comes_from_dequantize(value: ir.Value) -> bool:
-    writer = value.producer()
-    while writer is not None and is_op(writer, *MOVING_OPS):
-        writer = required_input(writer, 0).producer()
-    return is_op(writer, "DequantizeLinear")
-
-
-def _leads_to_quantize(node: ir.Node) -> bool:
-    return any(
-        is_op(reader, "QuantizeLinear") or (_is_transparent(reader) and _leads_to_quantize(reader))
-        for reader in node.outputs[0].consumers()
-    )
-
-
-def _is_transparent(node: ir.Node) -> bool:
-    """Whether the runtime may move a QuantizeLinear across it, or fold it into the layer."""
-    is_bias = is_op(node, "Add") and any(constant_of(value) is not None for value in node.inputs)
-    return is_bias or is_op(node, *CLAMPS, *MOVING_OPS)

@@ -21,18 +21,17 @@ def choose(job: Job, contest: Contest) -> Choice:
     contenders, laps = contest.contenders, contest.laps
     if laps is None or job.options.precision in ("fp16", "int4"):
         return _choose_by_rank(job, contest)
-    is_demanded = job.options.precision == "int8" or job.replay is not None
     lossless = lossless_choice(job, contest)
     quantized = [each for each in contenders if each.model and not each.is_native]
     within = [each for each in quantized if not each.shortfalls]
-    if is_demanded and quantized:
+    if job.is_format_demanded and quantized:
         portable = _best(within, laps) if within else min(quantized, key=lambda each: each.noise)
     else:
         winners = [each for each in within if beats(each.name, ORIGINAL, laps)]
         portable = _best([lossless, *winners], laps)
 
     native = next((each for each in contenders if each.is_native), None)
-    if native and not is_demanded:
+    if native and not job.is_format_demanded:
         is_fit = not native.shortfalls and beats(native.name, ORIGINAL, laps)
         native = native if is_fit and _outruns(job, native, portable, laps) else None
     verdicts = {each.name: _verdict(each, portable, native, laps) for each in contenders}
@@ -43,23 +42,11 @@ def _choose_by_rank(job: Job, contest: Contest) -> Choice:
     """Where speed is unknown or not the aim: the search's first within the budget."""
     lossy = [each for each in contest.contenders if each.model]
     chosen = next((each for each in lossy if not each.shortfalls), None)
-    if chosen is None and lossy and (job.options.precision != "auto" or job.replay):
+    if chosen is None and lossy and job.is_format_demanded:
         chosen = min(lossy, key=lambda each: each.noise)
     chosen = chosen or lossless_choice(job, contest)
-
-    def verdict(each: Contender) -> str:
-        missed = "; ".join(each.shortfalls)
-        if each is chosen and missed:
-            return f"Delivered as asked, although {missed}."
-        if each is chosen:
-            return "Delivered: it keeps to the budget." + _on_agreement(each)
-        if each.name == ORIGINAL:
-            return "The baseline."
-        if missed:
-            return f"Outside the budget: {missed}."
-        return "Not the search's first choice." if each.model else "In float32."
-
-    return Choice(chosen, None, {each.name: verdict(each) for each in contest.contenders})
+    verdicts = {each.name: _verdict(each, chosen, None, None) for each in contest.contenders}
+    return Choice(chosen, None, verdicts)
 
 
 def lossless_choice(job: Job, contest: Contest) -> Contender:
@@ -97,16 +84,22 @@ def _best(contenders: Sequence[Contender], laps: Laps) -> Contender:
     return min(tied, key=lambda each: each.noise)
 
 
-def _verdict(each: Contender, portable: Contender, native: Contender | None, laps: Laps) -> str:
+def _verdict(
+    each: Contender, portable: Contender, native: Contender | None, laps: Laps | None
+) -> str:
+    """Without `laps`, speed did not decide."""
     missed = "; ".join(each.shortfalls)
     if each is portable or each is native:
         if missed:
             return f"Delivered as asked, although {missed}."
-        return "Delivered: nothing beat it within the budget." + _on_agreement(each)
+        reason = "nothing beat it within the budget" if laps else "it keeps to the budget"
+        return f"Delivered: {reason}.{_on_agreement(each)}"
     if each.name == ORIGINAL:
         return "The baseline."
     if missed:
         return f"Outside the budget: {missed}."
+    if laps is None:
+        return "Not the search's first choice." if each.model else "In float32."
     if not beats(each.name, ORIGINAL, laps):
         return "Not clearly faster than the original."
     if each.is_native:

@@ -59,7 +59,7 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
 
 def _runnable(job: Job, lossy: Sequence[Contender]) -> Iterator[Contender]:
     """The search may have run them only on a stand-in, or only a copy with explicit rounding."""
-    is_proven = job.runtime.guides_search and job.format != "fp16"
+    is_proven = not job.search_runtime.is_stand_in
     for each in lossy:
         if not is_proven and (refused := refusal(job, each.path)):
             job.warnings.append(f"The candidate '{each.name}' is dropped: {refused}.")

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from optimizer.clock import Phase
-from optimizer.quantization.plan import FLOAT, Plan
+from optimizer.quantization.plan import Plan
 from optimizer.search.contender import Contender
 from optimizer.search.frontier import Costs, Point, frontier
-from optimizer.search.survey import may_win_untimed
+from optimizer.search.preference import counts_as_int8
 from optimizer.search.workbench import Workbench
 
 # Bisecting on between plans this close in time would gain less than timing can show.
@@ -19,7 +19,7 @@ def descend(plan: Plan, costs: Costs, bench: Workbench, native: bool) -> list[Co
     """The INT8 plans that were tried, the fastest first."""
     # Native kernels are worth having even with every layer in float.
     admits_float = native and bench.job.options.precision == "auto"
-    points = [p for p in frontier(costs) if admits_float or _counts_as_int8(p, costs, bench)]
+    points = [p for p in frontier(costs) if admits_float or counts_as_int8(p, costs, bench)]
     return bisect(plan, points, bench, native)
 
 
@@ -73,14 +73,4 @@ def _first_likely_to_pass(points: Sequence[Point], fastest: Contender, bench: Wo
 
 def _are_close(points: Sequence[Point], failing: int, passing: int) -> bool:
     inside = failing >= 0 and passing < len(points)
-    return inside and points[passing].ms <= points[failing + 1].ms * _CLOSE_ENOUGH
-
-
-def _counts_as_int8(point: Point, costs: Costs, bench: Workbench) -> bool:
-    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time."""
-    int8 = [name for name in costs.options if point.layers[name] != FLOAT]
-    if bench.job.options.precision != "int8" or not int8:
-        return bool(int8) and may_win_untimed(int8, bench)
-    saving = sum(costs.float_ms[name] for name in int8)
-    time_share = saving / sum(costs.float_ms[name] for name in costs.options)
-    return max(len(int8) / len(costs.options), time_share) >= 0.5
+    return inside and points[passing].cost <= points[failing + 1].cost * _CLOSE_ENOUGH

@@ -1,8 +1,9 @@
-"""The plans that trade time against noise best, from the fastest to the most accurate.
+"""The plans that trade cost against noise best, from the cheapest to the most accurate.
 
-For a price p of noise in milliseconds, the best plan minimizes
+A cost is milliseconds, multiplications where nothing can be timed, or bytes where size is the aim.
+For a price p of noise, the best plan minimizes
 
-    sum over layers of (time + p * noise)  +  sum over neighbours of unlike precision of conversion
+    sum over layers of (cost + p * noise)  +  sum over neighbours of unlike precision of conversion
 
 which is a minimum cut. Paying for conversions is what keeps float layers together in runs. Raising
 the price from zero walks along the frontier.
@@ -19,30 +20,30 @@ from optimizer.quantization.plan import FLOAT, LayerPlan
 
 _PRICES = 240
 _CAPACITY = 2**30
-# Plans this close in time cannot be told apart by measuring, so the more accurate one stands in.
-_SAME_SPEED = 1.005
+# Plans this close cannot be told apart by timing them, so the more accurate one stands in.
+_SAME_COST = 1.005
 
 
 @dataclass(frozen=True)
 class Option:
     form: LayerPlan
-    ms: float
+    cost: float
     noise: float
 
 
 @dataclass(frozen=True)
 class Costs:
-    float_ms: Mapping[str, float]
+    in_float: Mapping[str, float]
     options: Mapping[str, Sequence[Option]]
-    """The INT8 forms of each layer that may have one."""
-    conversion_ms: Mapping[tuple[str, str], float]
+    """The lossy forms of each layer that may have one."""
+    conversions: Mapping[tuple[str, str], float]
     """Paid where one of the two layers is in INT8 and the other is not."""
 
 
 @dataclass(frozen=True)
 class Point:
     layers: dict[str, LayerPlan]
-    ms: float
+    cost: float
     noise: float
 
 
@@ -56,44 +57,44 @@ def frontier(costs: Costs) -> list[Point]:
     all_float = _point(costs, {})
     if points[-1].layers != all_float.layers:
         points.append(all_float)
-    thinned, anchor = [points[0]], points[0].ms
+    thinned, anchor = [points[0]], points[0].cost
     for point in points[1:]:
-        if point.ms <= anchor * _SAME_SPEED:
+        if point.cost <= anchor * _SAME_COST:
             thinned[-1] = point
         else:
             thinned.append(point)
-            anchor = point.ms
+            anchor = point.cost
     return thinned
 
 
 def _prices(costs: Costs) -> list[float]:
     ratios = [
-        max(costs.float_ms[name], option.ms) / option.noise
+        max(costs.in_float[name], option.cost) / option.noise
         for name, options in costs.options.items()
         for option in options
-        if option.noise > 0 and option.ms > 0
+        if option.noise > 0 and option.cost > 0
     ]
     return [0.0, *np.geomspace(min(ratios) / 1e3, max(ratios) * 10, _PRICES)] if ratios else [0.0]
 
 
 def _cheapest(costs: Costs, price: float) -> Point:
     best = {
-        name: min(options, key=lambda option: option.ms + price * option.noise)
+        name: min(options, key=lambda option: option.cost + price * option.noise)
         for name, options in costs.options.items()
     }
     index = {name: number for number, name in enumerate(best)}
     int8_side, float_side = len(index), len(index) + 1
     # A layer that would lose more than all its conversions cost is decided; capping it keeps the
     # other capacities precise.
-    ceiling = 2 * sum(costs.conversion_ms.values()) + sum(costs.float_ms.values())
+    ceiling = 2 * sum(costs.conversions.values()) + sum(costs.in_float.values())
     edges = []
     for name, option in best.items():
-        gain = costs.float_ms[name] - option.ms - price * option.noise
+        gain = costs.in_float[name] - option.cost - price * option.noise
         ends = (int8_side, index[name]) if gain > 0 else (index[name], float_side)
         edges.append((*ends, min(abs(gain), ceiling)))
-    for pair, ms in costs.conversion_ms.items():
+    for pair, cost in costs.conversions.items():
         first, second = (index.get(name, float_side) for name in pair)
-        edges += [(first, second, ms), (second, first, ms)]
+        edges += [(first, second, cost), (second, first, cost)]
     reached = _source_side_of_minimum_cut(edges, int8_side, float_side)
     return _point(costs, {name: option for name, option in best.items() if index[name] in reached})
 
@@ -113,10 +114,10 @@ def _source_side_of_minimum_cut(
 
 
 def _point(costs: Costs, int8: Mapping[str, Option]) -> Point:
-    conversions = (ms for (a, b), ms in costs.conversion_ms.items() if (a in int8) != (b in int8))
-    layer_ms = (int8[name].ms if name in int8 else ms for name, ms in costs.float_ms.items())
+    conversions = (cost for (a, b), cost in costs.conversions.items() if (a in int8) != (b in int8))
+    layers = (int8[name].cost if name in int8 else cost for name, cost in costs.in_float.items())
     return Point(
-        layers={name: int8[name].form if name in int8 else FLOAT for name in costs.float_ms},
-        ms=sum(layer_ms) + sum(conversions),
+        layers={name: int8[name].form if name in int8 else FLOAT for name in costs.in_float},
+        cost=sum(layers) + sum(conversions),
         noise=sum(option.noise for option in int8.values()),
     )

@@ -1,6 +1,5 @@
 """The INT4 part of a job: the smallest model within the budget, with sensitive layers at 8 bits."""
 
-import numpy as np
 import onnx_ir as ir
 
 from optimizer.clock import Phase
@@ -8,10 +7,10 @@ from optimizer.fusion.opset import raise_opset
 from optimizer.fusion.rule import RuleFailedError, contained_failures
 from optimizer.graph.query import standard_opset
 from optimizer.job import Job
-from optimizer.layers import Layer, find_layers
+from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
 from optimizer.progress import Stage
-from optimizer.quantization.eligibility import EXCLUDED, NOT_FINITE, is_excluded, storage_forms
+from optimizer.quantization.eligibility import storage_forms, unstorable_layers
 from optimizer.quantization.half import typed_copy
 from optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
@@ -63,7 +62,7 @@ def build_int4(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
 def _search(bench: Workbench) -> Findings:
     job, layers = bench.job, bench.quantizer.layers
     job.tracker.start(Stage.QUANTIZE, "Quantizing the weights")
-    reasons = {name: why for name, layer in layers.items() if (why := _why_float(layer, job))}
+    reasons = unstorable_layers(layers, job.options.exclude, job.target.rules)
     forms = {n: storage_forms(layers[n], job.target.rules) for n in layers if n not in reasons}
     smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
     if INT4 not in smallest.values():
@@ -76,16 +75,6 @@ def _search(bench: Workbench) -> Findings:
     noise = measure_noise([(name, form) for name in forms for form in forms[name]], plan, bench)
     job.tracker.advance(0.8, "Searching for the smallest plan within the budget")
     points = size_frontier(plan, noise, bench)
-    cheap = sum(point.ms <= _SPARE_SIZE * points[0].ms for point in points)
+    cheap = sum(point.cost <= _SPARE_SIZE * points[0].cost for point in points)
     tried = bisect(plan, points[cheap - 1 :], bench) or [bench.attempt(plan)]
     return Findings(finalists(tried), [], reasons, notes=[*recoverer.notes()], noise=noise)
-
-
-def _why_float(layer: Layer, job: Job) -> str | None:
-    if any(is_excluded(node, job.options.exclude) for node in layer.nodes):
-        return EXCLUDED
-    if not storage_forms(layer, job.target.rules):
-        return "the target cannot look up integer rows"
-    return (
-        None if np.isfinite(layer.weights).all() and np.isfinite(layer.bias()).all() else NOT_FINITE
-    )

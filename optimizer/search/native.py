@@ -19,8 +19,9 @@ from optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, finalists
 from optimizer.search.frontier import Costs, Option, frontier
+from optimizer.search.preference import as_asked
 from optimizer.search.sensitivity import measure_noise
-from optimizer.search.survey import Survey, as_asked
+from optimizer.search.survey import Survey
 from optimizer.search.workbench import Workbench
 
 # Winograd's weights are 8 times as large, so it has to win clearly.
@@ -69,7 +70,7 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> t
     }
     # Every form of a MatMul takes the same kernel, and so the same time.
     options = {
-        name: [replace(each, ms=(int8_ms | faster).get(name, each.ms)) for each in listed]
+        name: [replace(each, cost=(int8_ms | faster).get(name, each.cost)) for each in listed]
         for name, listed in portable.options.items()
     }
     if bench.job.options.precision == "auto":
@@ -77,9 +78,9 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> t
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
     conversions = {
         pair: ms * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
-        for pair, ms in portable.conversion_ms.items()
+        for pair, ms in portable.conversions.items()
     }
-    float_ms = {name: float_ms.get(name, ms) for name, ms in portable.float_ms.items()}
+    float_ms = {name: float_ms.get(name, ms) for name, ms in portable.in_float.items()}
     return plan.with_kernels(faster, Kernel.WINOGRAD), Costs(float_ms, options, conversions)
 
 
@@ -109,7 +110,7 @@ def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
         in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
         plans = (in_float, in_float.with_layers(dict.fromkeys(pointwise, BALANCED)))
         float_ms, ms = _layer_times([bench.lowering(each).model for each in plans], bench)
-        pace = pace_factor(costs.float_ms, float_ms)
+        pace = pace_factor(costs.in_float, float_ms)
         for name in ms.keys() & pointwise:
             options[name].append(Option(BALANCED, pace * ms[name], noise[name, BALANCED]))
     return replace(costs, options=options)

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from optimizer.clock import Phase
 from optimizer.layers import Dense
 from optimizer.measure.session import RuntimeRefusalError
 from optimizer.progress import Stage
-from optimizer.quantization.eligibility import EXCLUDED, float_layers, float_nodes
+from optimizer.quantization.eligibility import float_layers, float_nodes, unstorable_layers
 from optimizer.quantization.plan import (
     BALANCED,
     DYNAMIC,
@@ -25,8 +23,9 @@ from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, distinct, finalists
 from optimizer.search.findings import Findings
 from optimizer.search.native import search_native
+from optimizer.search.preference import as_asked, may_win_untimed
 from optimizer.search.recovery import Recoverer
-from optimizer.search.survey import Survey, as_asked, may_win_untimed
+from optimizer.search.survey import Survey
 from optimizer.search.workbench import Workbench
 
 # Slower and more accurate than the plain ones, so worth measuring only where those fall short.
@@ -53,7 +52,7 @@ def search(bench: Workbench) -> Findings:
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
     if not plan.quantized:
-        return Findings(_weights_only(plan, reasons, bench), float_reasons=reasons)
+        return Findings(_weights_only(plan, bench), float_reasons=reasons)
 
     if not may_win_untimed(plan.quantized, bench):
         job.notes.append(
@@ -112,14 +111,11 @@ def _static_may_serve(static: Contender, dynamic: Contender) -> bool:
     return not static.shortfalls or static.noise < 4 * dynamic.noise
 
 
-def _weights_only(plan: Plan, reasons: dict[str, str], bench: Workbench) -> list[Contender]:
+def _weights_only(plan: Plan, bench: Workbench) -> list[Contender]:
     """Where INT8 is demanded and no layer can compute in it, its weights are at least stored so."""
-    allowed = [
-        name
-        for name, reason in reasons.items()
-        if reason != EXCLUDED and np.isfinite(bench.quantizer.layers[name].weights).all()
-    ]
-    if bench.job.options.precision != "int8" or not allowed:
+    layers, options = bench.quantizer.layers, bench.job.options
+    unstorable = unstorable_layers(layers, options.exclude, bench.quantizer.rules)
+    stored = {name: WEIGHTS for name in layers if name not in unstorable}
+    if options.precision != "int8" or not stored:
         return []
-    stored = dict.fromkeys(allowed, WEIGHTS)
     return [bench.attempt(plan.with_layers(stored))]

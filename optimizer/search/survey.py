@@ -1,15 +1,14 @@
 """Measures what each layer costs in each form: its time within the model, and its noise."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
-from optimizer.graph.query import name_of
-from optimizer.layers import Convolution, Dense
+from optimizer.layers import Dense
 from optimizer.measure.profile import pace_factor
 from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
-from optimizer.search.conversions import FLOAT_CODE, conversion_ms_per_element, converted_elements
+from optimizer.search.conversions import conversion_ms_per_element, converted_elements
 from optimizer.search.frontier import Costs, Option
+from optimizer.search.preference import favouring_int8, multiplications
 from optimizer.search.sensitivity import Probe, measure_noise
 from optimizer.search.workbench import Workbench
 
@@ -42,7 +41,7 @@ class Survey:
         if bench.quantizer.rules.fuses_epilogues:
             unit *= _FUSED_CONVERSION_SHARE
         elements = converted_elements(float_model, layers, bench.quantizer.statistics.tensors)
-        self._conversion_ms = {pair: unit * count for pair, count in elements.items()}
+        self._conversions = {pair: unit * count for pair, count in elements.items()}
 
     def with_dense_as(self, form: LayerPlan) -> Plan:
         return self._plan.with_layers(dict.fromkeys(self.dense, form))
@@ -86,52 +85,7 @@ class Survey:
         for (name, form), noise in self.noise.items():
             options[name].append(Option(form, self._ms.get((name, form), 0.0), noise))
         if not self.is_timed:
-            products = {name: _products(name, self._bench) for name in self._plan.layers}
-            return favouring_int8(Costs(products, dict(options), self._conversion_ms))
+            products = {name: multiplications(name, self._bench) for name in self._plan.layers}
+            return favouring_int8(Costs(products, dict(options), self._conversions))
         float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
-        return Costs(float_ms, dict(options), self._conversion_ms)
-
-
-def may_win_untimed(int8: Iterable[str], bench: Workbench) -> bool:
-    """Under `auto` on a stand-in, no contest will show a gain, so most work must be in INT8."""
-    if not bench.job.runtime.is_stand_in or bench.job.options.precision != "auto":
-        return True
-    products = {name: _products(name, bench) for name in bench.quantizer.layers}
-    return sum(products[name] for name in int8) >= sum(products.values()) / 2
-
-
-def _products(name: str, bench: Workbench) -> float:
-    """The multiplications of a layer in one run, or 0 where calibration did not see its size."""
-    layer, seen = bench.quantizer.layers[name], bench.quantizer.statistics.tensors
-    if isinstance(layer, Convolution):
-        return seen[name_of(layer.output)].elements * layer.depth
-    elements = seen[layer.input_name].elements if layer.input_name in seen else 0
-    return elements * (layer.channels if isinstance(layer, Dense) else layer.weights[0].size)
-
-
-def as_asked(costs: Costs, bench: Workbench) -> Costs:
-    """Counted costs favour INT8 already."""
-    is_demanded = bench.job.options.precision == "int8" and bench.job.runtime.guides_search
-    return favouring_int8(costs) if is_demanded else costs
-
-
-def favouring_int8(costs: Costs, preferred: Collection[LayerPlan] = (STATIC,)) -> Costs:
-    """Costs under which a layer leaves INT8 only for its noise, never for its speed.
-
-    Likewise a layer leaves its preferred form only for its noise.
-    """
-    floor = max(sum(costs.float_ms.values()), 1e-3) / len(costs.float_ms) / 10
-    float_ms = {name: max(ms, floor) for name, ms in costs.float_ms.items()}
-    options = {
-        name: [
-            replace(option, ms=float_ms[name] * (0.5 if option.form in preferred else 0.55))
-            for option in listed
-        ]
-        for name, listed in costs.options.items()
-    }
-    conversions = {
-        pair: min(ms, *(float_ms[name] / 16 for name in pair))
-        for pair, ms in costs.conversion_ms.items()
-        if FLOAT_CODE not in pair
-    }
-    return Costs(float_ms, options, conversions)
+        return Costs(float_ms, dict(options), self._conversions)

@@ -1,6 +1,5 @@
 """Turns plans into contenders: build, perhaps lower, save, and judge on the held-out samples."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,19 +15,13 @@ from optimizer.measure.session import RuntimeRefusalError
 from optimizer.native import ops
 from optimizer.native.library import library_path
 from optimizer.native.lower import Lowering, lower
-from optimizer.quantization.plan import Form, Kernel, Plan
+from optimizer.quantization.plan import Kernel, Plan
 from optimizer.quantization.quantizer import Quantizer
 from optimizer.search.budget import shortfalls
 from optimizer.search.contender import Contender
+from optimizer.search.naming import candidate_name
 
 _SECOND_OPINION_SAMPLES = 100
-_FORM_NAMES = {
-    Form.FLOAT: "in float",
-    Form.STATIC: "static",
-    Form.DYNAMIC: "dynamic",
-    Form.PER_TOKEN: "per token",
-    Form.WEIGHTS: "weights",
-}
 
 
 class BrokenRuleError(RuntimeRefusalError):
@@ -45,15 +38,9 @@ class Workbench:
     _tried: list[Contender] = field(default_factory=list)
 
     @cached_property
-    def runtime(self) -> Runtime:
-        """It judges the candidates. A CPU would spare a float16 model its rounding."""
-        is_fit = self.job.runtime.guides_search and self.job.format != "fp16"
-        return self.job.runtime if is_fit else self.job.target.stand_in
-
-    @cached_property
     def simulator(self) -> Runtime:
         """It runs single layers, and models that show their inside."""
-        return CPU if self.runtime is CPU else self.job.target.stand_in
+        return CPU if self.job.search_runtime is CPU else self.job.target.stand_in
 
     @cached_property
     def profiler(self) -> Profiler:
@@ -91,12 +78,12 @@ class Workbench:
         if not native and (broken := self.job.target.violations(model, origin)):
             raise BrokenRuleError(str(broken[0]))
         path, library = self.save(model), library_path() if native else None
-        assessment = self.examiner.examine(path, model, library, self.runtime)
+        assessment = self.examiner.examine(path, model, library, self.job.search_runtime)
         if assessment.fidelity.collapsed_channels:
-            again = self._second_opinion.examine(path, None, library, self.runtime)
+            again = self._second_opinion.examine(path, None, library, self.job.search_runtime)
             assessment = assessment.also_seen_in(again)
         is_float = native and not ops.computes_in_int8(model)
-        name = ("native " if native else "") + ("float" if is_float else _describe(plan))
+        name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
         missed = shortfalls(self.job.limits, assessment)
@@ -111,26 +98,3 @@ class Workbench:
     def save(self, model: ir.Model) -> Path:
         self._saved += 1
         return save_model(model, self.job.scratch / "candidates" / f"{self._saved}.onnx")
-
-
-def _describe(plan: Plan) -> str:
-    """Such as `int8 static`, or `mixed (4 in float, 12 dynamic)`."""
-    if plan.format != "int8":
-        return _describe_storage(plan)
-    kinds = Counter(
-        _FORM_NAMES[layer.precision] + (" balanced" if layer.balanced else "")
-        for layer in plan.layers.values()
-    )
-    if not plan.quantized:
-        return "int8 as uploaded"
-    if len(kinds) == 1:
-        return f"int8 {next(iter(kinds))}"
-    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    return f"{'mixed' if 'in float' in kinds else 'int8'} ({counts})"
-
-
-def _describe_storage(plan: Plan) -> str:
-    """Such as `fp16`, or `int4 (3 in int8-weights)`."""
-    others = Counter(x.precision for x in plan.layers.values() if x.precision != plan.format)
-    counts = ", ".join(f"{count} in {form}" for form, count in others.most_common())
-    return f"{plan.format} ({counts})" if counts else plan.format

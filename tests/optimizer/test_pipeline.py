@@ -12,7 +12,8 @@ from optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from optimizer.graph.files import save_model
 from optimizer.measure.session import Session
 from optimizer.progress import Stage
-from optimizer.search.survey import Survey, favouring_int8
+from optimizer.search.preference import favouring_int8
+from optimizer.search.survey import Survey
 from tests.graphs import normal, parse_model
 
 RESIDUAL = """

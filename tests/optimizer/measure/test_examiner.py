@@ -7,7 +7,7 @@ from optimizer.graph.files import save_model
 from optimizer.intake.model import load_model
 from optimizer.intake.types import Sample
 from optimizer.measure.examiner import Examiner, tensors_before_selection
-from optimizer.measure.sqnr import MAX_DB
+from optimizer.report import MAX_DB
 from tests.graphs import normal, parse_model
 
 TOP_K = """

@@ -3,8 +3,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from optimizer.measure.sqnr import MAX_DB
 from optimizer.options import Accuracy
+from optimizer.report import MAX_DB
 from optimizer.search.budget import accuracy_limits, shortfalls
 from tests.graphs import normal
 

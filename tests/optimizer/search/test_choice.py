@@ -26,7 +26,10 @@ def pick(precision="auto", keeps_all_outputs=True, **entries):
         contenders.append(Contender(name, Path(name), assessment, missed, None, model, library))
         times[name] = ms
     job = SimpleNamespace(
-        options=Options(precision=precision), replay=None, keeps_all_outputs=keeps_all_outputs
+        options=Options(precision=precision),
+        replay=None,
+        is_format_demanded=precision != "auto",
+        keeps_all_outputs=keeps_all_outputs,
     )
     return choose(job, Contest(contenders, laps_of(times), {}))
 

@@ -5,7 +5,7 @@ import pytest
 
 from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC
 from optimizer.search.frontier import Costs, Option, frontier
-from optimizer.search.survey import favouring_int8
+from optimizer.search.preference import favouring_int8
 
 
 def chain(noises, int8_ms=None, conversion_ms=0.0):
@@ -59,4 +59,4 @@ def test_no_plan_beats_a_point_on_both_time_and_noise(seed):
     points = frontier(chain(list(noises), list(times), conversion_ms=0.2))
     for int8 in map(np.array, product([False, True], repeat=7)):
         ms = np.where(int8, times, 2).sum() + 0.2 * (int8[1:] != int8[:-1]).sum()
-        assert not any(ms < p.ms - 1e-6 and noises[int8].sum() < p.noise - 1e-9 for p in points)
+        assert not any(ms < p.cost - 1e-6 and noises[int8].sum() < p.noise - 1e-9 for p in points)

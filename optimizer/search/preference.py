@@ -1,0 +1,66 @@
+"""What stands in for measured speed where INT8 is demanded, or where nothing can be timed."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from optimizer.graph.query import name_of
+from optimizer.layers import Convolution, Dense
+from optimizer.quantization.plan import FLOAT, STATIC, LayerPlan
+from optimizer.search.conversions import FLOAT_CODE
+from optimizer.search.frontier import Costs, Point
+from optimizer.search.workbench import Workbench
+
+
+def counts_as_int8(point: Point, costs: Costs, bench: Workbench) -> bool:
+    """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time."""
+    int8 = [name for name in costs.options if point.layers[name] != FLOAT]
+    if bench.job.options.precision != "int8" or not int8:
+        return bool(int8) and may_win_untimed(int8, bench)
+    saving = sum(costs.in_float[name] for name in int8)
+    time_share = saving / sum(costs.in_float[name] for name in costs.options)
+    return max(len(int8) / len(costs.options), time_share) >= 0.5
+
+
+def may_win_untimed(int8: Iterable[str], bench: Workbench) -> bool:
+    """Under `auto` on a stand-in, no contest will show a gain, so most work must be in INT8."""
+    if not bench.job.runtime.is_stand_in or bench.job.options.precision != "auto":
+        return True
+    products = {name: multiplications(name, bench) for name in bench.quantizer.layers}
+    return sum(products[name] for name in int8) >= sum(products.values()) / 2
+
+
+def multiplications(name: str, bench: Workbench) -> float:
+    """The multiplications of a layer in one run, or 0 where calibration did not see its size."""
+    layer, seen = bench.quantizer.layers[name], bench.quantizer.statistics.tensors
+    if isinstance(layer, Convolution):
+        return seen[name_of(layer.output)].elements * layer.depth
+    elements = seen[layer.input_name].elements if layer.input_name in seen else 0
+    return elements * (layer.channels if isinstance(layer, Dense) else layer.weights[0].size)
+
+
+def as_asked(costs: Costs, bench: Workbench) -> Costs:
+    """Counted costs favour INT8 already."""
+    is_demanded = bench.job.options.precision == "int8" and bench.job.runtime.guides_search
+    return favouring_int8(costs) if is_demanded else costs
+
+
+def favouring_int8(costs: Costs, preferred: Collection[LayerPlan] = (STATIC,)) -> Costs:
+    """Costs under which a layer leaves INT8 only for its noise, never for its speed.
+
+    Likewise a layer leaves its preferred form only for its noise.
+    """
+    floor = max(sum(costs.in_float.values()), 1e-3) / len(costs.in_float) / 10
+    in_float = {name: max(cost, floor) for name, cost in costs.in_float.items()}
+    options = {
+        name: [
+            replace(option, cost=in_float[name] * (0.5 if option.form in preferred else 0.55))
+            for option in listed
+        ]
+        for name, listed in costs.options.items()
+    }
+    conversions = {
+        pair: min(cost, *(in_float[name] / 16 for name in pair))
+        for pair, cost in costs.conversions.items()
+        if FLOAT_CODE not in pair
+    }
+    return Costs(in_float, options, conversions)
