@@ -9,8 +9,13 @@ constexpr size_t kMaxExactTaps = 512;
 constexpr size_t kBlockLines = 16;
 // A tap costs about as much as this many multiplies of the direct algorithm.
 constexpr size_t kTapCost = 4;
-// Read in place, the pixels at a line's ends go one by one, which only a long line makes up for.
-constexpr int64_t kInPlaceWidthPerTap = 12;
+
+// The ring's copy pays where it packs a panel's far-apart pixels for many taps to read. In place,
+// the pixels at a line's ends go one by one, which only a long line makes up for.
+bool IsFasterInPlace(Axis x, size_t channels) {
+  const bool copy_pays = channels > (x.stride == 1 ? 1 : 8) * kPanelWidth;
+  return !copy_pays && channels >= kPanelWidth && x.Reach() <= 3 && x.output >= 36;
+}
 
 // Points each tap of one output pixel at its floats.
 void PointIntoImage(const Patches& patches, size_t image, int64_t output_line,
@@ -148,8 +153,8 @@ Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
 
 void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
                     const Destination& destination, const ParallelFor& parallel_for) const {
-  const bool is_in_place = input_type_ == Element::kFloat && destination.channels >= kPanelWidth &&
-                           patches.x.output >= kInPlaceWidthPerTap * patches.x.Reach();
+  const bool is_in_place =
+      input_type_ == Element::kFloat && IsFasterInPlace(patches.x, destination.channels);
   const auto run = is_in_place ? &Depthwise::RunInPlace : &Depthwise::RunThroughRing;
   const Blocks blocks{static_cast<size_t>(patches.y.output), kBlockLines};
   const auto convolve = [&](size_t block, Range bands) {

@@ -2,7 +2,7 @@
 //
 // One panel of channels at a time, each line of the input is padded and widened to floats once,
 // into a ring that stays in cache. Floats hold the integer sums exactly, so one kernel serves both
-// types. Long lines of floats need no widening, and are read where they lie.
+// types. Floats need no widening, and some long lines of them are read where they lie.
 #pragma once
 
 #include "kernels/algorithm.h"

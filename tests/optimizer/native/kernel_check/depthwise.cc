@@ -57,7 +57,7 @@ void SweepDepthwise(const Sets& sets) {
       for (int width = 35; width <= 42; ++width) {
         Check(sets, OneOf({1, 2}), AnyAxis(4, 3), Same(width * stride, 3, stride), channels);
       }
-      Check(sets, 1, Same(3, 5, stride), Slide(64 * stride, 3, stride, 2, 0, 4), channels);
+      Check(sets, 1, Same(3, 5, stride), Slide(64 * stride, 2, stride, 2, 0, 4), channels);
       Check(sets, 1, Same(2, 3), Slide(1, 3, stride, 1, 60, 60), channels);
     }
   }
