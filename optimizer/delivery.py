@@ -168,8 +168,13 @@ def _portable_fault(job: Job, model: Delivered, laps: Laps | None) -> str | None
 
 
 def _missed(model: Delivered, limits: Sequence[Limit]) -> str | None:
-    names = [check.name for check in accuracy_checks(model.fidelity, limits) if not check.passed]
-    return f"it misses {' and '.join(names)} on the evaluation samples" if names else None
+    missed = [
+        check.name if check.value is None else f"{check.name} with {check.value:.4g}"
+        for check in accuracy_checks(model.fidelity, limits)
+        if not check.passed
+    ]
+    samples = f"the {model.fidelity.samples} evaluation samples"
+    return f"it misses {' and '.join(missed)} on {samples}" if missed else None
 
 
 def _is_slower(name: str, rival: str, laps: Laps | None, floor: float) -> bool:

@@ -19,7 +19,7 @@ class Choice:
 
 def choose(job: Job, contest: Contest) -> Choice:
     contenders, laps = contest.contenders, contest.laps
-    if laps is None or job.options.precision in ("fp16", "int4"):
+    if laps is None or job.format != "int8":
         return _choose_by_rank(job, contest)
     lossless = lossless_choice(job, contest)
     quantized = [each for each in contenders if each.model and not each.is_native]

@@ -1,6 +1,7 @@
 """Whole jobs on tiny models. Nothing here depends on which candidate is faster."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -240,7 +241,8 @@ def test_a_winner_that_clearly_misses_on_the_evaluation_samples_is_withdrawn(
     )
     assert report.summary.outcome != "quantized" and report.summary.native is None
     assert report.gate.passed
-    assert any("not delivered: it misses min_sqnr_db" in note for note in report.notes)
+    said = r"not delivered: it misses min_sqnr_db with -?[\d.]+ on the 30 evaluation samples"
+    assert re.search(said, " ".join(report.notes))
 
 
 def costs_that_favour_int8(survey, measured=Survey.costs):

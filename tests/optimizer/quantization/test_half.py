@@ -47,7 +47,8 @@ def test_one_run_of_float16_keeps_the_signature_and_replays(tmp_path):
     assert all(layer.precision == "fp16" and layer.sqnr_db > 30 for layer in report.layers)
 
     plan = tmp_path / "out" / artifacts.PLAN
-    run_job(tmp_path, residual(), IMAGES, "again", plan)
+    again = run_job(tmp_path, residual(), IMAGES, "again", plan)
+    assert not any("INT8" in candidate.verdict for candidate in again.candidates)
     first, second = (tmp_path / name / artifacts.MODEL for name in ("out", "again"))
     assert first.read_bytes() == second.read_bytes()
     with pytest.raises(InvalidOptionsError, match="an FP16 model, but precision is 'int8'"):

@@ -27,6 +27,7 @@ def pick(precision="auto", keeps_all_outputs=True, **entries):
         times[name] = ms
     job = SimpleNamespace(
         options=Options(precision=precision),
+        format="int8",
         replay=None,
         is_format_demanded=precision != "auto",
         keeps_all_outputs=keeps_all_outputs,
