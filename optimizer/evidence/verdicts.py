@@ -4,14 +4,14 @@ from optimizer.quantization.plan import Format
 from optimizer.render.checks import topic
 from optimizer.render.figures import leading_metric, metric_figure
 from optimizer.render.text import series
-from optimizer.report import MAX_DB, Fidelity, Gate, Interval, Summary
+from optimizer.report import MAX_DB, Fidelity, Gate, ModelSummary, Summary
 
 # Lossless fusion stays above this, unless the original is random or saturates.
 _SAME_FROM_DB = 50
 
 
 def job_verdict(summary: Summary, gate: Gate, task: str, lossy_format: Format) -> str:
-    pace = "untimed" if summary.speedup is None else f"{_pace(summary.speedup)} the original"
+    pace = "untimed" if summary.speedup is None else f"{_pace(summary)} the original"
     if summary.outcome == "unchanged" and summary.speedup is None:
         sentence = "The original is delivered unchanged and untimed"
     elif summary.outcome == "unchanged":
@@ -28,7 +28,7 @@ def job_verdict(summary: Summary, gate: Gate, task: str, lossy_format: Format) -
     if summary.speedup is None:
         sentence += "; a stand-in judged it, since its target could not be run"
     if summary.native:
-        sentence += f"; with the native kernels it is {_pace(summary.native.speedup)} the original"
+        sentence += f"; with the native kernels it is {_pace(summary.native)} the original"
     return sentence + _ending(gate, is_comparison=False)
 
 
@@ -37,11 +37,11 @@ def comparison_verdict(summary: Summary, gate: Gate, task: str, is_generated: bo
     if is_generated:
         figures = [f"{series(figures)} on {summary.fidelity.samples} generated inputs,"]
     figures.append(f"{summary.size_ratio:.0%} of the size")
-    pace = _pace(summary.speedup, summary.speedup_ci)
-    return f"B is {pace} A, with {series(figures)}{_ending(gate, is_comparison=True)}"
+    return f"B is {_pace(summary)} A, with {series(figures)}{_ending(gate, is_comparison=True)}"
 
 
-def _pace(speedup: float | None, interval: Interval | None = None) -> str:
+def _pace(model: ModelSummary) -> str:
+    speedup, interval = model.speedup, model.speedup_ci
     if speedup is None or 0.97 <= speedup <= 1.03:
         return "about as fast as"
     if interval and interval[0] <= 1 <= interval[1]:

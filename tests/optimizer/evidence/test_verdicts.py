@@ -45,9 +45,11 @@ def test_failed_checks_are_named_in_words():
     assert comparison_verdict(SUMMARY, gate, "generic", False).endswith(f"{failed} A.")
 
 
-def test_a_comparison_names_no_winner_while_the_interval_holds_a_tie():
+def test_no_winner_is_named_while_the_interval_holds_a_tie():
     summary = SUMMARY.model_copy(update={"speedup": 1.1, "speedup_ci": (0.9, 1.3)})
 
     said = comparison_verdict(summary, PASSED, "generic", False)
 
     assert said.startswith("B is not clearly faster or slower than A, with")
+    said = job_verdict(summary, PASSED, "generic", "fp16")
+    assert said.startswith("The FP16 model is not clearly faster or slower than the original")
