@@ -18,6 +18,7 @@ from fusewright_client.errors import (
     NotFoundError,
 )
 from fusewright_client.records import Artifact, Job
+from optimizer.artifacts import BUNDLE
 from optimizer.earlier_run import holds_a_run
 
 # No folder, drive, or hidden file, on any operating system.
@@ -65,7 +66,7 @@ def _chosen(job: Job, names: Sequence[str] | None) -> list[Artifact]:
         raise JobFailedError(job)
     delivered = {artifact.name: artifact for artifact in job.artifacts}
     if names is None:
-        names = [name for name in delivered if name != folders.BUNDLE]
+        names = [name for name in delivered if name != BUNDLE]
     for name in names:
         if name not in delivered:
             raise NotFoundError(f"The job has no artifact '{name}'. It has {', '.join(delivered)}.")

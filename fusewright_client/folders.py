@@ -8,12 +8,10 @@ from optimizer import artifacts, output
 from optimizer.earlier_run import holds_a_run
 from optimizer.errors import ErrorCode, InvalidOptionsError
 
-BUNDLE = "bundle.zip"
-
 
 def names_of(kind: str) -> tuple[str, ...]:
     """What a job of this kind may replace. The models of a comparison may lie in its folder."""
-    return (*(artifacts.ALL if kind == "optimization" else artifacts.REPORTS), BUNDLE)
+    return (*(artifacts.ALL if kind == "optimization" else artifacts.REPORTS), artifacts.BUNDLE)
 
 
 def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:

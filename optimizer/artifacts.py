@@ -12,6 +12,8 @@ JUNIT = "junit.xml"
 LAYERS_CSV = "layers.csv"
 RUN_SCRIPT = "run_model.py"
 ENGINE_SCRIPT = "build_engine.sh"
+# The service builds it of the others, on download.
+BUNDLE = "bundle.zip"
 
 
 def weights_of(model_name: str) -> str:

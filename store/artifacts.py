@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from optimizer import artifacts as names
+from optimizer.artifacts import BUNDLE
 from store import bundle, custody
 from store.backends import Backends
 from store.blobs import Blobs, digest_of, verified
@@ -22,7 +23,7 @@ def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
             rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
     archive = Artifact(
         job_id=job_id,
-        name=bundle.NAME,
+        name=BUNDLE,
         position=len(rows),
         bundle_format=bundle.FORMAT,
         **asdict(digest_of(bundle.read(backends.blobs, rows))),

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from store.blobs import Blobs
 from store.tables import Artifact
 
-NAME = "bundle.zip"
 FORMAT = 1
 
 _VERSION = 45  # Zip64

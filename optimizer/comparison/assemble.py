@@ -13,6 +13,7 @@ from optimizer.evidence.verdicts import comparison_verdict
 from optimizer.intake.uploads import listed
 from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
 from optimizer.measure.environment import describe_environment
+from optimizer.measure.session import shapes_of
 from optimizer.progress import Stage
 from optimizer.render.precisions import family
 from optimizer.report import Candidate, Graph, Report, SampleCounts, ShapeTiming, Summary
@@ -64,7 +65,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         ],
         shapes=[
             ShapeTiming(
-                shapes={name: list(array.shape) for name, array in feed.items()},
+                shapes=shapes_of(feed),
                 timings={
                     ORIGINAL: laps.timing(OLD, OLD, index),
                     artifacts.MODEL: laps.timing(NEW, OLD, index),

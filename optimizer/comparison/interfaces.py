@@ -8,7 +8,7 @@ from optimizer.graph.query import name_of
 from optimizer.intake.runtime import Trial
 from optimizer.intake.types import SourceModel
 from optimizer.intake.uploads import listed
-from optimizer.measure.session import Feed
+from optimizer.measure.session import Feed, shapes_of
 
 
 def input_mismatch(model: SourceModel, other: SourceModel, feeds: Sequence[Feed]) -> str | None:
@@ -22,7 +22,7 @@ def input_mismatch(model: SourceModel, other: SourceModel, feeds: Sequence[Feed]
     trial = Trial(other)
     for feed in feeds:
         if reason := trial.objection(feed):
-            shapes = {name: list(array.shape) for name, array in feed.items()}
+            shapes = shapes_of(feed)
             return f"does not run at the shapes {shapes}: {reason}"
     return None
 

@@ -15,7 +15,7 @@ from optimizer.fusion.fuse import Fused
 from optimizer.graph.files import saved_size
 from optimizer.job import Job
 from optimizer.measure.environment import describe_environment
-from optimizer.measure.session import Feed
+from optimizer.measure.session import shapes_of
 from optimizer.progress import Stage
 from optimizer.report import Candidate, ModelSummary, Report, ShapeTiming, Summary
 from optimizer.search.contender import ORIGINAL, Contender
@@ -54,7 +54,7 @@ def assemble_report(
             _describe_candidate(job, each, contest, delivery) for each in contest.contenders
         ],
         shapes=_timings_by_shape(job, delivery),
-        sample_shapes=[_shapes_of(feed) for feed in job.timing_feeds],
+        sample_shapes=[shapes_of(feed) for feed in job.timing_feeds],
         layers=layers,
         native_verification=lossy.verification,
         environment=describe_environment(job.options.threads),
@@ -125,16 +125,12 @@ def _describe_candidate(
     )
 
 
-def _shapes_of(feed: Feed) -> dict[str, list[int]]:
-    return {name: list(array.shape) for name, array in feed.items()}
-
-
 def _timings_by_shape(job: Job, delivery: Delivery) -> list[ShapeTiming]:
     if delivery.laps is None:
         return []
     return [
         ShapeTiming(
-            shapes=_shapes_of(feed),
+            shapes=shapes_of(feed),
             timings={
                 name: delivery.laps.timing(name, ORIGINAL, index)
                 for name in (ORIGINAL, *delivery.models)

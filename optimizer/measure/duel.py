@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from optimizer.measure.latency import Laps, race
-from optimizer.measure.session import Feed, Runner
+from optimizer.measure.session import Feed, Runner, shapes_of
 from optimizer.report import Estimate, Regression
 
 OLD, CONTROL, NEW = "old", "control", "new"
@@ -42,7 +42,7 @@ def regression_in(
         percent=slowdown(laps, worst),
         before=laps.timing(OLD, OLD, worst),
         after=laps.timing(NEW, OLD, worst),
-        shapes={name: list(array.shape) for name, array in feeds[worst].items()},
+        shapes=shapes_of(feeds[worst]),
         noisy=laps.is_noisy(CONTROL, OLD),
     )
 

@@ -53,6 +53,10 @@ class Runner(Protocol):
     def kernel_calls(self) -> list[KernelCall]: ...
 
 
+def shapes_of(feed: Feed) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in feed.items()}
+
+
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

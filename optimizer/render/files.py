@@ -6,7 +6,7 @@ from optimizer import artifacts
 from optimizer.report import Report
 
 PURPOSES = {
-    "bundle.zip": "Every artifact, in one file",
+    artifacts.BUNDLE: "Every artifact, in one file",
     artifacts.MODEL: "The optimized model",
     artifacts.NATIVE_MODEL: "Runs on our kernels",
     artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
