@@ -1,5 +1,6 @@
 """Puts the report together."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from optimizer import artifacts
@@ -17,7 +18,7 @@ from optimizer.job import Job
 from optimizer.measure.environment import describe_environment
 from optimizer.measure.session import shapes_of
 from optimizer.progress import Stage
-from optimizer.report import Candidate, ModelSummary, Report, ShapeTiming, Summary
+from optimizer.report import Candidate, Layer, ModelSummary, Report, ShapeTiming, Summary
 from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
 from optimizer.search.findings import Lossy
@@ -43,8 +44,8 @@ def assemble_report(
         verdict=job_verdict(summary, gate, job.task, job.format),
         summary=summary,
         gate=gate,
-        notes=[*notes(contest, delivery, layers, job.format), *recovery, *job.notes, *fused.notes],
-        warnings=[*warnings(job, contest, summary)],
+        notes=[*notes(contest, delivery, layers, job.format), *job.notes, *fused.notes, *recovery],
+        warnings=[*warnings(job, contest, summary, _share_in_format(job, lossy, layers))],
         task=job.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(job.source, fused_nodes=len(fused.lossless.graph)),
@@ -61,6 +62,14 @@ def assemble_report(
         regression=regression,
         graphs=graphs_of_job(job, fused, delivery, layers),
     )
+
+
+def _share_in_format(job: Job, lossy: Lossy, layers: Sequence[Layer]) -> float:
+    """Of the layers' weights, those that model.onnx holds in the job's format."""
+    known = lossy.quantizer.layers if lossy.quantizer else {}
+    sizes = {name: layer.weights.size for name, layer in known.items()}
+    held = sum(sizes.get(each.name, 0) for each in layers if each.precision.startswith(job.format))
+    return held / sum(sizes.values()) if sizes else 1.0
 
 
 def _summarize(job: Job, artifact: str, contest: Contest, delivery: Delivery) -> ModelSummary:

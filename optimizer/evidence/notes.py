@@ -26,7 +26,8 @@ def notes(
     if is_quantized:
         count = sum(layer.precision.startswith(lossy_format) for layer in layers)
         rest = sum(layer.precision != "fp32" for layer in layers) - count
-        sentence = f"{count} of {len(layers)} layers with weights are in {lossy_format.upper()}"
+        verb = "is" if count == 1 else "are"
+        sentence = f"{count} of {len(layers)} layers with weights {verb} in {lossy_format.upper()}"
         yield sentence + (f", and {rest} at 8 bits." if rest else ".")
     by_reason = defaultdict(list)
     for layer in layers:
@@ -77,6 +78,7 @@ def _beyond_the_budget(
         and each.assessment.fidelity.metrics["sqnr_db"].value >= _USELESS_BELOW_DB
         and gains[each.name] >= _TEMPTING_GAIN
         and beats(each.name, delivered.name, laps)
+        and beats(each.name, ORIGINAL, laps)
     ]
     if tempting:
         fastest = max(tempting, key=lambda each: gains[each.name])

@@ -14,10 +14,10 @@ _UNSURE_DB = 6
 _ENOUGH_JUDGES = 40
 
 
-def warnings(job: Job, contest: Contest, summary: Summary) -> Iterator[str]:
+def warnings(job: Job, contest: Contest, summary: Summary, share_in_format: float) -> Iterator[str]:
     yield from _on_the_target(job, summary)
     yield from job.warnings
-    yield from _on_the_format(job, summary)
+    yield from _on_the_format(job, summary, share_in_format)
     yield from _on_time(job, summary)
     yield from _on_fidelity(summary)
     yield from _on_the_original(job, contest, summary)
@@ -45,7 +45,7 @@ def _on_the_target(job: Job, summary: Summary) -> Iterator[str]:
         )
 
 
-def _on_the_format(job: Job, summary: Summary) -> Iterator[str]:
+def _on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
     name, is_lossy = job.format.upper(), summary.outcome == "quantized"
     if job.options.precision not in ("auto", "fp32") and not is_lossy:
         yield f"{name} was asked for, but no layer was quantized. The notes and warnings say why."
@@ -54,6 +54,11 @@ def _on_the_format(job: Job, summary: Summary) -> Iterator[str]:
         yield (
             f"The {name} model is no smaller than the original: "
             f"{summary.size_ratio:.0%} of its size. The layers show which weights stay in float."
+        )
+    if job.format != "int8" and is_lossy and share < 0.5:
+        yield (
+            f"Only {share:.1%} of the weights are in {name}. The others are too sensitive for the "
+            "accuracy budget, excluded, or in layers that cannot take it. The layers show which."
         )
 
 

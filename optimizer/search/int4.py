@@ -55,7 +55,7 @@ def build_int4(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
     bench = calibrated_bench(job, typed_copy(model), examiner)
     findings = replay(job.replay, bench) if job.replay else _search(bench)
     if before < _BLOCKS_SINCE:
-        findings.notes.append(f"For INT4, model.onnx was raised to opset {_BLOCKS_SINCE}.")
+        findings.notes.append(f"INT4 needs opset {_BLOCKS_SINCE}, so model.onnx has that one.")
     return Lossy(findings, bench.quantizer)
 
 

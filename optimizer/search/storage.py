@@ -15,12 +15,15 @@ _BYTES = {Form.FLOAT: 4, Form.HALF: 2, Form.WEIGHTS: 1}
 
 
 def size_frontier(plan: Plan, noise: Mapping[Probe, float], bench: Workbench) -> list[Point]:
-    """From the smallest plan to the most accurate, of those with a layer in the plan's format."""
+    """From the smallest plan to the most accurate, of those with a layer in the plan's format.
+
+    Layers that must stay in float are not counted: a large one would make all plans look alike.
+    """
     layers, rules = bench.quantizer.layers, bench.quantizer.rules
     options = defaultdict(list)
     for (name, form), its_noise in noise.items():
         options[name].append(Option(form, _bytes(layers[name], form.precision, rules), its_noise))
-    in_float = {name: _bytes(layer, Form.FLOAT, rules) for name, layer in layers.items()}
+    in_float = {name: _bytes(layers[name], Form.FLOAT, rules) for name in options}
     points = frontier(Costs(in_float, dict(options), {}))
     return [p for p in points if any(form.precision == plan.format for form in p.layers.values())]
 

@@ -105,10 +105,26 @@ def test_each_target_gets_blocks_that_it_takes(tmp_path, target, block):
     assert report.gate.passed
 
 
+def test_a_large_float_table_does_not_send_the_other_layers_to_8_bits(tmp_path):
+    model = parse_model(
+        """g (int64[N, T] ids) => (float[N, T, 64] y) {
+            rows = Gather(table, ids)  a = MatMul(rows, u)  s = Tanh(a)  b = MatMul(s, v)
+            t = Tanh(b)  y = MatMul(t, w)
+        }""",
+        table=normal(4000, 64),
+        **{name: normal(64, 64, seed=seed, scale=0.1) for seed, name in enumerate("uvw")},
+    )
+    options = {"precision": "int4", "target": "tensorrt", "accuracy": {"min_sqnr_db": 8}}
+    report = run_job(tmp_path, model, TOKENS, **options)
+    assert [layer.precision for layer in report.layers] == ["fp32", "int4", "int4", "int4"]
+
+
 def test_convs_are_stored_at_8_bits(tmp_path):
     options = {"precision": "int4", "target": "arm64", "accuracy": {"min_sqnr_db": 5}}
     report = run_job(tmp_path, residual(), IMAGES, **options)
     assert [layer.precision for layer in report.layers] == ["int8-weights"] * 6 + ["int4"]
+    # The classifier has 160 of the 2,848 weights.
+    assert any(each.startswith("Only 5.6% of the weights are in INT4") for each in report.warnings)
     assert report.gate.passed
 
 
