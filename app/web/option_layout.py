@@ -59,7 +59,7 @@ CHOICES = {
         "fp32": "Lossless fusion only",
         "int8": "8-bit, even where it is slower",
         "fp16": "Half-size floats",
-        "int4": "4-bit weights, the smallest file",
+        "int4": "4-bit weights, where the budget allows",
     },
     "target": {
         "cpu": "Any CPU, with ONNX Runtime",
@@ -84,7 +84,7 @@ _FOLDS = {
     ),
     "timing": (
         "Timing and outputs",
-        "Threads, shapes, the outputs to keep",
+        "Threads, shapes, the outputs to keep, real hardware",
         ("threads", "outputs", "shapes", "real_hardware"),
     ),
     "search": (

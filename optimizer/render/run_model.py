@@ -129,6 +129,7 @@ def run(arguments: argparse.Namespace) -> None:
     if target != "cpu":
         runtime = "OpenVINO" if compiled else f"ONNX Runtime's {session.get_providers()[0]}"
         print(f"Running a model for {target} in {runtime}.")
+        print("Its time says nothing of the target, unless that is this runtime on this machine.")
 
     for name, value in zip(names, infer(feeds[0]), strict=True):
         array = np.asarray(value)

@@ -86,5 +86,6 @@ def _cost_checks(summary: ModelSummary, options: GateOptions) -> Iterator[GateCh
 def not_timed(summary: ModelSummary) -> str:
     return (
         "It could not be timed, since its target could not be run here. "
-        f"It was verified on {summary.verified_on.rstrip('.')}."
+        f"It was verified on {summary.verified_on.rstrip('.')}. "
+        "Run the job on the target's hardware; with real_hardware set, the service waits for it."
     )

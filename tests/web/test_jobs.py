@@ -74,6 +74,7 @@ def test_a_queued_job_says_what_it_waits_for(api, backends):
     words = text_of(api.get(job))
     assert "behind 1 job" in words and "No worker" not in words
     assert "real arm64 hardware" in text_of(api.get(special))
+    assert "Waiting for a worker that can run arm64" in text_of(api.get("/"))
 
 
 def test_stages_are_those_of_the_last_attempt(api, backends):
