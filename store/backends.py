@@ -39,7 +39,7 @@ class Backends:
 def open_backends(settings: Settings) -> Backends:
     """Create or upgrade whatever needs it. Any number of processes may do so at once."""
     folder, database = settings.data_dir, open_database(settings)
-    with _alone_in(settings):
+    with _closed_on_failure(database), _alone_in(settings):
         with _opening("the blob store", "FUSEWRIGHT_BLOB_URL"):
             blobs = Blobs(settings.blob_url or str(folder / "blobs"))
             _check_unless_down(database, blobs)
@@ -52,8 +52,18 @@ def open_backends(settings: Settings) -> Backends:
 def open_database(settings: Settings) -> Database:
     with _alone_in(settings), _opening("the database", "FUSEWRIGHT_DATABASE_URL"):
         database = Database(settings.database_url or _sqlite(settings.data_dir / "fusewright.db"))
-        database.migrate()
+        with _closed_on_failure(database):
+            database.migrate()
     return database
+
+
+@contextmanager
+def _closed_on_failure(database: Database) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        database.engine.dispose()
+        raise
 
 
 @contextmanager

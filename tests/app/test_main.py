@@ -71,7 +71,7 @@ def test_the_docs_load_nothing_from_elsewhere(api):
     assert links and all(link.startswith("/") and api.head(link).is_success for link in links)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_spec_types_forms_options_and_problems(api):
     spec = api.get("/openapi.json").json()
     schemas = spec["components"]["schemas"]

@@ -56,6 +56,14 @@ def test_a_process_with_another_blob_store_does_not_start_unless_that_is_meant(t
     open_backends(moved)
 
 
+def test_a_failed_start_leaves_no_connection_open(tmp_path, monkeypatch):
+    disposed = []
+    monkeypatch.setattr("sqlalchemy.Engine.dispose", lambda engine: disposed.append(engine.url))
+    with pytest.raises(SetupError):
+        open_backends(embedded_settings(tmp_path, blob_url="nonsense://"))
+    assert [url.database for url in disposed] == [str(tmp_path / "fusewright.db")]
+
+
 @pytest.mark.production
 def test_wrong_s3_credentials_are_named_at_the_start(tmp_path, new_deployment, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
