@@ -73,7 +73,8 @@ def _outruns(job: Job, native: Contender, portable: Contender, laps: Laps) -> bo
     """On a busy machine, the contest's few rounds can hide a real gain."""
     if beats(native.name, portable.name, laps):
         return True
-    is_in_doubt = laps.timing(native.name, portable.name).speedup_ci[1] > PROMISING
+    lead = laps.timing(native.name, portable.name)
+    is_in_doubt = lead.speedup > WIN or lead.speedup_ci[1] > PROMISING
     return is_in_doubt and beats(native.name, portable.name, rematch(job, portable, native))
 
 

@@ -87,9 +87,10 @@ def test_when_the_native_model_is_delivered(precision, native, delivered):
     [
         ([[4]] * 4 + [[5.5]] * 5, 4, True),
         ([[4]] * 4 + [[5.5]] * 5, 5, False),
+        ([[4.8]] * 6 + [[4.95]] * 3, 4.8, True),
         (5, 4, False),
     ],
-    ids=["hidden by noise", "no gain after all", "settled without one"],
+    ids=["hidden by noise", "no gain after all", "a small lead", "settled without one"],
 )
 def test_a_native_model_in_doubt_gets_a_rematch(monkeypatch, contest_ms, rematch_ms, delivered):
     def rematch(job, incumbent, challenger):
