@@ -1,12 +1,18 @@
 """The stack that the service's tests run on. `make test-production` picks the second."""
 
 import os
+import signal
 
 import pytest
 
 from testbed.servers import MissingServerError, running_stack
 
 STACKS = ("embedded", "production")
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
