@@ -13,6 +13,7 @@ from optimizer.fusion.groups import FusedGroup, find_groups
 from optimizer.graph.query import (
     attribute,
     constant_of,
+    has_outputs_first,
     input_at,
     is_op,
     is_pointwise_conv,
@@ -156,7 +157,7 @@ class Dense(Layer):
 
     @property
     def channels(self) -> int:
-        return int(self.weights.shape[0 if attribute(self.node, "transB", 0) else 1])
+        return int(self.weights.shape[0 if has_outputs_first(self.node) else 1])
 
     @property
     def channel_axis(self) -> int:
@@ -167,7 +168,7 @@ class Dense(Layer):
         return ("rows of", self.input_name)
 
     def matrix(self) -> Floats:
-        weights = self.weights.T if attribute(self.node, "transB", 0) else self.weights
+        weights = self.weights.T if has_outputs_first(self.node) else self.weights
         alpha = attribute(self.node, "alpha", 1.0)
         return (weights if alpha == 1 else np.float32(alpha) * weights)[None]
 

@@ -14,6 +14,7 @@ from optimizer.graph.query import (
     attribute,
     constant_of,
     graph_of,
+    has_outputs_first,
     input_at,
     is_constant,
     is_op,
@@ -157,11 +158,6 @@ def layer_before(rewriter: Rewriter, value: ir.Value) -> Layer | None:
     if sole_consumer(value) is None:
         raise DeclinedError(f"the result of '{node.name}' is also needed as it is")
     return layer_at(rewriter, node, bias_add)
-
-
-def has_outputs_first(node: ir.Node) -> bool:
-    """Whether the layer's weights have the output channels on their first axis."""
-    return is_op(node, "Conv") or bool(attribute(node, "transB", 0))
 
 
 def is_weighted(matmul: ir.Node) -> bool:

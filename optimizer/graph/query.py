@@ -85,6 +85,11 @@ def is_pointwise_conv(node: ir.Node, weights: tuple[int, ...]) -> bool:
     return is_conv and weights[2:] == (1, 1) and is_unmoved
 
 
+def has_outputs_first(node: ir.Node) -> bool:
+    """Whether the layer's weights have the output channels on their first axis."""
+    return is_op(node, "Conv") or bool(attribute(node, "transB", 0))
+
+
 def is_unused(value: ir.Value) -> bool:
     return not value.is_graph_output() and not value.uses()
 

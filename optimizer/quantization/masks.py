@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, constant_of, is_op
+from optimizer.graph.query import attribute, constant_of, is_op, subgraphs_of
 
 _LARGEST = float(np.finfo(np.float16).max)
 # A mask that only just fits overflows once a score or a second mask is added to it.
@@ -29,7 +29,7 @@ def reached_by_large_constants(model: ir.Model) -> set[ir.Node]:
     large: set[ir.Value] = set()
     for node in model.graph:
         # A body may read any outer tensor, and return it as any result.
-        inside = _nodes_inside(node)
+        inside = [inner for body in subgraphs_of(node) for inner in body.all_nodes()]
         operands = _large_operands(node, large)
         makes_one = _fills_with_one(node) or any(
             _fills_with_one(each) or _large_operands(each, large) for each in inside
@@ -43,11 +43,6 @@ def reached_by_large_constants(model: ir.Model) -> set[ir.Node]:
                 if makes_one or any(_carries(node, value, result) for value in operands)
             )
     return reached
-
-
-def _nodes_inside(node: ir.Node) -> list[ir.Node]:
-    bodies = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
-    return [inner for body in bodies for inner in body.all_nodes()]
 
 
 def _large_operands(node: ir.Node, large: set[ir.Value]) -> list[ir.Value]:

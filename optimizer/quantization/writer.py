@@ -7,7 +7,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of
+from optimizer.graph.query import (
+    constant_of,
+    has_outputs_first,
+    input_at,
+    is_op,
+    name_of,
+)
 from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
 from optimizer.native.quantized import ONLY_ROUNDS
 from optimizer.quantization.dense import DenseWriter
@@ -79,7 +85,7 @@ def _write_convolution(
 
 
 def _write_weights_only(editor: Editor, layer: Layer, width: Width) -> None:
-    axis = 0 if isinstance(layer, Convolution) or attribute(layer.node, "transB", 0) else 1
+    axis = 0 if has_outputs_first(layer.node) else 1
     by_channel = np.moveaxis(layer.weights, axis, -1)
     rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]), width)
     levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)

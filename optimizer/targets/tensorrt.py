@@ -8,7 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from optimizer import artifacts
-from optimizer.graph.query import attribute, constant_of, is_constant, is_op, made_by, name_of
+from optimizer.graph.query import (
+    attribute,
+    constant_of,
+    has_outputs_first,
+    is_constant,
+    is_op,
+    made_by,
+    name_of,
+)
 from optimizer.measure.session import Feed
 from optimizer.quantization.rounding import WIDE
 from optimizer.quantization.rules import Activations, Layout, Rules
@@ -43,7 +51,7 @@ def _scales_by_tensor_and_output_channel(node: ir.Node) -> str | None:
     if is_op(node, "QuantizeLinear") and not is_constant(node.inputs[0]):
         return None if _has_one_scale(node) else "has more than one scale"
     if checks.is_int8_layer(node) and (weights := checks.dequantizer(node, 1)):
-        axis = 0 if is_op(node, "Conv") or attribute(node, "transB", 0) else 1
+        axis = 0 if has_outputs_first(node) else 1
         if attribute(weights, "axis", 1) != axis and not _has_one_scale(weights):
             return "has weights that are not scaled by output channel"
     return None

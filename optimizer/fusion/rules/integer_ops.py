@@ -16,7 +16,6 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.layers import has_outputs_first
 from optimizer.fusion.quantized import Quantized, quantized_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
@@ -24,6 +23,7 @@ from optimizer.fusion.shape_values import static
 from optimizer.graph.query import (
     attribute,
     constant_of,
+    has_outputs_first,
     input_at,
     is_constant,
     is_op,

@@ -12,10 +12,17 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.layers import Layer, bias_add_of, has_outputs_first, layer_at
+from optimizer.fusion.layers import Layer, bias_add_of, layer_at
 from optimizer.fusion.rewriter import Rewriter
 from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, is_op, producer_of, required_input, sole_consumer
+from optimizer.graph.query import (
+    attribute,
+    has_outputs_first,
+    is_op,
+    producer_of,
+    required_input,
+    sole_consumer,
+)
 
 # Split takes its sizes as an input from here on.
 _OPSET = 13
