@@ -57,6 +57,8 @@ class Job:
     tracker: Tracker
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    """Doubts about the headline's figures, which every report shows right under its verdict."""
     baseline: Path | None = None
     """The folder of an earlier job's artifacts."""
 

@@ -41,6 +41,12 @@ class Fidelity(_Record):
     output_sqnr_db: dict[str, float] = Field({}, description="By output name")
     collapsed_channels: int = Field(0, description="They vary in the original but not here")
     worst_samples: list[WorstSample] = []
+    non_finite_outputs: list[str] = Field(
+        [], description="They hold NaN or infinity where the original is finite. The SQNR is -150"
+    )
+    non_finite_in_reference: list[str] = Field(
+        [], description="The original holds NaN or infinity there. The SQNR leaves those values out"
+    )
 
     @property
     def has_float_output(self) -> bool:
@@ -272,6 +278,9 @@ class Report(_Record):
     gate: Gate
     notes: list[str] = Field(description="What was done and why")
     warnings: list[str] = Field(description="What looks wrong, and what would help")
+    cautions: list[str] = Field(
+        [], description="Doubts about the headline's figures. They are among the warnings too"
+    )
     task: str
     options: dict[str, Any]
     model: ModelDescription

@@ -45,7 +45,11 @@ def assemble_report(
         summary=summary,
         gate=gate,
         notes=[*notes(contest, delivery, layers, job.format), *job.notes, *fused.notes, *recovery],
-        warnings=[*warnings(job, contest, summary, _share_in_format(job, lossy, layers))],
+        warnings=[
+            *warnings(job, contest, summary, _share_in_format(job, lossy, layers)),
+            *job.cautions,
+        ],
+        cautions=job.cautions,
         task=job.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(job.source, fused_nodes=len(fused.lossless.graph)),
