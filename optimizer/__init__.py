@@ -4,12 +4,14 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from optimizer.allowance import hold_libraries_to_the_quota
 from optimizer.errors import ErrorCode, OptimizerError
 from optimizer.options import Options
 from optimizer.report import Report
 
 # ONNX Runtime reads this when it is imported, and sends telemetry without it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+hold_libraries_to_the_quota()
 
 if TYPE_CHECKING:
     from optimizer.comparison.run import compare

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from optimizer.measure.session import available_cores
+from optimizer.allowance import available_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,7 +4,6 @@ import base64
 import difflib
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,10 +17,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from optimizer.allowance import available_memory_bytes
 from store.errors import SetupError
 
 PREFIX = "FUSEWRIGHT_"
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _HOST_PATTERN = re.compile(r"(\[[0-9a-f:]+\]|(\*\.)?[a-z0-9_.-]+)(:\d+)?")
 _SECRET_BYTES = 24
 
@@ -37,11 +36,7 @@ _Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 def _most_of_the_memory_mb() -> int:
     """Leave a fifth to the API, the worker and the system."""
-    available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            available = min(available, int(Path(limit).read_text()))
-    return int(available * 0.8) >> 20
+    return int(available_memory_bytes() * 0.8) >> 20
 
 
 class Settings(BaseSettings):

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
+from optimizer.allowance import available_cores
 from store import workers
 from store.backends import Backends
 from store.errors import SetupError, StoreError
@@ -41,7 +42,7 @@ def describe_worker(settings: Settings) -> workers.Profile:
     return workers.Profile(
         id=f"{socket.gethostname()}:{os.getpid()}",
         cpu=machine.cpu,
-        cores=os.cpu_count() or 1,
+        cores=available_cores(),
         job_memory_mb=settings.job_memory_mb,
         targets=list(settings.worker_targets or machine.targets),
         version=metadata.version("fusewright"),

@@ -32,6 +32,7 @@ _INHERITED = (
     "PATH",
     "PYTHONHOME",
     "PYTHONPATH",
+    "RAYON_NUM_THREADS",
     "TZ",
 )
 _POLL_S = 0.1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from optimizer.measure.session import available_cores
+from optimizer.allowance import available_cores
 from optimizer.report import Environment
 
 _CPU_INFO = Path("/proc/cpuinfo")

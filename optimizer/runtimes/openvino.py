@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from optimizer.allowance import available_cores
 from optimizer.measure.environment import cpu_name
 from optimizer.measure.runtime import Runtime
 from optimizer.measure.session import (
@@ -16,7 +17,6 @@ from optimizer.measure.session import (
     Outputs,
     Runner,
     RuntimeRefusalError,
-    available_cores,
 )
 from optimizer.quiet import HOST
 
