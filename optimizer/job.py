@@ -14,6 +14,7 @@ from optimizer.intake.plausibility import sample_warnings
 from optimizer.intake.samples import read_samples
 from optimizer.intake.types import Sample, SampleSet, SourceModel
 from optimizer.measure.examiner import Examiner
+from optimizer.measure.loop_watch import TIME_BUDGET_S
 from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.measure.runtime import Runtime
 from optimizer.measure.session import Feed, RuntimeRefusalError, Session
@@ -107,6 +108,7 @@ class Job:
 def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     """Read and check all that the user sent, before any slow work begins."""
     options, clock = request.options, Clock(request.options.time_budget_s)
+    TIME_BUDGET_S.set(options.time_budget_s)
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
     target = TARGETS[options.target]

@@ -51,7 +51,9 @@ def take_in_pair(
             f"{subject} {mismatch}. Export both with the same outputs, "
             "or name those that they share in the option 'outputs'."
         )
-    if mismatch := input_mismatch(pair.a, pair.b, job.timing_feeds):
+    with _blaming(B):
+        mismatch = input_mismatch(pair.a, pair.b, job.timing_feeds)
+    if mismatch:
         raise InvalidModelError(f"{subject} {mismatch}. Export both with the same inputs.")
     if unused := sorted(options.model_dump(exclude_defaults=True).keys() & _ONLY_FOR_OPTIMIZING):
         job.warnings.append(f"A comparison optimizes nothing, so it ignored {listed(unused)}.")

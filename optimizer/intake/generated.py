@@ -151,7 +151,7 @@ def _try_all(samples: list[Sample], trial: Trial) -> bool | str:
     """Whether every output is finite, or the runtime's reason for rejecting a sample."""
     is_finite = True
     for sample in samples:
-        outputs = trial.run(sample.load())
+        outputs = trial.run(sample.load(), "made-up inputs")
         if isinstance(outputs, str):
             return outputs
         is_finite &= _is_finite(outputs)

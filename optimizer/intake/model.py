@@ -15,7 +15,7 @@ from optimizer.intake import external_data, limits, structure
 from optimizer.intake.archives import files_of
 from optimizer.intake.kinds import GENERAL_FIXES, Kind
 from optimizer.intake.protos import texts_in
-from optimizer.intake.runtime import check_loads
+from optimizer.intake.runtime import check_ends, check_loads
 from optimizer.intake.types import InputSpec, SourceModel
 from optimizer.intake.uploads import UserFile, listed, open_upload
 
@@ -47,6 +47,7 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
     check_loads(runnable, file)
     model = _deserialize(proto, file)
     external_data.set_folder(model, runnable.parent)
+    check_ends(model, file)
     defaults = {tensor.values.name for tensor in proto.graph.sparse_initializer}
     defaults.update(model.graph.initializers)
     return SourceModel(

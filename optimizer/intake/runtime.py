@@ -1,15 +1,18 @@
 """Asks ONNX Runtime whether a model loads and runs, and puts its answer in a user's terms."""
 
+import math
 import re
 from functools import cached_property
 from pathlib import Path
 
+import onnx_ir as ir
 import onnxruntime as ort
 
-from optimizer.errors import BadInputError, UnsupportedModelError
+from optimizer.errors import BadInputError, InvalidModelError, UnsupportedModelError
+from optimizer.graph.loops import loops_of
 from optimizer.intake.types import SourceModel
 from optimizer.intake.uploads import UserFile
-from optimizer.measure.session import Feed, Outputs, RuntimeRefusalError, Session
+from optimizer.measure.session import EndlessLoopError, Feed, Outputs, RuntimeRefusalError, Session
 
 # The runtime's own source file and line, and the C++ signature that follows them.
 _SOURCE_PLACE = re.compile(
@@ -41,6 +44,20 @@ def check_loads(path: Path, file: UserFile) -> None:
         raise _load_refusal(_plain_reason(error, path), file) from None
 
 
+def check_ends(model: ir.Model, file: UserFile) -> None:
+    """Refuse what the graph alone shows to be endless. `Trial` finds the rest."""
+    for loop in loops_of(model):
+        if loop.is_endless:
+            rounds = loop.certain_rounds
+            count = "it has no trip count"
+            if math.isfinite(rounds):
+                count = f"a run takes {rounds:.1e} rounds of it"
+            raise file.refusal(
+                f"has a {loop} that never ends: its condition never changes, and {count}. "
+                "Export the model with a condition that ends the Loop, or a smaller trip count."
+            )
+
+
 class Trial:
     """Runs the user's model on candidate inputs. The session opens on first use."""
 
@@ -51,10 +68,19 @@ class Trial:
     def _session(self) -> Session:
         return Session(self._source.path, optimize=False)
 
-    def run(self, feed: Feed) -> Outputs | str:
-        """The outputs, or the runtime's reason for giving none."""
+    @cached_property
+    def has_loops(self) -> bool:
+        return bool(loops_of(self._source.model))
+
+    def run(self, feed: Feed, subject: str = "the inputs that were tried") -> Outputs | str:
+        """The outputs, or the runtime's reason for giving none. Raises where it does not end."""
         try:
             return self._session.run(feed, self._source.outputs)
+        except EndlessLoopError as error:
+            raise InvalidModelError(
+                f"'{self._source.file_name}' does not end on {subject}. {error} "
+                "Or send only samples on which it ends."
+            ) from None
         except RuntimeRefusalError as error:
             return _plain_reason(error, self._source.path)
 

@@ -1,5 +1,7 @@
 """Runs the samples that a model is likeliest to reject, so that it does not happen mid-job."""
 
+import time
+
 from optimizer.errors import InvalidSamplesError
 from optimizer.intake.reading import Piece
 from optimizer.intake.runtime import Trial
@@ -8,19 +10,26 @@ from optimizer.measure.session import Outputs
 
 _MOST_SHAPES = 16
 _MOST_RUNS = 40
+_MOST_SECONDS_FOR_LOOPS = 30
 
 
 class Suspects:
-    """Those of a new shape, the largest and the smallest, and those with extreme integers."""
+    """Those of a new shape, the largest and the smallest, and those with extreme integers.
+
+    Any sample may keep a Loop from ending, so a model with one runs on all that there is time for.
+    """
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self._by_shape: dict[object, tuple[str, Sample]] = {}
         self._extremes: dict[tuple[str, str], tuple[int, tuple[str, Sample]]] = {}
         self._cleared: set[str] = set()
+        self._for_loops: list[tuple[str, Sample]] = []
 
     def consider(self, piece: Piece, sample: Sample) -> None:
         suspect = (piece.subject, sample)
+        if self._trial.has_loops:
+            self._for_loops.append(suspect)
         if len(self._by_shape) < _MOST_SHAPES:
             self._by_shape.setdefault(tuple(a.shape for a in piece.arrays.values()), suspect)
         for name, array in piece.arrays.items():
@@ -37,10 +46,14 @@ class Suspects:
         for subject, sample in suspects:
             if subject not in self._cleared and len(self._cleared) < _MOST_RUNS:
                 self.run(subject, sample)
+        deadline = time.monotonic() + _MOST_SECONDS_FOR_LOOPS
+        for subject, sample in self._for_loops:
+            if subject not in self._cleared and time.monotonic() < deadline:
+                self.run(subject, sample)
 
     def run(self, subject: str, sample: Sample) -> Outputs:
         feed = sample.load()
-        result = self._trial.run(feed)
+        result = self._trial.run(feed, subject)
         if isinstance(result, str):
             found = ", ".join(f"'{name}' {list(array.shape)}" for name, array in feed.items())
             raise InvalidSamplesError(

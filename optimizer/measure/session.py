@@ -1,17 +1,19 @@
 """The one place that opens ONNX Runtime sessions."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from optimizer.allowance import available_cores
+from optimizer.measure.loop_watch import EndlessRunError, LoopWatch
 from optimizer.quiet import HOST
 
 Feed = Mapping[str, NDArray[Any]]
@@ -28,6 +30,10 @@ _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 class RuntimeRefusalError(Exception):
     """A runtime could not load or run a model."""
+
+
+class EndlessLoopError(RuntimeRefusalError):
+    """A Loop kept a run from ending."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,6 @@ class Runner(Protocol):
 
 def shapes_of(feed: Feed) -> dict[str, list[int]]:
     return {name: list(array.shape) for name, array in feed.items()}
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Session:
@@ -104,17 +106,24 @@ class Session:
         # A provider whose libraries are missing is only logged, and the CPU takes its place.
         if missing := [name for name in providers if name not in self._session.get_providers()]:
             raise RuntimeRefusalError(f"The provider {missing[0]} did not start.")
+        self._watch = LoopWatch(path)
+        self._timed_feeds: set[int] = set()
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
         HOST.give_way()
         names = self.output_names if outputs is None else list(outputs)
         with _translated_errors():
-            return dict(zip(names, self._session.run(names, feed), strict=True))
+            results = self._watch.run(partial(self._session.run, names, feed), feed)
+        return dict(zip(names, results, strict=True))
 
     def run_bare(self, feed: Feed) -> None:
         """For timing: the call that a user makes, with nothing of ours around it."""
-        self._session.run(None, feed)
+        if self._watch.loops and id(feed) not in self._timed_feeds:
+            self.run(feed)  # Watched, in place of the first warm-up.
+            self._timed_feeds.add(id(feed))
+        else:
+            self._session.run(None, feed)
 
     def kernel_calls(self) -> list[KernelCall]:
         """End the profile that `profile_in` began, and return every call since, in order."""
@@ -141,6 +150,8 @@ def _translated_errors() -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except EndlessRunError as error:
+        raise EndlessLoopError(str(error)) from None
     except Exception as error:  # The runtime's exception classes share no narrower base.
         message = _STATUS_PREFIX.sub("", str(error)).strip()
         if _ALLOCATION_FAILURE.search(message):
