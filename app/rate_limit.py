@@ -10,6 +10,7 @@ from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from app.problems import TooManyRequestsError
+from store.redis_tls import verifying
 from store.settings import Settings
 
 _REDIS_TIMEOUT_S = 0.5
@@ -23,7 +24,7 @@ class RateLimit:
     def __init__(self, settings: Settings) -> None:
         self._limit = RateLimitItemPerMinute(settings.requests_per_minute)
         self._own = FixedWindowRateLimiter(MemoryStorage())
-        self._shared = _in_redis(settings.broker_url or "")
+        self._shared = _in_redis(verifying(settings.broker_url or ""))
         self._alone_until = 0.0
 
     def count(self, key_id: str) -> None:

@@ -8,7 +8,9 @@ from redis import AuthenticationError
 from sqlalchemy import text
 
 from store.database import SQLITE_OPTIONS
+from store.errors import SetupError
 from store.logs import cause_of
+from store.redis_tls import is_untrusted, verifying
 from store.tables import ANY_CPU, TARGETS
 
 RUN_JOB = "fusewright.run_job"
@@ -30,7 +32,7 @@ class Queue:
         self._is_embedded = url.startswith("sqla+sqlite")
         self.celery = Celery("fusewright", set_as_current=False)
         self.celery.conf.update(
-            broker_url=url,
+            broker_url=verifying(url),
             broker_transport_options=SQLITE_OPTIONS if self._is_embedded else _NETWORK_OPTIONS,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -46,7 +48,7 @@ class Queue:
         )
 
     def prepare(self) -> None:
-        """Refuse a wrong URL or password. A server that is down is no reason not to start."""
+        """Refuse a wrong URL, password or certificate, but start without a server that is down."""
         self.celery.connection_for_write().get_transport_cls()
         # Kombu cannot create the embedded broker's tables from two processes at once.
         if self._is_embedded:
@@ -54,6 +56,12 @@ class Queue:
         try:
             self.check()
         except OperationalError as error:
+            if is_untrusted(error):
+                raise SetupError(
+                    f"The broker's certificate is not trusted: {cause_of(error).rstrip('.')}. In "
+                    "FUSEWRIGHT_BROKER_URL, use the host name that it was issued for, and name a "
+                    "private CA with ?ssl_ca_certs=FILE. ?ssl_cert_reqs=none turns the check off."
+                ) from error
             if self._is_embedded or isinstance(error.__cause__, AuthenticationError):
                 raise
             log.warning("The broker is unavailable", error=cause_of(error))

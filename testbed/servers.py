@@ -162,6 +162,25 @@ class Redis(Server):
         return True
 
 
+class TlsRedis(Redis):
+    """Its certificate is for 127.0.0.1 alone, and is its own CA."""
+
+    @property
+    def certificate(self) -> Path:
+        return self.folder / "certificate.pem"
+
+    def _prepare(self) -> None:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key"]
+        names = ["-subj", "/CN=testbed", "-addext", "subjectAltName=IP:127.0.0.1"]
+        command = [find_program("openssl"), "req", "-x509", *key, *names, "-out", "certificate.pem"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+
+    def _command(self) -> list[str]:
+        files = ["--tls-cert-file", str(self.certificate), "--tls-key-file", "key"]
+        port = ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+        return [*super()._command(), *files, *port]
+
+
 class SeaweedFS(Server):
     _KEY, _SECRET, _BUCKET = "testbed", "not-a-secret", "fusewright"
 
