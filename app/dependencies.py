@@ -6,6 +6,7 @@ sent, and holds no connection while it waits for a thread or for its client.
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 import anyio
@@ -13,6 +14,7 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
 
+from store import custody
 from store.backends import Backends
 
 Arguments = ParamSpec("Arguments")
@@ -30,8 +32,8 @@ TheBackends = Annotated[Backends, Depends(_backends)]
 
 
 class _Records:
-    def __init__(self, backends: Backends) -> None:
-        self._database = backends.database
+    def __init__(self, transaction: Callable[[], AbstractContextManager[Session]]) -> None:
+        self._transaction = transaction
 
     async def __call__(
         self,
@@ -42,17 +44,23 @@ class _Records:
         """Run a function of the store in one transaction, off the event loop."""
 
         def run() -> Value:
-            with self._database.transaction() as session:
+            with self._transaction() as session:
                 return step(session, *args, **kwargs)
 
         return await run_in_threadpool(run)
 
 
 async def _records(backends: TheBackends) -> _Records:
-    return _Records(backends)
+    return _Records(backends.database.transaction)
+
+
+async def _removals(backends: TheBackends) -> _Records:
+    return _Records(lambda: custody.making_room(backends))
 
 
 Records = Annotated[_Records, Depends(_records)]
+Removals = Annotated[_Records, Depends(_removals)]
+"""For cancelling and deleting, which must work on a full disk."""
 
 
 async def run_storing(request: Request, step: Callable[[], Value], size: float = math.inf) -> Value:

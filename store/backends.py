@@ -11,6 +11,7 @@ from sqlalchemy import URL
 
 from store.blobs import Blobs
 from store.database import Database
+from store.disk import check_room
 from store.errors import AccessDeniedError, SetupError, UnavailableError
 from store.logs import cause_of
 from store.pairing import check_pairing
@@ -31,6 +32,13 @@ class Backends:
         """Raises StoreError unless the blob store answers, and is this database's."""
         check_pairing(self.database, self.blobs)
 
+    def check_room(self) -> None:
+        """Raises DiskFullError."""
+        if self.database.reserve:
+            self.database.reserve.check()
+        check_room(self.settings.data_dir)
+        self.blobs.check_room()
+
     def close(self) -> None:
         self.queue.celery.close()
         self.database.engine.dispose()
@@ -46,6 +54,8 @@ def open_backends(settings: Settings) -> Backends:
         with _opening("the broker", "FUSEWRIGHT_BROKER_URL"):
             queue = Queue(settings.broker_url or f"sqla+{_sqlite(folder / 'broker.db')}")
             queue.prepare()
+        if database.reserve:
+            database.reserve.refill()
     return Backends(settings, database, blobs, queue)
 
 
@@ -83,8 +93,12 @@ def _check_unless_down(database: Database, blobs: Blobs) -> None:
     """A store that is down is no reason not to start. Workers check again before each job."""
     try:
         check_pairing(database, blobs)
+        blobs.check_missing_keys()
     except AccessDeniedError as error:
-        raise SetupError(f"{error} Check FUSEWRIGHT_BLOB_URL and the AWS_* variables.") from None
+        raise SetupError(
+            f"{error} Check FUSEWRIGHT_BLOB_URL and the AWS_* variables. The credentials need "
+            "s3:GetObject, s3:PutObject and s3:DeleteObject, and s3:ListBucket on the bucket."
+        ) from None
     except UnavailableError as error:
         log.warning("The blob store is unavailable", error=cause_of(error))
 

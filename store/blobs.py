@@ -14,6 +14,7 @@ from typing import IO
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 
+from store.disk import check_room
 from store.errors import (
     AccessDeniedError,
     DamagedBlobError,
@@ -23,6 +24,7 @@ from store.errors import (
 )
 
 CHUNK_SIZE = 1 << 20
+_NEVER_STORED = "sha256/none"
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,25 @@ class Blobs:
     def check(self) -> None:
         """Raise unless the store takes a write."""
         self.put_marker("ready")
+        self.check_missing_keys()
+
+    def check_room(self) -> None:
+        """Raises DiskFullError. An object store does not tell."""
+        if self._folder:
+            check_room(self._folder)
+
+    def check_missing_keys(self) -> None:
+        """Raises SetupError where a missing key cannot be told from a forbidden one.
+
+        Every `put` first looks for its key. Call this once the credentials are known to be right.
+        """
+        try:
+            self.has_marker(_NEVER_STORED)
+        except AccessDeniedError as error:
+            raise SetupError(
+                "The blob store answers 403 for a key that is only missing, so nothing could be "
+                "stored. Allow the credentials s3:ListBucket on the bucket itself."
+            ) from error
 
     def _is_sound(self, sha256: str) -> bool:
         try:

@@ -8,7 +8,8 @@ it never takes a blob from under an upload, not even one that found its bytes al
 A file without a row is never deleted, so a store that meets the wrong database loses nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import structlog
@@ -18,11 +19,12 @@ from sqlalchemy.orm import Session
 from store.backends import Backends
 from store.blobs import Digest, digest_of_file
 from store.database import allow_a_long_pause, clock, insert_into
-from store.errors import CollectedError, StoreError
+from store.errors import CollectedError, DiskFullError, StoreError
 from store.logs import cause_of
 from store.tables import Artifact, Blob, Job, Upload
 
 _REVIEWS_AT_ONCE = 500
+_RELEASED = "released blobs"
 
 log = structlog.get_logger()
 
@@ -52,6 +54,35 @@ def release(session: Session, hashes: Iterable[str]) -> None:
     due = func.coalesce(Blob.review_at, literal(clock(session), Blob.review_at.type))
     for sha256 in sorted(set(hashes)):
         session.execute(update(Blob).where(Blob.sha256 == sha256).values(review_at=due))
+        session.info.setdefault(_RELEASED, []).append(sha256)
+
+
+@contextmanager
+def making_room(backends: Backends) -> Iterator[Session]:
+    """A transaction that works on a full disk too, where the blobs that it releases go at once.
+
+    They lose their grace, so an upload of the same bytes that is under way may be refused.
+    """
+    is_full = _is_full(backends)
+    if is_full and backends.database.reserve:
+        backends.database.reserve.draw_if_full()
+    with backends.database.transaction() as session:
+        yield session
+        released = session.info.get(_RELEASED, []) if is_full else []
+        for sha256 in released:
+            due = update(Blob).where(Blob.sha256 == sha256).values(review_at=clock(session))
+            session.execute(due)
+    # The records are gone whatever follows, and the next round of `collect` takes what is left.
+    with suppress(StoreError):
+        _review_all(backends, released)
+
+
+def _is_full(backends: Backends) -> bool:
+    try:
+        backends.check_room()
+    except (DiskFullError, OSError) as error:  # A blob folder that is away stops no deletion.
+        return isinstance(error, DiskFullError)
+    return False
 
 
 def collect(backends: Backends) -> int:
@@ -59,6 +90,10 @@ def collect(backends: Backends) -> int:
     with backends.database.transaction() as session:
         due = select(Blob.sha256).where(Blob.review_at <= clock(session))
         hashes = session.scalars(due.limit(_REVIEWS_AT_ONCE)).all()
+    return _review_all(backends, hashes)
+
+
+def _review_all(backends: Backends, hashes: Iterable[str]) -> int:
     deleted = 0
     for sha256 in hashes:
         # For each, so that a store that goes away ends the round. It would otherwise hang under

@@ -14,6 +14,7 @@ from sqlalchemy import URL, Engine, create_engine, event, exc, func, make_url, s
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, sessionmaker
 
+from store.disk import Reserve
 from store.errors import SetupError, UnavailableError, noticing_full_disk
 from store.tables import Base, now
 
@@ -35,6 +36,8 @@ class Database:
     def __init__(self, url: str | URL) -> None:
         self.engine = _engine_for(make_url(url))
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
+        file = self.engine.url.database if self.engine.name == "sqlite" else None
+        self.reserve = Reserve(Path(file).parent) if file else None
 
     def __str__(self) -> str:
         """Where it is, without any password."""
@@ -60,6 +63,9 @@ class Database:
 
     def migrate(self, revision: str = "head") -> None:
         """Bring the schema up to date in one transaction, which other processes wait for."""
+        if self.reserve:
+            # A service that cannot start cannot be asked to make room.
+            self.reserve.draw_if_full()
         config = Config()
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         with self.engine.begin() as connection:

@@ -35,7 +35,8 @@ class SetupError(StoreError):
 
 
 class DiskFullError(StoreError):
-    pass
+    def __init__(self) -> None:
+        super().__init__("The server's disk is full. Delete jobs or free some, and try again.")
 
 
 class UnavailableError(StoreError):
@@ -66,5 +67,5 @@ def noticing_full_disk() -> Iterator[None]:
         # SQLAlchemy's own text quotes the statement.
         text = str(getattr(error, "orig", error))
         if any(sign in text for sign in _FULL_DISK_SIGNS):
-            raise DiskFullError("The server's disk is full. Free some, and try again.") from error
+            raise DiskFullError from error
         raise

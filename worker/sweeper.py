@@ -51,6 +51,8 @@ def sweep(backends: Backends, expire: bool = True) -> None:
             break
     remove_abandoned(folders, held)
     backends.queue.prune()
+    if backends.database.reserve:
+        backends.database.reserve.refill()
 
 
 def cleaning(backends: Backends) -> Chore:

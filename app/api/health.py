@@ -30,9 +30,9 @@ async def check_health() -> Health:
     return Health()
 
 
-@router.get("/readyz", responses=documented({503: "One of them does not answer"}))
+@router.get("/readyz", responses=documented({503: "One does not answer, or the disk is full"}))
 async def check_readiness(backends: TheBackends) -> Health:
-    """The database, the broker and the blob store answer."""
+    """The database, the broker and the blob store answer, and the disk is not full."""
 
     def check_blobs() -> None:
         backends.blobs.check()
@@ -44,6 +44,7 @@ async def check_readiness(backends: TheBackends) -> Health:
         "database": backends.database.check,
         "broker": backends.queue.check,
         "blob store": check_blobs,
+        "disk space": backends.check_room,
     }
     answers = await asyncio.gather(*(_answers(name, check) for name, check in checks.items()))
     if failed := [name for name, answered in zip(checks, answers, strict=True) if not answered]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from app import waiting
 from app.access import Caller, Reader, Submitter
-from app.dependencies import Records
+from app.dependencies import Records, Removals
 from app.problems import ForbiddenError, documented
 from app.schemas import JobEvent, JobPage
 from store import events, jobs
@@ -97,7 +97,7 @@ async def _require_own_job(job_id: str, caller: Submitter, records: Records) -> 
     responses=NO_JOB | documented({409: "It has already ended"}),
     dependencies=[Depends(_require_own_job)],
 )
-async def cancel_job(job_id: str, records: Records) -> Job:
+async def cancel_job(job_id: str, records: Removals) -> Job:
     return Job.of(await records(jobs.cancel, job_id))
 
 
@@ -107,5 +107,5 @@ async def cancel_job(job_id: str, records: Records) -> Job:
     responses=NO_JOB | documented({409: "It is running, or another job's baseline"}),
     dependencies=[Depends(_require_own_job)],
 )
-async def delete_job(job_id: str, records: Records) -> None:
+async def delete_job(job_id: str, records: Removals) -> None:
     await records(jobs.delete, job_id)

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from app.access import SUBMIT
-from app.dependencies import Records, TheBackends, run_storing
+from app.dependencies import Records, Removals, TheBackends, run_storing
 from app.forms import read_form, size_of
 from app.openapi import UPLOAD_FORM
 from app.problems import documented
@@ -56,7 +56,7 @@ def router_for(kind: UploadKind) -> APIRouter:
         responses=missing | in_use,
         dependencies=[SUBMIT],
     )
-    async def delete(upload_id: str, records: Records) -> None:
+    async def delete(upload_id: str, records: Removals) -> None:
         await records(uploads.delete, kind, upload_id)
 
     return router
