@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from cli import flags, local, remote
 from cli.exits import ExitCode, fail
@@ -12,6 +12,7 @@ from cli.groups import with_groups
 
 @with_groups
 def compare(
+    context: Context,
     *,
     a: Annotated[
         Path,
@@ -56,7 +57,7 @@ def compare(
             "--patience-s are for a job on a server. Add --server URL, or leave them out.",
             ExitCode.BAD_INPUT,
         )
-    with local.failures_as_exits(as_json, out):
+    with local.running_a_job(context, as_json, out):
         import optimizer
         from cli.progress import show_progress
 

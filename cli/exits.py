@@ -13,8 +13,8 @@ class ExitCode(IntEnum):
     INTERRUPTED = 130
 
 
-def fail(message: str, code: ExitCode) -> NoReturn:
+def fail(message: str, code: ExitCode, *advice: str) -> NoReturn:
     from optimizer.render.text import printable
 
-    typer.echo("Error: " + "\n  ".join(map(printable, message.split("\n"))), err=True)
+    typer.echo("Error: " + "\n  ".join(map(printable, (message, *advice))), err=True)
     raise typer.Exit(code)

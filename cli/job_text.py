@@ -41,7 +41,7 @@ def log_lines(events: Iterable[Event]) -> Iterator[str]:
         if event.message is not None:
             place = event.status if event.is_final or event.stage is None else event.stage
             time = f"{event.time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-            yield from shown_lines(f"{time} {place:<9} {event.message}")
+            yield printable(f"{time} {place:<9} {event.message}")
 
 
 def shown_lines(text: str) -> list[str]:

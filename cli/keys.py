@@ -47,6 +47,7 @@ def create(
 @keys.command(name="list")
 def list_keys(data_dir: DataDir = None) -> None:
     """List all keys, the revoked too."""
+    from optimizer.render.text import printable
     from store import keys as stored
 
     with _session(data_dir) as session:
@@ -54,7 +55,7 @@ def list_keys(data_dir: DataDir = None) -> None:
     rows: list[tuple[str, ...]] = [("ID", "ROLE", "CREATED (UTC)", "LAST USED", "REVOKED", "NAME")]
     for key in found:
         times = map(_minute, (key.created_at, key.last_used_at, key.revoked_at))
-        rows.append((key.id, key.role, *times, key.name))
+        rows.append((key.id, key.role, *times, printable(key.name)))
     for row in rows:
         typer.echo("{:<8}  {:<6}  {:<16}  {:<16}  {:<16}  {}".format(*row))
 
@@ -64,11 +65,12 @@ def revoke(
     key: Annotated[str, typer.Argument(metavar="ID_OR_NAME")], data_dir: DataDir = None
 ) -> None:
     """Revoke a key at once. Its jobs go on."""
+    from optimizer.render.text import printable
     from store import keys as stored
 
     with _session(data_dir) as session:
         revoked = stored.revoke(session, key)
-    typer.echo(f"Key {revoked.id} ({revoked.name}) is revoked.")
+    typer.echo(f"Key {revoked.id} ({printable(revoked.name)}) is revoked.")
 
 
 @contextmanager

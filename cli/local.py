@@ -1,7 +1,8 @@
 """What the commands that run a job in this process have in common."""
 
 import json
-import traceback
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from cli.exits import ExitCode, fail
 
 if TYPE_CHECKING:
     from optimizer.report import Report
+
+OWNS_THE_PROCESS = object()
+"""The context's object, unless another program calls the command and must not be forked."""
 
 
 def conclude(report: "Report", out: Path, as_json: bool) -> None:
@@ -28,9 +32,11 @@ def conclude(report: "Report", out: Path, as_json: bool) -> None:
 
 
 @contextmanager
-def failures_as_exits(as_json: bool, out: Path) -> Iterator[None]:
-    """Only an unforeseen fault of ours shows its traceback, for the bug report."""
-    from optimizer.errors import BadInputError, ErrorCode, OptimizerError
+def running_a_job(context: typer.Context, as_json: bool, out: Path) -> Iterator[None]:
+    """Failures become exits. Only an unforeseen fault of ours shows its traceback."""
+    from cli.stopping import go_on_in_a_fork
+    from optimizer.errors import BadInputError, ErrorCode, OptimizerError, is_full_disk
+    from optimizer.render.text import printable_traceback
 
     def end(code: ErrorCode, message: str, exit_code: ExitCode) -> NoReturn:
         _withdraw_earlier_verdict(out)
@@ -39,6 +45,9 @@ def failures_as_exits(as_json: bool, out: Path) -> Iterator[None]:
         fail(message, exit_code)
 
     try:
+        if context.obj is OWNS_THE_PROCESS:
+            go_on_in_a_fork(out)
+            _keep_warnings_to_one_line()
         yield
     except BadInputError as error:
         end(error.code, str(error), ExitCode.BAD_INPUT)
@@ -48,14 +57,33 @@ def failures_as_exits(as_json: bool, out: Path) -> Iterator[None]:
         advice = "The job ran out of memory. Free some, or send smaller samples."
         end(ErrorCode.OUT_OF_MEMORY, advice, ExitCode.FAILED)
     except OSError as error:
-        end(ErrorCode.INTERNAL, f"A file could not be read or written: {error}", ExitCode.FAILED)
+        cause = f"A file could not be read or written: {error}"
+        if is_full_disk(error):
+            cause = f"{error.strerror}: the disk of {out} or of TMPDIR is full. Free some."
+        end(ErrorCode.INTERNAL, cause, ExitCode.FAILED)
     except Exception as error:
-        traceback.print_exception(error)
+        typer.echo(printable_traceback(error), err=True)
         fault = f"Fusewright hit a fault of its own ({type(error).__name__}: {error!s:.500})."
         end(ErrorCode.INTERNAL, f"{fault} Please report it with its traceback.", ExitCode.FAILED)
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
+        if context.obj is OWNS_THE_PROCESS:
+            os._exit(ExitCode.INTERRUPTED)  # An orderly exit would wait for the job's threads.
         raise typer.Exit(ExitCode.INTERRUPTED) from None
+
+
+def _keep_warnings_to_one_line() -> None:
+    """Those of the libraries quote a model's names as they are."""
+    from optimizer.render.text import printable
+
+    class OneLine(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return printable(super().format(record).rstrip())
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(OneLine())
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
 
 
 def _withdraw_earlier_verdict(out: Path) -> None:

@@ -11,6 +11,7 @@ from cli.compare import compare
 from cli.example import example
 from cli.jobs import jobs
 from cli.keys import keys
+from cli.local import OWNS_THE_PROCESS
 from cli.migrate import migrate
 from cli.optimize import optimize
 from cli.serve import serve
@@ -51,4 +52,4 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the locale cannot encode must not turn a finished job into a failure.
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="fusewright")
+    app(prog_name="fusewright", obj=OWNS_THE_PROCESS)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from cli import flags, local
 from cli.groups import with_groups
@@ -11,6 +11,7 @@ from cli.groups import with_groups
 
 @with_groups
 def optimize(
+    context: Context,
     out: Annotated[
         Path, Option(metavar="DIR", parser=flags.path, help="Where the models and reports go.")
     ],
@@ -33,7 +34,7 @@ def optimize(
 
     Exits with 0 when done, 1 if it failed, 2 for bad input, and 3 if the gate failed.
     """
-    with local.failures_as_exits(as_json, out):
+    with local.running_a_job(context, as_json, out):
         import optimizer
         from cli.progress import show_progress
         from optimizer.artifacts import PLAN

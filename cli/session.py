@@ -111,7 +111,7 @@ def open_session(
     def end(code: str | None, lines: list[str], exit_code: ExitCode) -> NoReturn:
         if as_json:
             print_json({"id": narrator.job_id, "error": {"code": code, "message": lines[0]}})
-        fail("\n".join(lines), exit_code)
+        fail(lines[0], exit_code, *lines[1:])
 
     with ExitStack() as stack:
         # A CI system stops a step with SIGTERM.
@@ -127,10 +127,10 @@ def open_session(
             if as_json:
                 print_json(error.job.document)
             is_bad_input = error.code in _BAD_INPUT_CODES
-            lines = [error.detail]
+            advice = []
             if session and error.job.error and not is_bad_input:
-                lines.append(f"Read its log with: {session.command('logs', error.job.id)}")
-            fail("\n".join(lines), ExitCode.BAD_INPUT if is_bad_input else ExitCode.FAILED)
+                advice.append(f"Read its log with: {session.command('logs', error.job.id)}")
+            fail(error.detail, ExitCode.BAD_INPUT if is_bad_input else ExitCode.FAILED, *advice)
         except BadInputError as error:
             end(error.code, [str(error)], ExitCode.BAD_INPUT)
         except _USAGE_ERRORS as error:

@@ -6,15 +6,14 @@ that the worker can import it.
 """
 
 import ctypes
-import errno
 import os
 import resource
 import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
@@ -22,9 +21,16 @@ from typing import Annotated, Any, Literal, TextIO
 from pydantic import BaseModel, Field, TypeAdapter
 
 import optimizer
-from optimizer.errors import BadInputError, ErrorCode, OptimizerError, OutOfMemoryError
+from optimizer.errors import (
+    BadInputError,
+    ErrorCode,
+    OptimizerError,
+    OutOfMemoryError,
+    is_full_disk,
+)
 from optimizer.progress import Progress
 from optimizer.quiet import HOST
+from optimizer.render.text import printable_traceback
 
 _PR_SET_PDEATHSIG = 1
 # An error may quote a name of any length, and the worker reads no message of over a megabyte.
@@ -87,10 +93,9 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
     def send(message: Message) -> None:
         print(message.model_dump_json(), file=channel, flush=True)
 
+    _yield_to_the_worker()
     try:
-        # In this order: OpenBLAS spins for ever if it runs out of memory while it loads.
         run = _load_job(request, load_pipeline)
-        _limit_resources(request.memory_mb)
         run(
             evaluation=request.evaluation,
             options=request.options,
@@ -144,6 +149,16 @@ def out_of_memory(memory_mb: int) -> Failed:
     )
 
 
+def crashed(exit_status: int) -> str:
+    cause = f"exited with status {exit_status} and no result"
+    if exit_status < 0:
+        cause = f"was ended by signal {-exit_status} ({signal.strsignal(-exit_status)})"
+    advice = "Its log has what it last wrote."
+    if exit_status == -signal.SIGKILL:
+        advice = "The system does that when it runs short of memory; free some and retry the job."
+    return f"The job's process {cause}. {advice}"
+
+
 def _take_standard_output() -> TextIO:
     """Keep standard output for messages, and send whatever else prints there to the log."""
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
@@ -151,22 +166,21 @@ def _take_standard_output() -> TextIO:
     return channel
 
 
-def _limit_resources(memory_mb: int) -> None:
-    # Not RLIMIT_AS: threads reserve far more address space than they use, and hang without it.
-    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
-    cap = memory_mb << 20 if ceiling == resource.RLIM_INFINITY else min(memory_mb << 20, ceiling)
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+def _yield_to_the_worker() -> None:
+    """Leave no core dump on its disk, and be the one to go where memory runs out before the cap."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _describe(error: Exception, memory_mb: int) -> Failed:
     text = str(error)[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
     if isinstance(error, BadInputError):
         return Failed(code=error.code, message=text)
-    traceback.print_exception(error)
+    print(printable_traceback(error), file=sys.stderr)
     if isinstance(error, MemoryError | OutOfMemoryError) or reads_as_out_of_memory(text):
         return out_of_memory(memory_mb)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(error):
         advice = "The worker's disk is full. Free some, and retry the job."
         return Failed(code=ErrorCode.INTERNAL, message=advice)
     if isinstance(error, OptimizerError):

@@ -1,5 +1,6 @@
 """The ways a job fails. Each message names the cause and the fix, and is shown to the user."""
 
+import errno
 from enum import StrEnum
 from typing import ClassVar
 
@@ -26,6 +27,10 @@ class OutOfMemoryError(OptimizerError):
     code = ErrorCode.OUT_OF_MEMORY
 
 
+class CrashedError(OptimizerError):
+    code = ErrorCode.CRASHED
+
+
 class BadInputError(OptimizerError):
     """What the user sent cannot be used; running it again would not help."""
 
@@ -48,3 +53,8 @@ class UnsupportedModelError(BadInputError):
 
 class LimitExceededError(BadInputError):
     code = ErrorCode.LIMIT_EXCEEDED
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """Its code is always `internal`: the input is not at fault, and the same job may run later."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
+from optimizer.render.text import printable
 from store import tallies
 from store.database import clock
 from store.tables import Event, Job, Status
@@ -55,7 +56,7 @@ def since(session: Session, job_id: str, last_id: int = 0) -> list[Event]:
 
 def log_of(session: Session, job_id: str) -> str:
     return "".join(
-        f"{event.time:%Y-%m-%dT%H:%M:%SZ} {_place(event):<9} {event.message}\n"
+        f"{event.time:%Y-%m-%dT%H:%M:%SZ} {_place(event):<9} {printable(event.message)}\n"
         for event in since(session, job_id)
         if event.message is not None
     )

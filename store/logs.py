@@ -2,8 +2,11 @@
 
 import logging
 import sys
+from typing import TextIO
 
 import structlog
+
+from optimizer.render.text import printable, printable_traceback
 
 _CAUSE_CHARACTERS = 600
 _AS_JSON: list[structlog.typing.Processor] = [
@@ -25,11 +28,11 @@ def configure_logging(as_json: bool) -> None:
     )
     # Not Rich's tracebacks: they print local variables, which may hold passwords.
     text = structlog.dev.ConsoleRenderer(
-        colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        colors=sys.stderr.isatty(), exception_formatter=_write_traceback
     )
     renderers: list[structlog.typing.Processor] = [
         structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-        *(_AS_JSON if as_json else [text]),
+        *(_AS_JSON if as_json else [_on_one_line, text]),
     ]
     handler = logging.StreamHandler()
     handler.setFormatter(
@@ -40,6 +43,17 @@ def configure_logging(as_json: bool) -> None:
     # httpx would log each webhook's URL, which often holds a secret.
     for chatty in ("alembic", "celery", "httpx", "kombu", "uvicorn.error"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
+
+
+def _on_one_line(
+    _logger: object, _level: str, event: structlog.typing.EventDict
+) -> structlog.typing.EventDict:
+    """A request's path, or a name that a library quotes, must not start a line of its own."""
+    return {key: printable(each) if isinstance(each, str) else each for key, each in event.items()}
+
+
+def _write_traceback(stream: TextIO, exc_info: structlog.typing.ExcInfo) -> None:
+    stream.write(f"\n{printable_traceback(exc_info[1])}")
 
 
 def cause_of(error: BaseException) -> str:

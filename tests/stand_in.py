@@ -18,6 +18,7 @@ from optimizer.progress import Progress, Stage
 from tests.optimizer.reports import make_report
 
 ROOT = Path(__file__).parents[1]
+FORGING_NAME = "y\nFORGED\rFORGED\x85FORGED\u2028FORGED\x1b[2K\x0bFORGED"
 COMMAND = (
     sys.executable,
     "-c",
@@ -26,13 +27,7 @@ COMMAND = (
 
 
 def serve():
-    sys.exit(main(_load))
-
-
-def _load():
-    """Like the real pipeline's libraries, it reserves more than a small cap would allow."""
-    mmap.mmap(-1, 600 << 20, flags=mmap.MAP_PRIVATE).close()
-    return optimize
+    sys.exit(main(lambda: optimize))
 
 
 def optimize(model, out, *, calibration, evaluation, plan, options, on_progress, baseline=None):
@@ -95,6 +90,33 @@ def _abort_for_memory(_model):
     os.abort()
 
 
+def _hold_memory(_model):
+    held = b"x" * (600 << 20)
+    time.sleep(len(held))
+
+
+def _hold_memory_in_a_helper(_model):
+    subprocess.run([sys.executable, "-c", "import time; x = b'x' * (600 << 20); time.sleep(600)"])
+
+
+def _reserve_memory(_model):
+    """As BLAS does for each core, and as the runtime maps a model's weights."""
+    with Path("weights").open("w+b") as file, mmap.mmap(-1, 4 << 30, flags=mmap.MAP_PRIVATE):
+        file.truncate(200 << 20)
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as weights:
+            weights[:: mmap.PAGESIZE]
+            time.sleep(0.2)
+
+
+def _forge_lines(_model):
+    print(FORGING_NAME)
+    raise KeyError(1) from ValueError(FORGING_NAME)
+
+
+def _refuse_by_name(_model):
+    raise InvalidModelError(f"The output '{FORGING_NAME}' is wrong.")
+
+
 def _fail_to_allocate(_model):
     raise RuntimeError("[ONNXRuntimeError] Failed to allocate memory for requested buffer")
 
@@ -113,7 +135,12 @@ _WAYS = {
     "segfault": lambda _: signal.raise_signal(signal.SIGSEGV),
     "be killed": lambda _: signal.raise_signal(signal.SIGKILL),
     "exit": lambda _: os._exit(0),
-    "allocate": lambda _: bytearray(600 << 20),
+    "allocate": lambda _: bytearray(1 << 60),
+    "hold memory": _hold_memory,
+    "hold memory in a helper": _hold_memory_in_a_helper,
+    "reserve memory": _reserve_memory,
+    "forge lines": _forge_lines,
+    "refuse by name": _refuse_by_name,
     "fail to allocate": _fail_to_allocate,
     "abort for memory": _abort_for_memory,
     "flood": _flood,

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from optimizer.child import MESSAGE, Advanced, Failed, Succeeded
 from optimizer.progress import Progress
+from optimizer.render.text import printable
 
 MAX_LOG_LINES = 2000
 _MAX_LINE_CHARACTERS = 4000
@@ -35,7 +36,7 @@ class Output:
             except ValidationError:
                 # Printed while Python started, before the child took the pipe for itself.
                 if count < MAX_LOG_LINES:
-                    self._listener.log(self._clean(line))
+                    self._log(self._clean(line))
                 continue
             if isinstance(message, Advanced | Failed) and message.message is not None:
                 message = message.model_copy(update={"message": self._clean(message.message)})
@@ -51,17 +52,19 @@ class Output:
             self.last_lines.append(line)
             surplus += 1
             if surplus <= 0:
-                self._listener.log(line)
+                self._log(line)
         if surplus > _LAST_LINES:
             self._listener.log(f"({surplus - _LAST_LINES} lines left out)")
         if surplus > 0:
             for line in list(self.last_lines)[-surplus:]:
-                self._listener.log(line)
+                self._log(line)
 
     def _clean(self, text: str) -> str:
-        # PostgreSQL stores no NUL, and an escape would drive the terminal of whoever reads it.
-        plain = text.replace("\0", "").replace("\x1b", "")
-        return self._hide_paths(plain)[:_MAX_LINE_CHARACTERS]
+        return printable(self._hide_paths(text.replace("\0", "")))[:_MAX_LINE_CHARACTERS]
+
+    def _log(self, line: str) -> None:
+        """Marked, since a library may print a name that holds a line break and mimics our lines."""
+        self._listener.log(f"| {line}")
 
 
 def _lines(pipe: IO[bytes]) -> Iterator[str]:

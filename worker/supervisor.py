@@ -12,8 +12,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from optimizer.child import Failed, Request, Succeeded, out_of_memory, reads_as_out_of_memory
+from optimizer.child import (
+    Failed,
+    Request,
+    Succeeded,
+    crashed,
+    out_of_memory,
+    reads_as_out_of_memory,
+)
 from optimizer.errors import ErrorCode
+from worker.memory import MemoryGauge
 from worker.output import Listener, Output
 from worker.scratch import Scratch
 
@@ -35,7 +43,8 @@ _INHERITED = (
     "RAYON_NUM_THREADS",
     "TZ",
 )
-_POLL_S = 0.1
+# A job can fill some 100 MB in this time, by which it may overshoot its cap.
+_POLL_S = 0.02
 _DRAIN_S = 5
 _PR_SET_DUMPABLE = 4
 
@@ -61,7 +70,10 @@ def supervise(
     try:
         for reader in readers:
             reader.start()
+        memory, is_over_the_cap = MemoryGauge(child.pid), False
         while child.poll() is None and not should_stop() and time.monotonic() < deadline:
+            if is_over_the_cap := memory.read_mb() > request.memory_mb:
+                break
             time.sleep(_POLL_S)
         exit_status = child.returncode
     finally:
@@ -75,11 +87,13 @@ def supervise(
         return output.ending
     if should_stop():
         return None
+    if is_over_the_cap:
+        return out_of_memory(request.memory_mb)
     if exit_status is None:
         return _timed_out(timeout_s)
     if reads_as_out_of_memory("\n".join(output.last_lines)):
         return out_of_memory(request.memory_mb)
-    return _crashed(exit_status)
+    return Failed(code=ErrorCode.CRASHED, message=crashed(exit_status))
 
 
 def hide_from_children() -> None:
@@ -122,13 +136,3 @@ def _timed_out(timeout_s: float) -> Failed:
         message=f"The job passed the server's deadline of {timeout_s:g} s. Send fewer samples or a "
         "lower time_budget_s, or raise FUSEWRIGHT_JOB_TIMEOUT_S on the worker.",
     )
-
-
-def _crashed(exit_status: int) -> Failed:
-    cause = f"exited with status {exit_status} and no result"
-    if exit_status < 0:
-        cause = f"was ended by signal {-exit_status} ({signal.strsignal(-exit_status)})"
-    advice = "Its log has what it last wrote."
-    if exit_status == -signal.SIGKILL:
-        advice = "The system does that when it runs short of memory; free some and retry the job."
-    return Failed(code=ErrorCode.CRASHED, message=f"The job's process {cause}. {advice}")

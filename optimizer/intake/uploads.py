@@ -10,11 +10,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from errno import EDQUOT, ENOSPC
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from optimizer.errors import BadInputError, LimitExceededError
+from optimizer.errors import BadInputError, is_full_disk
 from optimizer.intake import limits
 from optimizer.intake.kinds import HEAD_BYTES, Kind, kind_of_bytes, kind_of_zip
 
@@ -87,10 +86,8 @@ class UserFile:
         except NotImplementedError as error:
             raise self.refusal(f"cannot be unpacked: {error}. Pack it as a plain zip.") from None
         except _DECODER_ERRORS as error:
-            if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
-                raise LimitExceededError(
-                    f"{self} does not fit on the disk once unpacked. Free some space, or send less."
-                ) from None
+            if is_full_disk(error):
+                raise
             reason = getattr(error, "strerror", None) or str(error) or "it ends early"
             raise self.damaged(f"{reason:.200}") from None
 

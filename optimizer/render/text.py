@@ -2,6 +2,7 @@
 
 import math
 import re
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,12 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """Spell out the characters that would act on a page or a terminal instead of showing."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_traceback(error: BaseException) -> str:
+    """Each exception's message stays on one line, whatever name it quotes."""
+    parts = (part.removesuffix("\n") for part in traceback.format_exception(error))
+    return "\n".join(p if p.startswith(("  File ", "\n")) else printable(p) for p in parts)
 
 
 def shorten(text: str, limit: int) -> str:

@@ -174,6 +174,16 @@ def test_ctrl_c_ends_it_quietly(optimize, pipeline):
     assert (result.exit_code, result.stderr) == (130, "Interrupted.\n")
 
 
+@pytest.mark.parametrize("kind", [errors.InvalidModelError, ValueError])
+def test_a_name_in_an_error_cannot_forge_a_line(kind, optimize, pipeline):
+    pipeline.side_effect = kind("y\nGate passed\rGate passed")
+
+    lines = optimize().stderr.splitlines()
+
+    assert all("y\\nGate passed\\r" in line for line in lines if "Gate passed" in line)
+    assert "Gate passed" in lines[-1]
+
+
 def test_names_are_never_markup_or_terminal_codes(optimize, pipeline):
     pipeline.return_value = odd_report()
 

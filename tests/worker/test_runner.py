@@ -133,6 +133,8 @@ def test_a_stopping_worker_starts_no_job(backends):
         ("be killed", "crashed", "signal 9.*short of memory", "crashed"),
         ("exit", "crashed", "status 0 and no result", "crashed"),
         ("allocate", "out_of_memory", "500 MB", "MemoryError"),
+        ("hold memory", "out_of_memory", "500 MB", "out_of_memory"),
+        ("hold memory in a helper", "out_of_memory", "500 MB", "out_of_memory"),
         ("fail to allocate", "out_of_memory", "500 MB", "Failed to allocate"),
         ("abort for memory", "out_of_memory", "500 MB", "bad_alloc"),
         ("forget the report", "internal", "FileNotFoundError", "internal"),
@@ -144,6 +146,26 @@ def test_a_failure_gets_its_code(backends, way, code, message, logged):
     assert re.search(message, job.error_message)
     assert logged in log
     assert str(backends.settings.data_dir) not in log
+
+
+def test_memory_that_is_only_reserved_or_mapped_does_not_count(backends):
+    job, log = run(backends, queue_job(backends, {"name": "reserve memory"}), job_memory_mb=150)
+    assert job.status == "succeeded", log
+
+
+@pytest.mark.parametrize("way", ["forge lines", "refuse by name"])
+def test_a_name_cannot_forge_a_line_of_the_log(backends, way):
+    job, log = run(backends, queue_job(backends, {"name": way}))
+    messages = [event.message or "" for event in transact(backends, events.since, job.id)]
+    assert "y\\nFORGED\\rFORGED\\x85" in log
+    assert all(each.isprintable() and not each.startswith("FORGED") for each in messages)
+    assert job.error_message.isprintable()
+
+
+def test_a_line_break_that_an_earlier_release_stored_is_spelled_out(backends):
+    job_id = queue_job(backends)
+    transact(backends, leases.fail, start_job(backends, job_id), "internal", "y\nFORGED")
+    assert transact(backends, events.log_of, job_id).endswith("y\\nFORGED\n")
 
 
 def test_a_job_fails_at_the_deadline(backends):
