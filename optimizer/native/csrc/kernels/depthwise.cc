@@ -194,7 +194,8 @@ void Depthwise::RunInPlace(const Patches& patches, size_t image, Range lines, Ra
   const Range inside = x.Inside(0, x.Reach() - 1, x.output);
   // It only grows, and is never written. It stands for every line and pixel outside the image.
   thread_local std::vector<float> zeros;
-  zeros.resize(std::max(zeros.size(), inside.count * step + kPanelWidth));
+  const size_t last_pixel = std::max<size_t>(inside.count, 1) - 1;
+  zeros.resize(std::max(zeros.size(), last_pixel * step + kPanelWidth));
   const float* taps[kMaxExactTaps];
   for (size_t line = lines.first; line < lines.end(); ++line) {
     for (Range pixels{0, 0}; (pixels.first = pixels.end()) < static_cast<size_t>(x.output);) {

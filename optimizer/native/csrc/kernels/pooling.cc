@@ -33,19 +33,29 @@ void ForEachLine(const Pooling& pooling, const ParallelFor& parallel_for, Pool p
   });
 }
 
+// The taps of the window at `position` that lie on the input. A huge window has mostly others.
+Range TapsInside(Axis axis, int64_t position) {
+  const int64_t start = axis.Start(position);
+  const auto taps_before = [&](int64_t coordinate) -> size_t {
+    if (coordinate <= start) return 0;
+    return coordinate >= start + axis.Reach() ? axis.kernel
+                                              : DivideUp(coordinate - start, axis.dilation);
+  };
+  const size_t first = taps_before(0);
+  return {first, taps_before(axis.input) - first};
+}
+
 // Folds into `total` each slice that the window at `position` covers, and returns how many.
 template <typename Total, typename Value, typename Combine>
 int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t size,
              Total* __restrict total, Combine combine) {
   std::fill_n(total, size, 0);
-  int32_t covered = 0;
-  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+  const Range taps = TapsInside(axis, position);
+  for (int64_t tap = taps.first, end = taps.end(); tap < end; ++tap) {
     const int64_t source = axis.Start(position) + tap * axis.dilation;
-    if (!axis.Contains(source)) continue;
     for (size_t i = 0; i < size; ++i) total[i] = combine(total[i], slices[source * size + i]);
-    ++covered;
   }
-  return covered;
+  return taps.count;
 }
 
 // Some pixels at a time are summed in a narrow type, which makes for wide vectors.
@@ -82,13 +92,9 @@ void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean
     const int32_t height =
         Fold(line.y, line.index, line.image, columns.size(), columns.data(), std::plus<uint16_t>());
     for (int64_t position = 0; position < x.output; ++position) {
-      int64_t first = 0, taps = 0;
-      for (int64_t tap = x.kernel; tap-- > 0;) {
-        if (const int64_t column = x.Start(position) + tap * x.dilation; x.Contains(column)) {
-          first = column;
-          ++taps;
-        }
-      }
+      const Range inside = TapsInside(x, position);
+      const int64_t taps = inside.count, skipped = inside.first;
+      const int64_t first = taps > 0 ? x.Start(position) + skipped * x.dilation : 0;
       const int32_t terms = height * taps;
       const int32_t divisor = counts_padding ? line.y.kernel * x.kernel : std::max(terms, 1);
       kernels.average_columns(columns.data() + first * line.channels, x.dilation * line.channels,

@@ -38,24 +38,26 @@ class AttentionKernel final : public Kernel {
     Require(keys.shape[3] == queries.shape[3] && keys.shape[3] > 0 && values.shape[1] == key_count,
             "the keys must be as wide as the queries, and as many as the values");
 
-    Heads mask{};
-    std::vector<uint8_t> mask_storage;
+    const Tensor given = has_mask_ ? call.Input(3) : Tensor{};
     if (has_mask_) {
-      const Tensor given = call.Input(3);
       const Shape scores =
           BroadcastShape({outer[0], outer[1], query_count, key_count}, given.shape);
       Require(scores.size() == 4 && scores[2] == query_count && scores[3] == key_count,
               "the mask has more queries or keys than the scores");
       outer = {scores[0], scores[1]};
-      const Shape rows = BroadcastShape(given.shape, {1, 1, 1, key_count});
-      mask = {static_cast<const float*>(Expand(given, sizeof(float), rows, mask_storage)),
-              StrideOf(rows, 0), StrideOf(rows, 1), StrideOf(rows, 2)};
     }
 
     const Shape shape{outer[0], query_count, outer[1], values.shape[3]};
     auto* output = static_cast<float*>(call.Output(shape));
-    if (key_count == 0 || ElementCount(shape) == 0) {
-      return static_cast<void>(std::fill_n(output, ElementCount(shape), 0.0f));
+    if (!output) return;
+    if (key_count == 0) return static_cast<void>(std::fill_n(output, ElementCount(shape), 0.0f));
+
+    Heads mask{};
+    std::vector<uint8_t> mask_storage;
+    if (has_mask_) {
+      const Shape rows = BroadcastShape(given.shape, {1, 1, 1, key_count});
+      mask = {static_cast<const float*>(Expand(given, sizeof(float), rows, mask_storage)),
+              StrideOf(rows, 0), StrideOf(rows, 1), StrideOf(rows, 2)};
     }
     const auto size = [](int64_t value) { return static_cast<size_t>(value); };
     Attend(kernels_,

@@ -10,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-// Depthwise keeps every padded line under its window, which a huge dilation would make gigabytes.
+// Depthwise keeps every padded line under its window: gigabytes, with a huge dilation or pad.
 constexpr int64_t kMaxRingReach = 256;
 
 // From [channels, height, width] to a patch's [height, width, channels]. Where `merged` groups

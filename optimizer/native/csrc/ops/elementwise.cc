@@ -17,7 +17,8 @@ class Elementwise final : public Kernel {
     const Tensor values = call.Input(0);
     Require(!values.shape.empty() && (values.shape.back() == channels_ || channels_ == 1),
             "the input must end in as many channels as the scale has");
-    epilogue_.RunOn(call, kernels_, values);
+    void* output = call.Output(epilogue_.OutputShape(call, values.shape));
+    if (output) epilogue_.RunOn(call, kernels_, values, output);
   }
 
  private:

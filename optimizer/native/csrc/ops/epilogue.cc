@@ -121,10 +121,10 @@ Shape NodeEpilogue::OutputShape(const Call& call, const Shape& values) const {
   return has_operand_ ? BroadcastShape(values, call.Input(operand_input_).shape) : values;
 }
 
-Destination NodeEpilogue::Allocate(const Call& call, const Shape& shape,
-                                   std::vector<uint8_t>& storage) const {
-  const size_t channels = shape.back(), rows = channels ? ElementCount(shape) / channels : 0;
-  Destination destination{call.Output(shape), rows, channels};
+Destination NodeEpilogue::Bind(const Call& call, void* output, const Shape& shape,
+                               std::vector<uint8_t>& storage) const {
+  const size_t channels = shape.back();
+  Destination destination{output, ElementCount(shape) / channels, channels};
   if (!has_operand_) return destination;
 
   const Tensor operand = call.Input(operand_input_);
@@ -139,14 +139,14 @@ Destination NodeEpilogue::Allocate(const Call& call, const Shape& shape,
   return destination;
 }
 
-void NodeEpilogue::RunOn(const Call& call, const VectorKernels& kernels,
-                         const Tensor& values) const {
+void NodeEpilogue::RunOn(const Call& call, const VectorKernels& kernels, const Tensor& values,
+                         void* output) const {
   const Shape shape = OutputShape(call, values.shape);
   const Element type = ElementOf(values.type);
   std::vector<uint8_t> operand_storage, value_storage;
   const auto run = [&](const NodeEpilogue& fitting) {
     RunEpilogue(kernels, Expand(values, SizeOf(type), shape, value_storage), type, fitting.View(),
-                Allocate(call, shape, operand_storage), PoolOf(call));
+                Bind(call, output, shape, operand_storage), PoolOf(call));
   };
   const bool fits = scale_.size() == shape.back() + kPanelWidth;
   fits ? run(*this) : run(Repeated(shape.back()));

@@ -25,9 +25,11 @@ class NodeEpilogue {
   // That of the values, broadcast with the operand's.
   Shape OutputShape(const Call& call, const Shape& values) const;
   // `storage` holds the operand if it has to be expanded.
-  Destination Allocate(const Call& call, const Shape& shape, std::vector<uint8_t>& storage) const;
+  Destination Bind(const Call& call, void* output, const Shape& shape,
+                   std::vector<uint8_t>& storage) const;
   // Runs over stored values, as a pass of its own.
-  void RunOn(const Call& call, const VectorKernels& kernels, const Tensor& values) const;
+  void RunOn(const Call& call, const VectorKernels& kernels, const Tensor& values,
+             void* output) const;
 
  private:
   std::vector<float> scale_, bias_;

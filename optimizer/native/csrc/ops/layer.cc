@@ -19,9 +19,11 @@ void RequireChannels(const Shape& input, int64_t channels) {
 void Layer::Run(const Call& call, const Patches& patches, const Shape& shape,
                 const RowGrid* grids) const {
   const Shape output_shape = epilogue_.OutputShape(call, shape);
+  void* output = call.Output(output_shape);
+  if (!output) return;
   if (output_shape == WithRank(shape, output_shape.size())) {
     std::vector<uint8_t> operand_storage;
-    Destination destination = epilogue_.Allocate(call, output_shape, operand_storage);
+    Destination destination = epilogue_.Bind(call, output, output_shape, operand_storage);
     destination.grids = grids;
     return algorithm_->Run(patches, epilogue_.View(), destination, PoolOf(call));
   }
@@ -32,7 +34,7 @@ void Layer::Run(const Call& call, const Patches& patches, const Shape& shape,
   std::vector<float> sums(ElementCount(shape));
   algorithm_->Run(patches, {ones.data(), zeros.data(), nullptr, 0, Element::kFloat, 0},
                   {sums.data(), patches.Count(), channels, {}, grids}, PoolOf(call));
-  epilogue_.RunOn(call, set_.vectors, {ort::Type::kFloat, shape, sums.data()});
+  epilogue_.RunOn(call, set_.vectors, {ort::Type::kFloat, shape, sums.data()}, output);
 }
 
 }  // namespace fusewright

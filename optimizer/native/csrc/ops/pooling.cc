@@ -69,6 +69,7 @@ class GlobalAveragePool final : public Kernel {
     const int64_t pixels = input.shape[1] * input.shape[2];
     Require(pixels > 0, "an empty image has no average");
     void* output = call.Output({batch, 1, 1, channels});
+    if (!output) return;
     if (input.type == ort::Type::kFloat) {
       return PoolGlobalAverage(input.data<float>(), batch, pixels, channels,
                                static_cast<float*>(output), PoolOf(call));
@@ -91,6 +92,7 @@ class Repeater final : public Kernel {
     RequireImages(shape);
     void* output =
         call.Output({shape[0], shape[1] * factors_[0], shape[2] * factors_[1], shape[3]});
+    if (!output) return;
     const size_t pixel_bytes = shape[3] * (input.type == ort::Type::kFloat ? sizeof(float) : 1);
     RepeatPixels(input.data<uint8_t>(), shape[0] * shape[1], shape[2], pixel_bytes, factors_[0],
                  factors_[1], static_cast<uint8_t*>(output), PoolOf(call));

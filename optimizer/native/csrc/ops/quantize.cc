@@ -20,6 +20,7 @@ class QuantizeToChannelsLast final : public Kernel {
     const Shape& shape = input.shape;
     RequireImages(shape);
     auto* output = static_cast<uint8_t*>(call.Output({shape[0], shape[2], shape[3], shape[1]}));
+    if (!output) return;
     QuantizeImages(kernels_, input.data<float>(), shape[0], shape[1], shape[2] * shape[3], scale_,
                    zero_point_, output, PoolOf(call));
   }

@@ -14,7 +14,7 @@ Axis Window::Along(size_t axis, const Shape& input) const {
   const int64_t size = input[1 + axis], stride = strides_[axis];
   const int64_t span = (kernel_[axis] - 1) * dilations_[axis] + 1;
   const int64_t room = size + pads_[axis] + pads_[2 + axis] - span + (ceil_mode_ ? stride - 1 : 0);
-  if (room < 0) {
+  if (room < 0 || size == 0) {
     throw std::invalid_argument("the input " + Describe(input) + " is smaller than the window");
   }
   int64_t output = room / stride + 1;

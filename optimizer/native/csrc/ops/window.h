@@ -6,8 +6,9 @@
 
 namespace fusewright {
 
-// No real window comes near this, and under it no product of two attributes overflows.
+// No real window comes near this, and under it no product with a tensor's size overflows.
 inline constexpr int64_t kMaxWindowAttribute = 1 << 20;
+static_assert(kMaxElements <= INT64_MAX / kMaxWindowAttribute);
 
 class Window {
  public:
@@ -19,9 +20,11 @@ class Window {
   bool IsDense(int64_t size) const {
     return kernel_ == Shape{size, size} && strides_ == Shape{1, 1} && dilations_ == Shape{1, 1};
   }
-  // The longer side, dilated.
+  // The longest of its dilated sides and its pads.
   int64_t Reach() const {
-    return std::max((kernel_[0] - 1) * dilations_[0], (kernel_[1] - 1) * dilations_[1]) + 1;
+    const int64_t side =
+        std::max((kernel_[0] - 1) * dilations_[0], (kernel_[1] - 1) * dilations_[1]) + 1;
+    return std::max(side, *std::max_element(pads_.begin(), pads_.end()));
   }
 
  private:

@@ -21,6 +21,7 @@ Tensor ReadTensor(const ort::Api& api, const ort::Value* value) {
   Check(api, api.GetDimensionsCount(info, &rank));
   tensor.shape.resize(rank);
   Check(api, api.GetDimensions(info, tensor.shape.data(), rank));
+  ElementCount(tensor.shape);
   void* bytes = nullptr;
   Check(api, api.GetTensorMutableData(const_cast<ort::Value*>(value), &bytes));
   tensor.bytes = bytes;
@@ -40,9 +41,17 @@ void CheckRange(const char* name, int64_t value, int64_t lowest, int64_t highest
 }  // namespace
 
 size_t ElementCount(const Shape& shape) {
-  size_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return count;
+  int64_t product = 1;
+  bool is_empty = false;
+  for (const int64_t size : shape) {
+    is_empty |= size == 0;
+    if (size < 0 || __builtin_mul_overflow(product, size == 0 ? 1 : size, &product) ||
+        product > kMaxElements) {
+      throw std::invalid_argument("a tensor of shape " + Describe(shape) +
+                                  " is too large; check the node's attributes and inputs");
+    }
+  }
+  return is_empty ? 0 : product;
 }
 
 std::string Describe(const Shape& shape) {
@@ -127,8 +136,10 @@ Tensor Call::Input(size_t index) const {
 }
 
 void* Call::Output(const Shape& shape) const {
+  const bool is_empty = ElementCount(shape) == 0;
   ort::Value* value = nullptr;
   Check(api_, api_.KernelContext_GetOutput(context_, 0, shape.data(), shape.size(), &value));
+  if (is_empty) return nullptr;
   void* bytes = nullptr;
   Check(api_, api_.GetTensorMutableData(value, &bytes));
   return bytes;

@@ -12,6 +12,11 @@ namespace fusewright {
 
 using Shape = std::vector<int64_t>;
 
+// No machine holds such a tensor. Under this, a size times an attribute fits in an int64.
+inline constexpr int64_t kMaxElements = int64_t{1} << 42;
+
+// Throws unless every product of some of the axes is within kMaxElements, even beside an empty one.
+// Each input and output passes through here, so the kernels multiply their sizes unchecked.
 size_t ElementCount(const Shape& shape);
 std::string Describe(const Shape& shape);
 
@@ -64,6 +69,8 @@ class Call {
   Call(const ort::Api& api, ort::KernelContext* context) : api_(api), context_(context) {}
 
   Tensor Input(size_t index) const;
+  // Null if it is empty. Ask for it before any scratch memory, which is then bounded by real
+  // tensors: the other axes of an empty one can have any length.
   void* Output(const Shape& shape) const;
   // Runs task(0) to task(count - 1) on the session's thread pool.
   void ParallelFor(size_t count, const std::function<void(size_t)>& task) const;

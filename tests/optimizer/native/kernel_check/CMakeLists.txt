@@ -28,3 +28,9 @@ add_executable(kernel_check
   attention.cc depthwise.cc epilogues.cc guarded.cc harness.cc layer.cc main.cc pooling.cc
   products.cc recipe.cc rows.cc winograd.cc)
 target_link_libraries(kernel_check PRIVATE fusewright_kernels Threads::Threads)
+
+# The whole library, on a stand-in for the runtime. It is only of use under the sanitizers.
+file(GLOB library CONFIGURE_DEPENDS
+  ${KERNELS}/../library.cc ${KERNELS}/../ops/*.cc ${KERNELS}/../runtime/*.cc)
+add_executable(op_fuzz EXCLUDE_FROM_ALL fuzz/cases.cc fuzz/host.cc fuzz/main.cc ${library})
+target_link_libraries(op_fuzz PRIVATE fusewright_kernels Threads::Threads)

@@ -1,0 +1,227 @@
+#include "cases.h"
+
+#include <cstring>
+#include <limits>
+#include <random>
+#include <stdexcept>
+
+namespace fusewright::fuzz {
+namespace {
+
+using ort::Type;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+class Maker {
+ public:
+  Maker(const ort::CustomOp* op, uint64_t seed) : name_(op->GetName(op)), random_(seed) {
+    node_.op = op;
+  }
+
+  Case Make() {
+    MakeSound();
+    for (int count = Below(4); count > 0; --count) Damage();
+    for (auto& input : node_.inputs) {
+      if (input) Fill(*input);
+    }
+    return std::move(node_);
+  }
+
+ private:
+  int64_t Below(int64_t limit) { return random_() % limit; }
+  bool OneIn(int64_t odds) { return Below(odds) == 0; }
+  template <typename T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[Below(choices.size())];
+  }
+  int64_t Length() { return Pick({1, 1, 2, 3, 4, 7, 9, 13, 40}); }
+  int64_t Width() { return Pick({1, 1, 2, 3, 4, 15, 16, 17, 33}); }
+  // Around the limits that the library checks, and those of each integer type.
+  int64_t OddInt() {
+    if (OneIn(3)) return Pick<int64_t>({0, 0, 0, 1, 2, -1, INT64_MAX, INT64_MIN});
+    return (int64_t{1} << Pick({4, 8, 12, 16, 19, 20, 20, 20, 31, 32, 42, 62})) +
+           Pick({0, 0, -1, 1});
+  }
+  float OddFloat() { return Pick({0.0f, -1.0f, 1e-45f, 3e38f, -3e38f, kInfinity, kNan}); }
+
+  bool Is(const char* part) const { return name_.find(part) != std::string::npos; }
+  void Set(const char* name, Attribute value) { node_.attributes[name] = std::move(value); }
+
+  void Add(Ints shape, bool is_constant = false) {
+    const Type type = node_.op->GetInputType(node_.op, node_.inputs.size());
+    const Type chosen = type == Type::kAny ? Pick({Type::kUint8, Type::kFloat}) : type;
+    node_.inputs.push_back(Tensor{chosen, std::move(shape), is_constant});
+  }
+
+  void MakeSound() {
+    node_.attributes = {{"abi", int64_t{1}},
+                        {"scale", 0.5f},
+                        {"input_zero_point", Below(256)},
+                        {"output_zero_point", Below(256)}};
+    if (Is("Conv")) return MakeConv();
+    if (Is("MatMul")) return MakeMatMul();
+    if (Is("Attention")) return MakeAttention();
+    const int64_t channels = Width();
+    const Ints images{1 + Below(2), Length(), Length(), channels};
+    Add(images);
+    if (Is("Elementwise")) return AddEpilogue(images, OneIn(3) ? 1 : channels);
+    if (Is("LayerNorm")) {
+      Add({channels}, true);
+      Add({channels}, true);
+      return Set("epsilon", 1e-5f);
+    }
+    if (Is("RepeatPixels")) return Set("factors", Ints{1 + Below(3), 1 + Below(3)});
+    if (Is("Global") || Is("QuantizeToChannelsLast")) return;
+    if (!Is("Pool")) throw std::logic_error("cases.cc has no sound node of " + name_);
+    Set("kernel_shape", Ints{1 + Below(3), 1 + Below(3)});
+    Set("ceil_mode", Below(2));
+    Set("count_include_pad", Below(2));
+    SetWindow();
+  }
+
+  void SetWindow() {
+    for (const char* name : {"strides", "dilations"}) {
+      Set(name, Ints{Pick({1, 1, 1, 2, 3}), Pick({1, 1, 1, 2, 3})});
+    }
+    Set("pads", Ints{Below(3), Below(3), Below(3), Below(3)});
+  }
+
+  void MakeConv() {
+    const bool is_depthwise = OneIn(3);
+    const int64_t groups = is_depthwise ? Width() : Pick({1, 1, 1, 2, 3});
+    const int64_t inputs = is_depthwise ? 1 : Width();
+    const int64_t outputs = groups * (is_depthwise ? 1 : Width());
+    const int64_t batch = 1 + Below(2);
+    Add({batch, Length(), Length(), groups * inputs});
+    Add({outputs, inputs, Pick({1, 2, 3, 3, 3}), Pick({1, 2, 3, 3, 3})}, true);
+    Set("group", groups);
+    Set("algorithm", std::string(Pick({"direct", "winograd"})));
+    SetWindow();
+    AddEpilogue({batch, 1, 1, outputs}, outputs);
+  }
+
+  void MakeMatMul() {
+    const int64_t depth = Width(), channels = Width(), transposed = Below(2);
+    Ints shape(Below(4));
+    for (int64_t& size : shape) size = Length();
+    shape.push_back(depth);
+    Add(shape);
+    Add(transposed ? Ints{channels, depth} : Ints{depth, channels}, true);
+    Set("transposed", transposed);
+    for (int count = Is("Dynamic") ? 2 : 0; count > 0; --count) Add({depth}, true);
+    shape.back() = channels;
+    AddEpilogue(shape, channels);
+  }
+
+  void MakeAttention() {
+    const int64_t batch = 1 + Below(2), heads = 1 + Below(3);
+    const int64_t queries = Length(), keys = Length(), width = Width();
+    Add({batch, queries, heads, width});
+    Add({batch, keys, Pick<int64_t>({heads, 1}), width});
+    Add({batch, keys, heads, Width()});
+    if (OneIn(2)) Add(Partner({batch, heads, queries, keys}));
+  }
+
+  void AddEpilogue(const Ints& output, int64_t channels) {
+    if (Is("Sums")) return;
+    Add({channels}, true);
+    Add({channels}, true);
+    using Form = std::pair<const char*, size_t>;
+    std::string steps;
+    std::vector<float> arguments;
+    const auto add_step = [&](Form form) {
+      steps += (steps.empty() ? "" : " ") + std::string(form.first);
+      arguments.resize(arguments.size() + form.second, 0.25f);
+    };
+    for (int count = Below(3); count > 0; --count) {
+      add_step(Pick<Form>({{"clip", 2},
+                           {"leaky_relu", 1},
+                           {"affine", 2},
+                           {"hard_gate", 4},
+                           {"curve", 8},
+                           {"gate", 8}}));
+    }
+    if (OneIn(2)) {
+      add_step({Pick({"add", "multiply"}), 2});
+      Add(Partner(output));
+    }
+    Set("steps", steps);
+    Set("step_arguments", arguments);
+  }
+
+  // A shape that broadcasts with this one: smaller along some axes, and larger along others.
+  Ints Partner(Ints shape) {
+    for (int64_t& size : shape) {
+      if (OneIn(4)) size = size == 1 ? Below(4) : 1;
+    }
+    if (OneIn(4)) shape.erase(shape.begin(), shape.begin() + Below(shape.size() + 1));
+    if (OneIn(6)) shape.insert(shape.begin(), Below(3));
+    return shape;
+  }
+
+  void Damage() {
+    if (OneIn(3)) return DamageInput();
+    // The lists decide the sizes, so they get most of the damage.
+    auto entry = node_.attributes.begin();
+    for (int tries = 0; tries < 4; ++tries) {
+      entry = std::next(node_.attributes.begin(), Below(node_.attributes.size()));
+      if (std::holds_alternative<Ints>(entry->second)) break;
+    }
+    if (OneIn(20)) return static_cast<void>(node_.attributes.erase(entry));
+    std::visit([&](auto& value) { Damage(value); }, entry->second);
+  }
+
+  void Damage(int64_t& value) { value = OddInt(); }
+  void Damage(float& value) { value = OddFloat(); }
+  void Damage(std::string& text) { text += Pick({" ", " add", " multiply", " gate", "x"}); }
+  template <typename T>
+  void Damage(std::vector<T>& values) {
+    if (values.empty() || OneIn(8)) return values.resize(Below(6), 1);
+    T odd;
+    Damage(odd);
+    if (OneIn(2)) return values.assign(values.size(), odd);
+    values[Below(values.size())] = odd;
+  }
+
+  void DamageInput() {
+    const size_t index = Below(node_.inputs.size());
+    auto& input = node_.inputs[OneIn(2) ? 0 : index];
+    if (!input) return;
+    const size_t position = &input - node_.inputs.data();
+    if (node_.op->GetInputCharacteristic(node_.op, position) == ort::Presence::kOptional &&
+        OneIn(4)) {
+      return OneIn(2) ? input.reset() : node_.inputs.pop_back();
+    }
+    if (node_.op->GetInputType(node_.op, position) == Type::kAny && OneIn(4)) {
+      input->type = Pick({Type::kInt8, Type::kInt32});
+    } else if (OneIn(20)) {
+      input->is_constant = false;
+    } else {
+      Damage(input->shape);
+    }
+  }
+
+  void Fill(Tensor& tensor) {
+    for (int64_t& size : tensor.shape) size = std::max<int64_t>(size, 0);
+    // An empty tensor takes no memory, however long its other axes are.
+    while (!Allocate(tensor)) tensor.shape[Below(tensor.shape.size())] = Below(2);
+    const bool has_odd_values = OneIn(tensor.is_constant ? 20 : 3);
+    for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(float)) {
+      const uint32_t bits = random_();
+      const float number = has_odd_values && OneIn(9) ? OddFloat() : bits * 0x1p-30f - 2;
+      const void* from = tensor.type == Type::kFloat ? static_cast<const void*>(&number) : &bits;
+      std::memcpy(&tensor.bytes[at], from, std::min(sizeof(float), tensor.bytes.size() - at));
+    }
+  }
+
+  const std::string name_;
+  std::mt19937_64 random_;
+  Case node_;
+};
+
+}  // namespace
+
+Case MakeCase(const ort::CustomOp* op, uint64_t seed) { return Maker(op, seed).Make(); }
+
+}  // namespace fusewright::fuzz
