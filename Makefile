@@ -6,9 +6,12 @@ KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
 CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h')
 BENCHMARK_VENV := .venv-benchmark
 BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
+# The oldest release that delivered models must run on, and one between it and the pinned one.
+OLDER_RUNTIMES := 1.18.0 1.23.2
+RUNTIME_VENVS := $(OLDER_RUNTIMES:%=$(VENV)/onnxruntime-%)
 
 .PHONY: install serve test test-production test-install test-docs benchmark benchmark-service
-.PHONY: lint format lock clean
+.PHONY: test-runtimes lint format lock clean
 
 install: $(INSTALLED)
 
@@ -37,6 +40,17 @@ test-install: install
 # The shell and Python examples of the README and the docs.
 test-docs: install
 	$(BIN)/pytest --numprocesses 2 -m docs tests/docs
+
+# Delivered models on older releases of ONNX Runtime, and on the pinned one.
+test-runtimes: install $(RUNTIME_VENVS:%=%/.installed)
+	RUNTIME_VENVS='$(RUNTIME_VENVS)' $(BIN)/pytest -m older_runtimes tests/older_runtimes
+
+# 1.18 was built for NumPy 1. Its other requirements serve only its tools.
+$(VENV)/onnxruntime-%/.installed: | install
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/pip --python $(@D) install --quiet --no-compile --no-deps --only-binary :all: \
+		onnxruntime==$* $(if $(filter 1.18.%,$*),'numpy<2',numpy)
+	touch $@
 
 # See benchmarks/README.md. BENCHMARK_PYTHON names an environment that has its requirements.
 benchmark: install $(if $(BENCHMARK_PYTHON),,$(BENCHMARK_INSTALLED))

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from optimizer.graph.files import save_model
 from optimizer.measure.session import Session
+from optimizer.native.ops import without_variant
 
 
 def parse_model(graph, *, opset=17, ir_version=10, domains=None, **weights):
@@ -24,7 +25,8 @@ def normal(*shape, seed=0, scale=1.0):
 
 
 def op_types(model):
-    return [node.op_type for node in model.graph]
+    """Native ops without their variant's number."""
+    return [without_variant(node.op_type) for node in model.graph]
 
 
 def run_model(model, feed, folder, **session_options):

@@ -48,7 +48,6 @@ class Editor:
         *,
         outputs: int = 1,
         domain: str = "",
-        overload: str = "",
     ) -> ir.Node:
         """A new node that is in no graph yet."""
         name = self.fresh_name(stem)
@@ -58,7 +57,6 @@ class Editor:
             inputs,
             attributes,
             domain=domain,
-            overload=overload,
             outputs=results,
             name=name,
         )

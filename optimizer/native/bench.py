@@ -73,7 +73,7 @@ def _append_passes(
     for remaining, steps in zip(reversed(range(len(passes))), passes, strict=True):
         attributes = {"abi": attribute(node, "abi"), **ops.step_attributes(steps)}
         op_type = ops.ELEMENTWISE + ops.TO_FLOAT
-        if not remaining and not node.op_type.endswith(ops.TO_FLOAT):
+        if not remaining and ops.output_type(node.op_type) == ir.DataType.UINT8:
             op_type = ops.ELEMENTWISE
             attributes["output_zero_point"] = attribute(node, "output_zero_point")
         if attributes["steps"] in ops.OPERAND_STEPS:

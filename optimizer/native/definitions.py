@@ -1,4 +1,8 @@
-"""Each native op as an ONNX local function: its definition, and its fallback."""
+"""Each native op as an ONNX local function: its definition, and its fallback.
+
+One op needs a body for each list of steps. ONNX Runtime before 1.27 ignores a function's `overload`
+and runs one body for all, so each body has a name of its own: a variant of the op's name.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -14,8 +18,9 @@ from optimizer.native.bodies.epilogue import epilogue_body
 from optimizer.native.bodies.images import IMAGE_BODIES
 from optimizer.native.bodies.layers import LAYER_INPUTS, layer_body
 from optimizer.native.bodies.transformer import LAYER_NORM_BODY, attention_body
+from optimizer.native.quantized import NotLowerableError
 
-# The first with function overloads, which give each list of steps its own body.
+# The first with metadata on nodes. ONNX Runtime reads it from 1.18 on.
 _MIN_IR_VERSION = 10
 _TRANSPOSED, _MASKED = "transposed", "masked"
 
@@ -36,19 +41,31 @@ def native_node(
         traits = (_MASKED,)
     steps = tuple(attributes.get("steps", "").split())
     definition = _definition(op_type, traits, steps, tuple(attributes), standard_opset(model))
-    identifier = (ops.DOMAIN, op_type, definition.overload)
-    if identifier not in model.functions:
-        model.functions[identifier] = ir.serde.deserialize_function(definition)
+    variant = _define(model, definition)
     model.opset_imports[ops.DOMAIN] = ops.DOMAIN_VERSION
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
 
-    node = editor.node(
-        op_type, inputs, name, attributes, domain=ops.DOMAIN, overload=definition.overload
-    )
+    node = editor.node(variant, inputs, name, attributes, domain=ops.DOMAIN)
     node.name = name
     node.outputs[0].type = ir.TensorType(ops.output_type(op_type))
     node.metadata_props[ops.FUSED_OPS_KEY] = stands_for
     return node
+
+
+def _define(model: ir.Model, definition: onnx.FunctionProto) -> str:
+    """The name under which the model holds this body. It takes the next free one if it is new."""
+    for variant in ops.variants_of(definition.name):
+        identifier = (ops.DOMAIN, variant, "")
+        if identifier not in model.functions:
+            function = ir.serde.deserialize_function(definition)
+            function.name = variant
+            model.functions[identifier] = function
+        if model.functions[identifier].doc_string == definition.doc_string:
+            return variant
+    raise NotLowerableError(
+        f"the model has {ops.MAX_VARIANTS} other epilogues for {definition.name}, "
+        "which is as many as the library has names for"
+    )
 
 
 @cache
@@ -76,5 +93,5 @@ def _definition(
         f'<domain: "{ops.DOMAIN}", opset_import: ["": {opset}]>'
         f"{op_type} <{', '.join(attributes)}> ({inputs}) => (output) {{ {body} }}"
     )
-    function.overload = "_".join(traits + steps)
+    function.doc_string = " ".join((op_type, *traits, *steps))
     return function

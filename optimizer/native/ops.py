@@ -15,7 +15,7 @@ from optimizer.graph.query import attribute
 DOMAIN = "ai.fusewright"
 DOMAIN_VERSION = 1
 # The runtime does not check a custom domain's version, so every node carries this as `abi`.
-ABI_VERSION = 1
+ABI_VERSION = 2
 
 CONV = "Int8Conv"
 FLOAT_CONV = "Float32Conv"
@@ -32,6 +32,8 @@ LAYER_NORM = "LayerNorm"
 ATTENTION = "Attention"
 # After an op's name: the output is float. Without it, the output is uint8.
 TO_FLOAT = "ToFloat"
+# The library answers to this many names for one op: Int8Conv, then Int8Conv_2 and so on.
+MAX_VARIANTS = 12
 
 INTEGER_LAYERS = (CONV, MATMUL, DYNAMIC_MATMUL)
 # These add floats in an order of their own, so they are close to their definition, not equal.
@@ -87,13 +89,21 @@ def steps_of(node: ir.Node) -> list[Step]:
     ]
 
 
+def variants_of(op_type: str) -> list[str]:
+    return [op_type, *(f"{op_type}_{number}" for number in range(2, MAX_VARIANTS + 1))]
+
+
+def without_variant(op_type: str) -> str:
+    return op_type.partition("_")[0]
+
+
 def base_op(node: ir.Node) -> str:
-    """The op's name, whatever type it writes."""
-    return node.op_type.removesuffix(TO_FLOAT)
+    """The op's name, whatever its variant and the type that it writes."""
+    return without_variant(node.op_type).removesuffix(TO_FLOAT)
 
 
 def output_type(op_type: str) -> ir.DataType:
-    return ir.DataType.FLOAT if op_type.endswith(TO_FLOAT) else ir.DataType.UINT8
+    return ir.DataType.FLOAT if without_variant(op_type).endswith(TO_FLOAT) else ir.DataType.UINT8
 
 
 def native_nodes(model: ir.Model) -> list[ir.Node]:

@@ -56,6 +56,7 @@ def build_int4(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
     findings = replay(job.replay, bench) if job.replay else _search(bench)
     if before < _BLOCKS_SINCE:
         findings.notes.append(f"INT4 needs opset {_BLOCKS_SINCE}, so model.onnx has that one.")
+    findings.notes.append("ONNX Runtime reads INT4 from release 1.19 on.")
     return Lossy(findings, bench.quantizer)
 
 

@@ -1,5 +1,6 @@
 // The library's entry points, and the list of its ops.
 #include <memory>
+#include <new>
 #include <vector>
 
 #include "kernels/dispatch.h"
@@ -13,14 +14,19 @@ using ort::Type;
 
 constexpr char kDomain[] = "ai.fusewright";
 // The newest `abi` attribute that this library knows. It runs every older one too.
-constexpr int64_t kAbiVersion = 1;
+constexpr int64_t kAbiVersion = 2;
+// A model has a fallback for each list of steps, and each needs a name of its own: Int8Conv, then
+// Int8Conv_2 and so on. All of them are the same kernel. As MAX_VARIANTS in ops.py.
+// The runtime spends some 0.1 ms on each name whenever a session opens.
+constexpr int kMaxVariants = 12;
 
 struct Op {
-  const char* name;
+  std::string name;
   std::vector<Type> inputs;
   size_t required_inputs;
   Type output;
   std::unique_ptr<Kernel> (*make)(const Node&);
+  int variants = 1;
 };
 
 std::vector<Op> Ops() {
@@ -31,16 +37,16 @@ std::vector<Op> Ops() {
   const std::vector dynamic{kFloat, kWeights, kFloat, kFloat, kFloat, kFloat, Type::kAny};
   const std::vector elementwise{Type::kAny, kFloat, kFloat, Type::kAny};
   return {
-      {"Int8Conv", int8, 4, kLevels, MakeConv},
-      {"Int8ConvToFloat", int8, 4, kFloat, MakeConv},
-      {"Float32Conv", float32, 4, kLevels, MakeConv},
-      {"Float32ConvToFloat", float32, 4, kFloat, MakeConv},
-      {"Int8MatMul", int8, 4, kLevels, MakeMatMul},
-      {"Int8MatMulToFloat", int8, 4, kFloat, MakeMatMul},
-      {"DynamicMatMul", dynamic, 6, kLevels, MakeDynamicMatMul},
-      {"DynamicMatMulToFloat", dynamic, 6, kFloat, MakeDynamicMatMul},
-      {"Elementwise", elementwise, 3, kLevels, MakeElementwise},
-      {"ElementwiseToFloat", elementwise, 3, kFloat, MakeElementwise},
+      {"Int8Conv", int8, 4, kLevels, MakeConv, kMaxVariants},
+      {"Int8ConvToFloat", int8, 4, kFloat, MakeConv, kMaxVariants},
+      {"Float32Conv", float32, 4, kLevels, MakeConv, kMaxVariants},
+      {"Float32ConvToFloat", float32, 4, kFloat, MakeConv, kMaxVariants},
+      {"Int8MatMul", int8, 4, kLevels, MakeMatMul, kMaxVariants},
+      {"Int8MatMulToFloat", int8, 4, kFloat, MakeMatMul, kMaxVariants},
+      {"DynamicMatMul", dynamic, 6, kLevels, MakeDynamicMatMul, kMaxVariants},
+      {"DynamicMatMulToFloat", dynamic, 6, kFloat, MakeDynamicMatMul, kMaxVariants},
+      {"Elementwise", elementwise, 3, kLevels, MakeElementwise, kMaxVariants},
+      {"ElementwiseToFloat", elementwise, 3, kFloat, MakeElementwise, kMaxVariants},
       {"Int8MaxPool", {kLevels}, 1, kLevels, MakeMaxPool},
       {"Int8AveragePool", {kLevels}, 1, kLevels, MakeAveragePool},
       {"Int8GlobalAveragePool", {kLevels}, 1, kLevels, MakeGlobalAveragePool},
@@ -49,7 +55,7 @@ std::vector<Op> Ops() {
       {"RepeatPixelsToFloat", {kFloat}, 1, kFloat, MakeRepeatPixels},
       {"QuantizeToChannelsLast", {kFloat}, 1, kLevels, MakeQuantizeToChannelsLast},
       {"LayerNormToFloat", {kFloat, kFloat, kFloat}, 3, kFloat, MakeLayerNorm},
-      {"AttentionToFloat", {kFloat, kFloat, kFloat, kFloat}, 3, kFloat, MakeAttention},
+      {"AttentionToFloat", {kFloat, kFloat, kFloat, kFloat}, 3, kFloat, MakeAttention, 2},
       // A layer without its epilogue, for verification. No delivered model holds these.
       {"Int8ConvSums", {kLevels, kWeights}, 2, Type::kInt32, MakeConv},
       {"Int8MatMulSums", {kLevels, kWeights}, 2, Type::kInt32, MakeMatMul},
@@ -60,16 +66,18 @@ std::vector<Op> Ops() {
 // No exception may cross into the runtime.
 template <typename Action>
 ort::Status* StatusOf(const ort::Api& api, const char* subject, Action action) {
-  const auto failure = [&](ort::ErrorCode code, const std::exception& error) {
-    return api.CreateStatus(code, (std::string(subject) + ": " + error.what()).c_str());
+  const auto failure = [&](ort::ErrorCode code, const char* problem) {
+    return api.CreateStatus(code, (std::string(subject) + ": " + problem).c_str());
   };
   try {
     action();
     return nullptr;
   } catch (const std::invalid_argument& error) {
-    return failure(ort::ErrorCode::kInvalidArgument, error);
+    return failure(ort::ErrorCode::kInvalidArgument, error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(ort::ErrorCode::kFail, "out of memory; run it on smaller inputs");
   } catch (const std::exception& error) {
-    return failure(ort::ErrorCode::kFail, error);
+    return failure(ort::ErrorCode::kFail, error.what());
   }
 }
 
@@ -86,7 +94,7 @@ class Registration : public ort::CustomOp {
  public:
   Registration(const ort::Api& api, Op op) : ort::CustomOp{}, api_(api), op_(std::move(op)) {
     version = ort::kApiVersion;
-    GetName = [](const CustomOp* self) { return Of(self).op_.name; };
+    GetName = [](const CustomOp* self) { return Of(self).op_.name.c_str(); };
     GetExecutionProviderType = [](const CustomOp*) { return "CPUExecutionProvider"; };
     GetInputTypeCount = [](const CustomOp* self) { return Of(self).op_.inputs.size(); };
     GetInputType = [](const CustomOp* self, size_t index) { return Of(self).op_.inputs[index]; };
@@ -117,7 +125,7 @@ class Registration : public ort::CustomOp {
                              void** instance) {
     const Registration& self = Of(op);
     *instance = nullptr;
-    return StatusOf(self.api_, self.op_.name, [&] {
+    return StatusOf(self.api_, self.op_.name.c_str(), [&] {
       const Node node(self.api_, info, self.op_.output);
       CheckAbi(node);
       *instance = new Instance{self, self.op_.make(node)};
@@ -127,7 +135,7 @@ class Registration : public ort::CustomOp {
   static ort::Status* Compute(void* opaque, ort::KernelContext* context) {
     const Instance& instance = *static_cast<Instance*>(opaque);
     const Registration& self = instance.owner;
-    return StatusOf(self.api_, self.op_.name,
+    return StatusOf(self.api_, self.op_.name.c_str(),
                     [&] { instance.kernel->Run(Call(self.api_, context)); });
   }
 
@@ -139,7 +147,13 @@ class Registration : public ort::CustomOp {
 ort::Domain* CreateDomain(const ort::Api& api) {
   ort::Domain* domain = nullptr;
   Check(api, api.CreateCustomOpDomain(kDomain, &domain));
-  for (const Op& op : Ops()) Check(api, api.CustomOpDomain_Add(domain, new Registration(api, op)));
+  for (const Op& op : Ops()) {
+    for (int number = 1; number <= op.variants; ++number) {
+      Op variant = op;
+      if (number > 1) variant.name += "_" + std::to_string(number);
+      Check(api, api.CustomOpDomain_Add(domain, new Registration(api, std::move(variant))));
+    }
+  }
   return domain;
 }
 

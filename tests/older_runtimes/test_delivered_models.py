@@ -1,0 +1,100 @@
+"""What Fusewright writes gives the same answers on every release of ONNX Runtime from 1.18 on."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from optimizer.measure.session import Session
+from optimizer.native import ops
+from optimizer.native.library import library_path
+from tests.conftest import lacking
+from tests.older_runtimes import cases
+from tests.older_runtimes.cases import OPSETS, SEEDS
+
+pytestmark = pytest.mark.older_runtimes
+
+PYTHONS = {Path(v).name: f"{v}/bin/python" for v in os.environ.get("RUNTIME_VENVS", "").split()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """NAME.onnx and NAME.npz for each case."""
+    if not PYTHONS:
+        lacking("RUNTIME_VENVS names no older runtime: run `make test-runtimes`")
+    models = {f"nodes{opset}": cases.every_node(opset) for opset in OPSETS}
+    for opset in OPSETS:
+        models[f"dense{opset}"] = cases.dense_forms(opset, tmp_path_factory.mktemp("dense"))
+    for seed in SEEDS:
+        pair = cases.random_network(seed, tmp_path_factory.mktemp("network"))
+        models |= dict(zip((f"network{seed}-portable", f"network{seed}-native"), pair, strict=True))
+    for job in cases.JOBS:
+        files = cases.delivered(job, tmp_path_factory.mktemp(job))
+        models |= {f"{job}-{role}": case for role, case in files.items()}
+    folder = tmp_path_factory.mktemp("cases")
+    for name, (model, feed) in models.items():
+        ir.save(model, folder / f"{name}.onnx")
+        np.savez(folder / f"{name}.npz", **feed)
+    return folder
+
+
+@pytest.fixture(scope="module", params=[*PYTHONS, "pinned"])
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def runs(release, folder):
+    script = Path(__file__).with_name("run_there.py")
+    command = [PYTHONS.get(release, sys.executable), "-I", script, folder, library_path()]
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def assert_same_answers(name, folder, runs, error):
+    """Each output is within this share of its own spread, and every native op ran as a kernel."""
+    path = folder / f"{name}.onnx"
+    expected = Session(path, threads=1, optimize=False).run(dict(np.load(folder / f"{name}.npz")))
+    for way, run in runs[name].items():
+        assert "error" not in run, f"{way} the library: {run['error']}"
+        got = np.load(run["outputs"])
+        for output, wanted in expected.items():
+            assert (got[output].shape, got[output].dtype) == (wanted.shape, wanted.dtype)
+            noise = np.sqrt(np.mean(np.square(got[output].astype(float) - wanted)))
+            assert noise <= error * wanted.std() + 1e-6, f"{output}, {way} the library"
+    assert {node.op_type for node in ops.native_nodes(ir.load(path))} <= {
+        *runs[name]["with"]["ops"]
+    }
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_every_native_op_and_step(opset, folder, runs):
+    assert_same_answers(f"nodes{opset}", folder, runs, error=1e-3)
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_every_form_of_a_dense_layer(opset, folder, runs):
+    assert_same_answers(f"dense{opset}", folder, runs, error=0.02)
+
+
+@pytest.mark.parametrize("role", ["portable", "native"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_networks(seed, role, folder, runs):
+    assert_same_answers(f"network{seed}-{role}", folder, runs, error=0.05)
+
+
+@pytest.mark.parametrize("job", cases.JOBS)
+def test_the_files_of_a_job(job, folder, runs, release):
+    assert_same_answers(f"{job}-fused", folder, runs, error=1e-4)
+    if job.endswith("int4") and "-1.18." in release:
+        # The type is newer than this release, as the report says. It must fail aloud.
+        assert "tensor(int4)" in runs[f"{job}-portable"]["without"]["error"]
+        return
+    assert_same_answers(f"{job}-portable", folder, runs, error=0.05)
+    if job.endswith("int8"):
+        assert_same_answers(f"{job}-native", folder, runs, error=0.02)
