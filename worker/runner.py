@@ -128,6 +128,8 @@ class Runner:
                 check()
 
     def _record(self, job: Job, lease: leases.Lease, heartbeat: Heartbeat, ending: _Ending) -> None:
+        if reserve := self.backends.database.reserve:
+            reserve.draw_if_full()  # Or a job that met a full disk could not even fail.
         heartbeat.beat()
         with self.backends.database.transaction() as session:
             held, outcome = self._write(session, job, lease, ending)
