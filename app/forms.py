@@ -6,6 +6,7 @@ often in memory, and accept a body that was cut short.
 
 import difflib
 import io
+import json
 import re
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -23,6 +24,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.problems import InvalidFormError, MalformedBodyError, NotAFormError, TooLargeError
 from optimizer.options import Options
+from optimizer.unique_keys import unique_keys
 from store.errors import noticing_full_disk
 from store.settings import Settings
 
@@ -92,10 +94,13 @@ async def read_json(request: Request, model: type[Model]) -> Model:
     """For a handler to call. FastAPI itself would read the body before the key is checked."""
     body = b"".join([chunk async for chunk in _limited(request, _MAX_TEXT_MB, "send less")])
     try:
+        json.loads(body, object_pairs_hook=unique_keys)
         return model.model_validate_json(body)
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
         raise InvalidFormError(f"Invalid JSON body. {'; '.join(problems):.500}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidFormError(f"Invalid JSON body: {error}.") from None
 
 
 class _Parts:

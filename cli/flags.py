@@ -101,7 +101,8 @@ class Judging:
     """The options of an optimization and of a comparison alike."""
 
     options: Annotated[
-        str | None, Option(metavar="JSON", help="Any options, as an object. Flags override them.")
+        list[str] | None,
+        Option(metavar="JSON", help="Any options, as an object. Flags override them."),
     ] = None
     task: Annotated[
         str | None,
@@ -170,11 +171,14 @@ def options_from(judging: Judging, building: Building | None = None, **more: obj
 
     Each flag is named like the option, or the limit of the budget or the gate, that it sets.
     """
+    from optimizer.errors import InvalidOptionsError
     from optimizer.options import Accuracy, GateOptions, decode_options, parse_options
 
     given = vars(judging) | (vars(building) if building else {}) | more
     del given["options"]
-    merged = dict(decode_options(judging.options))
+    if len(judging.options or ()) > 1:
+        raise InvalidOptionsError("--options is given more than once. Merge them into one object.")
+    merged = dict(decode_options(judging.options[0] if judging.options else None))
     for name, value in given.items():
         if value is None or value == []:
             continue

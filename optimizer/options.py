@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from optimizer.errors import InvalidOptionsError
+from optimizer.unique_keys import unique_keys
 
 Precision = Literal["auto", "fp32", "int8", "fp16", "int4"]
 Target = Literal["cpu", "x86-vnni", "arm64", "openvino", "tensorrt"]
@@ -184,8 +185,10 @@ def check_baseline_options(options: Options, *, has_baseline: bool) -> None:
 def decode_options(given: Mapping[str, Any] | str | None) -> Mapping[str, Any]:
     """The options as a mapping, with its contents not yet checked. Raises InvalidOptionsError."""
     if isinstance(given, str):
+        if not given.strip():
+            raise InvalidOptionsError("The options are empty. For the defaults, send {}.")
         try:
-            given = json.loads(given) if given.strip() else None
+            given = json.loads(given, object_pairs_hook=unique_keys)
         except (ValueError, RecursionError) as error:
             raise InvalidOptionsError(
                 f"The options are not valid JSON ({error}). "

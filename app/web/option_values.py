@@ -13,6 +13,7 @@ from app.web.option_fields import Field
 from optimizer.errors import InvalidOptionsError
 from optimizer.options import Options, parse_options
 from optimizer.render.options import dotted
+from optimizer.unique_keys import unique_keys
 
 _PREAMBLE = re.compile(r"^Invalid options: ([\w.]+: )?")
 
@@ -74,9 +75,9 @@ def _parse(field: Field, given: str) -> Any:
             return [name.strip() for name in names if name.strip()]
         case "json":
             try:
-                return json.loads(given)
-            except (ValueError, RecursionError):
-                problem = f"This is not valid JSON. Write it as in {field.placeholder}."
+                return json.loads(given, object_pairs_hook=unique_keys)
+            except (ValueError, RecursionError) as error:
+                problem = f"This is not valid JSON ({error}). Write it as in {field.placeholder}."
                 raise InvalidOptionsError(problem) from None
     return given
 

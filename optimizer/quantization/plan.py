@@ -1,5 +1,6 @@
 """The quantization plan: plain data that, with the samples, determines a model."""
 
+import json
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -12,6 +13,7 @@ from optimizer.calibration.ranges import STEPS
 from optimizer.errors import InvalidOptionsError
 from optimizer.options import Target
 from optimizer.report import Outcome
+from optimizer.unique_keys import unique_keys
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16
@@ -151,7 +153,9 @@ class PlanFile(_Data):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+            plan = cls.model_validate_json(text := path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+            json.loads(text, object_pairs_hook=unique_keys)
+            return plan
         except OSError as error:
             raise InvalidOptionsError(
                 f"Cannot read the plan {path.name}: {error.strerror}."
@@ -163,3 +167,5 @@ class PlanFile(_Data):
                 f"{path.name} is not a plan ({place}: {first['msg']}). "
                 "Send the plan.json of an earlier job."
             ) from None
+        except ValueError as error:
+            raise InvalidOptionsError(f"{path.name} is not a plan: {error}.") from None

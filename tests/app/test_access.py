@@ -116,6 +116,8 @@ def test_an_admin_creates_lists_and_revokes_keys_and_no_secret_is_stored(api, ba
     assert api.get("/v1/jobs", headers=viewer).status_code == 401
     assert_problem(api.post("/v1/keys/none/revoke", headers=admin), 404, "No key")
     assert_problem(api.post("/v1/keys", json={"name": ""}, headers=admin), 422, "name")
+    twice = '{"name": "a", "role": "read", "role": "admin"}'
+    assert_problem(api.post("/v1/keys", content=twice, headers=admin), 422, "repeats a key")
 
 
 def test_a_cookie_stands_for_its_key_but_changes_nothing_without_the_csrf_token(api, backends):

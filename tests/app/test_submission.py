@@ -109,6 +109,8 @@ def test_stored_files_are_named_by_id_in_either_encoding(api):
         ([MODEL, text("options", '{"precison": 1}')], 422, "'precision'", "invalid_options"),
         ([MODEL, text("options", '{"\\ud800": 1}')], 422, "Invalid options", "invalid_options"),
         ([MODEL, text("options", "{precision}")], 422, "not valid JSON", "invalid_options"),
+        ([MODEL, text("options", '{"seed": 1, "seed": 2}')], 422, "repeats", "invalid_options"),
+        ([MODEL, ("options", ("options.json", b""))], 422, "are empty", "invalid_options"),
         ([MODEL, ("options", ("o", b"\xff"))], 422, "must be UTF-8", None),
         ([MODEL, text("options", " " * 2**21)], 413, "'options' is over", "limit_exceeded"),
     ],

@@ -115,6 +115,9 @@ def test_flags_override_only_the_options_that_they_name(optimize, pipeline):
     ("words", "complaint"),
     [
         (["--options", "{oops"], "not valid JSON"),
+        (["--options", ""], "options are empty"),
+        (["--options", '{"gate": {"min_speedup": 2}, "gate": {}}'], "repeats a key"),
+        (["--options", '{"gate": {"min_speedup": 2}}', "--options", "{}"], "more than once"),
         (["--options", "[1]", "--seed", "1"], "must be a JSON object"),
         (["--options", '{"thread": 1}'], "nearest known one is 'threads'"),
         (["--options", '{"accuracy": 1}', "--min-cosine", "1"], "accuracy: input should be"),

@@ -7,13 +7,28 @@ from optimizer.errors import InvalidOptionsError
 from optimizer.options import Options, parse_options
 
 
-@pytest.mark.parametrize("given", [None, "", "  ", "null", "{}", {}, Options()])
+@pytest.mark.parametrize("given", [None, "null", "{}", {}, Options()])
 def test_nothing_given_means_the_defaults_of_the_contract(given):
     options = parse_options(given)
 
     assert (options.precision, options.target, options.native) == ("auto", "cpu", True)
     assert (options.threads, options.time_budget_s, options.seed) == (1, 600, 0)
     assert (options.calibration_method, options.gate.artifact) == ("auto", "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("", "options are empty"),
+        (" \r\n", "options are empty"),
+        ('{"gate": {"min_speedup": 2}, "gate": {"max_size_mb": 9}}', "repeats a key, 'gate'"),
+        ('{"gate": {"min_speedup": 2, "min_speedup": 1}}', "a key, 'min_speedup'"),
+        ('{"shapes": [{"x": [1], "\\u0078": [2]}]}', "repeats a key, 'x'"),
+    ],
+)
+def test_text_that_would_lose_an_option_is_refused(given, words):
+    with pytest.raises(InvalidOptionsError, match=words):
+        parse_options(given)
 
 
 def test_options_survive_being_stored_as_json():

@@ -67,6 +67,7 @@ def test_a_jobs_options_survive_the_form(options):
         ({"threads": "two"}, "threads", "'two' is not a number"),
         ({"accuracy.min_sqnr_db": "nan"}, "accuracy.min_sqnr_db", "finite number"),
         ({"shapes": "1x3x224"}, "shapes", "not valid JSON"),
+        ({"shapes": '{"x": [1], "x": [2]}'}, "shapes", "repeats a key, 'x'"),
         ({"preprocess.std": "1, -1"}, "preprocess.std", "greater than 0"),
         ({"gate.baseline_job": "nope"}, "gate.baseline_job", "unknown"),
         ({"gate.max_regression_pct": "5"}, "gate.max_regression_pct", "needs a baseline"),
