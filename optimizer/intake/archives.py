@@ -5,10 +5,11 @@ import gzip
 import lzma
 import os
 import posixpath
+import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -19,6 +20,8 @@ from optimizer.intake.uploads import UserFile, is_clutter, leaves_folder, natura
 
 _CHUNK_BYTES = 4 * limits.MIB
 _UTF8_NAME_FLAG = 0x800
+# Counting costs a second decompression, which a model's few large files are spared.
+_MEMBERS_WORTH_COUNTING = 2000
 _DECOMPRESSORS: dict[Kind, Callable[[Path, str], Any]] = {
     Kind.TAR: open,
     Kind.GZIP: gzip.open,
@@ -42,18 +45,17 @@ def _walk(upload: UserFile) -> list[UserFile]:
     def fail(error: OSError) -> None:
         raise error
 
-    files = []
+    paths: list[str] = []
     visited = set()
     for parent, folders, names in os.walk(upload.path, onerror=fail, followlinks=True):
-        real = Path(parent).resolve()
-        folders[:] = [] if real in visited else sorted(f for f in folders if not is_clutter(f))
-        for name in [] if real in visited else names:
-            path = Path(parent, name)
-            if not is_clutter(name) and path.is_file():
-                files.append(upload.member(path, path.relative_to(upload.path).as_posix()))
-        visited.add(real)
-        limits.MEMBERS.check(len(files), str(upload))
-    return files
+        if (identity := os.stat(parent)[1:3]) in visited:  # noqa: PTH116
+            folders[:] = names = []
+        visited.add(identity)
+        folders[:] = sorted(folder for folder in folders if not is_clutter(folder))
+        paths += (f"{parent}/{name}" for name in names if not is_clutter(name))
+        limits.MEMBERS.check(len(paths), str(upload))
+    files = filter(Path.is_file, map(Path, paths))
+    return [upload.member(path, path.relative_to(upload.path).as_posix()) for path in files]
 
 
 def _unpack(upload: UserFile, folder: Path) -> list[UserFile]:
@@ -168,11 +170,26 @@ class _WatchedTar:
         return data
 
 
+def _tar_headers(upload: UserFile) -> Iterator[bytes]:
+    """Each member's, ten times as fast as `tarfile`, which is left to judge any odd one."""
+    room, block = limits.unpacked_limit(upload.size).most, tarfile.BLOCKSIZE
+    with _DECOMPRESSORS[upload.kind](upload.path, "rb") as stream:
+        while size := re.match(rb" *[0-7]+", (header := stream.read(block))[124:136]):
+            padded = (int(size[0], 8) + block - 1) // block * block
+            if (room := room - padded - block) < 0:
+                return
+            stream.seek(padded, os.SEEK_CUR)
+            if header[156] not in b"xgLK":  # These only describe the next member.
+                yield header
+
+
 def _unpack_tar(upload: UserFile, stream: IO[bytes], unpacker: _Unpacker) -> None:
     watched = _WatchedTar(upload, stream)
     with tarfile.open(fileobj=cast(IO[bytes], watched), mode="r:") as archive:
         for count, member in enumerate(archive, 1):
             limits.MEMBERS.check(count, str(upload))
+            if count == _MEMBERS_WORTH_COUNTING:
+                limits.MEMBERS.check_count(_tar_headers(upload), str(upload))
             if member.issym() or member.islnk():
                 unpacker.add_link(member.name, member.linkname, from_root=member.islnk())
             elif member.isfile() and (content := archive.extractfile(member)):

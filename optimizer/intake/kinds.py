@@ -1,6 +1,5 @@
 """Tells what a file is from its first bytes."""
 
-import codecs
 import re
 from enum import Enum
 
@@ -70,6 +69,8 @@ _SIGNATURES = {
     Kind.ORT: rb".{3}\x00ORTM",
     Kind.PARQUET: rb"PAR1\x15",
     Kind.WORKBOOK: rb"\xd0\xcf\x11\xe0",
+    # UTF-16 and UTF-32, which are full of control bytes.
+    Kind.TEXT: rb"\xff\xfe|(\x00\x00)?\xfe\xff|([\t\n\r -~]\x00){8}",
 }
 _PATTERNS = {kind: re.compile(signature, re.DOTALL) for kind, signature in _SIGNATURES.items()}
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
@@ -79,7 +80,7 @@ def kind_of_bytes(head: bytes) -> Kind:
     for kind, pattern in _PATTERNS.items():
         if pattern.match(head):
             return kind
-    return Kind.TEXT if wide_encoding(head) or not _CONTROL_BYTES.search(head) else Kind.BINARY
+    return Kind.BINARY if _CONTROL_BYTES.search(head) else Kind.TEXT
 
 
 def kind_of_zip(names: list[str]) -> Kind:
@@ -95,14 +96,3 @@ def kind_of_zip(names: list[str]) -> Kind:
     if "xl/workbook.xml" in names or {"mimetype", "content.xml"} <= set(names):
         return Kind.WORKBOOK
     return Kind.ZIP
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """The encoding of UTF-16 or UTF-32 text, which Windows tools write."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([\t\n\r -~]\x00){8}", head):
-        return "utf-16-le"
-    return None

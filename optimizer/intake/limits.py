@@ -1,6 +1,8 @@
 """How much an upload may hold. Each limit is checked before the memory or the disk is used."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from optimizer.errors import LimitExceededError
 
@@ -20,6 +22,10 @@ class Limit:
                 f"{subject} is over the limit of {self._spell(self.most)}: "
                 f"found at least {self._spell(found)}. {self.fix}"
             )
+
+    def check_count(self, items: Iterable[object], subject: str) -> None:
+        """Counting is quick, and decoding as many only to refuse them takes minutes."""
+        self.check(sum(1 for _ in islice(items, self.most + 1)), subject)
 
     def _spell(self, amount: int) -> str:
         if not self.unit.startswith("bytes"):

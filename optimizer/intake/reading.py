@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -15,8 +15,15 @@ from optimizer.intake.uploads import UserFile, listed
 from optimizer.options import Preprocess, Preset
 
 LABELS = "labels"
-LABEL_TITLES = (LABELS, "label", "target", "class")
+LABEL_TITLES = (LABELS, "label", "labelid", "classid", "classindex", "classidx", "target", "class")
 TEXT_TITLES = ("text", "sentence", "prompt", "query", "question", "review", "content")
+
+
+class Classes(NamedTuple):
+    """Labels that come from a position are right only if the model has just this many classes."""
+
+    total: int
+    are_listed: bool
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,7 @@ class Piece:
     file: UserFile
     arrays: Mapping[str, NDArray[Any]]
     labels: NDArray[Any] | None = None
-    classes: int | None = None
-    """Where the labels are right only if the model has just this many classes."""
+    classes: Classes | None = None
 
     @property
     def subject(self) -> str:
@@ -49,6 +55,10 @@ class Reading:
     @property
     def names(self) -> list[str]:
         return [spec.name for spec in self.inputs]
+
+    @property
+    def takes_one_string(self) -> bool:
+        return len(self.inputs) == 1 and self.inputs[0].dtype.kind == "O"
 
     def warn(self, text: str) -> None:
         """Say it once, about the upload as a whole."""

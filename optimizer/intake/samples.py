@@ -11,7 +11,7 @@ from optimizer.errors import InvalidSamplesError
 from optimizer.intake import limits, shapes
 from optimizer.intake.archives import files_of
 from optimizer.intake.readers import choose_reader
-from optimizer.intake.reading import Piece, Reading
+from optimizer.intake.reading import Classes, Piece, Reading
 from optimizer.intake.runtime import Trial
 from optimizer.intake.spool import Spool
 from optimizer.intake.suspects import Suspects
@@ -123,7 +123,7 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
 
 
 def _doubt_about_labels(
-    samples: Sequence[Sample], named_classes: int | None, outputs: Outputs
+    samples: Sequence[Sample], classes: Classes | None, outputs: Outputs
 ) -> str | None:
     """Wrong labels would make a good model look bad, so doubtful ones are not used."""
     labels = [sample.labels for sample in samples if sample.labels is not None]
@@ -134,11 +134,11 @@ def _doubt_about_labels(
         return f"'{name}' has none. Label every sample"
     scores = [v for v in outputs.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"]
     counts = [max(2, size) for array in scores for size in array.shape[1:] or (array.size,)]
-    if named_classes and named_classes not in counts:
+    if classes and classes.total not in counts and (counts or not classes.are_listed):
         has = f"has {max(counts)}" if counts else "does not show how many it has"
         return (
-            f"they name {named_classes} classes and the model {has}. Use class "
-            "indices as names, or add a classes.txt that lists every class in the model's order"
+            f"they name {classes.total} classes and the model {has}. Use class indices as names, "
+            "or add a classes.txt with every class in the model's order, from 0 and with no header"
         )
     if len(scores) < len(outputs):  # The model may output its classes, whatever they are called.
         return None

@@ -1,10 +1,9 @@
 """Text files in whatever encoding and line endings they were saved with."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 
 from optimizer.intake import limits
-from optimizer.intake.kinds import Kind, wide_encoding
+from optimizer.intake.kinds import Kind
 from optimizer.intake.uploads import UserFile
 
 _NOTES = ("readme", "license", "licence", "notice", "about", "changelog")
@@ -22,33 +21,16 @@ def text_files(files: Sequence[UserFile], *suffixes: str) -> list[UserFile]:
 
 def lines_of(file: UserFile) -> Iterator[str]:
     """Each line with its "\\n", whichever ending it had."""
-    with file.reading(), file.path.open(encoding=_encoding(file)) as stream:
+    subject = str(file)
+    with file.reading(), file.path.open(encoding=file.encoding) as stream:
         while line := stream.readline(limits.LINE.most + 1):
-            limits.LINE.check(len(line), str(file))
+            limits.LINE.check(len(line), subject)
             if "\0" in line:
                 raise file.damaged("it holds NUL bytes")
             # Files that were joined end to end have a mark in the middle too.
             yield line.lstrip(_BOM).rstrip(_DOS_END_OF_FILE)
 
 
-def opening_of(file: UserFile) -> str:
-    head = file.head()
-    return head.decode(wide_encoding(head) or "utf-8", "ignore").lstrip(_BOM).lstrip()
-
-
-def _encoding(file: UserFile) -> str:
-    """Text with no sign of UTF-8 in it, which is not valid as such, comes from Excel on Windows."""
-    if wide := wide_encoding(file.head()):
-        return wide
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    is_ascii = True
-    with file.path.open("rb") as stream:
-        try:
-            while chunk := stream.read(limits.MIB):
-                is_ascii &= decoder.decode(chunk).isascii()
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            if is_ascii and error.object[: error.start].isascii():
-                return "cp1252"
-            raise file.refusal("is not valid text in one encoding. Save it as UTF-8.") from None
-    return "utf-8"
+def document_in(file: UserFile) -> str:
+    limits.JSON_DOCUMENT.check(file.size, str(file))
+    return "".join(lines_of(file))

@@ -1,14 +1,17 @@
 """Turns text into a language model's inputs with the user's `tokenizer.json`."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.intake import limits, shapes
-from optimizer.intake.text import lines_of
+from optimizer.intake import shapes
+from optimizer.intake.json_text import json_values
+from optimizer.intake.text import document_in
 from optimizer.intake.types import InputSpec
 from optimizer.intake.uploads import UserFile
 
@@ -19,6 +22,7 @@ _ROLES = {
     "positions": r"position",
     "ids": r"ids|token|word",
 }
+_CONFIG = "tokenizer_config.json"
 _DEFAULT_MOST_TOKENS = 512
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
 
@@ -46,26 +50,29 @@ class TextEncoder:
                 "a mask, token types and positions. Send an .npz file with every input."
             )
         self._file, self._inputs, self._roles = file, inputs, roles
-        limits.JSON_DOCUMENT.check(file.size, str(file))
-        try:
-            tokenizer = Tokenizer.from_str("".join(lines_of(file)))
-            self._tokenizer = tokenizer.compile()
-        except ValueError as error:
-            raise file.refusal(
-                f"is not a usable tokenizer ({error!s:.200}). "
-                "Send the tokenizer.json that `save_pretrained` writes."
-            ) from None
         (ids,) = (spec for spec in inputs if roles[spec.name] == "ids")
         length = ids.shape[-1] if ids.shape and isinstance(ids.shape[-1], int) else None
-        most = tokenizer.truncation.max_length if tokenizer.truncation else _DEFAULT_MOST_TOKENS
-        if length is None and len(ids.shape or ()) == 2 and (shapes.fixed_batch(ids) or 1) > 1:
-            length = most
-        self._truncation = Truncation(max_length=length or most)
-        self._padding = None
-        if length:
-            known = (self._tokenizer.token_to_id(token) for token in _PAD_TOKENS)
-            own = tokenizer.padding or Padding(pad_id=next((n for n in known if n is not None), 0))
-            self._padding = Padding(own.direction, own.pad_id, own.pad_type_id, length=length)
+        config = _config_beside(file)
+        try:
+            tokenizer = Tokenizer.from_str(document_in(file))
+            self._tokenizer = tokenizer.compile()
+            most = min(config.get("model_max_length") or math.inf, _DEFAULT_MOST_TOKENS)
+            cut = tokenizer.truncation or Truncation(int(most))
+            if len(ids.shape or ()) == 2 and (shapes.fixed_batch(ids) or 1) > 1:
+                length = length or cut.max_length
+            side = config.get("truncation_side") or cut.direction
+            self._truncation = Truncation(length or cut.max_length, cut.strategy, side)
+            tokens = (str(config.get("pad_token")), *_PAD_TOKENS)
+            known = (n for n in map(self._tokenizer.token_to_id, tokens) if n is not None)
+            pad = tokenizer.padding or Padding(pad_id=next(known, 0))
+            side = config.get("padding_side") or pad.direction
+            padding = Padding(side, pad.pad_id, pad.pad_type_id, length=length)
+            self._padding = padding if length else None
+        except (OverflowError, TypeError, ValueError) as error:
+            raise file.refusal(
+                f"is not a usable tokenizer ({error!s:.200}). "
+                f"Send the tokenizer.json and {_CONFIG} that `save_pretrained` writes."
+            ) from None
 
     def encode(self, texts: Sequence[str]) -> dict[str, NDArray[Any]]:
         """One text, or a pair."""
@@ -89,6 +96,13 @@ class TextEncoder:
         return {
             spec.name: _with_batch(fields[self._roles[spec.name]], spec) for spec in self._inputs
         }
+
+
+def _config_beside(tokenizer: UserFile) -> dict[str, Any]:
+    """Transformers keeps the sides to cut and to pad there, and lets them win."""
+    file = replace(tokenizer, path=tokenizer.path.with_name(_CONFIG), name=_CONFIG)
+    config = next(json_values(file), (0, None))[1] if file.path.is_file() else None
+    return config if isinstance(config, dict) else {}
 
 
 def _with_batch(values: NDArray[Any], spec: InputSpec) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """A user's file, which knows how to name itself in a message."""
 
 import lzma
+import math
 import os
 import re
 import struct
@@ -10,8 +11,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
+
+import charset_normalizer
 
 from optimizer.errors import BadInputError, is_full_disk
 from optimizer.intake import limits
@@ -32,6 +35,13 @@ _DECODER_ERRORS = (
 )
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "__pycache__"}
 _ZIP_TAIL_BYTES = 2**16 + 128
+# The encodings that are read, and how much "chaos" charset-normalizer may find in each. Its own
+# first choice takes short UTF-8 and Western texts for rarer encodings, so the usual ones lead.
+_ENCODINGS = {
+    **dict.fromkeys(("utf_16", "utf_32", "utf_8"), 3),
+    "cp1252": 0.9,
+    **dict.fromkeys(("cp1251", "cp1253", "utf_16_le"), 0.2),
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,20 @@ class UserFile:
             return kind
         with self.open_zip() as archive:
             return kind_of_zip([member.filename for member in files_in_zip(archive)])
+
+    @cached_property
+    def encoding(self) -> str:
+        with self.reading(), self.path.open("rb") as stream:
+            # Further blocks of ASCII tell nothing, and a large table need not fit in memory.
+            blocks = iter(partial(stream.read, 512), b"")
+            telling = next(blocks, b"") + b"".join(b for b in blocks if not b.isascii())
+        matches = charset_normalizer.from_bytes(
+            telling, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+        )
+        chaos = {name: round(m.chaos, 2) for m in matches for name in m.could_be_from_charset}
+        if not (fitting := [name for name in chaos if chaos[name] <= _ENCODINGS[name]]):
+            raise self.refusal("is damaged, or in an encoding that is not read. Save it as UTF-8.")
+        return max(fitting, key=_ENCODINGS.__getitem__)
 
     def head(self) -> bytes:
         with self.reading(), self.path.open("rb") as stream:

@@ -46,6 +46,9 @@ def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, 
             taken = {file.name for file in chosen}
             if others := [file.name for file in files if file.name not in taken]:
                 reading.warn(f"ignored {listed(others)}.")
+            for code in sorted({f.encoding for f in chosen if f.kind is Kind.TEXT} - {"utf_8"}):
+                name = code.replace("cp", "Windows-").replace("utf_", "UTF-").removesuffix("_le")
+                reading.warn(f"read its text as {name}. If that is wrong, save it as UTF-8.")
             if reading.preprocess and reader is not images.READER:
                 reading.warn("holds no images, so the option `preprocess` was not applied.")
             return reader, chosen

@@ -3,74 +3,87 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain, islice, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from optimizer.intake import shapes
+from optimizer.intake import limits, shapes, tables
 from optimizer.intake.numbers import class_index_in, is_missing, is_number, number_in, proven_mark
 from optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
-from optimizer.intake.tables import Table, find_table, plain_title
+from optimizer.intake.tables import Table, plain_title
 from optimizer.intake.text import text_files
 from optimizer.intake.types import InputSpec
-from optimizer.intake.uploads import UserFile, listed
+from optimizer.intake.uploads import UserFile, listed, natural_order
 
-# Titles of columns that are no features, where a table has more columns than the model takes.
-_ROW_NUMBER = re.compile(r"(unnamed0)?")
-_IDENTIFIER = re.compile(r"id|index|idx|row|y")
-
-
-@dataclass
-class _Column:
-    """What one pass over the table shows of a column."""
-
-    marks: set[str] = field(default_factory=set)
-    has_numbers: bool = False
-    is_class_index: bool = True
+_TOTAL = re.compile(r"(?i)(grand |sub)?(total|sum)s?:?")
+_ENDS_IN_ID = re.compile(r".*([\W_](?i:id|index)|[a-z]I[dD])")
 
 
 def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
-    return text_files(files, ".csv", ".tsv", ".tab")
+    return text_files(files, *tables.SUFFIXES)
 
 
 def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
-    for file in files:
-        table = find_table(file, (*reading.names, *LABEL_TITLES, *TEXT_TITLES))
-        survey = _survey(table)
-        label = _label_column(table, reading)
-        columns = _by_name(table, reading) or _by_order(table, survey, label, reading)
-        used = {label, *(column for group in columns.values() for column in group)}
-        titles = table.header or [f"number {n + 1}" for n in range(table.width)]
-        if unused := [title for n, title in enumerate(titles) if n not in used and title]:
-            reading.warn(f"ignored the column {listed(unused)}.")
-        if label is not None and not survey[label].is_class_index:
-            reading.warn(f"ignored the column {table.title(label)}, which holds no class indices.")
+    delimiters = tables.DELIMITERS + ("" if reading.takes_one_string else " ")
+    known = (*reading.names, *LABEL_TITLES, *TEXT_TITLES)
+    found = [tables.find_table(file, known, delimiters) for file in files]
+    limits.SAMPLES.check_count(chain.from_iterable(map(Table.records, found)), str(reading.upload))
+    return chain.from_iterable(_read_table(table, reading) for table in found)
+
+
+def _read_table(table: Table, reading: Reading) -> Iterator[Piece]:
+    if not table.header and _could_be_header(*table.opening):
+        raise table.file.refusal(
+            f"starts with a row that could be a header or a sample: {listed(table.opening[0])}. "
+            "Start it with a header of words, such as x_0, x_1."
+        )
+    table.warn_of_guesses(reading.warn)
+    label = table.column(t for t in LABEL_TITLES if t not in map(plain_title, reading.names))
+    columns = _by_name(table, reading) or _by_order(table, label, reading)
+    marks: dict[int, set[str]] = {n: set() for group in columns.values() for n in group}
+    unused = [table.title(n) for n in range(table.width) if n not in (label, *marks)]
+    if any(unused):
+        reading.warn(f"ignored the column {listed(filter(None, unused))}.")
+    starts_with_text = any(s.dtype.kind == "O" and 0 in columns[s.name] for s in reading.inputs)
+
+    def is_data(cells: list[str]) -> bool:
+        if is_total := not starts_with_text and _TOTAL.fullmatch(cells[0]):
+            reading.warn(f"left out the rows that start with '{cells[0]}'.")
+        return not is_total and (table.width == 1 or cells[0][:1] != "#" or any(cells[1:]))
+
+    for _, row in table.rows(is_data):
+        for column, proven in marks.items():
+            proven.update(proven_mark(row[column]) or "")
+        if label is not None and class_index_in(row[label]) is None:
+            reading.warn(f"ignored the column '{table.title(label)}': it holds no class indices.")
             label = None
-        cells = _Cells(table, survey, used)
-        for line, row in table.rows():
-            arrays = {s.name: cells.array(s, columns[s.name], row, line) for s in reading.inputs}
-            labels = None if label is None else np.array([class_index_in(row[label])])
-            yield Piece(f"{file.name} line {line}", file, arrays, labels)
+    anywhere = set().union(*marks.values())
+    for line, row in table.rows(is_data):
+        arrays = {}
+        for spec in reading.inputs:
+            is_text, shape = spec.dtype.kind == "O", _row_shape(spec)
+            values = [
+                row[n] if is_text else _number(row[n], marks[n] or anywhere, table, line, n)
+                for n in columns[spec.name]
+            ]
+            arrays[spec.name] = np.reshape(values, -1 if len(spec.shape or ()) == 1 else shape)
+        labels = None if label is None else np.array([class_index_in(row[label])])
+        yield Piece(f"{table.file.name} line {line}", table.file, arrays, labels)
 
 
-def _survey(table: Table) -> list[_Column]:
-    columns = [_Column() for _ in range(table.width)]
-    for _, row in table.rows():
-        for column, cell in zip(columns, row, strict=True):
-            if mark := proven_mark(cell):
-                column.marks.add(mark)
-            column.has_numbers = column.has_numbers or is_number(cell)
-            if column.is_class_index:
-                column.is_class_index = class_index_in(cell) is not None
-    return columns
+def _could_be_header(first: list[str], *rest: list[str]) -> bool:
+    """Whether its numbers are in order and unlike any other row's, as years or wavelengths are."""
 
+    def traits(cells: list[str]) -> list[bool]:
+        values = [n for cell in cells if (n := number_in(cell.replace(",", "."), ".")) is not None]
+        steps = {round(after - before, 9) for before, after in pairwise(values)}
+        is_whole = all(isinstance(n, int) for n in values) and (len(values) > 2 or len(cells) == 1)
+        are_years = len(values) > (len(cells) > 1) and all(n in range(1900, 2100) for n in values)
+        is_even = len(values) > 2 and len(steps) == 1
+        return [min(steps, default=1) > 0 or max(steps) < 0, is_whole, are_years, is_even]
 
-def _label_column(table: Table, reading: Reading) -> int | None:
-    titles = [plain_title(title) for title in table.header or ()]
-    inputs = {plain_title(name) for name in reading.names}
-    return next((titles.index(t) for t in LABEL_TITLES if t in titles and t not in inputs), None)
+    in_order, *others = zip(*map(traits, (first, *rest)), strict=True)
+    return bool(rest) and in_order[0] and any(own and not any(below) for own, *below in others)
 
 
 def _row_shape(spec: InputSpec) -> tuple[int, ...]:
@@ -91,104 +104,82 @@ def _takes(spec: InputSpec, count: int) -> bool:
 
 def _by_name(table: Table, reading: Reading) -> dict[str, list[int]] | None:
     """A column for each input, or for a wide input `name_0`, `name_1` and so on."""
-    header = table.header or []
-    titles = [plain_title(title) for title in header]
-    columns = {}
+    columns, titles = {}, table.titles
     for spec in reading.inputs:
         name = plain_title(spec.name)
-        found = [n for n, title in enumerate(header) if title == spec.name]
+        found = [n for n, title in enumerate(table.header) if title == spec.name]
         found = found or [n for n, title in enumerate(titles) if title == name]
         if not _takes(spec, len(found)) or math.prod(_row_shape(spec)) < 0:
-            pattern = re.compile(rf"{re.escape(name)}\d{{1,9}}")
-            numbered = [n for n, title in enumerate(titles) if pattern.fullmatch(title)]
-            found = sorted(numbered, key=lambda n: int(titles[n].removeprefix(name))) or found
+            numbered = {t for t in titles if re.fullmatch(rf"{re.escape(name)}\d{{1,9}}", t)}
+            found = [table.column([t]) or 0 for t in sorted(numbered, key=natural_order)] or found
         if not _takes(spec, len(found)):
             return None
         columns[spec.name] = found
+    if (order := list(chain.from_iterable(columns.values()))) != sorted(order):
+        reading.warn("its columns are in another order than the model's inputs, and went by name.")
     return columns
 
 
-def _by_order(
-    table: Table, survey: list[_Column], label: int | None, reading: Reading
-) -> dict[str, list[int]]:
+def _by_order(table: Table, label: int | None, reading: Reading) -> dict[str, list[int]]:
     columns = [column for column in range(table.width) if column != label]
     widths = [math.prod(_row_shape(spec)) for spec in reading.inputs]
     if len(reading.inputs) == 1:
         (spec,) = reading.inputs
-        for features in _feature_choices(table, survey, columns, spec):
-            if _takes(spec, len(features)):
-                return {spec.name: features}
-    elif table.header:
-        titles = {plain_title(title) for title in table.header}
-        missing = [name for name in reading.names if plain_title(name) not in titles]
-        raise table.file.refusal(
-            f"has no fitting column for the input {listed(missing or reading.names)}: expected "
-            f"{shapes.signature(reading.inputs)}, found {listed(table.header, 20)}. "
-            "Name each column after its input, or `name_0`, `name_1` for a wide one."
-        )
-    elif min(widths, default=0) > 0 and sum(widths) == len(columns):
-        return {
-            spec.name: columns[sum(widths[:n]) : sum(widths[: n + 1])]
-            for n, spec in enumerate(reading.inputs)
-        }
-    found = f" ({listed(table.header[n] for n in columns)})" if table.header else ""
+        if _takes(spec, len(columns := _features(table, columns, spec))):
+            if (titles := list(map(table.title, columns))) != sorted(titles, key=natural_order):
+                reading.warn(f"fed {listed(titles)} to '{spec.name}' in the file's order.")
+            return {spec.name: columns}
+    elif not table.header and min(widths, default=0) > 0 and sum(widths) == len(columns):
+        rest = iter(columns)
+        return {name: list(islice(rest, n)) for name, n in zip(reading.names, widths, strict=True)}
+    missing = [name for name in reading.names if plain_title(name) not in table.titles]
+    others = [table.title(n) for n in range(table.width) if n not in columns]
+    beside = f" beside the id, label or text in {listed(others)}" if others else ""
     suffix = table.file.place.suffix
     misnamed = f"is text, no {suffix} file, and " if suffix in (".npz", ".npy", ".zip") else ""
     raise table.file.refusal(
-        f"{misnamed}does not fit the model as a table: expected {sum(map(abs, widths))} columns "
-        f"for {shapes.signature(reading.inputs)}, found {len(columns)}{found}. "
-        "Keep only the model's features, with any class indices under the heading 'labels'."
+        f"{misnamed}has no fitting column for the input {listed(missing or reading.names)}: "
+        f"expected {sum(map(abs, widths))} columns for {shapes.signature(reading.inputs)}, found "
+        f"{len(columns)} ({listed(map(table.title, columns), 20)}){beside}. Name each after its "
+        "input (`name_0`, `name_1` for a wide one), and any class indices 'labels'."
     )
 
 
-def _feature_choices(
-    table: Table, survey: list[_Column], columns: list[int], spec: InputSpec
-) -> Iterator[list[int]]:
-    """All columns, and then fewer and fewer of those that are evidently no features."""
-    titles = [plain_title(title) for title in table.header or ()]
-    if any(titles) and _ROW_NUMBER.fullmatch(titles[0]):
-        columns = columns[1:]
-    yield columns
-    if spec.dtype.kind != "O":
-        yield (columns := [n for n in columns if survey[n].has_numbers])
-    if titles:
-        yield [n for n in columns if not _IDENTIFIER.fullmatch(titles[n])]
-        if spec.dtype.kind == "O":
-            yield [n for n in columns if titles[n] in TEXT_TITLES]
+def _features(table: Table, columns: list[int], spec: InputSpec) -> list[int]:
+    """Without what identifies a row, and without text where there are too many."""
+    cells = [[row[n] for row in table.opening if n < len(row)] for n in range(table.width)]
+
+    def is_feature(column: int, title: str) -> bool:
+        if _ENDS_IN_ID.fullmatch(title) and spec.dtype.kind not in "iu":
+            values = cells[column]
+            return len(set(values)) < len(values) or any(map(proven_mark, values))
+        is_target = title.lower() == "y" and "x" not in table.titles and 0 < column == columns[-1]
+        return not (is_target or tables.ROW_NUMBER.fullmatch(plain_title(title) or "?" * column))
+
+    columns = [n for n in columns if not table.header or is_feature(n, table.header[n])]
+    if _takes(spec, len(columns)):
+        return columns
+    if spec.dtype.kind == "O":
+        return columns if (text := table.column(TEXT_TITLES)) is None else [text]
+    return [column for column in columns if any(map(is_number, cells[column]))]
 
 
-class _Cells:
-    """Reads cells with the decimal mark that their column, or else the table, is proven to use."""
-
-    def __init__(self, table: Table, survey: list[_Column], used: set[int | None]) -> None:
-        self._table = table
-        anywhere = {mark for n, column in enumerate(survey) if n in used for mark in column.marks}
-        self._marks = [column.marks or anywhere for column in survey]
-
-    def array(self, spec: InputSpec, columns: list[int], row: list[str], line: int) -> NDArray[Any]:
-        if spec.dtype.kind == "O":
-            values = np.array([row[column] for column in columns])
-        else:
-            values = np.array([self.number(column, row, line) for column in columns])
-        return values if len(spec.shape or ()) == 1 else values.reshape(_row_shape(spec))
-
-    def number(self, column: int, row: list[str], line: int) -> int | float:
-        cell, marks = row[column], self._marks[column]
-        if len(marks) != 1:
-            # Nothing settles it: 1.234 is what it seems, but 1,234 could be either.
-            marks = {".", ","} if marks or "," in cell else {"."}
-        values = {value for mark in marks if (value := number_in(cell, mark)) is not None}
-        if len(values) == 1:
-            return values.pop()
-        if values:
-            problem = "which reads two ways. Save numbers without thousands separators, as 1234.5"
-        elif is_missing(cell):
-            problem = "a missing value (NaN). Fill it in, or remove the row"
-        else:
-            problem = "which is not a number. Save plain numbers, without units"
-        raise self._table.file.refusal(
-            f"holds '{cell:.60}' on line {line} in column {self._table.title(column)}, {problem}."
-        )
+def _number(cell: str, marks: set[str], table: Table, line: int, column: int) -> int | float:
+    """`marks` are the decimal marks that its column, or else the table, is proven to use."""
+    if len(marks) != 1:
+        # Nothing settles it: 1.234 is what it seems, but 1,234 could be either.
+        marks = {".", ","} if marks or "," in cell else {"."}
+    values = {value for mark in marks if (value := number_in(cell, mark)) is not None}
+    if len(values) == 1:
+        return values.pop()
+    if values:
+        problem = "which reads two ways. Save numbers without thousands separators, as 1234.5"
+    elif is_missing(cell):
+        problem = "a missing value (NaN). Fill it in, or remove the row"
+    else:
+        problem = "which is not a number. Save plain numbers, without units"
+    title = f"'{table.header[column]}'" if table.header else column + 1
+    raise table.file.refusal(f"holds '{cell:.60}' on line {line} in column {title}, {problem}.")
 
 
 READER = Reader(_select, _read)

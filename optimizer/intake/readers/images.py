@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from optimizer.intake.image_labels import LABELS_FILE, label_images
+from optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, label_images
 from optimizer.intake.kinds import Kind
 from optimizer.intake.reading import Piece, Reader, Reading
 from optimizer.intake.shapes import signature
 from optimizer.intake.uploads import UserFile
-
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif")
 
 
 def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
@@ -25,7 +23,7 @@ def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
 
 def _is_image(file: UserFile) -> bool:
     """The name counts too: a damaged image must be refused, not passed over."""
-    return file.kind is Kind.IMAGE or file.place.suffix.lower() in _SUFFIXES
+    return file.kind is Kind.IMAGE or file.place.suffix.lower() in SUFFIXES
 
 
 def _is_label_list(file: UserFile) -> bool:
@@ -33,7 +31,7 @@ def _is_label_list(file: UserFile) -> bool:
 
 
 def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
-    from optimizer.intake.pictures import decode_image
+    from optimizer.intake.pictures import decode_images
     from optimizer.intake.preprocess import recipe_for
 
     if len(reading.inputs) != 1:
@@ -46,14 +44,10 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     if reading.preprocess and not recipe.mean_and_std:
         reading.warn(f"the model takes {spec.dtype} pixels, so no mean or std was applied.")
     images = [file for file in files if _is_image(file)]
-    labelling = label_images(images, [file for file in files if _is_label_list(file)])
-    for number, file in enumerate(images):
-        arrays = {spec.name: recipe.apply(decode_image(file))}
-        if labelling:
-            labels = np.array([labelling.indices[number]])
-            yield Piece(file.name, file, arrays, labels, labelling.classes)
-        else:
-            yield Piece(file.name, file, arrays)
+    indices, classes = label_images(images, list(filter(_is_label_list, files)), reading)
+    for number, (file, picture) in enumerate(decode_images(images)):
+        labels = np.array([indices[number]]) if indices else None
+        yield Piece(file.name, file, {spec.name: recipe.apply(picture)}, labels, classes)
 
 
 READER = Reader(_select, _read)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimizer.errors import InvalidSamplesError
-from optimizer.intake.json_text import is_json, json_values
+from optimizer.intake import limits
+from optimizer.intake.json_text import is_json, json_texts, json_values
 from optimizer.intake.reading import LABELS, Piece, Reader, Reading
 from optimizer.intake.shapes import signature
 from optimizer.intake.stacking import cut_into_runs
@@ -26,6 +27,7 @@ def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
 
 
 def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+    limits.SAMPLES.check_count(chain.from_iterable(map(json_texts, files)), str(reading.upload))
     for file in files:
         values = json_values(file)
         opening = list(islice(values, 2))
@@ -50,6 +52,7 @@ def _read_document(
             arrays = _arrays(named, str(file), reading)
             yield from cut_into_runs(arrays, file, reading, file.name, is_one=is_one)
             return
+    limits.SAMPLES.check(len(records), str(file))
     for number, record in enumerate(records):
         yield from _read_sample(record, f"{file.name} sample {number}", file, reading)
 

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from optimizer.errors import InvalidSamplesError
-from optimizer.intake import limits
+from optimizer.intake import archives, limits
 from optimizer.intake.archives import files_of
 from optimizer.intake.uploads import open_upload
 from tests.optimizer.intake.support import tarred, zipped
@@ -90,6 +90,17 @@ def test_size_limit_applies_before_writing(desk, monkeypatch, pack):
     monkeypatch.setattr(limits, "UNPACKED", limits.Limit(1000, "bytes unpacked", ""))
     assert desk.refusal(unpack, desk, pack({"a": b"a" * 5000})).startswith("limit_exceeded")
     assert not any(file.stat().st_size for file in desk.scratch.glob("out/*"))
+
+
+@pytest.mark.parametrize("compression", ["", "gz", "xz"])
+def test_a_long_tar_is_counted_before_it_is_unpacked(desk, monkeypatch, compression):
+    monkeypatch.setattr(limits, "MEMBERS", limits.Limit(9, "files", ""))
+    monkeypatch.setattr(archives, "_MEMBERS_WORTH_COUNTING", 2)
+    files = {f"{'é' * 70}{n}": "x" * 256 * n for n in range(10)}
+    assert "limit of 9 files" in desk.refusal(unpack, desk, tarred(files, compression))
+    assert len(list(desk.scratch.glob("out/*"))) == 1
+    files.popitem()
+    assert dict(unpack(desk, tarred(files, compression))) == files
 
 
 def test_path_depth_limit(desk):

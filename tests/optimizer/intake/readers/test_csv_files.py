@@ -27,6 +27,9 @@ FORMS = {
     "named after the input": "x_2,x_0,x_1\n0.25,1234.5,-2\n6,4,5.125\n",
     "joined files": "a,b,c\n1234.5,-2,0.25\n\ufeffa,b,c\n4,5.125,6\n",
     "totals": "who,a,b,c\nAl,1234.5,-2,0.25\nBo,4,5.125,6\nTotal,1238.5,3.125,6.25\n",
+    "semicolons in a note": "a,b,c,note\n1234.5,-2,0.25,x;y\n4,5.125,6,z;w\n",
+    "index saved twice": ",Unnamed: 0,a,b,c\n0,0,1234.5,-2,0.25\n1,1,4,5.125,6\n",
+    "named id": "a,b,PatientId,c\n1234.5,-2,71,0.25\n4,5.125,12,6\n",
     "gzip": gzip.compress(BODY.encode()),
 }
 
@@ -43,7 +46,8 @@ def test_columns_feed_inputs_by_name(desk):
     assert stacked(found, "home_town").tolist() == [["Rome, Italy"], ["007"]]
     assert stacked(found, "pay").tolist() == [1.5, 2.5]
     assert labels_of(found) == [1, 0]
-    assert found.warnings == ("'s.csv': ignored the column 'note'.",)
+    assert "in another order than the model's inputs" in found.warnings[0]
+    assert found.warnings[1:] == ("'s.csv': ignored the column 'note'.",)
 
 
 def test_columns_with_no_header_go_in_order(desk):
@@ -92,6 +96,8 @@ def test_regression_target_is_no_label(desk):
         (WIDE, "1,2,3,0\n4,5,6,1\n", "expected 3 columns for 'x' [N, 3], found 4"),
         (WIDE, "a,b,label\n1,2,0\n", "expected 3 columns for 'x' [N, 3], found 2"),
         (WIDE, "a,b,c\n", "no samples"),
+        (WIDE, "a,b,c,label,Label\n1,2,3,0,1\n", "several columns named 'label'"),
+        (WIDE, "x_0,x_1,x_1\n1,2,3\n", "several columns named 'x1'"),
         (COLUMNS, "age,pay\n1,2\n", "no fitting column for the input 'home_town'"),
     ],
 )
@@ -103,3 +109,60 @@ def test_refusals(desk, graph, text, words):
 def test_string_input_takes_the_text_column(desk, table):
     found = desk.read(passing("string[N, 1] x"), "a.csv", table)
     assert stacked(found).tolist() == [["good"], ["bad"]]
+
+
+@pytest.mark.parametrize(
+    "title", ["id", "Index", "Unnamed: 0", "row_number", "No.", "#", "sample_id", "PassengerId"]
+)
+def test_what_identifies_a_row_never_stands_in_for_a_feature(desk, title):
+    refusal = desk.refusal(desk.read, WIDE, "s.csv", f"{title},a,b\n7,0.5,1\n9,0.25,2\n")
+    assert f"found 2 ('a', 'b') beside the id, label or text in '{title}'" in refusal
+
+
+def test_nor_does_the_target(desk):
+    assert "text in 'y'" in desk.refusal(desk.read, WIDE, "s.csv", "x1,x2,y\n1,2,0\n")
+
+
+@pytest.mark.parametrize(("kind", "second"), [("int64", 8), ("float", 7)])
+def test_ids_of_categories_are_features(desk, kind, second):
+    found = desk.read(passing(f"{kind}[N, 2] x"), "s.csv", f"shop_id,size\n7,1\n{second},2\n")
+    assert stacked(found).tolist() == [[7, 1], [second, 2]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"2020,2021,2022\n{BODY}",
+        f"400,415,470\n{BODY}",
+        f"0.5,1.0,1.5\n{BODY}",
+        "2022;2015;2010\n5;3;9\n1;2;8\n",
+        "0,1,2\n5,3,9\n1,2,8\n",
+        "land,2020,2021,2022\nPeru,5,3,9\n",
+    ],
+)
+def test_numbers_that_could_be_a_header_are_no_sample(desk, text):
+    assert "could be a header or a sample" in desk.refusal(desk.read, WIDE, "s.csv", text)
+
+
+def test_a_first_row_like_the_others_is_a_sample(desk):
+    assert stacked(desk.read(WIDE, "s.csv", "1,2,3\n4,5,6\n")).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        ("f0,f1,f2", ""),
+        ("x_0,x_1,x_2", ""),
+        ("f2,f0,f1", "fed 'f2', 'f0', 'f1' to 'x' in the file's order"),
+        ("x_2,x_0,x_1", "another order"),
+    ],
+)
+def test_columns_out_of_order_get_a_warning(desk, header, words):
+    warnings = " ".join(desk.read(WIDE, "s.csv", f"{header}\n{BODY}").warnings)
+    assert words in warnings and bool(words) == bool(warnings)
+
+
+def test_a_total_is_left_out_aloud_and_only_where_it_is_no_value(desk):
+    assert "rows that start with 'Total'" in desk.read(WIDE, "s", FORMS["totals"]).warnings[-1]
+    found = desk.read(COLUMNS, "s.csv", "home_town,Age,pay\nRome,1,2\nTotal,3,4\n")
+    assert stacked(found, "home_town").tolist() == [["Rome"], ["Total"]]

@@ -1,4 +1,6 @@
 import json
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -128,6 +130,27 @@ FOLDERS = ["set/cat/1.png", "set/dog/1.png", "set/eel/1.png"]
         (FOLDERS[:2], {"classes.txt": "dog 0\neel 1\ncat 2\n"}, [2, 0]),
         (["0/a.png", "2/b.png"], {"labels.txt": "0\n1\n2\n"}, [0, 2]),
         (["10/a.png", "10/b.png", "30/c.png"], {"classes.txt": "30\n20\n10\n"}, [2, 2, 0]),
+        (LOOSE, {"labels.csv": "file,class_id,fold\na.png,2,0\nb.png,0,0\nc.png,1,0"}, [2, 0, 1]),
+        (LOOSE, {"labels.csv": "id,img,y,w\nb,a.png,2,1\nc,b.png,0,1\na,c.png,1,1"}, [2, 0, 1]),
+        (LOOSE, {"labels.csv": "a.png,2.0\nb.png,2\nc.png,1.0"}, [2, 2, 1]),
+        (LOOSE, {"labels.txt": "label\n2\n0\n1\n"}, [2, 0, 1]),
+        *(
+            (FOLDERS[:2], {name: text}, [2, 0])
+            for name, text in [
+                ("classes.csv", "name\ndog\neel\ncat\n"),
+                ("classes.txt", "Class name\ndog\neel\ncat\n"),
+                ("classes.csv", "class_id,name,colour\n2,cat,red\n0,dog,tan\n"),
+                ("classes.tsv", "0\tdog\n1\teel\n2\tcat\n"),
+                ("labels.txt", "2 cat\n0 dog\n1 sea eel\n"),
+                ("labels.txt", "0: dog\n1: eel\n2: cat\n"),
+                ("labels.json", '{"0": "dog", "1": "eel", "2": "cat"}'),
+            ]
+        ),
+        (["cafe\u0301.png", "b.png"], {"labels.csv": "caf\xe9.png,1\nb.png,2"}, [2, 1]),
+        (["caf\xe9.png", "b.png"], {"labels.txt": "cafe\u0301.png 1\nb.png 2"}, [2, 1]),
+        (["e\u0301mu/1.png", "fox/1.png"], {"classes.txt": "fox\nowl\n\xe9mu"}, [2, 0]),
+        (["e\u0301mu/1.png", "fox/1.png", "owl/1.png"], {}, [2, 0, 1]),
+        (["Bus 7/1.png", "Bus 9/1.png"], {"classes.txt": "Bus 9\nBus 8\nBus 7"}, [2, 0]),
         (LOOSE, {}, None),
         (["train/a.png", "val/b.png"], {}, None),
     ],
@@ -144,6 +167,10 @@ def test_labels(desk, images, others, labels):
         ("labels.txt", "1.png 2", "label belongs to 'set/dog/1.png'"),
         ("labels.txt", "cat/1.png 2\ncat/1.png 0", "label belongs to 'set/cat/1.png'"),
         ("labels.json", '{"dog": 0, "cat": 1}', "names none of the images"),
+        ("labels.csv", "file,breed,fold\ncat/1.png,2,0", "labels in 'breed', 'fold'"),
+        ("labels.csv", "cat/1.png,2,0", "Name one column 'label'"),
+        ("classes.txt", "cat\ndog\neel\ncat", "more than one index"),
+        ("labels.json", '{"cat": 0, "dog": 1, "eel": 2, "cat": 1}', "repeats a key, 'cat'"),
     ],
 )
 def test_labels_are_never_guessed_or_passed_over(desk, name, text, words):
@@ -184,3 +211,64 @@ def test_refusals(desk, graph, files, option, words):
 def test_pixel_limit_applies_before_decoding(desk, side):
     refusal = desk.refusal(desk.read, SMALL, "a.ppm", f"P6 {side} {side} 255\n", RAW)
     assert refusal.startswith("limit_exceeded") and f"{limits.PIXELS.most:,} pixels" in refusal
+
+
+@pytest.mark.parametrize("text", ["animal\ncat\ndog\neel", "1 cat\n2 dog\n3 eel", "cat\ndog"])
+def test_a_class_list_that_may_be_shifted_gives_no_labels(desk, text):
+    files = dict.fromkeys(FOLDERS[:2], FLAT) | {"classes.txt": text}
+    found = desk.read(THREE_CLASSES, "s", files, RAW)
+    assert labels_of(found) is None and "classes and the model has 3" in found.warnings[0]
+
+
+def test_a_class_list_serves_a_model_that_does_not_show_its_classes(desk):
+    files = dict.fromkeys(FOLDERS[:2], FLAT) | {"classes.txt": "dog\neel\ncat"}
+    assert labels_of(desk.read(BEST_CLASS, "s", files, RAW)) == [2, 0]
+
+
+def test_labels_under_an_unknown_title_are_named(desk):
+    found = desk.read(THREE_CLASSES, "s", {"a.png": FLAT, "labels.csv": "file,kind\na.png,2"}, RAW)
+    assert labels_of(found) == [2] and "from the column 'kind'" in found.warnings[0]
+
+
+def deep_colour_png(value):
+    """Pillow writes no 16-bit colour."""
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(struct.pack(">B3H", 0, value, value, value)),
+        b"IEND",
+    )
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+DEEP = {
+    "png": lambda value: picture(Image.new("I;16", (6, 4), value)),
+    "tiff": lambda value: picture(Image.new("I;16", (6, 4), value), "TIFF"),
+    "32-bit tiff": lambda value: picture(Image.new("I", (6, 4), value), "TIFF"),
+    "pgm": lambda value: b"P5 1 1 65535\n" + value.to_bytes(2),
+    "colour": deep_colour_png,
+}
+
+
+@pytest.mark.parametrize("save", DEEP.values(), ids=DEEP)
+def test_deep_images_must_use_their_depth(desk, save):
+    for bits in (10, 12, 14):
+        refusal = desk.refusal(desk.read, SMALL, "s", {"a": save(2**bits - 1)}, RAW)
+        assert f"nearly black: it uses only {bits} of its bits" in refusal
+    found = desk.read(SMALL, "s", {"dark": save(4 * 257), "light": save(200 * 257)}, RAW)
+    assert stacked(found)[:, 0, 0, 0].round().tolist() == [4, 200]
+
+
+def test_a_declared_depth_is_followed(desk):
+    found = tensor(desk, "float[1, 1, 1, 1]", RAW, b"P5 1 1 4095\n" + (4095).to_bytes(2))
+    assert found.round().item() == 255
+
+
+def test_negative_pixels_are_not_clipped(desk):
+    content = picture(Image.new("F", (6, 4), -0.5), "TIFF")
+    assert "pixels from -0.5" in desk.refusal(desk.read, SMALL, "a", content, RAW)
+
+
+def test_labels_in_order_need_one_order(desk):
+    files = {"2.png": FLAT, "10.png": FLAT, "labels.txt": "0\n1\n"}
+    assert "before or after" in desk.refusal(desk.read, THREE_CLASSES, "s", files, RAW)
