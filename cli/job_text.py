@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from fusewright_client import Event, Job
+from optimizer.render.checks import LOUD, what_would_settle
 from optimizer.render.text import TIMES, printable, shorten
 
 _HEADINGS = ("ID", "STATUS", "GATE", "SPEED-UP", "CREATED (UTC)", "MODEL")
@@ -22,6 +23,7 @@ def facts_of(job: Job) -> list[str]:
         "Job": job.id,
         "Status": job.status + progress,
         "Error": job.error and f"{job.error.code}: {job.error.message}",
+        "Gate": gate_of(job),
         "Model": _files(job),
         "Name": job.name,
         "Version": job.version,
@@ -33,6 +35,13 @@ def facts_of(job: Job) -> list[str]:
         "Files": ", ".join(artifact.name for artifact in job.artifacts),
     }
     return [f"{label:<9} {printable(fact)}" for label, fact in facts.items() if fact]
+
+
+def gate_of(job: Job) -> str | None:
+    if job.gate is None:
+        return None
+    remedy = f": {what_would_settle(job.gate)}" if job.gate.verdict == "inconclusive" else ""
+    return LOUD[job.gate.verdict] + remedy
 
 
 def log_lines(events: Iterable[Event]) -> Iterator[str]:
@@ -55,7 +64,7 @@ def _row(job: Job) -> tuple[str, ...]:
     return (
         job.id,
         job.status,
-        "-" if job.gate is None else "passed" if job.gate.passed else "FAILED",
+        "-" if job.gate is None else LOUD[job.gate.verdict],
         TIMES.show(speedup) if speedup else "-",
         f"{job.created_at.astimezone(UTC):%Y-%m-%d %H:%M}",
         shorten(name, _NAME_CHARACTERS),

@@ -10,12 +10,13 @@ from rich.text import Text
 
 from optimizer import artifacts
 from optimizer.render import figures
-from optimizer.render.checks import gate_rows
+from optimizer.render.checks import LOUD, gate_heading, gate_rows
 from optimizer.render.files import PURPOSES
 from optimizer.render.text import duration, file_size, printable
 from optimizer.report import Report
 
 _MAX_WIDTH = 100
+_STYLES = {"passed": "green", "inconclusive": "bold yellow", "failed": "bold red"}
 
 
 def print_result(report: Report, out: Path | None) -> None:
@@ -25,10 +26,11 @@ def print_result(report: Report, out: Path | None) -> None:
     subject = [_text(figures.subject(report))] if is_comparison else []
     blocks = [
         Group(*subject, _text(report.verdict, "bold")),
+        *_sentences("Caution", "bold yellow", report.cautions),
         _comparison(report),
-        _text(figures.comparison_footnote(report), "dim"),
+        _text(f"{figures.timed_at(report)} {figures.comparison_footnote(report)}".lstrip(), "dim"),
         _gate(report),
-        *_sentences("Warnings", "bold yellow", report.warnings),
+        *_sentences("Warnings", "bold yellow", figures.other_warnings(report)),
         *_sentences("Notes", "bold", report.notes),
     ]
     for block in blocks:
@@ -85,11 +87,11 @@ def _figure(figure: figures.Figure) -> Text:
 
 
 def _gate(report: Report) -> RenderableType:
-    result, style = ("passed", "bold green") if report.gate.passed else ("FAILED", "bold red")
-    heading = _text(f"Gate {result} for {report.gate.artifact}", style)
+    verdict = report.gate.verdict
+    heading = _text(f"Gate {LOUD[verdict]} {gate_heading(report)}", f"bold {_STYLES[verdict]}")
     checks = _indented_grid(columns=2)
     for row in gate_rows(report):
-        outcome = _text("passed", "green") if row.passed else _text("FAILED", "bold red")
+        outcome = _text(LOUD[row.verdict], _STYLES[row.verdict])
         checks.add_row(outcome, _text(f"{row.name}: {row.value}, needs {row.limit}"))
         if row.detail:
             checks.add_row("", _text(row.detail, "dim"))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import typer
 
 from cli.exits import ExitCode, fail
+from cli.job_text import gate_of
 from cli.narrator import Narrator
 from cli.result import print_files, print_result
 from fusewright_client import Client, Job, errors
@@ -70,7 +71,7 @@ class Session:
         except (ValueError, errors.ProtocolError):
             # A newer server's report may hold what this release cannot read. The job is done still.
             typer.echo(printable(job.verdict or ""))
-            typer.echo("Gate passed" if job.passed else "Gate FAILED")
+            typer.echo(f"Gate {gate_of(job) or 'FAILED'}")
             if self.out:
                 print_files(f"Files in {self.out}", [self.out / a.name for a in job.artifacts])
         else:

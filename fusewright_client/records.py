@@ -106,5 +106,5 @@ class Job(_State):
 
     @property
     def passed(self) -> bool:
-        """Whether it succeeded and passed its gate."""
+        """Whether it succeeded and its gate did not fail. `gate.verdict` may be inconclusive."""
         return self.status == "succeeded" and self.gate is not None and self.gate.passed

@@ -3,16 +3,21 @@
 Stored reports must open in every later release: add fields with defaults, and remove none.
 """
 
+import re
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+
+from optimizer.settling import samples_to_settle
 
 SCHEMA_VERSION = 1
 # The cap on an SQNR, which stands for no error at all: JSON has no infinity.
 MAX_DB = 150.0
 
 Outcome = Literal["quantized", "fused", "unchanged", "compared"]
+Precision = Literal["fp32", "fp16", "int8", "int4", "mixed"]
+Verdict = Literal["passed", "inconclusive", "failed"]
 Interval = tuple[float, float]
 
 
@@ -71,7 +76,7 @@ class Candidate(_Record):
     """A model that was built and measured. The first in a report is the original."""
 
     name: str
-    precision: Literal["fp32", "fp16", "int8", "int4", "mixed"]
+    precision: Precision
     native: bool
     quantized_layers: int
     timing: Timing | None = Field(description="Null where the target could not be run")
@@ -104,6 +109,9 @@ class ModelSummary(_Record):
     size_bytes: int
     peak_memory_mb: float | None
     fidelity: Fidelity
+    timed_shapes: list[dict[str, list[int]]] = Field(
+        [], description="The inputs' shapes. With several sets, the latencies are of their mean"
+    )
 
 
 class Summary(ModelSummary):
@@ -119,12 +127,64 @@ class GateCheck(_Record):
     passed: bool
     detail: str = ""
     interval: Interval | None = Field(None, description="95%, where the value is an estimate")
+    samples: int | None = Field(None, description="Those that an accuracy figure rests on")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_samples_from_the_detail(cls, given: Any) -> Any:
+        """Checks that were stored without the field have the count only there."""
+        if isinstance(given, dict) and "samples" not in given:
+            found = re.search(r" on (\d+) samples\.", str(given.get("detail")))
+            return given | {"samples": int(found[1])} if found else given
+        return given
+
+    # Derived, so that reports and jobs that were stored without them have them too.
+    @computed_field(  # type: ignore[prop-decorator]
+        description="`inconclusive` if the value misses a default limit and its interval does not"
+    )
+    @property
+    def verdict(self) -> Verdict:
+        if not self.passed:
+            return "failed"
+        sign = {"min_": 1, "max_": -1}.get(self.name[:4], 0)
+        is_missed = self.value is not None and sign * (self.value - self.limit) < 0
+        return "inconclusive" if is_missed else "passed"
+
+    @computed_field(  # type: ignore[prop-decorator]
+        description="About how many evaluation samples would settle an inconclusive check"
+    )
+    @property
+    def samples_needed(self) -> int | None:
+        if self.verdict != "inconclusive" or self.value is None:
+            return None
+        if not (self.interval and self.samples):
+            return None
+        hope = max(self.interval) if self.value < self.limit else min(self.interval)
+        return samples_to_settle(self.name[4:], self.value, self.limit, hope, self.samples)
 
 
 class Gate(_Record):
     passed: bool
     checks: list[GateCheck]
     artifact: str = Field("model.onnx", description="In a comparison, the second model's file")
+
+    @computed_field(  # type: ignore[prop-decorator]
+        description="The worst of the checks'. An inconclusive gate counts as `passed`"
+    )
+    @property
+    def verdict(self) -> Verdict:
+        if not self.passed:
+            return "failed"
+        is_open = any(check.verdict == "inconclusive" for check in self.checks)
+        return "inconclusive" if is_open else "passed"
+
+    @computed_field(  # type: ignore[prop-decorator]
+        description="About how many evaluation samples would settle every inconclusive check"
+    )
+    @property
+    def samples_needed(self) -> int | None:
+        counts = (check.samples_needed for check in self.checks)
+        return max(filter(None, counts), default=None) if self.passed else None
 
 
 class Regression(_Record):
@@ -164,15 +224,27 @@ class Layer(_Record):
     name: str
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
     precision: str = Field(
-        description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token or int8-weights"
+        description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token, int8-weights, "
+        "or another type that the upload had"
     )
-    reason: str | None = Field(None, description="Why it stays in float")
+    reason: str | None = Field(None, description="Why the job left it as it was")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(
         None, description="The model's SQNR with this layer alone in the job's format"
     )
     before_ms: float | None = None
     after_ms: float | None = None
+    before_bytes: int | None = Field(None, description="Of its weights. Shared ones count once")
+    after_bytes: int | None = None
+
+
+class Totals(_Record):
+    """The whole model: its layers, and all other constants and ops, such as norms."""
+
+    before_bytes: int = Field(description="Of all constants")
+    after_bytes: int
+    before_ms: float | None = Field(description="Of all ops, as the layers were timed")
+    after_ms: float | None
 
 
 class NativeLayerCheck(_Record):
@@ -290,6 +362,7 @@ class Report(_Record):
     shapes: list[ShapeTiming] = Field(description="Empty where the target could not be run")
     sample_shapes: list[dict[str, list[int]]] = Field([], description="Those that would be timed")
     layers: list[Layer]
+    totals: Totals | None = None
     native_verification: NativeVerification | None
     environment: Environment
     compared: ModelDescription | None = Field(None, description="A comparison's second model")

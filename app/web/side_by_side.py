@@ -1,6 +1,6 @@
 """What two jobs have in common and where they differ, without claiming more than was measured."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.web.wording import shown_options
@@ -145,7 +145,7 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
     def metric(name: str) -> Row:
         return row(
             figures.metric_label(name),
-            lambda model: figures.metric_figure(name, figures.measured(model.fidelity).get(name)),
+            lambda model: figures.metric_figure(name, model.fidelity),
             _metric_change(name, a, b),
         )
 
@@ -200,7 +200,7 @@ def _facts(side: Side) -> dict[str, Figure]:
         "Evaluation samples": _file(row.evaluation),
         "Layers": Figure(precisions.census(report.layers) or "none"),
         "CPU": Figure(report.environment.cpu, text.count(report.environment.threads, "thread")),
-        "Timed at": Figure(_shapes(each.shapes for each in report.shapes) or "not timed"),
+        "Timed at": Figure(text.input_shapes(each.shapes for each in report.shapes) or "not timed"),
         "ONNX Runtime": Figure(report.environment.onnxruntime),
         **{name: Figure(value) for name, value in options.items()},
     }
@@ -210,7 +210,3 @@ def _file(file: tables.Upload | None) -> Figure:
     if file is None:
         return Figure("none")
     return Figure(file.name, f"{text.file_size(file.size)} · {file.sha256[:8]}")
-
-
-def _shapes(timed: Iterable[dict[str, list[int]]]) -> str:
-    return "; ".join(", ".join(f"{name} {size}" for name, size in one.items()) for one in timed)

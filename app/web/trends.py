@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from optimizer.render.charts import Axis
 from optimizer.render.figures import LOSSLESS_DB
 from optimizer.render.text import DECIBELS, MILLISECONDS, TIMES, Unit
+from optimizer.report import MAX_DB
 from store.history import Run
 from store.tables import Result
 
@@ -70,7 +71,8 @@ def _charts(runs: list[Run]) -> list[Chart]:
 
 
 def _lossy_db(result: Result) -> float | None:
-    return result.sqnr_db if result.sqnr_db is not None and result.sqnr_db < LOSSLESS_DB else None
+    sqnr_db = result.sqnr_db
+    return sqnr_db if sqnr_db is not None and -MAX_DB < sqnr_db < LOSSLESS_DB else None
 
 
 def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) -> Chart | None:

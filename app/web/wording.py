@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from optimizer.render import figures, text
 from optimizer.render.options import dotted
-from optimizer.report import Summary
+from optimizer.report import Gate, Summary
 from store.history import Run
 from store.tables import now
 from store.views import Job
@@ -74,17 +74,15 @@ def label(job: Job) -> str:
 
 def task_figure(job: Job) -> str:
     """The task's own metric, which the list shows under the SQNR."""
-    metrics = job.summary.fidelity.metrics if job.summary else {}
     for name in ("box_f1", "mask_iou", "agreement", "cosine"):
-        if name in metrics:
-            value = figures.metric_figure(name, metrics[name]).value
+        if job.summary and name in job.summary.fidelity.metrics:
+            value = figures.metric_figure(name, job.summary.fidelity).value
             return f"{figures.metric_label(name)} {value}"
     return ""
 
 
-def measured_sqnr(run: Run) -> float | None:
-    has_float_output = Summary.model_validate(run.job.summary).fidelity.has_float_output
-    return run.portable.sqnr_db if has_float_output else None
+def result_of(run: Run) -> tuple[Summary, Gate]:
+    return Summary.model_validate(run.job.summary), Gate.model_validate(run.job.gate)
 
 
 def shown_options(options: Mapping[str, Any]) -> dict[str, str]:

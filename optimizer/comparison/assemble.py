@@ -2,31 +2,25 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Literal
 
 from optimizer import artifacts
 from optimizer.comparison.pair import A, B, Pair, library_for
 from optimizer.comparison.trial import Trial
+from optimizer.evidence.cautions import misses_beside_the_gate, on_non_finite, on_the_budget
 from optimizer.evidence.graphs import describe_graphs
+from optimizer.evidence.inventory import overall_precision, take_inventory
 from optimizer.evidence.models import describe_model
 from optimizer.evidence.verdicts import comparison_verdict
+from optimizer.fusion.normalize import working_copy
 from optimizer.intake.uploads import listed
 from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
 from optimizer.measure.environment import describe_environment
 from optimizer.measure.session import shapes_of
 from optimizer.progress import Stage
-from optimizer.render.precisions import family
-from optimizer.report import Candidate, Graph, Report, SampleCounts, ShapeTiming, Summary
+from optimizer.render.text import NON_FINITE
+from optimizer.report import Candidate, Report, SampleCounts, ShapeTiming, Summary
 from optimizer.search.contender import ORIGINAL
 from optimizer.search.gate import accuracy_checks, judge_gate
-
-_Precision = Literal["fp32", "fp16", "int8", "int4", "mixed"]
-_PRECISIONS: dict[str, _Precision] = {
-    "fp32": "fp32",
-    "fp16": "fp16",
-    "int8": "int8",
-    "int4": "int4",
-}
 
 
 def assemble_comparison(pair: Pair, trial: Trial) -> Report:
@@ -38,16 +32,24 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         regression = regression_in(laps, job.timing_feeds, limit, pair.b.file_name, None)
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
-    graphs = describe_graphs(pair.a.model, pair.b.model)
+    misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
+    cautions = [
+        *on_non_finite({B: summary}, A),
+        *job.cautions,
+        *on_the_budget(B, misses, summary.fidelity),
+    ]
     return Report(
         kind="comparison",
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
-        verdict=comparison_verdict(summary, gate, job.task, job.roles.generated),
+        verdict=comparison_verdict(
+            summary, gate, job.task, job.roles.generated, [B] if misses else []
+        ),
         summary=summary,
         gate=gate,
         notes=[*_notes(pair), *job.notes],
-        warnings=[*job.warnings, *_warnings(pair, trial, summary)],
+        warnings=[*job.warnings, *_warnings(pair, trial, summary), *cautions],
+        cautions=cautions,
         task=job.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(pair.a),
@@ -59,10 +61,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
             generated=job.roles.generated,
         ),
         fusions=[],
-        candidates=[
-            _candidate(pair, trial, A, graphs.before),
-            _candidate(pair, trial, B, graphs.after),
-        ],
+        candidates=[_candidate(pair, trial, name) for name in (A, B)],
         shapes=[
             ShapeTiming(
                 shapes=shapes_of(feed),
@@ -77,7 +76,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         native_verification=None,
         environment=describe_environment(job.options.threads),
         regression=regression,
-        graphs=graphs,
+        graphs=describe_graphs(pair.a.model, pair.b.model),
     )
 
 
@@ -100,17 +99,17 @@ def _summarize(pair: Pair, trial: Trial) -> Summary:
         size_bytes=pair.b.size_bytes,
         peak_memory_mb=trial.peak_memory_mb[B],
         fidelity=trial.fidelity[B],
+        timed_shapes=[shapes_of(feed) for feed in pair.job.timing_feeds],
         native=None,
     )
 
 
-def _candidate(pair: Pair, trial: Trial, name: str, graph: Graph) -> Candidate:
+def _candidate(pair: Pair, trial: Trial, name: str) -> Candidate:
     model, lap = (pair.a, OLD) if name == A else (pair.b, NEW)
-    forms = [family(node.precision or "fp32") for node in graph.nodes if node.role == "layer"]
-    uniform = _PRECISIONS.get(forms[0], "mixed") if forms else "fp32"
+    forms = take_inventory(working_copy(model)).precisions.values()
     return Candidate(
         name=name,
-        precision="mixed" if len(set(forms)) > 1 else uniform,
+        precision=overall_precision(forms),
         native=library_for(model) is not None,
         quantized_layers=sum(form.startswith("int") for form in forms),
         timing=trial.laps.timing(lap, OLD),
@@ -131,6 +130,8 @@ def _missed(pair: Pair, trial: Trial, name: str) -> list[str]:
 
 
 def _notes(pair: Pair) -> Iterator[str]:
+    if pair.is_one_model:
+        yield "A and B are the same file, byte for byte, so B has the times of A."
     for name, model in ((A, pair.a), (B, pair.b)):
         if library_for(model):
             yield f"{name} calls Fusewright's kernels, and ran with the installed library."
@@ -150,7 +151,9 @@ def _warnings(pair: Pair, trial: Trial, summary: Summary) -> Iterator[str]:
             "The machine was busy: A, timed against itself, did not come out level. "
             "Compare on a quiet machine for sharper latencies."
         )
-    if missed := _missed(pair, trial, A):
+    if trial.fidelity[A].non_finite_outputs:
+        yield f"A gives {NON_FINITE} with the runtime's default optimizations, but not without."
+    elif missed := _missed(pair, trial, A):
         yield (
             f"Even A, with the runtime's default optimizations, misses {missed[0]} against its "
             "own plain run. It may draw random numbers, or its integer ops may saturate."

@@ -1,5 +1,6 @@
 """The two models of a comparison, read and checked against each other."""
 
+import filecmp
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ class Pair:
     @property
     def a(self) -> SourceModel:
         return self.job.source
+
+    @property
+    def is_one_model(self) -> bool:
+        is_whole = all(each.size_bytes == each.path.stat().st_size for each in (self.a, self.b))
+        return is_whole and filecmp.cmp(self.a.path, self.b.path, shallow=False)
 
 
 def library_for(model: SourceModel) -> Path | None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from optimizer.comparison.pair import A, B, Pair, library_for
 from optimizer.errors import InvalidModelError
 from optimizer.intake.uploads import listed
-from optimizer.measure.duel import duel
+from optimizer.measure.duel import NEW, OLD, duel
 from optimizer.measure.examiner import tensors_before_selection
 from optimizer.measure.latency import Laps
 from optimizer.measure.memory import peak_memory_mb
@@ -33,6 +33,8 @@ def hold_trial(pair: Pair) -> Trial:
     old, new = (Session(path, threads=threads, ops_library=library) for path, library in models)
     limit = job.options.gate.max_regression_pct
     laps = duel(old, new, job.timing_feeds, timing_seconds(job), limit, job.tracker.advance)
+    if pair.is_one_model:  # Any difference is noise.
+        laps = Laps(laps.rounds | {NEW: laps.rounds[OLD]}, laps.calls | {NEW: laps.calls[OLD]})
     del old, new  # Their memory is needed for what follows.
     peaks = peak_memory_mb(models, job.timing_feeds[0], threads)
     return Trial(fidelity, laps, dict(zip((A, B), peaks, strict=True)))

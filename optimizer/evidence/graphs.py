@@ -30,7 +30,7 @@ def graphs_of_job(job: Job, fused: Fused, delivery: Delivery, layers: Sequence[L
         job.source.model,
         models[artifacts.MODEL],
         native=models.get(artifacts.NATIVE_MODEL),
-        fused=fused.model,
+        fused=None if models[artifacts.MODEL] is job.source.model else fused.model,
         layers=layers,
     )
 

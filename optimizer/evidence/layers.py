@@ -1,85 +1,127 @@
 """The report's table of layers, as they stand in model.onnx."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
 
 from optimizer.delivery import Delivered
+from optimizer.evidence.inventory import Inventory, take_inventory
+from optimizer.evidence.layer_times import time_layers
+from optimizer.evidence.reasons import why_not_chosen, why_out_of_reach
+from optimizer.fusion.fuse import Fused
+from optimizer.fusion.groups import find_groups
+from optimizer.fusion.normalize import working_copy
+from optimizer.graph.files import save_model
 from optimizer.graph.query import is_op, name_of, sole_consumer
 from optimizer.intake.types import feeds_of
 from optimizer.job import Job
 from optimizer.layers import Layer as WeightedLayer
 from optimizer.layers import find_layers
-from optimizer.measure.profile import Profiler
 from optimizer.measure.runtime import CPU
+from optimizer.measure.session import RuntimeRefusalError
 from optimizer.measure.sqnr import decibels
 from optimizer.measure.tap import Tap
 from optimizer.quantization.plan import FLOAT, Form, LayerPlan
-from optimizer.report import Layer
-from optimizer.search.budget import Limit
+from optimizer.report import Layer, Totals
 from optimizer.search.findings import Lossy
-from optimizer.search.survey import Survey
 
 _SQNR_SAMPLES = 4
-_NO_ROOM = "the accuracy budget has no room for its error"
 
 
-def describe_layers(job: Job, fused: ir.Model, lossy: Lossy, delivered: Delivered) -> list[Layer]:
+@dataclass(frozen=True)
+class _Side:
+    """The model before its conversion, or as delivered."""
+
+    inventory: Inventory
+    ms: Mapping[str, float]
+
+
+def describe_layers(
+    job: Job, fused: Fused, lossy: Lossy, delivered: Delivered
+) -> tuple[list[Layer], Totals]:
     plan, survey = delivered.contender.plan, lossy.findings.survey
     equalization = plan.recovery.equalization if plan else 0.0
-    float_model = lossy.quantizer.float_model(equalization).model if lossy.quantizer else fused
-    layers = find_layers(float_model, tables=job.format != "int8")
-    if not layers:
-        return []
-    before, after = _layer_times(job, float_model, layers, survey, delivered)
-    outputs = {name: _judged_output(layer) for name, layer in layers.items()}
-    quantized = delivered.contender.model
-    sqnr = (
-        _sqnr_of_tensors(job, float_model, quantized, [*dict.fromkeys(outputs.values())])
-        if quantized
-        else {}
+    exact = lossy.quantizer.float_model(equalization).model if lossy.quantizer else None
+    searched = find_layers(exact, tables=job.format != "int8") if exact else {}
+    before, after = _sides(job, fused, searched, delivered)
+    sqnr = _sqnr_of_layers(job, searched, exact, delivered.contender.model)
+    labels = {name_of(group.anchor): group.label for group in find_groups(fused.model)}
+    uploaded, read = (
+        before.inventory.layers,
+        before.inventory.precisions | after.inventory.precisions,
     )
+    forms = {name: plan.layers.get(name, FLOAT) if plan else FLOAT for name in uploaded}
+    precisions = {
+        name: read[name] if forms[name] == FLOAT else forms[name].precision.value for name in forms
+    }
+    # A weight counts as converted only if none of the layers that share it keeps it as it was.
+    order = sorted(forms, key=lambda name: precisions[name].startswith(job.format))
+    before_bytes = before.inventory.bytes_by_layer(order)
+    after_bytes = after.inventory.bytes_by_layer(n for n in order if n in after.inventory.layers)
+
+    def reason(name: str) -> str | None:
+        if forms[name] != FLOAT or job.options.precision == "fp32":
+            return None
+        if name not in searched and precisions[name] != uploaded[name].precision:
+            return None  # FP16 also takes in what lies between the layers that it searches.
+        if name not in searched or precisions[name].startswith("int"):
+            return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
+        return lossy.findings.float_reasons.get(name) or (
+            why_not_chosen(job, name, survey) if plan else None
+        )
 
     def describe(name: str, form: LayerPlan) -> Layer:
         noise = survey.sensitivity(name, form) if survey else _in_format(name, job, lossy)
-        reason = lossy.findings.float_reasons.get(name) or (
-            _why_float(job, name, survey) if plan else None
-        )
         return Layer(
             name=name,
-            op=layers[name].label,
-            precision=form.precision,
-            reason=reason if form == FLOAT else None,
-            sqnr_db=sqnr.get(outputs[name]),
+            op=labels.get(name, uploaded[name].node.op_type),
+            precision=precisions[name],
+            reason=reason(name),
+            sqnr_db=sqnr.get(name),
             sensitivity_db=None
             if noise is None
             else float(decibels(np.ones(1), np.array([noise]))[0]),
-            before_ms=before.get(name),
-            after_ms=after.get(name),
+            before_ms=before.ms.get(name),
+            after_ms=after.ms.get(name),
+            before_bytes=before_bytes[name],
+            after_bytes=after_bytes.get(name),
         )
 
-    return [describe(name, plan.layers.get(name, FLOAT) if plan else FLOAT) for name in layers]
-
-
-def _layer_times(
-    job: Job,
-    float_model: ir.Model,
-    layers: Mapping[str, WeightedLayer],
-    survey: Survey | None,
-    delivered: Delivered,
-) -> tuple[dict[str, float], dict[str, float]]:
-    """In float and as delivered. Empty where the target's layers cannot be timed."""
-    if not job.runtime.guides_search:
-        return {}, {}
-    profiler = Profiler.for_layers(
-        float_model, layers, job.timing_feeds, job.options.threads, job.scratch, job.runtime
+    totals = Totals(
+        before_bytes=before.inventory.nbytes,
+        after_bytes=after.inventory.nbytes,
+        before_ms=sum(before.ms.values()) or None,
+        after_ms=sum(after.ms.values()) or None,
     )
-    after = profiler.layer_times(delivered.path)
-    if survey:
-        return survey.float_ms, after
-    return ({} if delivered.contender.plan else after), after
+    return [describe(name, form) for name, form in forms.items()], totals
+
+
+def _sides(
+    job: Job, fused: Fused, searched: Mapping[str, WeightedLayer], delivered: Delivered
+) -> tuple[_Side, _Side]:
+    """A model that was not converted is its own `before`, with names for its nodes."""
+    contender = delivered.contender
+    is_original = contender.outcome == "unchanged" and fused.changed
+    model = working_copy(job.source) if is_original else fused.model
+    before = take_inventory(model)
+    after = take_inventory(contender.model, before.layers) if contender.model else before
+    if not (job.runtime.guides_search and before.layers):
+        return _Side(before, {}), _Side(after, {})
+    followers = {name_of(node): name for name, layer in searched.items() for node in layer.nodes}
+    layer_of = {node: followers[name_of(node)] for node in model.graph if node.name in followers}
+    layer_of |= {layer.node: name for name, layer in before.layers.items()}
+    is_saved = model is fused.lossless
+    path = fused.lossless_path if is_saved else save_model(model, job.scratch / "unconverted.onnx")
+    try:
+        times = time_layers(
+            job, model, layer_of, [path, delivered.path] if contender.model else [path]
+        )
+    except RuntimeRefusalError:  # A target's runtime may run the result, but not its fused source.
+        times = [{}]
+    return _Side(before, times[0]), _Side(after, times[-1])
 
 
 def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
@@ -87,21 +129,14 @@ def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
     return lossy.findings.noise.get((name, LayerPlan(precision=Form(job.format))))
 
 
-def _why_float(job: Job, name: str, survey: Survey | None) -> str:
-    if survey is None or job.options.precision == "int8":
-        return _NO_ROOM
-    if not survey.saves_time(name):
-        return "no faster in INT8"
-    if _is_too_sensitive(survey.sensitivity(name, FLOAT), job.limits):
-        return "too sensitive: INT8 there alone would take half of the budget or more"
-    if not survey.is_timed:  # Counted costs keep a layer out of INT8 only for its noise.
-        return _NO_ROOM
-    return "INT8 would save too little time for its error and its conversions"
-
-
-def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:
-    allowed = (10 ** (-limit.bound / 10) for limit in limits if limit.metric == "sqnr_db")
-    return noise is not None and any(noise >= each / 2 for each in allowed)
+def _sqnr_of_layers(
+    job: Job, layers: Mapping[str, WeightedLayer], exact: ir.Model | None, lossy: ir.Model | None
+) -> dict[str, float]:
+    if not (layers and exact and lossy):
+        return {}
+    outputs = {name: _judged_output(layer) for name, layer in layers.items()}
+    sqnr = _sqnr_of_tensors(job, exact, lossy, [*dict.fromkeys(outputs.values())])
+    return {name: sqnr[output] for name, output in outputs.items() if output in sqnr}
 
 
 def _judged_output(layer: WeightedLayer) -> str:

@@ -5,9 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from optimizer import artifacts
 from optimizer.delivery import WITHDRAWN, Delivery
+from optimizer.evidence.reasons import ALREADY
+from optimizer.fusion.fuse import Fused
+from optimizer.graph.query import name_of, standard_opset
+from optimizer.job import Job
 from optimizer.measure.latency import Laps
 from optimizer.quantization.plan import Format
-from optimizer.report import Layer
+from optimizer.render.precisions import coverage
+from optimizer.render.text import series
+from optimizer.report import Layer, Totals
 from optimizer.search.choice import beats
 from optimizer.search.contender import ORIGINAL, Contender
 from optimizer.search.contest import Contest
@@ -18,50 +24,105 @@ _TEMPTING_GAIN = 1.1
 _USELESS_BELOW_DB = 6
 
 
-def notes(
-    contest: Contest, delivery: Delivery, layers: Sequence[Layer], lossy_format: Format
-) -> Iterator[str]:
-    delivered = delivery.models[artifacts.MODEL].contender
-    is_quantized = delivered.outcome == "quantized"
-    if is_quantized:
-        count = sum(layer.precision.startswith(lossy_format) for layer in layers)
-        rest = sum(layer.precision != "fp32" for layer in layers) - count
-        verb = "is" if count == 1 else "are"
-        sentence = f"{count} of {len(layers)} layers with weights {verb} in {lossy_format.upper()}"
-        yield sentence + (f", and {rest} at 8 bits." if rest else ".")
+def on_what_was_tried(job: Job, contest: Contest, layers: Sequence[Layer]) -> Iterator[str]:
+    """Why no converted model even reached the contest. For one that lost, see `on_the_contest`."""
+    if any(each.model and not each.is_native for each in contest.contenders):
+        return
+    if job.options.precision == "fp32":
+        cause = "the precision 'fp32' asks for lossless fusion only"
+    elif not job.roles.calibration:
+        cause = "no calibration samples were sent"
+    elif not layers:
+        cause = "the model has no layer with weights"
+    elif all(layer.reason == ALREADY for layer in layers):
+        cause = "the model was already quantized when it was uploaded"
+    elif all(layer.precision == job.format for layer in layers):
+        cause = f"the model was already in {job.format.upper()} when it was uploaded"
+    elif job.replay and not job.replay.portable:
+        cause = "the plan that was sent converts no layer"
+    elif all(layer.reason for layer in layers):
+        cause = f"none of the layers can be converted to {job.format.upper()}"
+    else:
+        cause = f"no {job.format.upper()} model could be built"
+    yield f"Nothing was quantized in model.onnx: {cause}."
+
+
+def on_the_layers(layers: Sequence[Layer], totals: Totals, lossy_format: Format) -> Iterator[str]:
+    if any(layer.precision != "fp32" or layer.reason for layer in layers):
+        yield coverage(layers, totals, lossy_format)
     by_reason = defaultdict(list)
     for layer in layers:
         if layer.reason:
             by_reason[layer.reason].append(layer.name)
     for reason, names in by_reason.items():
         subject = "1 layer stays" if len(names) == 1 else f"{len(names)} layers stay"
+        state = (
+            "in float" if reason != ALREADY else "as it was" if len(names) == 1 else "as they were"
+        )
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        yield f"{subject} in float ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
+        yield f"{subject} {state} ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
 
+
+def on_the_interface(job: Job, fused: Fused, delivery: Delivery) -> Iterator[str]:
+    """What a caller may notice, read from the very models that are delivered."""
+    source = job.source.model
+    opset, inputs = standard_opset(source), {name_of(value) for value in source.graph.inputs}
+    changes = defaultdict(list)
+    for name, delivered in delivery.models.items():
+        if delivered.contender.name == ORIGINAL:
+            continue
+        model = delivered.contender.model or fused.lossless
+        if frozen := len(inputs - {name_of(value) for value in model.graph.inputs}):
+            what = f"Weights that were also listed as inputs ({frozen}) were frozen"
+            changes[what, ", so callers can no longer override them"].append(name)
+        if opset is not None and (raised := standard_opset(model) or 0) > opset:
+            changes[f"The opset was raised from {opset} to {raised}", ""].append(name)
+    for (what, effect), names in changes.items():
+        yield f"{what} in {series(names)}{effect}."
+
+
+def on_a_missing_native_model(job: Job, contest: Contest) -> Iterator[str]:
+    """A gate that asks for one points to the notes."""
+    is_wanted = job.options.gate.artifact == artifacts.NATIVE_MODEL
+    if is_wanted and not any(each.is_native for each in contest.contenders):
+        if not job.options.builds_native:
+            cause = "it takes 'native', the target 'cpu', and the precision 'auto' or 'int8'"
+        elif not job.roles.calibration:
+            cause = "it takes calibration samples"
+        else:
+            cause = "no candidate with a layer on the native kernels was found"
+        yield f"No native model is delivered: {cause}."
+
+
+def on_the_contest(contest: Contest, delivery: Delivery, lossy_format: Format) -> Iterator[str]:
+    delivered = delivery.models[artifacts.MODEL].contender
+    is_quantized = delivered.outcome == "quantized"
     withdrawn = {name: why for name, why in delivery.verdicts.items() if why.startswith(WITHDRAWN)}
     for name, why in withdrawn.items():
         yield f"The candidate '{name}' won, but is not delivered: {why.removeprefix(WITHDRAWN)}"
     portable = [each for each in contest.contenders if each.model and not each.is_native]
-    if portable and not is_quantized and not withdrawn:
-        yield _why_float(portable, delivered, contest.laps)
+    if portable and not is_quantized and not any(each.name in withdrawn for each in portable):
+        yield _why_float(portable, delivered, contest.laps, lossy_format.upper())
     if contest.laps:
         yield from _beyond_the_budget(portable, delivered, contest.laps)
-    for each in contest.contenders:
-        if each.is_native and artifacts.NATIVE_MODEL not in delivery.models:
-            yield f"No native model is delivered. {delivery.verdicts[each.name]}"
+    natives = [delivery.verdicts[each.name] for each in contest.contenders if each.is_native]
+    if natives and artifacts.NATIVE_MODEL not in delivery.models:
+        yield f"No native model is delivered. {natives[-1]}"
 
 
-def _why_float(int8: Sequence[Contender], delivered: Contender, laps: Laps | None) -> str:
-    if laps is None or all(each.shortfalls for each in int8):
-        best = min(int8, key=lambda each: each.noise)
-        return f"No INT8 model kept to the budget. For the most accurate, {best.shortfalls[0]}."
+def _why_float(
+    lossy: Sequence[Contender], delivered: Contender, laps: Laps | None, name: str
+) -> str:
+    if laps is None or all(each.shortfalls for each in lossy):
+        best = min(lossy, key=lambda each: each.noise)
+        return f"No {name} model kept to the budget. For the most accurate, {best.shortfalls[0]}."
     # INT8 may well beat the original, and still lose to its fusion.
-    rival = "the original" if delivered.name == ORIGINAL else "the fused float model"
-    if any(beats(each.name, delivered.name, laps) for each in int8 if each.shortfalls):
-        return f"No INT8 model within the budget was clearly faster than {rival}."
+    rival = "the original" if delivered.name == ORIGINAL else "the fused model"
+    if any(beats(each.name, delivered.name, laps) for each in lossy if each.shortfalls):
+        return f"No {name} model within the budget was clearly faster than {rival}."
     return (
-        f"No INT8 model was clearly faster than {rival}, at any accuracy, "
-        "so model.onnx stays in float."
+        f"No {name} model was clearly faster than {rival}, at any accuracy, "
+        "so none is delivered as model.onnx."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from optimizer.job import Job
 from optimizer.measure.runtime import CPU
 from optimizer.quantization.rounding import SAFE
-from optimizer.report import Summary
+from optimizer.report import MAX_DB, Summary
 from optimizer.search.budget import shortfalls
 from optimizer.search.contest import Contest
 
@@ -48,7 +48,7 @@ def _on_the_target(job: Job, summary: Summary) -> Iterator[str]:
 def _on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
     name, is_lossy = job.format.upper(), summary.outcome == "quantized"
     if job.options.precision not in ("auto", "fp32") and not is_lossy:
-        yield f"{name} was asked for, but no layer was quantized. The notes and warnings say why."
+        yield f"{name} was asked for, but no layer was converted to it. The notes say why."
     # FP16 and INT4 are chosen for their size.
     if job.format != "int8" and is_lossy and summary.size_ratio >= 1:
         yield (
@@ -79,8 +79,9 @@ def _on_fidelity(summary: Summary) -> Iterator[str]:
     sqnr = summary.fidelity.metrics["sqnr_db"]
     low, high = sqnr.interval
     if summary.outcome == "quantized" and sqnr.samples < _ENOUGH_JUDGES and high - low > _UNSURE_DB:
+        span = f"between {low:.0f} and {high:.0f}" if low > -MAX_DB else f"below {high:.0f}"
         yield (
-            f"The SQNR is only known to lie between {low:.0f} and {high:.0f} dB: it rests on "
+            f"The SQNR is only known to lie {span} dB: it rests on "
             f"{sqnr.samples} samples, and a few of them hold most of the error. "
             "Send 100 or more as evaluation samples for a figure to rely on."
         )

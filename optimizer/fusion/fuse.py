@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from optimizer.fusion import catalogue
 from optimizer.fusion.groups import report_groups
-from optimizer.fusion.normalize import FREEZE_WEIGHTS, working_copy
+from optimizer.fusion.normalize import working_copy
 from optimizer.fusion.rule import Draft
 from optimizer.fusion.trials import Trials, Verified
-from optimizer.graph.query import name_of, standard_opset
+from optimizer.graph.query import name_of
 from optimizer.intake.types import SourceModel
 from optimizer.measure.session import Feed
 from optimizer.report import Declined, Fusion
@@ -78,15 +78,6 @@ def _report(draft: Draft) -> list[Fusion]:
 
 def _notes(source: SourceModel, shared: Verified, final: Verified) -> list[str]:
     draft, notes = final.draft, []
-    if frozen := draft.fired[FREEZE_WEIGHTS.id]:
-        notes.append(
-            f"Weights that were also listed as inputs ({len(frozen)}) were frozen, "
-            "so callers can no longer override them."
-        )
-    before, after = standard_opset(source.model), standard_opset(shared.draft.model)
-    if before is not None and before != after:
-        scope = "" if standard_opset(draft.model) == after else " for quantized models"
-        notes.append(f"The opset was raised from {before} to {after}{scope}.")
     names = (name_of(value) for value in source.model.graph.outputs)
     if dropped := [name for name in names if name not in source.outputs]:
         notes.append(f"These outputs were dropped, as asked: {', '.join(dropped)}.")
@@ -100,7 +91,7 @@ def _notes(source: SourceModel, shared: Verified, final: Verified) -> list[str]:
     elif shared.verdict.drifts and final.verdict.repairs(shared.verdict):
         notes.append(
             "ONNX Runtime's default optimizations change the original's outputs on this CPU, as "
-            "when its integer kernels saturate. The fused model avoids that, even where it costs "
+            "when its integer kernels saturate. model.fused.onnx avoids that, even where it costs "
             "time, so compare it with the original run without optimizations."
         )
     return notes

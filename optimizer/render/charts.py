@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optimizer.render.figures import LOSSLESS_DB, ORIGINAL
-from optimizer.report import Candidate, Layer, Regression, Report, ShapeTiming, Timing
+from optimizer.report import MAX_DB, Candidate, Layer, Regression, Report, ShapeTiming, Timing
 
 _MAX_STEPS = 5
 _LOSSLESS_ROW = 7.0
@@ -133,13 +133,14 @@ def layer_time_axis(layers: Sequence[Layer]) -> Axis | None:
 
 def layer_sqnr_axis(layers: Sequence[Layer]) -> Axis | None:
     scores = [layer.sqnr_db for layer in layers if layer.sqnr_db is not None]
-    lossy = [db for db in scores if db < LOSSLESS_DB]
+    lossy = [db for db in scores if -MAX_DB < db < LOSSLESS_DB]
     return Axis.covering([0, *lossy]) if lossy else None
 
 
 def _sqnr_of(candidate: Candidate) -> float | None:
+    """None also for a ruined one, which has no place on an axis."""
     estimate = candidate.fidelity.metrics.get("sqnr_db")
-    return estimate.value if estimate else None
+    return estimate.value if estimate and estimate.value > -MAX_DB else None
 
 
 def _are_near(one: Point, other: Point) -> bool:

@@ -1,7 +1,8 @@
 """A report's main figures in words, shared by the terminal, the HTML and the Markdown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from optimizer import artifacts
 from optimizer.render.text import (
@@ -9,13 +10,15 @@ from optimizer.render.text import (
     MEGABYTES,
     MILLISECONDS,
     MISSING,
+    NON_FINITE,
     PERCENT,
     TIMES,
     Unit,
     count,
     file_size,
+    input_shapes,
 )
-from optimizer.report import Estimate, Fidelity, ModelSummary, Report
+from optimizer.report import MAX_DB, Estimate, Fidelity, ModelSummary, Report
 
 ORIGINAL = "original"
 # Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
@@ -66,6 +69,18 @@ def title(report: Report) -> str:
     return f"{' '.join(labels)} · {subject(report)}" if labels else subject(report)
 
 
+def format_missed(options: Mapping[str, Any], outcome: str) -> str | None:
+    """The format that was asked for, if the job converted nothing to it."""
+    precision = str(options.get("precision", "auto"))
+    is_missed = precision not in ("auto", "fp32") and outcome in ("fused", "unchanged")
+    return precision.upper() if is_missed else None
+
+
+def other_warnings(report: Report) -> list[str]:
+    """Those that do not stand at the top already."""
+    return [warning for warning in report.warnings if warning not in report.cautions]
+
+
 def model_label(report: Report, name: str) -> str:
     """A comparison files A as the original and B as model.onnx."""
     letters = {ORIGINAL: "A", artifacts.MODEL: "B"} if report.kind == "comparison" else {}
@@ -95,10 +110,10 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         return row(unit.show(original), lambda model: Figure(unit.show(getattr(model, field))))
 
     def metric(name: str) -> list[Figure]:
-        cells = [metric_figure(name, measured(model.fidelity).get(name)) for model in models]
+        cells = [metric_figure(name, model.fidelity) for model in models]
         # Only in a comparison was the first model judged on the very same samples.
         if name == "top1" and report.kind == "comparison" and report.candidates:
-            return [metric_figure(name, report.candidates[0].fidelity.metrics.get(name)), *cells]
+            return [metric_figure(name, report.candidates[0].fidelity), *cells]
         return [Figure(""), *cells]
 
     rows = {
@@ -133,6 +148,20 @@ def comparison_footnote(report: Report) -> str:
     return f"{speed} Fidelity is on {samples}. Ranges are 95% intervals."
 
 
+def timed_at(report: Report) -> str:
+    """A sentence, or nothing where nothing was timed."""
+    shapes = input_shapes(each.shapes for each in report.shapes)
+    if len(report.shapes) > 1:
+        return f"Latencies are the mean over {len(report.shapes)} sets of shapes: {shapes}."
+    return shapes and f"Timed at {shapes}."
+
+
+def sqnr_text(fidelity: Fidelity, sqnr_db: float) -> str:
+    """Of the model, or of one of its outputs or samples."""
+    is_non_finite = fidelity.non_finite_outputs and sqnr_db <= -MAX_DB
+    return NON_FINITE if is_non_finite else DECIBELS.show(sqnr_db)
+
+
 def measured(fidelity: Fidelity) -> dict[str, Estimate]:
     """Its metrics, less the SQNR of a model that has no float output to measure it on."""
     unmeasured = () if fidelity.has_float_output else ("sqnr_db",)
@@ -143,9 +172,12 @@ def metric_label(name: str) -> str:
     return METRICS[name][0] if name in METRICS else name
 
 
-def metric_figure(name: str, estimate: Estimate | None) -> Figure:
+def metric_figure(name: str, fidelity: Fidelity) -> Figure:
+    estimate = measured(fidelity).get(name)
     if estimate is None:
         return Figure(MISSING)
+    if name == "sqnr_db" and estimate.value <= -MAX_DB:
+        return Figure(sqnr_text(fidelity, estimate.value))
     unit = METRICS[name][1] if name in METRICS else Unit()
     value = unit.show_beside(100, estimate.value) if unit is PERCENT else unit.show(estimate.value)
     return Figure(value, unit.span(estimate.interval), unit.suffix)
@@ -154,6 +186,8 @@ def metric_figure(name: str, estimate: Estimate | None) -> Figure:
 def leading_metric(task: str, fidelity: Fidelity) -> str | None:
     """The one metric that says most about this task."""
     metrics = measured(fidelity)
+    if fidelity.non_finite_outputs and "sqnr_db" in metrics:
+        return "sqnr_db"
     wanted = (_TASK_METRICS.get(task), "sqnr_db", *metrics)
     return next((name for name in wanted if name in metrics), None)
 

@@ -7,7 +7,7 @@ from optimizer.report import Report
 
 PURPOSES = {
     artifacts.BUNDLE: "Every artifact, in one file",
-    artifacts.MODEL: "The optimized model",
+    artifacts.MODEL: "The model to deploy",
     artifacts.NATIVE_MODEL: "Runs on our kernels",
     artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
     artifacts.FUSED_MODEL: "The lossless float model",

@@ -3,17 +3,18 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from optimizer.render.checks import CheckRow, baseline_job, failures, gate_rows
-from optimizer.render.figures import title
+from optimizer.render.checks import LOUD, CheckRow, baseline_job, findings, gate_heading, gate_rows
+from optimizer.render.figures import format_missed, timed_at, title
 from optimizer.render.text import printable
 from optimizer.report import Report
 
 
 def render_junit(report: Report) -> str:
     rows = gate_rows(report)
+    verdicts = [row.verdict for row in rows]
     totals = {
         "tests": str(len(rows)),
-        "failures": str(sum(not row.passed for row in rows)),
+        "failures": str(verdicts.count("failed")),
         "errors": "0",
         "time": f"{report.duration_s:.3f}",
     }
@@ -23,7 +24,7 @@ def render_junit(report: Report) -> str:
         "testsuite",
         totals,
         name=printable(title(report)),
-        skipped="0",
+        skipped=str(verdicts.count("inconclusive")),
         timestamp=f"{report.created_at:%Y-%m-%dT%H:%M:%S}",
     )
     labels = {key: report.options.get(key) for key in ("name", "version")}
@@ -40,10 +41,12 @@ def render_junit(report: Report) -> str:
 
 
 def _outcome(report: Report) -> list[str]:
-    heading = f"Gate {'passed' if report.gate.passed else 'FAILED'} for {report.gate.artifact}"
-    if baseline := baseline_job(report):
-        heading += f", against the baseline job {baseline}"
-    return [f"{heading}.", *(failure.finding for failure in failures(report)), report.verdict]
+    heading = f"Gate {LOUD[report.gate.verdict]} {gate_heading(report)}."
+    gate = [heading, *(each.finding for each in findings(report))]
+    verdict = [report.verdict, *(f"Caution: {caution}" for caution in report.cautions)]
+    is_gate_first = not format_missed(report.options, report.summary.outcome)
+    lines = [*gate, *verdict] if is_gate_first else [*verdict, *gate]
+    return [*lines, *filter(None, [timed_at(report)])]
 
 
 def _case(row: CheckRow, artifact: str) -> Element:
@@ -54,8 +57,11 @@ def _case(row: CheckRow, artifact: str) -> Element:
         time="0",
     )
     finding = printable(f"Limit: {row.limit}. Value: {row.value}. {row.detail}".strip())
-    if row.passed:
+    if row.verdict == "passed":
         SubElement(case, "system-out").text = finding
+    elif row.verdict == "inconclusive":
+        # JUnit's only result that is neither green nor red.
+        SubElement(case, "skipped", message=f"The check is inconclusive. {finding}")
     else:
         SubElement(case, "failure", message=finding, type="gate").text = finding
     return case

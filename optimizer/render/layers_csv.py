@@ -3,8 +3,8 @@
 import csv
 import io
 
-from optimizer.render.text import printable
-from optimizer.report import Report
+from optimizer.render.text import RUINED, printable
+from optimizer.report import MAX_DB, Report
 
 _COLUMNS = (
     "name",
@@ -15,6 +15,8 @@ _COLUMNS = (
     "sqnr_db",
     "sensitivity_db",
     "reason",
+    "before_bytes",
+    "after_bytes",
 )
 # Spreadsheets also take the full-width forms for the start of a formula.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -32,6 +34,8 @@ def render_layers_csv(report: Report) -> str:
 
 
 def _cell(value: str | float | None) -> str | float:
+    if value == -MAX_DB:
+        return RUINED
     if not isinstance(value, str):
         return "" if value is None else round(value, 6)
     text = printable(value)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from optimizer import artifacts
 from optimizer.render import figures
-from optimizer.render.checks import baseline_job, failures, gate_rows
+from optimizer.render.checks import LOUD, findings, gate_heading, gate_rows
 from optimizer.render.text import printable, shorten
 from optimizer.report import Report
 
@@ -21,14 +21,16 @@ _AUTOLINK = re.compile(r"(?<=@)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=[#!])(?=\d)", re
 
 
 def render_markdown(report: Report) -> str:
+    gate, verdict = _outcome(report), [escape(report.verdict), *_list("Caution", report.cautions)]
+    is_gate_first = not figures.format_missed(report.options, report.summary.outcome)
+    footnote = f"{escape(figures.timed_at(report))} {figures.comparison_footnote(report)}"
     blocks = [
         f"### Fusewright: {escape(figures.title(report))}",
-        *_outcome(report),
-        escape(report.verdict),
+        *([*gate, *verdict] if is_gate_first else [*verdict, *gate]),
         _comparison(report),
-        f"<sub>{figures.comparison_footnote(report)}</sub>",
+        f"<sub>{footnote.lstrip()}</sub>",
         *_checks(report),
-        *_list("Warnings", report.warnings),
+        *_list("Warnings", figures.other_warnings(report)),
         *_list("Notes", report.notes),
         f"<sub>Verified on {escape(report.summary.verified_on)}. {artifacts.REPORT_HTML} has the "
         f"full evidence. Fusewright {escape(report.environment.fusewright)}.</sub>",
@@ -54,18 +56,15 @@ def _comparison(report: Report) -> str:
 
 
 def _outcome(report: Report) -> list[str]:
-    result = "passed" if report.gate.passed else "FAILED"
-    heading = f"**Gate {result}** for {escape(report.gate.artifact)}"
-    if baseline := baseline_job(report):
-        heading += f", against the baseline job {escape(baseline)}"
-    items = [f"- {escape(failure.finding)}" for failure in failures(report)]
+    heading = f"**Gate {LOUD[report.gate.verdict]}** {escape(gate_heading(report))}"
+    items = [f"- {escape(each.finding)}" for each in findings(report)]
     return [heading, "\n".join(items)] if items else [heading]
 
 
 def _checks(report: Report) -> list[str]:
     rows = [
         [
-            "passed, in doubt" if row.is_unproven else "passed" if row.passed else "**failed**",
+            row.verdict if row.verdict == "passed" else f"**{row.verdict}**",
             *map(escape, (row.name, row.limit, row.value, row.detail)),
         ]
         for row in gate_rows(report)

@@ -1,10 +1,10 @@
 """How the page names and colours precisions."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from optimizer.render.text import series
-from optimizer.report import Layer
+from optimizer.render.text import file_size, series, share
+from optimizer.report import Layer, Totals
 
 # A tone is a class of the stylesheet.
 _TONES = {"int8": "portable", "fp16": "half", "int4": "nibble", "fp32": "float"}
@@ -21,7 +21,7 @@ def family(precision: str) -> str:
 
 
 def tone(precision: str) -> str:
-    return _TONES.get(family(precision), "portable")
+    return _TONES.get(family(precision), "portable" if precision.startswith("int") else "float")
 
 
 def legend(precisions: Iterable[str | None]) -> dict[str, str]:
@@ -41,3 +41,23 @@ def census(layers: Iterable[Layer]) -> str:
     if set(counts) == {"fp32"}:
         return "all in float"
     return series([f"{count:,} in {name.upper()}" for name, count in counts.most_common()])
+
+
+def coverage(layers: Sequence[Layer], totals: Totals, lossy_format: str) -> str:
+    """How much of the model is in the format: by layers, by bytes and by time."""
+    inside = [layer for layer in layers if family(layer.precision) == lossy_format]
+    others = [each for each in layers if family(each.precision) not in (lossy_format, "fp32")]
+    verb = "is" if len(inside) == 1 else "are"
+    counted = f"{len(inside)} of {len(layers)} layers with weights {verb} in {lossy_format.upper()}"
+    counted += f", and {census(others)}." if others else "."
+    if not (inside and totals.before_bytes):
+        return counted
+    held = sum(layer.before_bytes or 0 for layer in inside)
+    shares = [
+        f"{share(held, totals.before_bytes)} of the {file_size(totals.before_bytes)} of weights"
+    ]
+    if totals.before_ms:
+        taken = sum(layer.before_ms or 0 for layer in inside)
+        shares.append(f"{share(taken, totals.before_ms)} of the time")
+    subject = "it" if len(inside) == 1 else "they"
+    return f"{counted} Before this job, {subject} accounted for {series(shares)}."

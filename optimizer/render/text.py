@@ -3,12 +3,15 @@
 import math
 import re
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from optimizer.report import MAX_DB, Interval
 
 MISSING = "not measured"
+NON_FINITE = "NaN or infinite values"
+RUINED = "unusable"
+_NAMES_SHOWN = 4
 
 # Control characters, line separators, overrides of the writing direction, and what XML forbids.
 _UNPRINTABLE = re.compile(
@@ -38,6 +41,25 @@ def count(number: int, noun: str) -> str:
 def series(items: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few in quotes, and how many more there are."""
+    more = [f"{len(names) - _NAMES_SHOWN:,} more"] if len(names) > _NAMES_SHOWN else []
+    return series([*(f"'{name}'" for name in names[:_NAMES_SHOWN]), *more])
+
+
+def input_shapes(sets: Iterable[Mapping[str, Sequence[int]]]) -> str:
+    """As in "ids [1, 8], mask [1, 8]; ids [1, 64], mask [1, 64]"."""
+    described = (", ".join(f"{name} {list(size)}" for name, size in one.items()) for one in sets)
+    return "; ".join(filter(None, described))
+
+
+def share(part: float, whole: float) -> str:
+    """Only all is 100%, and only nothing is 0%."""
+    if 0 < part < whole and not 0.01 <= part / whole <= 0.99:
+        return "under 1%" if part < whole / 2 else "over 99%"
+    return f"{part / whole:.0%}"
 
 
 def file_size(size_bytes: float) -> str:
@@ -86,15 +108,20 @@ class Unit:
 
 
 class _Decibels(Unit):
-    """An SQNR at its cap is no measurement: it stands for no error at all."""
+    """An SQNR at a cap is no measurement: it stands for no error at all, or for nothing else."""
 
     def show(self, value: float | None, extra_decimals: int = 0) -> str:
         if value is not None and value >= MAX_DB:
             return "identical"
+        if value is not None and value <= -MAX_DB:
+            return RUINED
         return super().show(value, extra_decimals)
 
     def span(self, interval: Interval | None) -> str:
-        return "" if interval and interval[0] >= MAX_DB else super().span(interval)
+        if interval is None or interval[0] >= MAX_DB or interval[1] <= -MAX_DB:
+            return ""
+        is_open = interval[0] <= -MAX_DB
+        return f"up to {self._digits(interval[1])}" if is_open else super().span(interval)
 
 
 DECIBELS = _Decibels(" dB", 1)

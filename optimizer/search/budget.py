@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from optimizer.measure.fidelity import Assessment
 from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.options import Accuracy, Task
-from optimizer.report import Estimate
+from optimizer.report import MAX_DB, Estimate
 
 _DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0}
 _CLASSIFICATION_DEFAULTS = {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0}
@@ -57,6 +57,8 @@ def accuracy_limits(
 def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[str]:
     """How a candidate misses the budget on the held-out samples; empty if it keeps to it."""
     steering: Mapping[str, Estimate] = assessment.steering
+    if assessment.fidelity.non_finite_outputs:
+        return ["its outputs hold NaN or infinite values"]
     missed = [
         _describe(limit, steering[limit.metric])
         for limit in limits
@@ -68,6 +70,8 @@ def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[str]:
 
 
 def _describe(limit: Limit, estimate: Estimate) -> str:
+    if limit.metric == "sqnr_db" and estimate.value <= -MAX_DB:
+        return "its outputs are unusable"
     relation = "is too close to" if limit.admits(estimate.value) else "misses"
     expected = f"the expected {limit.metric} of {estimate.value:.3g}"
     return f"{expected} {relation} {limit.name} {limit.bound:g}"

@@ -93,6 +93,8 @@ def _verdict(
     if each is portable or each is native:
         if missed:
             return f"Delivered as asked, although {missed}."
+        if laps and beats(ORIGINAL, each.name, laps):
+            return f"Delivered as asked, although the original is faster.{_on_agreement(each)}"
         reason = "nothing beat it within the budget" if laps else "it keeps to the budget"
         return f"Delivered: {reason}.{_on_agreement(each)}"
     if each.name == ORIGINAL:

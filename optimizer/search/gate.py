@@ -4,7 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from optimizer.artifacts import MODEL
 from optimizer.options import GateOptions
-from optimizer.report import Fidelity, Gate, GateCheck, ModelSummary, Regression, Summary
+from optimizer.render.text import NON_FINITE, count, some_of
+from optimizer.report import (
+    MAX_DB,
+    Estimate,
+    Fidelity,
+    Gate,
+    GateCheck,
+    ModelSummary,
+    Regression,
+    Summary,
+)
 from optimizer.search.budget import Limit
 from optimizer.search.regression import regression_check
 
@@ -33,17 +43,14 @@ def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[Gat
         if limit.metric == "sqnr_db" and limit.strict and not fidelity.has_float_output:
             estimate = None
         if estimate is not None:
-            low, high = estimate.interval
-            detail = f"95% interval {low:.4g} to {high:.4g} on {estimate.samples} samples."
-            if not limit.strict:
-                detail += " A default limit fails only if the whole interval misses it."
             yield GateCheck(
                 name=limit.name,
                 limit=limit.bound,
                 value=estimate.value,
                 passed=limit.is_met(estimate),
-                detail=detail,
+                detail=_explain(fidelity, limit, estimate),
                 interval=estimate.interval,
+                samples=estimate.samples,
             )
         elif limit.strict:
             detail = "It could not be measured: " + (
@@ -62,6 +69,31 @@ def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[Gat
             passed=False,
             detail="Output channels that vary in the original are constant in this model.",
         )
+    if fidelity.non_finite_outputs and not any(each.metric == "sqnr_db" for each in limits):
+        yield GateCheck(
+            name="max_non_finite_outputs",
+            limit=0,
+            value=len(fidelity.non_finite_outputs),
+            passed=False,
+            detail=_non_finite(fidelity),
+        )
+
+
+def _explain(fidelity: Fidelity, limit: Limit, estimate: Estimate) -> str:
+    low, high = estimate.interval
+    samples = count(estimate.samples, "sample")
+    if limit.metric == "sqnr_db" and fidelity.non_finite_outputs:
+        return _non_finite(fidelity)
+    if limit.metric == "sqnr_db" and (low >= MAX_DB or high <= -MAX_DB):
+        return f"On {samples}."
+    is_open = limit.metric == "sqnr_db" and low <= -MAX_DB
+    span = f"up to {high:.4g}" if is_open else f"{low:.4g} to {high:.4g}"
+    rule = "" if limit.strict else " A default limit fails only if the whole interval misses it."
+    return f"95% interval {span} on {samples}.{rule}"
+
+
+def _non_finite(fidelity: Fidelity) -> str:
+    return f"It gives {NON_FINITE} in {some_of(fidelity.non_finite_outputs)}."
 
 
 def _cost_checks(summary: ModelSummary, options: GateOptions) -> Iterator[GateCheck]:

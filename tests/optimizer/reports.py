@@ -7,6 +7,22 @@ from optimizer.report import Report
 
 BASELINE_MS = 24.0
 ORIGINAL_BYTES = 46_800_000
+# As it was stored before gates had a verdict.
+RELEASED_INCONCLUSIVE_GATE = {
+    "passed": True,
+    "artifact": "model.onnx",
+    "checks": [
+        {
+            "name": "min_sqnr_db",
+            "limit": 18.0,
+            "value": 17.0,
+            "passed": True,
+            "detail": "95% interval 15.5 to 19 on 16 samples. "
+            "A default limit fails only if the whole interval misses it.",
+            "interval": [15.5, 19.0],
+        }
+    ],
+}
 
 
 def make_report(**overrides):

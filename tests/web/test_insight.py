@@ -2,13 +2,22 @@
 
 import re
 
+from sqlalchemy import update
+
+import fusewright_client
 from app.web.pages import history as history_page
 from app.web.trends import trends_of
+from cli.job_text import table_of
 from store import history, jobs
-from store.tables import UploadKind
+from store.tables import Job, UploadKind
 from tests.app.problems import assert_problem
 from tests.backends import add_upload, announce, queue_job, stored_blobs, transact
-from tests.optimizer.reports import make_fidelity, make_layer, make_report
+from tests.optimizer.reports import (
+    RELEASED_INCONCLUSIVE_GATE,
+    make_fidelity,
+    make_layer,
+    make_report,
+)
 from tests.web.scenes import NOT_TIMED, failed, next_page, report_on, running, succeeded, text_of
 
 
@@ -148,3 +157,20 @@ def test_workers_show_their_jobs_and_the_queue_what_it_waits_for(api, backends):
     assert "Online 1 worker Running 1 job Queued 2 jobs" in words
     assert re.search("busy in-hand Test CPU.* gone .* offline", words)
     assert re.search("its turn, on a stand-in.* a worker with arm64", words)
+
+
+def test_a_job_that_was_stored_without_a_verdict_is_inconclusive_everywhere(api, backends):
+    job_id = succeeded(backends, {"name": "net"}, make_report(gate=RELEASED_INCONCLUSIVE_GATE))
+    as_released = update(Job).values(gate=RELEASED_INCONCLUSIVE_GATE)
+    transact(backends, lambda session: session.execute(as_released))
+
+    document = api.get(f"/v1/jobs/{job_id}").json()
+
+    assert document["gate"]["passed"] and document["gate"]["verdict"] == "inconclusive"
+    in_client = fusewright_client.Job.model_validate(document)
+    assert in_client.passed and in_client.gate.samples_needed == 130
+    assert "inconclusive" in table_of([in_client])[1]
+    for path in ("/", "/history", "/history?name=net"):
+        assert "inconclusive needs about 130 samples" in text_of(api.get(path))
+    assert "Done, but the gate is inconclusive" in text_of(api.get(f"/jobs/{job_id}"))
+    assert "Gate inconclusive" in compared(api, job_id, job_id)

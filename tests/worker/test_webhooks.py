@@ -50,7 +50,7 @@ def test_it_is_sent_once_when_the_job_ends_signed_with_each_secret(sender, recei
     [(path, headers, body)] = receiver.requests
     event = json.loads(body)
     assert (path, event["type"], event["data"]["name"]) == ("/hook", "job.succeeded", "ネット")
-    assert event["data"]["gate"]["passed"] and event["data"]["artifacts"]
+    assert event["data"]["gate"]["verdict"] == "passed" and event["data"]["artifacts"]
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
     digests = (hmac.digest(base64.b64decode(each[6:]), signed, "sha256") for each in secrets)
     expected = [f"v1,{base64.b64encode(digest).decode()}" for digest in digests]

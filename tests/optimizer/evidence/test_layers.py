@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from optimizer.evidence.layers import _why_float
+from optimizer.evidence.reasons import why_not_chosen
 from optimizer.options import Options
 from optimizer.search.budget import Limit
 
@@ -18,10 +18,12 @@ from optimizer.search.budget import Limit
     ],
 )
 def test_a_float_layer_gets_the_reason_that_decided(decibels, is_timed, saves_time, reason):
-    job = SimpleNamespace(options=Options(), limits=[Limit("min_sqnr_db", 18, strict=False)])
+    job = SimpleNamespace(
+        options=Options(), replay=None, limits=[Limit("min_sqnr_db", 18, strict=False)]
+    )
     survey = SimpleNamespace(
         is_timed=is_timed,
         saves_time=lambda name: saves_time,
         sensitivity=lambda name, form: 10 ** (-decibels / 10),
     )
-    assert reason in _why_float(job, "conv", survey)
+    assert reason in why_not_chosen(job, "conv", survey)

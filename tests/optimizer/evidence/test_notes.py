@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from optimizer import artifacts
-from optimizer.evidence.notes import notes
+from optimizer.evidence.notes import on_the_contest
 from optimizer.measure.latency import Laps
 from optimizer.report import Fidelity
 from optimizer.search.contender import Contender
@@ -26,12 +26,12 @@ def notes_on(delivered, **entries):
     laps = Laps(rounds, {name: table.T.tolist() for name, table in rounds.items()})
     models = {artifacts.MODEL: SimpleNamespace(contender=contenders[delivered])}
     delivery = SimpleNamespace(models=models, verdicts={})
-    return " ".join(notes(Contest([*contenders.values()], laps, {}), delivery, [], "int8"))
+    return " ".join(on_the_contest(Contest([*contenders.values()], laps, {}), delivery, "int8"))
 
 
 @pytest.mark.parametrize(
     ("delivered", "ms", "rival"),
-    [("fused", 7, "the fused float model"), ("original", 11, "the original")],
+    [("fused", 7, "the fused model"), ("original", 11, "the original")],
 )
 def test_a_float_result_names_what_int8_lost_to(delivered, ms, rival):
     said = notes_on(delivered, careful=(ms, 30), wild=(12, 14, MISS))

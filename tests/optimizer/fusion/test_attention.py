@@ -42,7 +42,7 @@ def test_the_float_model_keeps_the_runtimes_attention_fusion(bert, tmp_path):
     assert fused_attention_blocks(outcome.fused.lossless_path, FEED, tmp_path) == 1
     assert "attention" in outcome.left_out["raise-opset"]
     assert standard_opset(outcome.fused.model) == 17
-    assert outcome.fused.notes[0] == "The opset was raised from 11 to 17 for quantized models."
+    assert [m.opset_imports[""] for m in (outcome.fused.lossless, outcome.fused.model)] == [11, 17]
     assert_same_answers(outcome, tmp_path, feed=FEED)
 
 

@@ -55,7 +55,7 @@ def test_weights_listed_as_inputs_are_frozen(tmp_path, opset, ir_version):
     outcome = fuse_proto(proto, tmp_path)
     assert [value.name for value in outcome.fused.lossless.graph.inputs] == ["x"]
     assert outcome.fired("batchnorm-into-conv")
-    assert "(5) were frozen" in outcome.fused.notes[0]
+    assert len(outcome.fused.fusions[0].fired) == 5
 
 
 def test_a_sparse_weight_is_made_dense(tmp_path):

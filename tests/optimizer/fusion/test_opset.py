@@ -42,7 +42,7 @@ def test_old_resizing_samples_the_same_pixels(fused, opset, step, mode):
 )
 def test_ops_that_changed_are_really_converted(fused, step):
     outcome = fused(f"g (float[N,3,4] x) => (float[N,?,?] y) {{ y = {step} }}", opset=7)
-    assert outcome.fused.notes == ["The opset was raised from 7 to 13."]
+    assert outcome.fused.lossless.opset_imports[""] == 13
 
 
 def test_what_the_runtime_tolerates_does_not_stop_a_conversion(tmp_path):
@@ -55,7 +55,7 @@ def test_what_the_runtime_tolerates_does_not_stop_a_conversion(tmp_path):
     )
     model.graph.inputs[0].shape = ir.Shape([-1, 3, 4])
     outcome = fuse_model(model, tmp_path)
-    assert outcome.fused.notes == ["The opset was raised from 11 to 13."]
+    assert outcome.fused.lossless.opset_imports[""] == 13
 
 
 TO_FIXED_SIZE = """g (float[1,1,{size}] x) => (float[1,1,?,?] y) {{
@@ -65,7 +65,7 @@ TO_FIXED_SIZE = """g (float[1,1,{size}] x) => (float[1,1,?,?] y) {{
 def test_a_resize_that_enlarged_the_samples_may_shrink_other_inputs(tmp_path):
     model = parse_model(TO_FIXED_SIZE.format(size="H,W"), opset=10, target=[1.0, 1, 6, 6])
     outcome = fuse_model(model, tmp_path)
-    assert outcome.fused.notes == ["The opset was raised from 10 to 13."]
+    assert outcome.fused.lossless.opset_imports[""] == 13
     assert_same_answers(outcome, tmp_path, feed={"x": normal(1, 1, 16, 4)})
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from optimizer.options import GateOptions
-from optimizer.render.checks import failures, gate_rows, topic
+from optimizer.render.checks import findings, gate_rows, topic
 from optimizer.report import GateCheck
 from tests.optimizer.reports import make_report
 
@@ -29,7 +29,7 @@ from tests.optimizer.reports import make_report
 def test_a_failure_has_its_value_and_limit_in_words(name, limit, value, finding):
     check = {"name": name, "limit": limit, "value": value, "passed": False, "detail": "The detail."}
 
-    [failure] = failures(make_report(gate={"passed": False, "checks": [check]}))
+    [failure] = findings(make_report(gate={"passed": False, "checks": [check]}))
 
     assert failure.finding == finding
 
@@ -49,7 +49,7 @@ def test_a_pass_that_rests_on_the_interval_alone_is_marked():
 
     rows = gate_rows(make_report(gate={"passed": False, "checks": checks}))
 
-    assert [row.is_unproven for row in rows] == [True, False, False]
+    assert [row.verdict for row in rows] == ["inconclusive", "passed", "failed"]
 
 
 @pytest.mark.parametrize(

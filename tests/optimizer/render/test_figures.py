@@ -1,5 +1,5 @@
 from optimizer.render import figures
-from optimizer.report import Estimate
+from optimizer.report import Estimate, Fidelity
 from tests.optimizer.reports import make_report, make_summary
 
 
@@ -17,8 +17,9 @@ def test_the_comparison_leads_with_the_speedup_and_labels_the_other_gain():
 
 def test_one_miss_in_thousands_does_not_read_as_full_agreement():
     estimate = Estimate(value=99.98, interval=(99.89, 100), samples=5000)
+    fidelity = Fidelity(samples=5000, metrics={"agreement": estimate})
 
-    assert figures.metric_figure("agreement", estimate).value == "99.98%"
+    assert figures.metric_figure("agreement", fidelity).value == "99.98%"
 
 
 def test_there_is_no_native_column_without_a_native_model():

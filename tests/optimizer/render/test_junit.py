@@ -30,7 +30,7 @@ def test_names_stay_text():
     suite = suite_of(odd_report())
 
     assert suite.get("name") == f"{ODD_NAME_AS_SHOWN} · {ODD_NAME_AS_SHOWN}"
-    assert suite.findtext("system-out").splitlines()[-1] == ODD_NAME_AS_SHOWN
+    assert suite.findtext("system-out").splitlines()[-2] == ODD_NAME_AS_SHOWN
     assert suite.find("properties/property").get("value") == ODD_NAME_AS_SHOWN
     assert suite.find("testcase").get("name") == ODD_NAME_AS_SHOWN
 

@@ -1,16 +1,66 @@
+import numpy as np
 import pytest
 
+from optimizer.measure.intervals import share
 from optimizer.options import Accuracy, GateOptions
-from optimizer.report import Estimate, Fidelity
+from optimizer.report import Estimate, Fidelity, Gate
 from optimizer.search.budget import Limit, accuracy_limits
 from optimizer.search.gate import accuracy_checks, judge_gate
-from tests.optimizer.reports import make_report
+from tests.optimizer.reports import RELEASED_INCONCLUSIVE_GATE, make_report
+
+
+def check_of(limit, estimate):
+    fidelity = Fidelity(samples=estimate.samples, metrics={limit.metric: estimate})
+    (check,) = accuracy_checks(fidelity, [limit])
+    return check
 
 
 def passes(limit, value, low, high):
-    metrics = {limit.metric: Estimate(value=value, interval=(low, high), samples=40)}
-    (check,) = accuracy_checks(Fidelity(samples=40, metrics=metrics), [limit])
-    return check.passed
+    return check_of(limit, Estimate(value=value, interval=(low, high), samples=40)).passed
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "interval", "verdict"),
+    [
+        (Limit("min_sqnr_db", 18, strict=False), 18, (16, 20), "passed"),
+        (Limit("min_sqnr_db", 18, strict=False), 17.1, (16, 18.2), "inconclusive"),
+        (Limit("min_sqnr_db", 18, strict=False), 17.1, (16, 17.9), "failed"),
+        (Limit("min_sqnr_db", 18, strict=True), 17.1, (16, 18.2), "failed"),
+        (Limit("max_top1_drop", 1, strict=False), 2.5, (-1, 6), "inconclusive"),
+        (Limit("max_top1_drop", 1, strict=False), 0, (-1, 6), "passed"),
+    ],
+)
+def test_the_verdict_tells_a_pass_from_too_few_samples(limit, value, interval, verdict):
+    check = check_of(limit, Estimate(value=value, interval=interval, samples=40))
+
+    stored = Gate(passed=check.passed, checks=[check]).model_dump(mode="json")
+
+    assert (stored["verdict"], stored["passed"]) == (verdict, verdict != "failed")
+    assert stored["checks"][0]["verdict"] == verdict
+    assert ((stored["samples_needed"] or 0) > 40) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(("hits", "samples"), [(37, 40), (18, 20), (9, 10), (92, 100)])
+def test_the_samples_that_are_asked_for_mostly_settle_it_and_are_no_waste(hits, samples):
+    limit, random = Limit("min_agreement", 95, strict=False), np.random.default_rng(0)
+
+    def judged(hits, samples):
+        agreed = (np.arange(samples) < hits).astype(float)
+        return check_of(limit, share(agreed, np.ones(samples), 100))
+
+    def settled(count):
+        draws = random.binomial(count, hits / samples, 60)
+        return np.mean([judged(each, count).verdict == "failed" for each in draws])
+
+    needed = judged(hits, samples).samples_needed
+    assert settled(needed) >= 0.6 > settled(needed // 5)
+
+
+def test_a_gate_that_was_stored_without_a_verdict_gets_one():
+    gate = Gate.model_validate(RELEASED_INCONCLUSIVE_GATE)
+
+    assert (gate.passed, gate.verdict, gate.samples_needed) == (True, "inconclusive", 130)
+    assert Gate.model_validate_json(gate.model_dump_json()) == gate
 
 
 def test_a_given_limit_replaces_only_the_default_of_its_name():

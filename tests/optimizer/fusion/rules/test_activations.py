@@ -41,7 +41,7 @@ def graph(body):
 def test_gelu_in_any_spelling(fused, body):
     outcome = fused(graph(body), opset=13, **NUMBERS)
     assert outcome.ops == "Gelu"
-    assert "The opset was raised from 13 to 20." in outcome.fused.notes
+    assert outcome.fused.lossless.opset_imports[""] == 20
 
 
 @pytest.mark.parametrize(

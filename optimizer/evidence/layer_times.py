@@ -1,0 +1,34 @@
+"""The time of every layer with weights, and of all that lies between them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from optimizer.graph.query import has_body, name_of
+from optimizer.job import Job
+from optimizer.measure.profile import Profiler
+
+# A model's names hold no NUL.
+_REST, _HOLDER = "\0rest", "\0holder"
+
+
+class _WholeProfiler(Profiler):
+    def layer_of(self, kernel: str) -> str | None:
+        """An If or a Loop is left out, since its time is that of its body once more."""
+        owner = super().layer_of(kernel)
+        return None if owner == _HOLDER else owner or _REST
+
+
+def time_layers(
+    job: Job, model: ir.Model, layer_of: Mapping[ir.Node, str], paths: Sequence[Path]
+) -> list[dict[str, float]]:
+    """For each file, which must stem from `model`: ms by layer name, and for all the rest."""
+    nodes = list(model.graph.all_nodes())
+    owners = {name_of(value): layer_of.get(node) for node in nodes for value in node.outputs}
+    owners |= {name_of(node): _HOLDER if has_body(node) else layer_of.get(node) for node in nodes}
+    owners.pop("", None)  # An output that is left out.
+    threads = job.options.threads
+    return _WholeProfiler(owners, job.timing_feeds, threads, job.scratch, job.runtime).compare(
+        paths
+    )
