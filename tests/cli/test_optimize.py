@@ -42,7 +42,7 @@ def test_the_result_has_the_verdict_figures_gate_advice_and_files(optimize):
     assert "- 1 layer stays in float: it is slower in INT8." in lines
     assert lines[-2:] == [
         "Done in 1 min 14 s. Files in out",
-        "model.onnx 2.00 kB The optimized model",
+        "model.onnx 2.00 kB The model to deploy",
     ]
 
 
