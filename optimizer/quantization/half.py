@@ -2,7 +2,8 @@
 
 A run starts at a node with weights and takes in what lies between such nodes. What precedes the
 first, such as the scaling of pixels, and what follows the last, such as the decoding of boxes,
-stays in float32. So does arithmetic on sizes, which no weight feeds.
+stays in float32. So does arithmetic on sizes, which no weight feeds. A layer that is among a plan's
+`float_nodes` only stores its weights in float16.
 """
 
 from collections.abc import Collection, Iterable
@@ -13,7 +14,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from optimizer.fusion.shapes import Shapes
 from optimizer.graph.editor import Editor
-from optimizer.graph.query import constant_of, is_op, name_of
+from optimizer.graph.query import constant_of, is_op, name_of, required_input
 from optimizer.layers import Layer, find_layers
 from optimizer.quantization.plan import HALF, Plan
 from optimizer.quantization.qdq import take_over
@@ -75,7 +76,11 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
     model = typed_copy(model)
     editor = Editor(model)
     halves: dict[ir.Value, ir.Value] = {}
-    for node in planned_half_nodes(model, plan):
+    nodes = planned_half_nodes(model, plan)
+    for name, layer in find_layers(model).items():
+        if plan.layers.get(name) == HALF and name in plan.float_nodes:
+            _store_in_half(editor, layer.node)
+    for node in nodes:
         for index, value in float_operands(node).items():
             if value not in halves:
                 halves[value] = converted(editor, value, node, FLOAT16)
@@ -109,6 +114,14 @@ def retype(editor: Editor, result: ir.Value, dtype: ir.DataType) -> ir.Value:
     take_over(result, cast.outputs[0], cast)
     result.type = ir.TensorType(dtype)
     return cast.outputs[0]
+
+
+def _store_in_half(editor: Editor, node: ir.Node) -> None:
+    stored = converted(editor, required_input(node, 1), node, FLOAT16)
+    stem = f"{name_of(stored)}/widened"
+    widened = editor.insert_before(node, "Cast", [stored], stem, {"to": FLOAT32.value})
+    widened.type, widened.shape = ir.TensorType(FLOAT32), stored.shape
+    node.replace_input_with(1, widened)
 
 
 def _give_names_back(halves: dict[ir.Value, ir.Value]) -> None:

@@ -109,7 +109,9 @@ class Plan(_Data):
     format: Format = "int8"
     recovery: Recovery
     layers: dict[str, LayerPlan]
-    float_nodes: list[str] = Field([], description="Nodes without weights that stay in float")
+    float_nodes: list[str] = Field(
+        [], description="Nodes that compute in float32; only in FP16 may they be a layer's"
+    )
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")

@@ -1,5 +1,7 @@
 """The FP16 part of a job: all that fits in float16, and less only where the budget demands it."""
 
+import math
+
 import onnx_ir as ir
 
 from optimizer.calibration.statistics import Statistics
@@ -9,9 +11,10 @@ from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
 from optimizer.progress import Stage
 from optimizer.quantization.eligibility import EXCLUDED, is_excluded
+from optimizer.quantization.growth import Growth, counting_inputs
 from optimizer.quantization.half import half_nodes, planned_half_nodes, typed_copy
 from optimizer.quantization.masks import reached_by_large_constants
-from optimizer.quantization.overflow import measure_peaks, why_float32
+from optimizer.quantization.overflow import measure_peaks, room_to_grow, why_float32
 from optimizer.quantization.plan import FLOAT, HALF, Plan, Recovery
 from optimizer.quantization.quantizer import Quantizer
 from optimizer.quantization.tied import untied
@@ -35,17 +38,48 @@ def build_fp16(job: Job, fused: ir.Model, examiner: Examiner) -> Lossy:
     peaks, samples = measure_peaks(model, nodes, while_time_lasts(job), job.scratch)
     quantizer = Quantizer(model, Statistics({}, {}, samples), list, job.scratch, tables=True)
     bench = Workbench(job, quantizer, examiner, calibration_s=0)
+    growth = Growth(model, counting_inputs(model, peaks))
     if job.replay:
-        return Lossy(replay(job.replay, bench), quantizer)
+        findings = replay(job.replay, bench)
+        if plan := job.replay.portable:
+            _warn_of_growth(job, room_to_grow(planned_half_nodes(model, plan), peaks, growth))
+        return Lossy(findings, quantizer)
     exclude, masked = job.options.exclude, reached_by_large_constants(model)
-    kept = {
-        n: EXCLUDED if is_excluded(n, exclude) else why_float32(n, peaks, masked) for n in nodes
-    }
-    return Lossy(_search(kept, bench), quantizer)
+    wide = [node for node in nodes if growth.needs_float32(node)]
+    kept = {n: why_float32(n, peaks, masked) for n in nodes}
+    # Their activations stay in float32 anyway, so only their constants have to fit.
+    kept |= {n: why_float32(n, {}, ()) for n in wide}
+    kept |= {n: EXCLUDED for n in nodes if is_excluded(n, exclude)}
+    return Lossy(_search(kept, wide, bench), quantizer)
 
 
-def _search(kept: dict[ir.Node, str | None], bench: Workbench) -> Findings:
-    """`kept` has each node that could be in float16, with any reason why it must not."""
+def _warn_of_growth(job: Job, room: float) -> None:
+    """A stored plan is rebuilt as it is, even one that a search would no longer make."""
+    if math.isinf(room):
+        return
+    feed = job.roles.calibration[0].load()
+    axes = [
+        (name_of(value), axis, feed[name_of(value)].shape[axis])
+        for value in job.source.model.graph.inputs
+        for axis, size in enumerate(value.shape or ())
+        if name_of(value) in feed and not (isinstance(size, int) and size > 0)
+    ]
+    length = ""
+    if axes:
+        name, axis, size = max(axes, key=lambda each: each[2])
+        length = f", which is about {room * size:,.0f} along axis {axis} of '{name}'"
+    job.warnings.append(
+        "The plan keeps values in float16 that grow with the input's length. They may overflow "
+        f"on inputs over {room:.3g} times as long as the samples{length}. "
+        "Run the job without the plan to keep them in float32."
+    )
+
+
+def _search(kept: dict[ir.Node, str | None], wide: list[ir.Node], bench: Workbench) -> Findings:
+    """`kept` has each node that could be in float16, with any reason why it must not.
+
+    The `wide` ones compute in float32 too, but may store their weights in float16.
+    """
     job, layers = bench.job, bench.quantizer.layers
     job.tracker.start(Stage.QUANTIZE, "Converting to float16")
     reasons = {name: "its types are not known" for name in layers if layers[name].node not in kept}
@@ -58,16 +92,16 @@ def _search(kept: dict[ir.Node, str | None], bench: Workbench) -> Findings:
         format="fp16",
         recovery=Recovery(),
         layers={name: FLOAT if name in reasons else HALF for name in layers},
-        float_nodes=[name_of(node) for node in between if kept[node]],
+        float_nodes=_names(*(node for node in between if kept[node]), *wide),
         tensors={},
     )
     findings = Findings(float_reasons=reasons)
-    if not planned_half_nodes(bench.quantizer.float_model().model, plan):
+    if not plan.quantized and not planned_half_nodes(bench.quantizer.float_model().model, plan):
         return findings
     tried = [bench.attempt(plan)]
     if tried[0].shortfalls and plan.quantized:
         # What lies between the layers holds few bytes, so it goes back to float32 first.
-        plan = plan.model_copy(update={"float_nodes": [*map(name_of, between)]})
+        plan = plan.model_copy(update={"float_nodes": _names(*between, *wide)})
         job.tracker.advance(0.3, "Measuring each layer's sensitivity")
         findings.noise = measure_noise([(name, HALF) for name in plan.quantized], plan, bench)
         tried += bisect(plan, size_frontier(plan, findings.noise, bench), bench)
@@ -76,4 +110,13 @@ def _search(kept: dict[ir.Node, str | None], bench: Workbench) -> Findings:
         "The search rounded every float16 tensor, as a GPU does. Most CPUs compute such a model "
         "in float32, and so gain size but no speed."
     ]
+    if stored := [name for name in plan.quantized if layers[name].node in wide]:
+        findings.notes.append(
+            "Some values grow or shrink with a dynamic axis. The layers that read them, such as "
+            f"'{stored[0]}', compute in float32 and use float16 only to store their weights."
+        )
     return findings
+
+
+def _names(*nodes: ir.Node) -> list[str]:
+    return list(dict.fromkeys(map(name_of, nodes)))
