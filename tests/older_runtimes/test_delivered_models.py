@@ -16,6 +16,7 @@ from optimizer.native.library import library_path
 from tests.conftest import lacking
 from tests.older_runtimes import cases
 from tests.older_runtimes.cases import OPSETS, SEEDS
+from tests.optimizer.native.models import STORED_ABI_1, small_resnet
 
 pytestmark = pytest.mark.older_runtimes
 
@@ -36,6 +37,7 @@ def folder(tmp_path_factory):
     for job in cases.JOBS:
         files = cases.delivered(job, tmp_path_factory.mktemp(job))
         models |= {f"{job}-{role}": case for role, case in files.items()}
+    models["abi1"] = ir.load(STORED_ABI_1), small_resnet()[1]
     folder = tmp_path_factory.mktemp("cases")
     for name, (model, feed) in models.items():
         ir.save(model, folder / f"{name}.onnx")
@@ -56,11 +58,12 @@ def runs(release, folder):
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-def assert_same_answers(name, folder, runs, error):
+def assert_same_answers(name, folder, runs, error, ways=("without", "with")):
     """Each output is within this share of its own spread, and every native op ran as a kernel."""
     path = folder / f"{name}.onnx"
     expected = Session(path, threads=1, optimize=False).run(dict(np.load(folder / f"{name}.npz")))
-    for way, run in runs[name].items():
+    for way in ways:
+        run = runs[name][way]
         assert "error" not in run, f"{way} the library: {run['error']}"
         got = np.load(run["outputs"])
         for output, wanted in expected.items():
@@ -86,6 +89,10 @@ def test_every_form_of_a_dense_layer(opset, folder, runs):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_networks(seed, role, folder, runs):
     assert_same_answers(f"network{seed}-{role}", folder, runs, error=0.05)
+
+
+def test_a_model_of_abi_1_is_right_with_the_library(folder, runs):
+    assert_same_answers("abi1", folder, runs, error=1e-3, ways=["with"])
 
 
 @pytest.mark.parametrize("job", cases.JOBS)

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +16,8 @@ from optimizer.native.library import library_path
 from tests.graphs import normal, parse_model, run_model
 
 FLOAT, UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8
+# `small_resnet`, as lowered by the release that told an op's bodies apart by their `overload`.
+STORED_ABI_1 = Path(__file__).parent / "stored" / "resnet_abi1.onnx"
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Each body has a name of its own, which the library knows."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx_ir as ir
 
@@ -10,7 +8,7 @@ from optimizer.native import ops
 from optimizer.native.library import library_path
 from tests.graphs import run_model
 from tests.optimizer.native.lowering import IMAGES, image_model, lower_and_compare
-from tests.optimizer.native.models import small_resnet
+from tests.optimizer.native.models import STORED_ABI_1, small_resnet
 
 
 def with_epilogues(count):
@@ -42,12 +40,10 @@ def test_layers_beyond_the_last_name_stay_with_the_runtime(tmp_path):
 
 
 def test_a_model_of_abi_1_runs_on_the_kernels(tmp_path):
-    """The release that wrote this file told an op's bodies apart by their `overload`."""
-    path = Path(__file__).parent / "stored" / "resnet_abi1.onnx"
-    nodes = ops.native_nodes(ir.load(path))
+    nodes = ops.native_nodes(ir.load(STORED_ABI_1))
     assert any(node.overload for node in nodes)
     source, feed = small_resnet()
-    session = Session(path, threads=1, ops_library=library_path(), profile_in=tmp_path)
+    session = Session(STORED_ABI_1, threads=1, ops_library=library_path(), profile_in=tmp_path)
     got = session.run(feed)["y"]
     assert {call.node for call in session.kernel_calls()} >= {node.name for node in nodes}
     expected = run_model(source, feed, tmp_path, optimize=False)["y"]
