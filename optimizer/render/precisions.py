@@ -50,6 +50,8 @@ def coverage(layers: Sequence[Layer], totals: Totals, lossy_format: str) -> str:
     verb = "is" if len(inside) == 1 else "are"
     counted = f"{len(inside)} of {len(layers)} layers with weights {verb} in {lossy_format.upper()}"
     counted += f", and {census(others)}." if others else "."
+    if stored := sum(layer.precision == "int8-weights" for layer in inside):
+        counted += f" For {stored} of them that is only storage: the arithmetic is in float."
     if not (inside and totals.before_bytes):
         return counted
     held = sum(layer.before_bytes or 0 for layer in inside)
@@ -59,5 +61,5 @@ def coverage(layers: Sequence[Layer], totals: Totals, lossy_format: str) -> str:
     if totals.before_ms:
         taken = sum(layer.before_ms or 0 for layer in inside)
         shares.append(f"{share(taken, totals.before_ms)} of the time")
-    subject = "it" if len(inside) == 1 else "they"
+    subject = f"{'the one' if len(inside) == 1 else 'those'} in {lossy_format.upper()}"
     return f"{counted} Before this job, {subject} accounted for {series(shares)}."

@@ -61,7 +61,7 @@ def test_every_weight_is_counted_and_what_stays_has_its_reason(tmp_path):
     assert report.totals.before_bytes == sum(sizes.values())
     assert 0 < sum(layer.before_ms for layer in report.layers) <= report.totals.before_ms + 1e-9
     assert re.fullmatch(
-        r"1 of 4 layers with weights is in INT8\. Before this job, it accounted for "
+        r"1 of 4 layers with weights is in INT8\. Before this job, the one in INT8 accounted for "
         r"3% of the 40\.2 kB of weights and .*% of the time\.",
         report.notes[0],
     )
