@@ -52,6 +52,7 @@ class ModelSummary(report.ModelSummary):
 
 class Summary(ModelSummary):
     native: ModelSummary | None = None
+    cautions: list[str] = Field(default_factory=list)
 
 
 class _State(_Record):

@@ -118,6 +118,7 @@ class Summary(ModelSummary):
     """Describes `model.onnx`, or in a comparison the second model."""
 
     native: ModelSummary | None
+    cautions: list[str] = Field([], description="The report's, for those who see only a job")
 
 
 class GateCheck(_Record):

@@ -45,7 +45,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         verdict=comparison_verdict(
             summary, gate, job.task, job.roles.generated, [B] if misses else []
         ),
-        summary=summary,
+        summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
         notes=[*_notes(pair), *job.notes],
         warnings=[*job.warnings, *_warnings(pair, trial, summary), *cautions],

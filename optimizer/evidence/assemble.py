@@ -60,7 +60,7 @@ def assemble_report(
             has_samples=bool(job.roles.calibration),
             over_budget=[name for name in misses if misses[name]],
         ),
-        summary=summary,
+        summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
         notes=[
             *notes.on_what_was_tried(job, contest, layers),

@@ -46,7 +46,7 @@ def describe_layers(
     equalization = plan.recovery.equalization if plan else 0.0
     exact = lossy.quantizer.float_model(equalization).model if lossy.quantizer else None
     searched = find_layers(exact, tables=job.format != "int8") if exact else {}
-    before, after = _sides(job, fused, searched, delivered)
+    before, after = _sides(job, fused, delivered)
     sqnr = _sqnr_of_layers(job, searched, exact, delivered.contender.model)
     labels = {name_of(group.anchor): group.label for group in find_groups(fused.model)}
     uploaded, read = (
@@ -99,9 +99,7 @@ def describe_layers(
     return [describe(name, form) for name, form in forms.items()], totals
 
 
-def _sides(
-    job: Job, fused: Fused, searched: Mapping[str, WeightedLayer], delivered: Delivered
-) -> tuple[_Side, _Side]:
+def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
     """A model that was not converted is its own `before`, with names for its nodes."""
     contender = delivered.contender
     is_original = contender.outcome == "unchanged" and fused.changed
@@ -110,14 +108,11 @@ def _sides(
     after = take_inventory(contender.model, before.layers) if contender.model else before
     if not (job.runtime.guides_search and before.layers):
         return _Side(before, {}), _Side(after, {})
-    followers = {name_of(node): name for name, layer in searched.items() for node in layer.nodes}
-    layer_of = {node: followers[name_of(node)] for node in model.graph if node.name in followers}
-    layer_of |= {layer.node: name for name, layer in before.layers.items()}
     is_saved = model is fused.lossless
     path = fused.lossless_path if is_saved else save_model(model, job.scratch / "unconverted.onnx")
     try:
         times = time_layers(
-            job, model, layer_of, [path, delivered.path] if contender.model else [path]
+            job, model, before.layers, [path, delivered.path] if contender.model else [path]
         )
     except RuntimeRefusalError:  # A target's runtime may run the result, but not its fused source.
         times = [{}]

@@ -43,7 +43,7 @@ def on_what_was_tried(job: Job, contest: Contest, layers: Sequence[Layer]) -> It
     elif all(layer.reason for layer in layers):
         cause = f"none of the layers can be converted to {job.format.upper()}"
     else:
-        cause = f"no {job.format.upper()} model could be built"
+        cause = f"no {job.format.upper()} model was built"
     yield f"Nothing was quantized in model.onnx: {cause}."
 
 

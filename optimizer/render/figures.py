@@ -204,6 +204,8 @@ def worst_samples(fidelity: Fidelity) -> list[tuple[str, float]]:
 
 
 def speedup_figure(model: ModelSummary) -> Figure:
+    if model.speedup_ci == (1, 1):
+        return Figure(TIMES.show(model.speedup), "the same model")
     return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci), TIMES.suffix)
 
 

@@ -17,6 +17,7 @@ from tests.optimizer.reports import (
     make_fidelity,
     make_layer,
     make_report,
+    make_summary,
 )
 from tests.web.scenes import NOT_TIMED, failed, next_page, report_on, running, succeeded, text_of
 
@@ -174,3 +175,12 @@ def test_a_job_that_was_stored_without_a_verdict_is_inconclusive_everywhere(api,
         assert "inconclusive needs about 130 samples" in text_of(api.get(path))
     assert "Done, but the gate is inconclusive" in text_of(api.get(f"/jobs/{job_id}"))
     assert "Gate inconclusive" in compared(api, job_id, job_id)
+
+
+def test_a_caution_shows_in_the_list_and_beside_another_job(api, backends):
+    cautions = ["The search expected less."]
+    report = make_report(cautions=cautions, summary=make_summary(cautions=cautions))
+    job_id = succeeded(backends, report=report)
+
+    assert "passed with 1 caution" in text_of(api.get("/"))
+    assert f"Caution {cautions[0]}" in compared(api, job_id, job_id)

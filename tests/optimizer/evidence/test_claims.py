@@ -71,6 +71,14 @@ def test_every_weight_is_counted_and_what_stays_has_its_reason(tmp_path):
     assert all("Timed at ids [6, 1], c []" in text for text in texts(tmp_path))
 
 
+def test_a_layer_keeps_its_time_where_the_runtime_fuses_its_activation(tmp_path):
+    graph = "g (float[1, 16, 8, 8] x) => (float[1, 16, 6, 6] y) { c = Conv(x, w)  y = Relu(c) }"
+
+    report = run(tmp_path, parse_model(graph, w=normal(16, 16, 3, 3)))
+
+    assert report.layers[0].after_ms is not None
+
+
 def test_a_quantized_upload_is_listed_as_such(tmp_path):
     graph = """g (float[N, 16] x) => (float[N, 16] y) {
         q, scale, zero = DynamicQuantizeLinear(x)
@@ -136,7 +144,7 @@ def test_a_missed_budget_shows_under_a_looser_gate(tmp_path):
 
     assert report.gate.verdict == "passed"
     assert report.verdict.endswith("; model.onnx misses the accuracy budget.")
-    assert report.cautions[-1] in report.warnings
+    assert report.cautions[-1] in report.warnings and report.summary.cautions == report.cautions
     assert all(text.count("the budget asks for at least 90 dB") == 1 for text in texts(tmp_path))
 
 
