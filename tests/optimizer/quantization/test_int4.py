@@ -123,8 +123,8 @@ def test_convs_are_stored_at_8_bits(tmp_path):
     options = {"precision": "int4", "target": "arm64", "accuracy": {"min_sqnr_db": 5}}
     report = run_job(tmp_path, residual(), IMAGES, **options)
     assert [layer.precision for layer in report.layers] == ["int8-weights"] * 6 + ["int4"]
-    # The classifier has 160 of the 2,848 weights.
-    assert any(each.startswith("Only 5.6% of the weights are in INT4") for each in report.warnings)
+    # With biases, the classifier has 170 of the 2,874 weights.
+    assert any(each.startswith("Only 5.9% of the weights are in INT4") for each in report.warnings)
     assert report.gate.passed
 
 
