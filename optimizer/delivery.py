@@ -4,8 +4,8 @@ The contest picked the luckiest of several timings, so its figures would flatter
 """
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,28 +17,18 @@ from optimizer.graph.files import save_model
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
 from optimizer.measure.latency import WIN, Laps, race
-from optimizer.report import Fidelity
-from optimizer.search.budget import Limit
 from optimizer.search.choice import Choice, lossless_choice
 from optimizer.search.contender import FUSED, ORIGINAL, Contender
 from optimizer.search.contest import Contest, timing_seconds
+from optimizer.search.findings import Findings
 from optimizer.search.fitness import fusion_fault, warn_of_dropped_fusion
-from optimizer.search.gate import accuracy_checks
+from optimizer.search.stepping_down import how_it_misses, step_down
 from optimizer.targets.admission import check_loadable
-from optimizer.verification import verify
+from optimizer.verification import Delivered, verify
 
 CONTROL = "control"
 UNOPTIMIZED = "unoptimized"
 WITHDRAWN = "Withdrawn: "
-
-
-@dataclass(frozen=True)
-class Delivered:
-    contender: Contender
-    path: Path
-    fidelity: Fidelity
-    """On the evaluation samples."""
-    verified_on: str
 
 
 @dataclass(frozen=True)
@@ -49,12 +39,20 @@ class Delivery:
     """Of the artifacts, the original, its control, and the original without optimizations where
     the runtime has such a mode. None on a stand-in."""
     verdicts: dict[str, str]
+    contest: Contest
+    """With any safer plans that were built since."""
+
+    @property
+    def lossy(self) -> dict[str, Delivered]:
+        return {n: each for n, each in self.models.items() if each.contender.outcome == "quantized"}
 
 
-def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Path) -> Delivery:
-    """Unless a format or a plan was demanded, a model that fails its second test is withdrawn.
+def deliver(
+    job: Job, fused: Fused, findings: Findings, contest: Contest, choice: Choice, folder: Path
+) -> Delivery:
+    """Unless a format or a plan was demanded, a model that fails its second test gives way.
 
-    A fusion that fails in the target's runtime always is.
+    A fusion that fails in the target's runtime always does.
     """
     job.tracker.advance(0.45, f"Judging the result on {len(job.roles.evaluation)} samples")
     examiner = job.examiner(fused.model, job.roles.evaluation, "evaluation")
@@ -63,25 +61,37 @@ def deliver(job: Job, fused: Fused, contest: Contest, choice: Choice, folder: Pa
     chosen = {artifacts.MODEL: choice.portable}
     if choice.native:
         chosen[artifacts.NATIVE_MODEL] = choice.native
+    written: dict[str, Delivered] = {}
+
+    def write(name: str, each: Contender) -> Delivered:
+        if name not in written or written[name].contender.path != each.path:
+            written[name] = _write(job, fused, each, folder / name, examiner)
+        return replace(written[name], contender=replace(written[name].contender, name=each.name))
+
+    ladders = {artifacts.MODEL: findings.ladder, artifacts.NATIVE_MODEL: findings.native_ladder}
+    for name, winner in chosen.items():
+        if winner.model and not job.is_format_demanded:
+            chosen[name], contest, changed = step_down(
+                job, winner, ladders[name], contest, partial(write, name)
+            )
+            verdicts |= changed
     while True:
         is_fused = chosen[artifacts.MODEL].name == FUSED
         if is_fused and (unfit := fusion_fault(job, folder / artifacts.FUSED_MODEL, examiner)):
             warn_of_dropped_fusion(job, unfit)
             verdicts = _after_withdrawal(verdicts, FUSED, unfit, ORIGINAL)
             chosen[artifacts.MODEL] = contest.contenders[0]
-        models = {
-            name: _write(job, fused, each, folder / name, examiner) for name, each in chosen.items()
-        }
+        models = {name: write(name, each) for name, each in chosen.items()}
         laps = None if job.runtime.is_stand_in else _time_afresh(job, models)
         if job.is_format_demanded:
-            return Delivery(models, laps, verdicts)
+            return Delivery(models, laps, verdicts, contest)
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, laps)):
             verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."
             _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
         fault = _portable_fault(job, models[artifacts.MODEL], laps)
         fallback = _fallback(job, contest, chosen[artifacts.MODEL])
         if not fault or fallback is None:
-            return Delivery(models, laps, verdicts)
+            return Delivery(models, laps, verdicts, contest)
         verdicts = _after_withdrawal(verdicts, chosen[artifacts.MODEL].name, fault, fallback.name)
         chosen[artifacts.MODEL] = fallback
 
@@ -112,9 +122,11 @@ def _write(
     if not contender.is_native:
         _check_rules(job, fused, contender, path)
     if contender.ops_library:
-        library = Path(shutil.copy(contender.ops_library, path.with_name(artifacts.NATIVE_LIBRARY)))
+        library = path.with_name(artifacts.NATIVE_LIBRARY)
+        if not library.exists():  # Writing over a library that is loaded would crash.
+            shutil.copy(contender.ops_library, library)
         contender = replace(contender, ops_library=library)
-    return Delivered(contender, path, *verify(job, contender, path, examiner))
+    return verify(job, contender, path, examiner)
 
 
 def _check_rules(job: Job, fused: Fused, contender: Contender, path: Path) -> None:
@@ -149,7 +161,7 @@ def _time_afresh(job: Job, models: dict[str, Delivered]) -> Laps:
 
 
 def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps | None) -> str | None:
-    if missed := _missed(models[artifacts.NATIVE_MODEL], job.limits):
+    if missed := how_it_misses(models[artifacts.NATIVE_MODEL].fidelity, job.limits):
         return missed
     for rival, name in ((artifacts.MODEL, artifacts.MODEL), (ORIGINAL, "the original")):
         if _is_slower(artifacts.NATIVE_MODEL, rival, laps, floor=1):
@@ -158,23 +170,12 @@ def _native_fault(job: Job, models: dict[str, Delivered], laps: Laps | None) -> 
 
 
 def _portable_fault(job: Job, model: Delivered, laps: Laps | None) -> str | None:
-    """A narrow miss is left to the gate: withdrawing on it would fit the evaluation samples."""
     is_quantized = model.contender.outcome == "quantized"
-    if is_quantized and (missed := _missed(model, [replace(x, strict=False) for x in job.limits])):
+    if is_quantized and (missed := how_it_misses(model.fidelity, job.limits)):
         return missed
     if _is_slower(artifacts.MODEL, ORIGINAL, laps, floor=1 if is_quantized else 1 / WIN):
         return "timed afresh, it was slower than the original"
     return None
-
-
-def _missed(model: Delivered, limits: Sequence[Limit]) -> str | None:
-    missed = [
-        check.name if check.value is None else f"{check.name} with {check.value:.4g}"
-        for check in accuracy_checks(model.fidelity, limits)
-        if not check.passed
-    ]
-    samples = f"the {model.fidelity.samples} evaluation samples"
-    return f"it misses {' and '.join(missed)} on {samples}" if missed else None
 
 
 def _is_slower(name: str, rival: str, laps: Laps | None, floor: float) -> bool:

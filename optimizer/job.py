@@ -13,11 +13,13 @@ from optimizer.intake.model import load_model
 from optimizer.intake.plausibility import sample_warnings
 from optimizer.intake.samples import read_samples
 from optimizer.intake.types import Sample, SampleSet, SourceModel
-from optimizer.measure.examiner import Examiner
+from optimizer.measure.examiner import Asked, Examiner
+from optimizer.measure.insides import Insides, find_insides
 from optimizer.measure.loop_watch import TIME_BUDGET_S
 from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.measure.runtime import Runtime
 from optimizer.measure.session import Feed, RuntimeRefusalError, Session
+from optimizer.measure.states import InputUse, study_inputs
 from optimizer.options import Options, Task
 from optimizer.progress import Stage, Tracker
 from optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
@@ -52,14 +54,13 @@ class Job:
     task: Task
     metric: CustomMetric | None
     replay: PlanFile | None
+    input_use: InputUse
     timing_feeds: Sequence[Feed]
     scratch: Path
     clock: Clock
     tracker: Tracker
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
-    """Doubts about the headline's figures, which every report shows right under its verdict."""
     baseline: Path | None = None
     """The folder of an earlier job's artifacts."""
 
@@ -86,10 +87,13 @@ class Job:
         is_fit = self.runtime.guides_search and self.format != "fp16"
         return self.runtime if is_fit else self.target.stand_in
 
-    def examiner(self, fused: ir.Model, samples: Sequence[Sample], role: str) -> Examiner:
+    def examiner(
+        self, fused: ir.Model, samples: Sequence[Sample], role: str, insides: Insides | None = None
+    ) -> Examiner:
         limited = {limit.metric for limit in self.limits if limit.strict}
-        folder = self.scratch / role
-        return Examiner(self.source, fused, samples, self.task, limited, self.metric, folder)
+        asked = Asked(self.task, limited, self.metric)
+        insides, folder = insides or find_insides(fused), self.scratch / role
+        return Examiner(self.source, fused, insides, samples, self.input_use, asked, folder)
 
     @property
     def gate_limits(self) -> list[Limit]:
@@ -135,6 +139,7 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
         task=options.task or ("classification" if has_labels else "generic"),
         metric=request.metric,
         replay=replay,
+        input_use=study_inputs(source, calibration.samples or evaluation.samples),
         timing_feeds=_timing_feeds(source, roles.held_out, options),
         scratch=scratch,
         clock=clock,

@@ -78,8 +78,8 @@ def _run(job: Job, folder: Path) -> Report:
     held_out = job.examiner(fused.model, job.roles.held_out, "held-out")
     lossy = build_lossy(job, fused.model, held_out)
     contest = hold_contest(job, fused, lossy.findings, held_out)
-    delivery = deliver(job, fused, contest, choose(job, contest), folder)
-    report = assemble_report(job, fused, lossy, contest, delivery)
+    delivery = deliver(job, fused, lossy.findings, contest, choose(job, contest), folder)
+    report = assemble_report(job, fused, lossy, delivery.contest, delivery)
     _write_plan(job, report, delivery, measured_fusions, folder)
     write_reports(report, folder)
     for name, script in job.target.scripts.items():

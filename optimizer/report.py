@@ -43,7 +43,12 @@ class Fidelity(_Record):
     metrics: dict[str, Estimate] = Field(
         description="By name: sqnr_db, agreement, top1, top1_drop, cosine, mask_iou, box_f1"
     )
-    output_sqnr_db: dict[str, float] = Field({}, description="By output name")
+    output_sqnr_db: dict[str, float] = Field(
+        {}, description="By output, and by inner tensor ahead of a selection or a Softmax"
+    )
+    sqnr_db_by_use: dict[str, float] = Field(
+        {}, description="Where it was also run as a stream or in batches. The worst use counts"
+    )
     collapsed_channels: int = Field(0, description="They vary in the original but not here")
     worst_samples: list[WorstSample] = []
     non_finite_outputs: list[str] = Field(

@@ -1,6 +1,7 @@
 """Streams samples through a float model and keeps statistics whose size is fixed."""
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,12 @@ class TensorStatistics:
     channel_high: Floats | None = None
     elements: int = 0
     """In the largest sample, with its padding."""
+    varies: bool = False
+    _checksum: int | None = None
+
+    @property
+    def is_zero(self) -> bool:
+        return all(half.low == half.high for half in self.halves)
 
     @property
     def has_masks(self) -> bool:
@@ -42,6 +49,11 @@ class TensorStatistics:
 
     def add(self, tensor: Floats, half: int, channel_axis: int | None) -> None:
         self.halves[half].add(tensor)
+        if not self.varies and tensor.size:
+            # One value throughout is the same at any shape.
+            contents = tensor.flat[:1] if tensor.min() == tensor.max() else tensor
+            checksum = zlib.crc32(contents.tobytes())
+            self.varies, self._checksum = self._checksum not in (None, checksum), checksum
         if channel_axis is None or not tensor.size:
             return
         others = tuple(axis for axis in range(tensor.ndim) if axis != channel_axis % tensor.ndim)
@@ -70,7 +82,7 @@ def collect_statistics(
 ) -> Statistics:
     """Histograms of the tensors in `channel_axes`, and the moments of the layers' inputs."""
     outputs = [name_of(value) for value in model.graph.outputs]
-    tap = Tap(model, dict.fromkeys([*channel_axes, *outputs]), scratch)
+    tap = Tap(model, dict.fromkeys([*channel_axes, *outputs]), scratch, independent_noise=True)
     tensors = {name: TensorStatistics() for name in channel_axes}
     readers = {layer.rows_key: layer for layer in layers}
     accumulators = _accumulators(readers)

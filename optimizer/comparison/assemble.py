@@ -35,7 +35,6 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
     cautions = [
         *on_non_finite({B: summary}, A),
-        *job.cautions,
         *on_the_budget(B, misses, summary.fidelity),
     ]
     return Report(
@@ -156,5 +155,5 @@ def _warnings(pair: Pair, trial: Trial, summary: Summary) -> Iterator[str]:
     elif missed := _missed(pair, trial, A):
         yield (
             f"Even A, with the runtime's default optimizations, misses {missed[0]} against its "
-            "own plain run. It may draw random numbers, or its integer ops may saturate."
+            "own plain run. Its integer ops may saturate."
         )

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import onnx_ir as ir
-
 from optimizer.comparison.pair import A, B, Pair, library_for
 from optimizer.errors import InvalidModelError
 from optimizer.intake.uploads import listed
 from optimizer.measure.duel import NEW, OLD, duel
-from optimizer.measure.examiner import tensors_before_selection
+from optimizer.measure.insides import find_insides
 from optimizer.measure.latency import Laps
 from optimizer.measure.memory import peak_memory_mb
 from optimizer.measure.session import RuntimeRefusalError, Session
@@ -44,15 +42,14 @@ def _judge(pair: Pair) -> dict[str, Fidelity]:
     job, a, b = pair.job, pair.a, pair.b
     samples = job.roles.evaluation
     job.tracker.start(Stage.VERIFY, f"Judging B against A on {len(samples)} samples")
-    inner = tensors_before_selection(a.model)
-    can_look_inside = set(inner) <= set(tensors_before_selection(b.model))
-    if not can_look_inside:
+    own = find_insides(a.model)
+    shared = own.shared_with(find_insides(b.model))
+    if unseen := [name for name in own.tensors if name not in shared.tensors]:
         job.notes.append(
-            f"A selects by {listed(inner)}, and B has other names there, "
-            "so B is judged on its outputs alone, not before the selection as well."
+            f"A computes {listed(unseen)} before a selection or a saturating activation, and B "
+            "has other names there, so B is judged on its outputs alone."
         )
-    nothing_inside = ir.Model(ir.Graph([], [], nodes=[]), ir_version=a.model.ir_version)
-    examiner = job.examiner(a.model if can_look_inside else nothing_inside, samples, "evaluation")
+    examiner = job.examiner(a.model, samples, "evaluation", shared)
     job.tracker.advance(0.4)
     try:
         second = examiner.examine(b.path, b.model, library_for(b))

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from optimizer import artifacts
 from optimizer.baseline import time_against_baseline
 from optimizer.delivery import CONTROL, UNOPTIMIZED, Delivery
-from optimizer.evidence import notes
+from optimizer.evidence import notes, usage
 from optimizer.evidence.cautions import misses_beside_the_gate, on_non_finite, on_the_budget
+from optimizer.evidence.disagreement import disagreements
 from optimizer.evidence.graphs import graphs_of_job
 from optimizer.evidence.inventory import overall_precision, take_inventory
 from optimizer.evidence.layers import describe_layers
@@ -41,13 +42,13 @@ def assemble_report(
         name: misses_beside_the_gate(job, each.fidelity, is_gated=name == gate.artifact)
         for name, each in summaries.items()
     }
-    cautions = [*on_non_finite(summaries, "the original"), *job.cautions]
+    cautions = [*on_non_finite(summaries, "the original"), *disagreements(delivery)]
     for name, missed in misses.items():
         cautions += on_the_budget(name, missed, summaries[name].fidelity)
     layers, totals = describe_layers(job, fused, lossy, delivery.models[artifacts.MODEL])
     uploaded = take_inventory(fused.model).precisions
-    is_lossy = any(each.outcome == "quantized" for each in summaries.values())
-    recovery = lossy.findings.notes if is_lossy else []
+    recovery = lossy.findings.notes if delivery.lossy else []
+    native = delivery.models.get(artifacts.NATIVE_MODEL)
     return Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
@@ -68,12 +69,14 @@ def assemble_report(
             *notes.on_the_contest(contest, delivery, job.format),
             *notes.on_a_missing_native_model(job, contest),
             *job.notes,
+            *usage.notes(job, delivery),
             *notes.on_the_interface(job, fused, delivery),
             *fused.notes,
             *recovery,
         ],
         warnings=[
             *warnings(job, contest, summary, _share_in_format(job, layers, totals)),
+            *usage.warnings(job, delivery),
             *cautions,
         ],
         cautions=cautions,
@@ -90,7 +93,7 @@ def assemble_report(
         sample_shapes=[shapes_of(feed) for feed in job.timing_feeds],
         layers=layers,
         totals=totals,
-        native_verification=lossy.verification,
+        native_verification=(native and native.contender.verification) or lossy.verification,
         environment=describe_environment(job.options.threads),
         regression=regression,
         graphs=graphs_of_job(job, fused, delivery, layers),

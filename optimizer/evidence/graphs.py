@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx_ir as ir
 
 from optimizer import artifacts
-from optimizer.delivery import Delivered, Delivery
+from optimizer.delivery import Delivery
 from optimizer.evidence.step_groups import group_steps
 from optimizer.evidence.step_matches import match_steps
 from optimizer.evidence.steps import Step, find_steps
@@ -14,6 +14,7 @@ from optimizer.graph.query import name_of
 from optimizer.job import Job
 from optimizer.report import Graph, GraphNode, Graphs, Layer
 from optimizer.search.contender import ORIGINAL
+from optimizer.verification import Delivered
 
 # With these, a graph takes under a megabyte of report.json, whatever the model.
 MAX_STEPS = 2000

@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.delivery import Delivered
 from optimizer.evidence.inventory import Inventory, take_inventory
 from optimizer.evidence.layer_times import time_layers
 from optimizer.evidence.reasons import why_not_chosen, why_out_of_reach
@@ -27,6 +26,7 @@ from optimizer.measure.tap import Tap
 from optimizer.quantization.plan import FLOAT, Form, LayerPlan
 from optimizer.report import Layer, Totals
 from optimizer.search.findings import Lossy
+from optimizer.verification import Delivered
 
 _SQNR_SAMPLES = 4
 
@@ -54,9 +54,9 @@ def describe_layers(
         before.inventory.precisions | after.inventory.precisions,
     )
     forms = {name: plan.layers.get(name, FLOAT) if plan else FLOAT for name in uploaded}
-    precisions = {
-        name: read[name] if forms[name] == FLOAT else forms[name].precision.value for name in forms
-    }
+    # Beside a layer in FP16, one that shares its weights still computes in float32.
+    planned = [n for n in forms if forms[n] != FLOAT or (job.format == "fp16" and n in searched)]
+    precisions = read | {name: forms[name].precision.value for name in planned}
     # A weight counts as converted only if none of the layers that share it keeps it as it was.
     order = sorted(forms, key=lambda name: precisions[name].startswith(job.format))
     before_bytes = before.inventory.bytes_by_layer(order)
@@ -151,8 +151,8 @@ def _sqnr_of_tensors(
         Tap(quantized, names, job.scratch, None, runtime),
     )
     signal, noise = np.zeros(len(names)), np.zeros(len(names))
-    for feed in islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES):
-        want, got = want_tap(feed), got_tap(feed)
+    for draw, feed in enumerate(islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES)):
+        want, got = want_tap(feed, draw), got_tap(feed, draw)
         for index, name in enumerate(names):
             if want[name].size and want[name].shape == got[name].shape:
                 with np.errstate(invalid="ignore", over="ignore"):

@@ -95,10 +95,10 @@ def _on_the_original(job: Job, contest: Contest, summary: Summary) -> Iterator[s
     if missed and job.runtime is not CPU:
         yield (
             f"Even the original, in {summary.verified_on}, strays from its plain run in ONNX "
-            f"Runtime: {missed[0]}. It may draw random numbers, or the two may read it differently."
+            f"Runtime: {missed[0]}. The two may read it differently."
         )
     elif missed:
         yield (
             "Even the original, with the runtime's default optimizations, strays from its own "
-            f"plain run: {missed[0]}. It may draw random numbers, or its integer ops may saturate."
+            f"plain run: {missed[0]}. Its integer ops may saturate."
         )

@@ -1,4 +1,4 @@
-"""Ops that draw random numbers: never folded or merged, and seeded only for the check."""
+"""Ops that draw random numbers: never folded or merged, and seeded only in copies."""
 
 import onnx_ir as ir
 
@@ -21,14 +21,18 @@ def is_random(node: ir.Node) -> bool:
     return is_op(node, *_RANDOM_OPS)
 
 
-def seeded_copy(model: ir.Model) -> ir.Model | None:
-    """A copy whose fresh sessions all draw the same numbers, or None if the model's own do."""
+def seeded_copy(model: ir.Model, alike: bool = True) -> ir.Model | None:
+    """A copy whose fresh sessions all draw the same numbers, or None if the model's own do.
+
+    Seeded `alike`, an op draws the same whatever its place among the others.
+    """
     if not _unseeded(model):
         return None
     copy = model.clone()
-    for node in _unseeded(copy):
-        seed = ir.AttrInt64("seed", 1) if is_op(node, "Dropout") else ir.AttrFloat32("seed", 1.0)
-        node.attributes.add(seed)
+    for number, node in enumerate(_unseeded(copy), start=1):
+        seed = 1 if alike else number
+        is_whole = is_op(node, "Dropout")
+        node.attributes.add((ir.AttrInt64 if is_whole else ir.AttrFloat32)("seed", seed))
     return copy
 
 

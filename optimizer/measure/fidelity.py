@@ -1,7 +1,8 @@
 """Judges a candidate's outputs against the original's, one sample at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from optimizer.measure.metrics.margins import expected_agreement
 from optimizer.measure.metrics.metric import Metric, Tally
 from optimizer.measure.metrics.top1 import label_hits, top1_estimates
 from optimizer.measure.reference import Arrays, Reference, as_arrays
+from optimizer.measure.rows import Rows
 from optimizer.measure.session import Outputs
-from optimizer.measure.sqnr import decibels, find_parts
+from optimizer.measure.sqnr import decibels, find_parts, non_finite, worst_decibels
+from optimizer.measure.tails import allowing_for_the_unseen
 from optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
 from optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
+
+ALONE, FED_BACK, IN_BATCHES = "sample by sample", "fed its own state", "in padded batches"
 
 _WORST_SAMPLES = 5
 # Over all samples. An output with a class for each pixel has far more than it takes.
@@ -39,6 +44,39 @@ class Assessment:
         fidelity = self.fidelity.model_copy(update={"collapsed_channels": spans.collapsed()})
         return replace(self, fidelity=fidelity, spans=spans)
 
+    def or_worse(self, other: "Assessment", use: str) -> "Assessment":
+        """With the figures of another `use` of the same model, where those are worse."""
+        uses = self.fidelity.sqnr_db_by_use or {ALONE: self.fidelity.metrics["sqnr_db"].value}
+        uses = uses | {use: other.fidelity.metrics["sqnr_db"].value}
+        worse = worse_of(self.fidelity, other.fidelity).model_copy(
+            update={"sqnr_db_by_use": uses, "collapsed_channels": self.fidelity.collapsed_channels}
+        )
+        steering = _worse_metrics(self.steering, other.steering)
+        # Only some candidates are run in batches, and all must be ranked alike.
+        noise = self.noise if use == IN_BATCHES else max(self.noise, other.noise)
+        return Assessment(worse, steering, noise, self.spans)
+
+
+def worse_of(first: Fidelity, second: Fidelity) -> Fidelity:
+    """Metric by metric, so that a limit must hold in both."""
+    noisier = min(first, second, key=lambda each: each.metrics["sqnr_db"].value)
+    return noisier.model_copy(
+        update={
+            "samples": first.samples,
+            "metrics": _worse_metrics(first.metrics, second.metrics),
+            "collapsed_channels": max(first.collapsed_channels, second.collapsed_channels),
+        }
+    )
+
+
+def _worse_metrics(first: dict[str, Estimate], second: dict[str, Estimate]) -> dict[str, Estimate]:
+    def worse(name: str, own: Estimate) -> Estimate:
+        pick = max if name == "top1_drop" else min
+        found = pick(own, second.get(name, own), key=lambda each: each.value)
+        return found.model_copy(update={"samples": own.samples})
+
+    return {name: worse(name, own) for name, own in first.items()}
+
 
 @dataclass(frozen=True, slots=True)
 class _Comparison:
@@ -49,6 +87,9 @@ class _Comparison:
     tallies: list[Tally]
     hits: Doubles | None
     margins: Doubles | None
+    unscored: set[str]
+    non_finite: tuple[set[str], set[str]]
+    """The outputs in which only the candidate, and only the original, is not finite."""
 
 
 class Judge:
@@ -58,7 +99,18 @@ class Judge:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, reference: Reference, metrics: Sequence[Metric]) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        metrics: Sequence[Metric],
+        rows: Sequence[Rows] = (),
+        inner: Collection[str] = (),
+        samples_alike: int = 1,
+    ) -> None:
+        """`samples_alike` in a row depend on each other, and count as one in an SQNR's interval."""
+        self._rows, self._inner = rows, inner
+        self._blocks = np.arange(0, len(reference), samples_alike)
+        self.float_outputs = [name for name, each in reference.outputs.items() if each.is_float]
         self.reference = reference
         self._metrics = metrics
         self._margins = next((metric.margins for metric in metrics if metric.margins), None)
@@ -72,7 +124,7 @@ class Judge:
         for sample, want, result in zip(
             self.reference.samples, self.reference, results, strict=True
         ):
-            got = self._completed(result, want)
+            got = as_arrays(result)
             spans = spans.merged(ChannelSpans.of(want, got, self.reference.outputs))
             comparisons.append(self._compare(sample, want, got))
         return self._summarize(comparisons, spans)
@@ -80,25 +132,38 @@ class Judge:
     @np.errstate(all="ignore")
     def noise_in(self, want: Arrays, result: Outputs) -> float:
         """One sample's share of `Assessment.noise`, which is the mean of these."""
-        got = self._completed(result, want)
+        got = as_arrays(result)
         if self._parts:
+            got = self._scored(want, got)
             noise = np.array([part.noise(want, got) for part in self._parts])
             return self._relative_noise(noise + self._unseen_noise(want, got))
         return self._disagreement([metric.tally(want, got) for metric in self._metrics])
 
-    def _completed(self, result: Outputs, want: Arrays) -> Arrays:
+    def _unscored(self, got: Arrays) -> set[str]:
+        """Rows that were only picked have their SQNR taken before that, if it can be."""
+        is_tapped = self._inner and all(name in got for name in self._inner)
+        picked = (rows.outputs for rows in self._rows if rows.are_only_picked and is_tapped)
+        return {name for outputs in picked for name in outputs}
+
+    def _scored(self, want: Arrays, got: Arrays) -> Arrays:
         """A lossless model is not tapped, so its inner tensors are taken to be the original's."""
-        inner = want.keys() - self.reference.outputs.keys()
-        return {name: want[name] for name in inner} | as_arrays(result)
+        unscored, scored = self._unscored(got), want | got
+        for rows in self._rows:
+            is_scored = unscored.isdisjoint(rows.outputs)
+            scored |= rows.aligned(want, got) if is_scored else {n: want[n] for n in rows.outputs}
+        return scored
 
     def _compare(self, sample: Sample, want: Arrays, got: Arrays) -> _Comparison:
         outputs, rows = self.reference.outputs, max(_MAX_MARGINS // len(self.reference), 1)
+        scored = self._scored(want, got)
         return _Comparison(
-            noise=[part.noise(want, got) for part in self._parts],
-            unseen_noise=self._unseen_noise(want, got),
+            noise=[part.noise(want, scored) for part in self._parts],
+            unseen_noise=self._unseen_noise(want, scored),
             hits=None if sample.labels is None else label_hits(want, got, sample.labels, outputs),
             margins=self._margins(want, got, rows) if self._margins else None,
             tallies=[metric.tally(want, got) for metric in self._metrics],
+            unscored=self._unscored(got),
+            non_finite=(non_finite(scored, want), non_finite(want, scored)),
         )
 
     def _unseen_noise(self, want: Arrays, got: Arrays) -> Doubles:
@@ -121,17 +186,26 @@ class Judge:
 
     def _summarize(self, comparisons: Sequence[_Comparison], spans: ChannelSpans) -> Assessment:
         noise = np.array([comparison.noise for comparison in comparisons])
-        wholes = [index for index, part in enumerate(self._parts) if part.is_whole]
+        unseen = np.array([comparison.unseen_noise for comparison in comparisons])
+        unscored = comparisons[0].unscored
+        wholes = [i for i, p in enumerate(self._parts) if p.is_whole and p.output not in unscored]
+        own, reference = (
+            {*chain(*each)} for each in zip(*(c.non_finite for c in comparisons), strict=True)
+        )
+        blocks, tie = self._by_block(noise, wholes), unseen.sum(axis=0)[wholes]
+        sqnr = allowing_for_the_unseen(self._sqnr(noise, wholes), blocks, tie)
         metrics, steering = self._task_metrics(comparisons)
         by_part = decibels(self._signal.sum(axis=0), noise.sum(axis=0))
         fidelity = Fidelity(
             samples=len(comparisons),
-            metrics={"sqnr_db": self._sqnr(noise, wholes)} | metrics,
+            metrics={"sqnr_db": sqnr} | metrics,
             output_sqnr_db={self._parts[index].output: float(by_part[index]) for index in wholes},
             collapsed_channels=spans.collapsed(),
             worst_samples=self._worst_samples(noise, wholes),
+            non_finite_outputs=sorted(own),
+            non_finite_in_reference=sorted(reference),
         )
-        noise = noise + np.array([comparison.unseen_noise for comparison in comparisons])
+        noise = noise + unseen
         steering["sqnr_db"] = self._sqnr(noise, list(range(len(self._parts))))
         if self._parts:
             return Assessment(fidelity, steering, self._relative_noise(noise.mean(axis=0)), spans)
@@ -167,12 +241,10 @@ class Judge:
 
     def _sqnr(self, noise: Doubles, parts: list[int]) -> Estimate:
         """Of the worst of these parts."""
+        return bootstrap(self._by_block(noise, parts), worst_decibels)
 
-        def worst(sums: Doubles) -> Doubles:
-            signal, error = np.hsplit(sums, 2)
-            return np.asarray(decibels(signal, error).min(axis=1, initial=MAX_DB))
-
-        return bootstrap(np.hstack([self._signal[:, parts], noise[:, parts]]), worst)
+    def _by_block(self, noise: Doubles, parts: list[int]) -> Doubles:
+        return np.add.reduceat(np.hstack([self._signal[:, parts], noise[:, parts]]), self._blocks)
 
     def _worst_samples(self, noise: Doubles, parts: list[int]) -> list[WorstSample]:
         by_sample = decibels(self._signal.mean(axis=0), noise)[:, parts].min(axis=1, initial=MAX_DB)

@@ -27,6 +27,22 @@ def decibels(signal: Doubles, noise: Doubles) -> Doubles:
     return np.where(noise == 0, MAX_DB, np.clip(np.nan_to_num(ratio, nan=-MAX_DB), -MAX_DB, MAX_DB))
 
 
+def worst_decibels(sums: Doubles) -> Doubles:
+    """For each row, which holds some parts' signals and then their noises."""
+    return np.asarray(decibels(*np.hsplit(sums, 2)).min(axis=1, initial=MAX_DB))
+
+
+def non_finite(arrays: Arrays, others: Arrays) -> set[str]:
+    """The names of those with NaN or an infinity where the other has an ordinary number."""
+    return {
+        name
+        for name, array in arrays.items()
+        if array.dtype.kind == "f"
+        and not (finite := np.isfinite(array)).all()
+        and (array.shape != others[name].shape or is_ordinary(others[name][~finite]).any())
+    }
+
+
 @dataclass(frozen=True)
 class Part:
     """A float output, or those of its channels that its larger ones would drown out."""
@@ -55,7 +71,9 @@ class Part:
         both_masked = ~(is_ordinary(wanted) | is_ordinary(given))
         same_sign = (np.sign(wanted) == np.sign(given)) | (np.isnan(wanted) & np.isnan(given))
         error = np.square(np.subtract(given, wanted, dtype=np.float64))
-        return float(np.fmin(error.sum(where=~(both_masked & same_sign)), _RUINOUS))
+        # The candidate is not to blame where the original broke down. But -inf is a mask.
+        is_broken = (np.isnan(wanted) | np.isposinf(wanted)) & np.isfinite(given)
+        return float(np.fmin(error.sum(where=~(both_masked & same_sign | is_broken)), _RUINOUS))
 
     def _select(self, array: NDArray[Any]) -> NDArray[Any]:
         return array if self.axis is None else np.take(array, self.channels, self.axis)

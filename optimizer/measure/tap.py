@@ -1,16 +1,21 @@
 """Reads the tensors inside a model as it runs."""
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import onnx_ir as ir
 
+from optimizer.fusion.randomness import seeded_copy
 from optimizer.graph.extract import with_outputs
 from optimizer.graph.files import save_model
 from optimizer.graph.query import name_of
+from optimizer.measure.noise import draws_noise, noise_feed, with_fed_noise
 from optimizer.measure.runtime import CPU, Runtime
 from optimizer.measure.session import Feed, Outputs, Runner
+
+Run = Callable[[Feed, int], Outputs]
+"""Takes a feed, and the sample's number, which decides what random ops draw."""
 
 
 def open_model(
@@ -29,7 +34,11 @@ def open_model(
 
 
 class Tap:
-    """Called with a feed, it returns the named tensors; a name may be a graph input's."""
+    """Called with a feed, it returns the named tensors; a name may be a graph input's.
+
+    Random ops give every model the same numbers for the same `draw`. With `independent_noise`
+    each draws its own as in service, but from a seed.
+    """
 
     def __init__(
         self,
@@ -38,14 +47,27 @@ class Tap:
         scratch: Path,
         ops_library: Path | None = None,
         runtime: Runtime = CPU,
+        *,
+        optimize: bool = True,
+        independent_noise: bool = False,
     ) -> None:
         inputs = {name_of(value) for value in model.graph.inputs}
         self._fed = [name for name in names if name in inputs]
         self._computed = [name for name in names if name not in inputs]
+        self._is_fed_noise = draws_noise(model) and not independent_noise
         if self._computed:
             tapped = with_outputs(model, self._computed)
-            self._session = open_model(tapped, scratch, ops_library=ops_library, runtime=runtime)
+            if self._is_fed_noise:
+                tapped = with_fed_noise(tapped)
+            self._session = open_model(
+                seeded_copy(tapped, alike=False) or tapped,
+                scratch,
+                optimize=optimize,
+                ops_library=ops_library,
+                runtime=runtime,
+            )
 
-    def __call__(self, feed: Feed) -> Outputs:
-        computed = self._session.run(feed, self._computed) if self._computed else {}
+    def __call__(self, feed: Feed, draw: int = 0) -> Outputs:
+        whole = {**feed, **noise_feed(draw)} if self._is_fed_noise else feed
+        computed = self._session.run(whole, self._computed) if self._computed else {}
         return computed | {name: feed[name] for name in self._fed}

@@ -1,6 +1,6 @@
 """Which layers and nodes must stay in float whatever the search finds, and why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -29,7 +29,10 @@ def is_excluded(node: ir.Node, patterns: Sequence[str]) -> bool:
 
 
 def float_nodes(
-    model: ir.Model, seen: Mapping[str, TensorStatistics], exclude: Sequence[str]
+    model: ir.Model,
+    seen: Mapping[str, TensorStatistics],
+    exclude: Sequence[str],
+    unexercised: Collection[str] = (),
 ) -> list[str]:
     """The nodes that must not be drawn into a run of INT8 layers."""
     masked = {name for name, tensor in seen.items() if tensor.has_masks}
@@ -39,6 +42,9 @@ def float_nodes(
         if is_excluded(node, exclude)
         or _is_mispooled(node)
         or any(value.name in masked for value in node.outputs)
+        or any(
+            v.name in seen and v.name in unexercised for v in (*data_inputs(node), *node.outputs)
+        )
     ]
 
 
@@ -72,6 +78,18 @@ def float_layers(
             reasons[name] = "its input was empty in every sample"
         elif name in heads and _mixes_ranges(seen[name_of(layer.output)]):
             reasons[name] = "one scale for its output would erase the smaller channels"
+    return reasons
+
+
+def unexercised_layers(layers: Mapping[str, Layer], tensors: Mapping[str, str]) -> dict[str, str]:
+    """The reason why no fixed scale can be fitted to it, by layer name."""
+    reasons = {}
+    for name, layer in layers.items():
+        touched = [name_of(v) for node in layer.nodes for v in (*data_inputs(node), *node.outputs)]
+        # A Conv's result is rounded too, but not a MatMul's.
+        rounded = touched if isinstance(layer, Convolution) else [layer.input_name]
+        if why := next(filter(None, map(tensors.get, rounded)), None):
+            reasons[name] = why
     return reasons
 
 

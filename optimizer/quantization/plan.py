@@ -112,6 +112,7 @@ class Plan(_Data):
     float_nodes: list[str] = Field(
         [], description="Nodes that compute in float32; only in FP16 may they be a layer's"
     )
+    unexercised: list[str] = Field([], description="Layers with nothing fitted to the samples")
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")

@@ -1,5 +1,6 @@
 """Builds the model that a plan describes. A search tries many, so shared work is remembered."""
 
+import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,6 +40,7 @@ from optimizer.quantization.writer import write_qdq
 
 # A shallower layer spends much of its time in its epilogue.
 _NARROW_FROM_DEPTH = 128
+_RELEASED = "released.pickle"
 
 
 @dataclass(frozen=True)
@@ -179,9 +181,17 @@ class Quantizer:
         return self._write(alone, plan)
 
     def release(self) -> None:
-        """Free the covariances and the rounded weights. No model can be built after this."""
-        self.statistics = replace(self.statistics, moments={})
-        self._weights.clear()
+        """Move the covariances and the rounded weights to disk, until `restore`."""
+        with (self._scratch / _RELEASED).open("wb") as file:
+            pickle.dump((self.statistics.moments, self._weights), file, pickle.HIGHEST_PROTOCOL)
+        self.statistics, self._weights = replace(self.statistics, moments={}), {}
+
+    def restore(self) -> None:
+        if (path := self._scratch / _RELEASED).exists():
+            with path.open("rb") as file:
+                moments, self._weights = pickle.load(file)
+            self.statistics = replace(self.statistics, moments=moments)
+            path.unlink()
 
     def _write(self, model: ir.Model, plan: Plan) -> ir.Model:
         if plan.format == "fp16":
@@ -201,11 +211,16 @@ class Quantizer:
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
         width = _width_of(self.layers[name], plan, self.rules)
-        recovery = Recovery() if isinstance(self.layers[name], Table) else plan.recovery
-        key = (name, recovery, plan.layers[name].balanced, width)
+        key = (name, self._recovery_of(name, plan), plan.layers[name].balanced, width)
         if key not in self._weights:
             self._weights[key] = self._round(name, plan, width)
         return self._weights[key]
+
+    def _recovery_of(self, name: str, plan: Plan) -> Recovery:
+        if isinstance(self.layers[name], Table):
+            return Recovery()
+        is_fitted = name not in plan.unexercised
+        return plan.recovery if is_fitted else Recovery(equalization=plan.recovery.equalization)
 
     def _round(self, name: str, plan: Plan, width: Width) -> LayerWeights:
         source = self.float_model(plan.recovery.equalization)
@@ -220,4 +235,4 @@ class Quantizer:
             input_map = input_map and replace(
                 input_map, scale=input_map.scale / factors, shift=input_map.shift / factors
             )
-        return quantize_weights(layer, moments, plan.recovery, input_map, width)
+        return quantize_weights(layer, moments, self._recovery_of(name, plan), input_map, width)

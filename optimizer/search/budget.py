@@ -8,7 +8,7 @@ from optimizer.measure.metrics.metric import CustomMetric
 from optimizer.options import Accuracy, Task
 from optimizer.report import MAX_DB, Estimate
 
-_DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0}
+_DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0, "min_box_f1": 0.9}
 _CLASSIFICATION_DEFAULTS = {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0}
 # The search keeps this share of the way to its 95% bound in hand: about one standard error.
 _MARGIN = 0.5

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from optimizer.measure.fidelity import Assessment
 from optimizer.native.ops import computes_in_int8
 from optimizer.quantization.plan import Plan
-from optimizer.report import Outcome
+from optimizer.report import NativeVerification, Outcome
 
 ORIGINAL = "original"
 FUSED = "fused"
@@ -25,6 +25,13 @@ class Contender:
     model: ir.Model | None = None
     """What `path` holds, unless that is lossless."""
     ops_library: Path | None = None
+    unfused: ir.Model | None = None
+    """Where a native kernel swallowed a tensor that is judged: the same model, but showing it."""
+    verification: NativeVerification | None = None
+
+    @property
+    def inside(self) -> ir.Model | None:
+        return self.unfused or self.model
 
     @property
     def is_native(self) -> bool:

@@ -1,8 +1,8 @@
 """Times all contenders against the original, in turns, and measures their memory."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from optimizer.errors import UnsupportedModelError
@@ -41,20 +41,27 @@ def hold_contest(job: Job, fused: Fused, findings: Findings, examiner: Examiner)
             warn_of_dropped_fusion(job, fault)
         else:
             contenders.append(Contender(FUSED, path, _examine(job, examiner, path), []))
-    contenders += _with_unique_names([*_runnable(job, findings.portable), *findings.native])
+    contenders += [*_runnable(job, findings.portable), *findings.native]
+    return joined_by(job, Contest([], None, {}), contenders, lambda s: job.tracker.advance(0.4 * s))
+
+
+def joined_by(
+    job: Job,
+    contest: Contest,
+    newcomers: Sequence[Contender],
+    on_round: Callable[[float], None] = lambda share: None,
+) -> Contest:
+    """All are timed again, since only times from the same rounds can be compared."""
+    contenders = _with_unique_names([*contest.contenders, *newcomers])
     if job.runtime.is_stand_in:
         return Contest(contenders, None, {})
-    laps = race(
-        _sessions(job, contenders),
-        job.timing_feeds,
-        timing_seconds(job),
-        lambda share: job.tracker.advance(0.4 * share),
-    )
+    laps = race(_sessions(job, contenders), job.timing_feeds, timing_seconds(job), on_round)
     if not job.runtime.guides_search:
         return Contest(contenders, laps, {})  # What counts there is the GPU's memory.
-    models = [(each.path, each.ops_library) for each in contenders]
+    models = [(each.path, each.ops_library) for each in newcomers]
     peaks = peak_memory_mb(models, job.timing_feeds[0], job.options.threads, job.runtime)
-    return Contest(contenders, laps, {c.name: mb for c, mb in zip(contenders, peaks, strict=True)})
+    names = (each.name for each in contenders[len(contest.contenders) :])
+    return Contest(contenders, laps, contest.peak_memory_mb | dict(zip(names, peaks, strict=True)))
 
 
 def _runnable(job: Job, lossy: Sequence[Contender]) -> Iterator[Contender]:
@@ -97,11 +104,9 @@ def _sessions(job: Job, contenders: Sequence[Contender]) -> dict[str, Runner]:
 
 
 def _with_unique_names(contenders: Sequence[Contender]) -> list[Contender]:
-    seen: Counter[str] = Counter()
-    renamed = []
+    renamed: dict[str, Contender] = {}
     for each in contenders:
-        seen[each.name] += 1
-        renamed.append(
-            each if seen[each.name] == 1 else replace(each, name=f"{each.name} #{seen[each.name]}")
-        )
-    return renamed
+        names = (f"{each.name} #{number}" if number > 1 else each.name for number in count(1))
+        name = next(name for name in names if name not in renamed)
+        renamed[name] = each if name == each.name else replace(each, name=name)
+    return list(renamed.values())

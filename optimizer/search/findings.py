@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from optimizer.quantization.quantizer import Quantizer
 from optimizer.report import NativeVerification
 from optimizer.search.contender import Contender
+from optimizer.search.ladder import Ladder
 from optimizer.search.sensitivity import Probe
 from optimizer.search.survey import Survey
 
@@ -20,6 +21,8 @@ class Findings:
     """On how accuracy was won back, which matters only if a lossy model is delivered."""
     noise: dict[Probe, float] = field(default_factory=dict)
     """Of single layers, from a search that needs no survey."""
+    ladder: Ladder | None = None
+    native_ladder: Ladder | None = None
 
 
 @dataclass

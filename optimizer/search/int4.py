@@ -10,7 +10,7 @@ from optimizer.job import Job
 from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
 from optimizer.progress import Stage
-from optimizer.quantization.eligibility import storage_forms, unstorable_layers
+from optimizer.quantization.eligibility import storage_forms, unexercised_layers, unstorable_layers
 from optimizer.quantization.half import typed_copy
 from optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
@@ -68,8 +68,11 @@ def _search(bench: Workbench) -> Findings:
     smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
     if INT4 not in smallest.values():
         return Findings(float_reasons=reasons)
+    unfitted = list(unexercised_layers(layers, bench.unexercised))
     recoverer = Recoverer(bench, WEIGHT_STEPS)
-    plan = Plan(format="int4", recovery=Recovery(), layers=smallest, tensors={})
+    plan = Plan(
+        format="int4", recovery=Recovery(), layers=smallest, unexercised=unfitted, tensors={}
+    )
     plan = recoverer.recover(plan, Phase.RECOVERY)
 
     job.tracker.advance(0.55, "Measuring each layer's sensitivity")

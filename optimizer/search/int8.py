@@ -1,29 +1,26 @@
 """The INT8 part of a job: calibrate the fused model, search or replay, and verify the kernels."""
 
 from dataclasses import replace
-from itertools import islice
 
 import onnx_ir as ir
 
 from optimizer.graph.query import standard_opset
-from optimizer.intake.types import feeds_of
 from optimizer.job import Job
 from optimizer.layers import find_layers
 from optimizer.measure.examiner import Examiner
-from optimizer.native.build import build_native
 from optimizer.native.library import library_problem
 from optimizer.native.products import is_int8_layer
 from optimizer.progress import Stage
-from optimizer.quantization.plan import FLOAT, Kernel, Plan, Recovery
+from optimizer.quantization.plan import FLOAT, Plan, Recovery
 from optimizer.quantization.prepare import with_float32_weights
 from optimizer.report import NativeVerification
 from optimizer.search.calibrating import calibrated_bench
 from optimizer.search.findings import Findings, Lossy
 from optimizer.search.replay import replay
 from optimizer.search.search import search
+from optimizer.search.verified import with_verified_kernels
 from optimizer.search.workbench import Workbench
 
-_VERIFICATION_SAMPLES = 2
 _PER_CHANNEL_SINCE = 13
 
 
@@ -61,20 +58,7 @@ def _verify_native(findings: Findings, bench: Workbench) -> NativeVerification |
     """Replace the native contender with one that holds verified kernels only."""
     if not findings.native or (plan := findings.native[0].plan) is None:
         return None
-    job = bench.job
-    job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
-    feeds = list(islice(feeds_of(job.roles.held_out), _VERIFICATION_SAMPLES))
-    built = build_native(
-        bench.quantizer.build(plan.for_native_kernels()),
-        feeds,
-        job.scratch,
-        job.options.threads,
-        plan.nodes_on(Kernel.RUNTIME),
-        plan.nodes_on(Kernel.WINOGRAD),
-    )
-    if failed := [check.name for check in built.verification.layers if not check.passed]:
-        job.warnings.append(
-            f"These native kernels failed verification and are not shipped: {', '.join(failed)}."
-        )
-        findings.native = [bench.judge(plan, built.model, native=True)] if built.model else []
-    return built.verification
+    bench.job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
+    verified, verification = with_verified_kernels(findings.native[0], plan, bench)
+    findings.native = [verified] if verified else []
+    return verification

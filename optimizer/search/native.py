@@ -19,6 +19,7 @@ from optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, finalists
 from optimizer.search.frontier import Costs, Option, frontier
+from optimizer.search.ladder import Ladder
 from optimizer.search.preference import as_asked
 from optimizer.search.sensitivity import measure_noise
 from optimizer.search.survey import Survey
@@ -32,13 +33,15 @@ _SUSPECT_SLOWDOWN = 1.25
 _CONVERSION_SHARE = 0.1
 
 
-def search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contender]:
+def search_native(
+    plan: Plan, survey: Survey, bench: Workbench
+) -> tuple[list[Contender], Ladder | None]:
     bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
     plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC))
     plan = plan.model_copy(update={"wide_depthwise": True})
     lowering = bench.lowering(plan)
     if not lowering.layers:
-        return []
+        return [], None
     plan, costs = _timed(plan, lowering, survey.costs(), bench)
     fastest = plan.with_layers(frontier(as_asked(costs, bench))[0].layers)
     if bench.attempt(fastest, native=True).shortfalls:
@@ -46,9 +49,10 @@ def search_native(plan: Plan, survey: Survey, bench: Workbench) -> list[Contende
     tried = descend(plan, as_asked(costs, bench), bench, native=True)
     tried = [each for each in tried if each.is_native]
     if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
-        return tried[:1]
+        return tried[:1], None
     best = next(iter(finalists(tried)), None) or bench.attempt(plan, native=True)
-    return [_without_losing_kernels(_with_narrow_weights(best, bench), bench)]
+    best = _without_losing_kernels(_with_narrow_weights(best, bench), bench)
+    return [best], Ladder(costs, bench, native=True)
 
 
 def _layer_times(models: Sequence[ir.Model], bench: Workbench) -> list[dict[str, float]]:

@@ -6,7 +6,12 @@ from optimizer.clock import Phase
 from optimizer.layers import Dense
 from optimizer.measure.session import RuntimeRefusalError
 from optimizer.progress import Stage
-from optimizer.quantization.eligibility import float_layers, float_nodes, unstorable_layers
+from optimizer.quantization.eligibility import (
+    float_layers,
+    float_nodes,
+    unexercised_layers,
+    unstorable_layers,
+)
 from optimizer.quantization.plan import (
     BALANCED,
     DYNAMIC,
@@ -22,6 +27,7 @@ from optimizer.quantization.plan import (
 from optimizer.search.contender import Contender
 from optimizer.search.descent import descend, distinct, finalists
 from optimizer.search.findings import Findings
+from optimizer.search.ladder import Ladder
 from optimizer.search.native import search_native
 from optimizer.search.preference import as_asked, may_win_untimed
 from optimizer.search.recovery import Recoverer
@@ -40,15 +46,22 @@ def search(bench: Workbench) -> Findings:
     job, quantizer = bench.job, bench.quantizer
     job.tracker.start(Stage.QUANTIZE, "Quantizing")
     seen, exclude = quantizer.statistics.tensors, job.options.exclude
-    reasons = float_layers(quantizer.layers, seen, exclude, quantizer.rules)
-    dense_form = DYNAMIC if quantizer.rules.dynamic_scales else STATIC
+    unfitted = unexercised_layers(quantizer.layers, bench.unexercised)
+    can_scale_itself = quantizer.rules.dynamic_scales
+    reasons = {
+        name: why
+        for name, why in unfitted.items()
+        if not (can_scale_itself and isinstance(quantizer.layers[name], Dense))
+    } | float_layers(quantizer.layers, seen, exclude, quantizer.rules)
+    dense_form = DYNAMIC if can_scale_itself else STATIC
     plan = Plan(
         recovery=Recovery(),
         layers={
             name: FLOAT if name in reasons else dense_form if isinstance(layer, Dense) else STATIC
             for name, layer in quantizer.layers.items()
         },
-        float_nodes=float_nodes(quantizer.float_model().model, seen, exclude),
+        float_nodes=float_nodes(quantizer.float_model().model, seen, exclude, bench.unexercised),
+        unexercised=list(unfitted),
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
     if not plan.quantized:
@@ -75,9 +88,10 @@ def search(bench: Workbench) -> Findings:
     findings = Findings(
         distinct([*finalists(tried), *uniform]), [], reasons, survey, [*recoverer.notes()]
     )
+    findings.ladder = Ladder(costs, bench, native=False)
     if job.options.builds_native:
         try:
-            findings.native = search_native(plan, survey, bench)
+            findings.native, findings.native_ladder = search_native(plan, survey, bench)
         except RuntimeRefusalError as error:
             job.warnings.append(f"No native model is built, since it did not run: {error}")
     return findings

@@ -7,6 +7,7 @@ an extra input for that after every layer.
 
 import time
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +16,7 @@ from optimizer.clock import Phase
 from optimizer.graph.editor import Editor
 from optimizer.graph.extract import values_by_name, with_outputs
 from optimizer.graph.query import name_of
-from optimizer.measure.session import Runner
+from optimizer.measure.session import Runner, RuntimeRefusalError
 from optimizer.measure.tap import Tap, open_model
 from optimizer.native.library import library_path
 from optimizer.native.lower import lower
@@ -28,6 +29,8 @@ Probe = tuple[str, LayerPlan]
 _MAX_SAMPLES = 16
 _ENOUGH_SAMPLES = 4
 _SHARE_OF_BUDGET = 0.02
+# As much noise as signal.
+_RUINED = 1.0
 
 
 def measure_noise(
@@ -58,16 +61,14 @@ def measure_noise(
     needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])
     tap = Tap(source.model, needed, job.scratch)
     disturbable, error_inputs = _with_error_inputs(with_outputs(source.model, examiner.inner), ends)
-    session = open_model(disturbable, job.scratch)
+    disturbed = Tap(disturbable, [*map(name_of, disturbable.graph.outputs)], job.scratch)
     silence = {name: np.zeros((), np.float32) for name in error_inputs.values()}
 
     rounds: list[list[float]] = []
     started = time.monotonic()
-    for sample, want in zip(
-        examiner.samples[:_MAX_SAMPLES], examiner.judge.reference, strict=False
-    ):
-        feed = sample.load()
-        tensors = tap(feed)
+    judge, samples = examiner.probes()
+    for draw, (feed, want) in enumerate(islice(samples, _MAX_SAMPLES)):
+        tensors = tap(feed, draw)
         rounds.append([])
         for (name, _), (layer, inputs) in alone.items():
             # Even one round may outlast the search's time, and a part of one is of no use.
@@ -75,9 +76,11 @@ def measure_noise(
                 return {}
             (result,) = layer.run({key: tensors[key] for key in inputs}).values()
             error = {error_inputs[name]: result - tensors[ends[name]]}
-            rounds[-1].append(
-                examiner.judge.noise_in(want, session.run({**feed, **silence, **error}))
-            )
+            try:
+                noise = judge.noise_in(want, disturbed({**feed, **silence, **error}, draw))
+            except RuntimeRefusalError:  # The error changed a length or an index.
+                noise = _RUINED
+            rounds[-1].append(noise)
         spent = time.monotonic() - started
         if len(rounds) >= _ENOUGH_SAMPLES:
             if spent > seconds or spent / len(rounds) > job.clock.left_for(phase):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from optimizer.layers import Dense
 from optimizer.measure.profile import pace_factor
-from optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
+from optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan, Plan
 from optimizer.search.conversions import conversion_ms_per_element, converted_elements
 from optimizer.search.frontier import Costs, Option
 from optimizer.search.preference import favouring_int8, multiplications
@@ -44,7 +44,14 @@ class Survey:
         self._conversions = {pair: unit * count for pair, count in elements.items()}
 
     def with_dense_as(self, form: LayerPlan) -> Plan:
-        return self._plan.with_layers(dict.fromkeys(self.dense, form))
+        """A layer that the samples did not exercise takes the nearest form that fits nothing."""
+        unfitted = (
+            LayerPlan(precision=Form.PER_TOKEN) if form.precision == Form.PER_TOKEN else DYNAMIC
+        )
+        plan = self._plan
+        return plan.with_layers(
+            {n: unfitted if n in plan.unexercised else form for n in self.dense}
+        )
 
     def add(self, dense_forms: Iterable[LayerPlan]) -> None:
         """Measure the Convs, which have one INT8 form, and the MatMuls in each of these."""

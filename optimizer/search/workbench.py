@@ -1,11 +1,14 @@
 """Turns plans into contenders: build, perhaps lower, save, and judge on the held-out samples."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
 
+from optimizer.calibration.coverage import unexercised_tensors
+from optimizer.graph.extract import values_by_name, with_outputs
 from optimizer.graph.files import save_model
 from optimizer.job import Job
 from optimizer.measure.examiner import Examiner
@@ -43,6 +46,11 @@ class Workbench:
         return CPU if self.job.search_runtime is CPU else self.job.target.stand_in
 
     @cached_property
+    def unexercised(self) -> Mapping[str, str]:
+        model, seen = self.quantizer.float_model().model, self.quantizer.statistics
+        return unexercised_tensors(model, seen, self.job.input_use)
+
+    @cached_property
     def profiler(self) -> Profiler:
         job, source = self.job, self.quantizer.float_model()
         feeds, threads = job.timing_feeds, job.options.threads
@@ -63,8 +71,9 @@ class Workbench:
         self._tried.append(self.judge(plan, model, native))
         return self._tried[-1]
 
-    def lowering(self, plan: Plan) -> Lowering:
+    def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
         model = self.quantizer.build(plan.for_native_kernels())
+        model = with_outputs(model, showing) if showing else model
         return lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
 
     def path_of(self, plan: Plan) -> Path:
@@ -78,7 +87,15 @@ class Workbench:
         if not native and (broken := self.job.target.violations(model, origin)):
             raise BrokenRuleError(str(broken[0]))
         path, library = self.save(model), library_path() if native else None
-        assessment = self.examiner.examine(path, model, library, self.job.search_runtime)
+        is_hiding = native and not values_by_name(model).keys() >= set(self.examiner.inner)
+        unfused = self.lowering(plan, showing=self.examiner.inner).model if is_hiding else None
+        assessment = self.examiner.examine(
+            path,
+            unfused or model,
+            library,
+            self.job.search_runtime,
+            is_promising=lambda alone: not shortfalls(self.job.limits, alone),
+        )
         if assessment.fidelity.collapsed_channels:
             again = self._second_opinion.examine(path, None, library, self.job.search_runtime)
             assessment = assessment.also_seen_in(again)
@@ -87,7 +104,7 @@ class Workbench:
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
         missed = shortfalls(self.job.limits, assessment)
-        return Contender(name, path, assessment, missed, plan, model, library)
+        return Contender(name, path, assessment, missed, plan, model, library, unfused)
 
     @cached_property
     def _second_opinion(self) -> Examiner:

@@ -11,6 +11,7 @@ from optimizer.measure.intervals import Doubles
 from optimizer.measure.metrics.margins import margins
 from optimizer.measure.metrics.metric import Metric, Tally, as_rows, some_rows
 from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.rows import Rows
 from optimizer.measure.traits import Traits
 
 _NO_CLASS = -1
@@ -78,5 +79,23 @@ def same_values(name: str) -> Metric:
         if wanted.shape != given.shape:
             return 0, max(wanted.size, given.size, 1)
         return float(np.sum(wanted == given)), wanted.size
+
+    return Metric("agreement", tally, unit=100, counts=True)
+
+
+def same_rows(rows: Rows, is_classifier: bool) -> Metric | None:
+    """The share of selected rows that both models have. A classifier's first row is its answer."""
+    labels = [name for name, traits in rows.outputs.items() if not traits.is_float]
+    if not labels and rows.are_only_picked:
+        return None  # The SQNR before the selection tells all.
+
+    def first_rows(outputs: Arrays) -> Arrays:
+        return {
+            name: outputs[name][(slice(None),) * rows.axis + (slice(1),)] for name in rows.outputs
+        }
+
+    def tally(want: Arrays, got: Arrays) -> Tally:
+        is_top1 = is_classifier and labels
+        return rows.tally(*(first_rows(each) if is_top1 else each for each in (want, got)))
 
     return Metric("agreement", tally, unit=100, counts=True)

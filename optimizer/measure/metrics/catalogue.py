@@ -1,18 +1,19 @@
 """Which metrics judge a model. A new metric is one file, and one line in OF_TASK."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from optimizer.errors import InvalidOptionsError
-from optimizer.measure.metrics.agreement import same_values, top_class
+from optimizer.measure.metrics.agreement import same_rows, same_values, top_class
 from optimizer.measure.metrics.box_f1 import box_f1
 from optimizer.measure.metrics.cosine import cosine
 from optimizer.measure.metrics.mask_iou import mask_iou
 from optimizer.measure.metrics.metric import CustomMetric, Metric, Tally
 from optimizer.measure.reference import Arrays, Reference
+from optimizer.measure.rows import Rows
 from optimizer.options import Task
 
 
@@ -36,16 +37,33 @@ _BUILT_IN = {"sqnr_db", "top1", "top1_drop", *(entry.name for entry in OF_TASK.v
 
 @np.errstate(all="ignore")
 def choose_metrics(
-    task: Task, limited: Collection[str], reference: Reference, custom: CustomMetric | None = None
+    task: Task,
+    limited: Collection[str],
+    reference: Reference,
+    custom: CustomMetric | None = None,
+    rows: Sequence[Rows] = (),
+    selected: Collection[str] = (),
 ) -> list[Metric]:
-    """Agreement for each output that is not float, the task's metric, and any that has a limit."""
+    """Agreement for each output that is not float, the task's metric, and any that has a limit.
+
+    `selected` names the outputs that a selection leads to, and `rows` has those that list items.
+    """
     own = [_own_metric(custom, reference)] if custom else []
-    metrics = [same_values(name) for name, each in reference.outputs.items() if not each.is_float]
+    boxes = box_f1(reference) if rows else None
+    # Box F1 covers a detector's labels and counts, and allows for a score at the threshold.
+    matched = {*selected} if boxes else {name for each in rows for name in each.outputs}
+    plain = (n for n, each in reference.outputs.items() if not each.is_float and n not in matched)
+    metrics = [*map(same_values, plain)]
+    if boxes:
+        metrics.append(boxes)
+    if not boxes or "agreement" in limited:
+        metrics += filter(None, (same_rows(each, task == "classification") for each in rows))
     # The search foresees a drop in top-1 from the agreement.
     limited = {"agreement" if name == "top1_drop" else name for name in limited}
     have = {metric.name for metric in metrics}
     for its_task, entry in OF_TASK.items():
-        if its_task != task and (entry.name not in limited or entry.name in have):
+        is_wanted = its_task == task or (entry.name in limited and entry.name not in have)
+        if not is_wanted or (boxes and entry.name == boxes.name):
             continue
         if metric := entry.fit(reference):
             metrics.append(metric)

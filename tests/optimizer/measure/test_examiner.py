@@ -4,11 +4,9 @@ import pytest
 import optimizer
 from optimizer.errors import InvalidSamplesError
 from optimizer.graph.files import save_model
-from optimizer.intake.model import load_model
-from optimizer.intake.types import Sample
-from optimizer.measure.examiner import Examiner, tensors_before_selection
 from optimizer.report import MAX_DB
 from tests.graphs import normal, parse_model
+from tests.optimizer.measure.examining import examiner_of
 
 TOP_K = """
 g (float[1, 16] x) => (int64[1, 2] best) {
@@ -40,27 +38,6 @@ def nms():
     return parse_model(NMS, to_boxes=normal(16, 4), to_scores=normal(16, 2), two=[2], half=[0.5])
 
 
-def examiner_of(model, feeds, folder):
-    source = load_model(save_model(model, folder / "source.onnx"), folder, None)
-    samples = [Sample(f"row {n}", lambda x=x: {"x": x}) for n, x in enumerate(feeds)]
-    return Examiner(source, model, samples, "generic", (), None, folder / "examiner")
-
-
-@pytest.mark.parametrize(
-    ("body", "inner"),
-    [
-        ("a = Exp(x)  v, y = TopK(a, two)", ["a"]),
-        ("a = Exp(x)  y = ArgMax(a)", ["a"]),
-        ("a = Exp(x)  v, i = TopK(a, two)  b = Neg(v)  y = ArgMax(b)", ["a"]),
-        ("v, y = TopK(x, two)", []),
-        ("y = Cast<to = 7>(x)", []),
-    ],
-)
-def test_only_computed_tensors_before_the_first_selection_are_judged(body, inner):
-    model = parse_model(f"g (float[4] x) => (int64[K] y) {{ {body} }}", two=[2])
-    assert tensors_before_selection(model) == inner
-
-
 def test_an_error_that_the_selection_hides_is_seen_before_it(tmp_path):
     examiner = examiner_of(top_k(), normal(10, 1, 16), tmp_path)
     doubled = top_k(2 * W)
@@ -78,8 +55,8 @@ def test_a_sample_that_does_not_run_is_named(tmp_path):
     ("build", "shape", "judged"),
     [
         (top_k, (16,), {"scores"}),
-        (nms, (12, 16), {"boxes", "scores"}),
-        (lambda: parse_model(ZIP_MAP, domains={"ai.onnx.ml": 3}, w=W), (16,), {"y"}),
+        (nms, (12, 16), {"boxes", "scores", "logits"}),
+        (lambda: parse_model(ZIP_MAP, domains={"ai.onnx.ml": 3}, w=W), (16,), {"y", "logits"}),
     ],
     ids=["TopK", "NMS", "ZipMap"],
 )

@@ -91,7 +91,7 @@ def test_masks_are_neither_signal_nor_noise(measured, mask, dtype):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "given"), [(1, np.nan), (1, np.inf), (-np.inf, 0), (-np.inf, np.inf), (np.nan, 0)]
+    ("wanted", "given"), [(1, np.nan), (1, np.inf), (-np.inf, 0), (-np.inf, np.inf)]
 )
 def test_one_ruined_value_leaves_no_hope_in_the_interval(assess, wanted, given):
     want = normal(100, 4)
@@ -100,6 +100,18 @@ def test_one_ruined_value_leaves_no_hope_in_the_interval(assess, wanted, given):
     fidelity = assess(want, got).fidelity
     assert fidelity.metrics["sqnr_db"].interval == (-MAX_DB, -MAX_DB)
     assert [sample.name for sample in fidelity.worst_samples] == ["sample 7"]
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_blamed_on_the_model_that_gave_it(assess, broken):
+    healthy = normal(20, 4)
+    sick = healthy.copy()
+    sick[7, 0] = broken
+    fidelity = assess(healthy, sick).fidelity
+    assert (fidelity.non_finite_outputs, fidelity.non_finite_in_reference) == (["y"], [])
+    fidelity = assess(sick, healthy + 0.1).fidelity
+    assert (fidelity.non_finite_outputs, fidelity.non_finite_in_reference) == ([], ["y"])
+    assert fidelity.metrics["sqnr_db"].value == pytest.approx(20, abs=1.5)
 
 
 def test_a_result_of_another_shape_is_no_better_than_none(measured):
