@@ -11,11 +11,11 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from app.dependencies import TheBackends
-from app.problems import ForbiddenError, UnauthorizedError
-from store import keys
-from store.errors import StoreError
-from store.tables import Job, Key, Role
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.problems import ForbiddenError, UnauthorizedError
+from fusewright.store import keys
+from fusewright.store.errors import StoreError
+from fusewright.store.tables import Job, Key, Role
 
 COOKIE = "fusewright_login"
 CSRF_HEADER = "X-CSRF-Token"

@@ -14,8 +14,8 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
 
-from store import custody
-from store.backends import Backends
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.backends import Backends
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -55,7 +55,7 @@ async def _records(backends: TheBackends) -> _Records:
 
 
 async def _removals(backends: TheBackends) -> _Records:
-    return _Records(lambda: custody.making_room(backends))
+    return _Records(lambda: blob_gc.making_room(backends))
 
 
 Records = Annotated[_Records, Depends(_records)]

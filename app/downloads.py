@@ -9,8 +9,8 @@ from pathlib import PurePath
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from app.problems import UnsatisfiableRangeError
-from store.tables import Artifact
+from fusewright.app.problems import UnsatisfiableRangeError
+from fusewright.store.tables import Artifact
 
 _MEDIA_TYPES = {
     ".csv": "text/csv",

@@ -22,11 +22,16 @@ from pydantic import BaseModel, ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from app.problems import InvalidFormError, MalformedBodyError, NotAFormError, TooLargeError
-from optimizer.options import Options
-from optimizer.unique_keys import unique_keys
-from store.errors import noticing_full_disk
-from store.settings import Settings
+from fusewright.app.problems import (
+    InvalidFormError,
+    MalformedBodyError,
+    NotAFormError,
+    TooLargeError,
+)
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.unique_keys import unique_keys
+from fusewright.store.errors import noticing_full_disk
+from fusewright.store.settings import Settings
 
 Model = TypeVar("Model", bound=BaseModel)
 

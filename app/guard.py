@@ -12,9 +12,9 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.access import is_keyless
-from app.problems import ForbiddenError, problem_for
-from store.errors import UnavailableError
+from fusewright.app.access import is_keyless
+from fusewright.app.problems import ForbiddenError, problem_for
+from fusewright.store.errors import UnavailableError
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 

@@ -7,18 +7,18 @@ import anyio
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.access import READ
-from app.api import artifacts, health, jobs, keys, submissions, uploads, workers
-from app.draining import DrainBeforeClosing
-from app.guard import LocalOnly
-from app.openapi import add_schemas
-from app.problems import answer_errors_with_problems, documented
-from app.rate_limit import RateLimit
-from app.traffic import RecordTraffic, Traffic
-from app.waiting import Watcher
-from app.web.site import add_dashboard
-from store.backends import Backends
-from store.tables import UploadKind
+from fusewright.app.access import READ
+from fusewright.app.api import artifacts, health, jobs, keys, submissions, uploads, workers
+from fusewright.app.draining import DrainBeforeClosing
+from fusewright.app.guard import LocalOnly
+from fusewright.app.openapi import add_schemas
+from fusewright.app.problems import answer_errors_with_problems, documented
+from fusewright.app.rate_limit import RateLimit
+from fusewright.app.traffic import RecordTraffic, Traffic
+from fusewright.app.waiting import Watcher
+from fusewright.app.web.site import add_dashboard
+from fusewright.store.backends import Backends
+from fusewright.store.tables import UploadKind
 
 _ANY_ROUTE = documented({422: "The request is not valid", "default": "Any other problem"})
 _KEYED_ROUTE = documented(

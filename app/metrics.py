@@ -14,14 +14,14 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 from sqlalchemy.orm import Session
 
-from app.traffic import Traffic
-from optimizer.errors import ErrorCode
-from optimizer.progress import Stage
-from store import jobs, leases, outbox, tallies, workers
-from store.database import Database, clock
-from store.errors import UnavailableError
-from store.tables import TARGETS, Status, WebhookStatus
-from store.tallies import STAGE_BUCKETS_S, Counted
+from fusewright.app.traffic import Traffic
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store import jobs, leases, outbox, tallies, workers
+from fusewright.store.database import Database, clock
+from fusewright.store.errors import UnavailableError
+from fusewright.store.tables import TARGETS, Status, WebhookStatus
+from fusewright.store.tallies import STAGE_BUCKETS_S, Counted
 
 _Tallies = Mapping[tuple[str, str], float]
 

@@ -6,10 +6,10 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from app.problems import Problem
-from app.schemas import KeyRequest
-from optimizer.options import Options
-from store.tables import UPLOAD_ROLES
+from fusewright.app.problems import Problem
+from fusewright.app.schemas import KeyRequest
+from fusewright.optimizer.options import Options
+from fusewright.store.tables import UPLOAD_ROLES
 
 _REFERENCE = "#/components/schemas/{model}"
 

@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match, Mount
 
-from optimizer.errors import BadInputError, ErrorCode
-from store import errors as store_errors
-from store.logs import cause_of
+from fusewright.optimizer.errors import BadInputError, ErrorCode
+from fusewright.store import errors as store_errors
+from fusewright.store.logs import cause_of
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -9,9 +9,9 @@ from limits.errors import StorageError
 from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 
-from app.problems import TooManyRequestsError
-from store.redis_tls import verifying
-from store.settings import Settings
+from fusewright.app.problems import TooManyRequestsError
+from fusewright.store.redis_tls import verifying
+from fusewright.store.settings import Settings
 
 _REDIS_TIMEOUT_S = 0.5
 # After Redis has failed, this process counts alone for so long.

@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from optimizer.options import Label
-from optimizer.progress import Stage
-from store import workers
-from store.tables import Role, Status
-from store.views import Job, View
+from fusewright.optimizer.options import Label
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store import workers
+from fusewright.store.tables import Role, Status
+from fusewright.store.views import Job, View
 
 
 class _Page(View):

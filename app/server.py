@@ -12,9 +12,9 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from store import keys
-from store.database import Database
-from store.errors import SetupError
+from fusewright.store import keys
+from fusewright.store.database import Database
+from fusewright.store.errors import SetupError
 
 # Uploads and downloads that are under way get this long.
 _GRACE_S = 3

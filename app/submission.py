@@ -6,15 +6,16 @@ import structlog
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from app.forms import Form, Kind, Part
-from app.problems import InvalidFormError
-from optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
-from optimizer.options import parse_options
-from store import custody, submissions, uploads
-from store.backends import Backends
-from store.errors import ConflictError
-from store.submissions import Sender, Submission
-from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
+from fusewright.app.forms import Form, Kind, Part
+from fusewright.app.problems import InvalidFormError
+from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
+from fusewright.optimizer.options import parse_options
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store import submissions, uploads
+from fusewright.store.backends import Backends
+from fusewright.store.errors import ConflictError
+from fusewright.store.submissions import Sender, Submission
+from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 
 log = structlog.get_logger()
 
@@ -42,7 +43,7 @@ def submit(backends: Backends, form: Form, fields: Mapping[str, Kind], sender: S
         }
     # Blobs are written outside the transaction, which would otherwise lock SQLite for as long.
     kept = {
-        field: custody.keep(backends, form[field].content)
+        field: blob_gc.keep(backends, form[field].content)
         for field in (*UPLOAD_ROLES, "plan")
         if field in form
     }
@@ -78,7 +79,7 @@ def _enqueue(
             with backends.database.transaction() as session:
                 submission = describe(session)
                 job, is_new = submissions.admit(session, submission, sender, backends.settings)
-                custody.confirm(session, filter(None, [*kept, job.plan_sha256]))
+                blob_gc.confirm(session, filter(None, [*kept, job.plan_sha256]))
                 route = submissions.route_of(session, job)
         except IntegrityError:
             continue

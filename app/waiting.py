@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from fastapi import Request
 from sqlalchemy.orm import Session
 
-from app.dependencies import Records
-from store import events, jobs, keys
-from store.errors import NotFoundError, StoreError, UnavailableError
-from store.tables import Event, Job, Status
+from fusewright.app.dependencies import Records
+from fusewright.store import events, jobs, keys
+from fusewright.store.errors import NotFoundError, StoreError, UnavailableError
+from fusewright.store.tables import Event, Job, Status
 
 _POLL_S = 0.2
 # How soon a wait notices that its client has gone.

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.calibration.ranges import choose_range
-from optimizer.quantization.quantizer import calibrate
+from fusewright.optimizer.calibration.ranges import choose_range
+from fusewright.optimizer.quantization.quantizer import calibrate
 
 COUNTS = (200, 2_000)
 MAX_GROWTH = 1.05

@@ -15,11 +15,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.fusion import catalogue
-from optimizer.fusion.build import build
-from optimizer.fusion.fuse import fuse
-from optimizer.fusion.normalize import working_copy
-from optimizer.intake.types import SourceModel
+from fusewright.optimizer.fusion import catalogue
+from fusewright.optimizer.fusion.build import build
+from fusewright.optimizer.fusion.fuse import fuse
+from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.workload.model import SourceModel
 
 SIZES = (2_000, 20_000)
 MAX_GROWTH = 2.0

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Feed, Session
-from optimizer.native import ops
-from optimizer.native.bench import FUSED, SUMS, bench_of, fed_inputs
-from optimizer.native.library import describe_library, library_path
-from optimizer.native.lower import lower
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.bench import FUSED, SUMS, bench_of, fed_inputs
+from fusewright.optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.runtimes.session import Feed, Session
 
 ROUNDS = 150
 # A shared core has slow spells that outlast one layer's rounds.

@@ -1,3 +1,3 @@
-from cli.main import main
+from fusewright.cli.main import main
 
 main()

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from cli import flags, local, remote
-from cli.exits import ExitCode, fail
-from cli.groups import with_groups
+from fusewright.cli import flags, local, remote
+from fusewright.cli.exits import ExitCode, fail
+from fusewright.cli.groups import with_groups
 
 
 @with_groups
@@ -58,8 +58,8 @@ def compare(
             ExitCode.BAD_INPUT,
         )
     with local.running_a_job(context, as_json, out):
-        import optimizer
-        from cli.progress import show_progress
+        from fusewright import optimizer
+        from fusewright.cli.progress import show_progress
 
         options = flags.options_from(judging)
         with show_progress() as on_progress:

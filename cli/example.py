@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from cli.exits import ExitCode, fail
+from fusewright.cli.exits import ExitCode, fail
 
 
 def example(
@@ -19,7 +19,7 @@ def example(
     ] = False,
 ) -> None:
     """Write a small model and samples to try."""
-    from optimizer.example import MODEL_FILE, SAMPLES_FILE, write_example
+    from fusewright.optimizer.workload.example import MODEL_FILE, SAMPLES_FILE, write_example
 
     try:
         with TemporaryDirectory() as scratch:

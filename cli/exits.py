@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 def fail(message: str, code: ExitCode, *advice: str) -> NoReturn:
-    from optimizer.render.text import printable
+    from fusewright.optimizer.text import printable
 
     typer.echo("Error: " + "\n  ".join(map(printable, (message, *advice))), err=True)
     raise typer.Exit(code)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
-    from optimizer.options import Options
+    from fusewright.optimizer.options import Options
 
 
 def path(text: str) -> Path:
@@ -171,8 +171,8 @@ def options_from(judging: Judging, building: Building | None = None, **more: obj
 
     Each flag is named like the option, or the limit of the budget or the gate, that it sets.
     """
-    from optimizer.errors import InvalidOptionsError
-    from optimizer.options import Accuracy, GateOptions, decode_options, parse_options
+    from fusewright.optimizer.errors import InvalidOptionsError
+    from fusewright.optimizer.options import Accuracy, GateOptions, decode_options, parse_options
 
     given = vars(judging) | (vars(building) if building else {}) | more
     del given["options"]

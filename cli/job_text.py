@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from fusewright_client import Event, Job
-from optimizer.render.checks import LOUD, what_would_settle
-from optimizer.render.text import TIMES, printable, shorten
+from fusewright.client import Event, Job
+from fusewright.optimizer.reporting.render.checks import LOUD, what_would_settle
+from fusewright.optimizer.text import TIMES, printable, shorten
 
 _HEADINGS = ("ID", "STATUS", "GATE", "SPEED-UP", "CREATED (UTC)", "MODEL")
 _NAME_CHARACTERS = 60

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from cli import flags, remote
-from cli.groups import with_groups
+from fusewright.cli import flags, remote
+from fusewright.cli.groups import with_groups
 
 jobs = typer.Typer(
     name="jobs", help="List, show, cancel and download the jobs of a server.", no_args_is_help=True
@@ -43,8 +43,8 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     with remote.session(connecting, as_json) as session:
-        from cli.job_text import table_of
-        from cli.session import print_json
+        from fusewright.cli.job_text import table_of
+        from fusewright.cli.session import print_json
 
         matches = session.client.jobs(
             status=status or (["succeeded"] if passed else []),
@@ -69,8 +69,8 @@ def list_jobs(
 def show(job_id: JobId, connecting: remote.Connecting, as_json: remote.AsJson = False) -> None:
     """Show how a job stands, and its result."""
     with remote.session(connecting, as_json) as session:
-        from cli.job_text import facts_of
-        from cli.session import print_json
+        from fusewright.cli.job_text import facts_of
+        from fusewright.cli.session import print_json
 
         job = session.client.job(job_id)
         if as_json:
@@ -113,8 +113,8 @@ def download(
 ) -> None:
     """Download and check a job's artifacts."""
     with remote.session(connecting, as_json) as session:
-        from cli.result import print_files
-        from cli.session import print_json
+        from fusewright.cli.result import print_files
+        from fusewright.cli.session import print_json
 
         paths = session.client.download(job_id, out, names or None)
     if as_json:
@@ -133,7 +133,7 @@ def logs(
 ) -> None:
     """Print a job's log."""
     with remote.session(connecting, as_json=False) as session:
-        from cli.job_text import log_lines, shown_lines
+        from fusewright.cli.job_text import log_lines, shown_lines
 
         client = session.client
         lines = log_lines(client.events(job_id)) if follow else shown_lines(client.logs(job_id))
@@ -146,7 +146,7 @@ def logs(
 def cancel(job_id: JobId, connecting: remote.Connecting, as_json: remote.AsJson = False) -> None:
     """Cancel a job that is queued or running."""
     with remote.session(connecting, as_json) as session:
-        from cli.session import print_json
+        from fusewright.cli.session import print_json
 
         job = session.client.cancel(job_id)
     if as_json:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from cli.exits import ExitCode, fail
-from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
+from fusewright.cli.exits import ExitCode, fail
+from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -29,9 +29,9 @@ def create(
     """Print a new key. From the first one on, every request needs a key."""
     from pydantic import TypeAdapter, ValidationError
 
-    from optimizer.options import Label
-    from store import keys as stored
-    from store.tables import Role
+    from fusewright.optimizer.options import Label
+    from fusewright.store import keys as stored
+    from fusewright.store.tables import Role
 
     try:
         TypeAdapter(Label).validate_python(name)
@@ -47,8 +47,8 @@ def create(
 @keys.command(name="list")
 def list_keys(data_dir: DataDir = None) -> None:
     """List all keys, the revoked too."""
-    from optimizer.render.text import printable
-    from store import keys as stored
+    from fusewright.optimizer.text import printable
+    from fusewright.store import keys as stored
 
     with _session(data_dir) as session:
         found = stored.every(session)
@@ -65,8 +65,8 @@ def revoke(
     key: Annotated[str, typer.Argument(metavar="ID_OR_NAME")], data_dir: DataDir = None
 ) -> None:
     """Revoke a key at once. Its jobs go on."""
-    from optimizer.render.text import printable
-    from store import keys as stored
+    from fusewright.optimizer.text import printable
+    from fusewright.store import keys as stored
 
     with _session(data_dir) as session:
         revoked = stored.revoke(session, key)
@@ -75,7 +75,7 @@ def revoke(
 
 @contextmanager
 def _session(data_dir: Path | None, *, may_be_new: bool = False) -> Iterator["Session"]:
-    from store.backends import open_database
+    from fusewright.store.backends import open_database
 
     with store_errors_as_exits():
         settings = settings_and_logging(data_dir)

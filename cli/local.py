@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from cli.exits import ExitCode, fail
+from fusewright.cli.exits import ExitCode, fail
 
 if TYPE_CHECKING:
-    from optimizer.report import Report
+    from fusewright.optimizer.report import Report
 
 OWNS_THE_PROCESS = object()
 """The context's object, unless another program calls the command and must not be forked."""
 
 
 def conclude(report: "Report", out: Path, as_json: bool) -> None:
-    from cli.result import print_result
-    from optimizer.render.write import render_json
+    from fusewright.cli.result import print_result
+    from fusewright.optimizer.reporting.render.write import render_json
 
     if as_json:
         typer.echo(render_json(report).encode(), nl=False)
@@ -34,9 +34,9 @@ def conclude(report: "Report", out: Path, as_json: bool) -> None:
 @contextmanager
 def running_a_job(context: typer.Context, as_json: bool, out: Path) -> Iterator[None]:
     """Failures become exits. Only an unforeseen fault of ours shows its traceback."""
-    from cli.stopping import go_on_in_a_fork
-    from optimizer.errors import BadInputError, ErrorCode, OptimizerError, is_full_disk
-    from optimizer.render.text import printable_traceback
+    from fusewright.cli.stopping import go_on_in_a_fork
+    from fusewright.optimizer.errors import BadInputError, ErrorCode, OptimizerError, is_full_disk
+    from fusewright.optimizer.text import printable_traceback
 
     def end(code: ErrorCode, message: str, exit_code: ExitCode) -> NoReturn:
         _withdraw_earlier_verdict(out)
@@ -74,7 +74,7 @@ def running_a_job(context: typer.Context, as_json: bool, out: Path) -> Iterator[
 
 def _keep_warnings_to_one_line() -> None:
     """Those of the libraries quote a model's names as they are."""
-    from optimizer.render.text import printable
+    from fusewright.optimizer.text import printable
 
     class OneLine(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -88,8 +88,7 @@ def _keep_warnings_to_one_line() -> None:
 
 def _withdraw_earlier_verdict(out: Path) -> None:
     """A pipeline publishes these two however the command ends. The earlier models stay."""
-    from optimizer.artifacts import JUNIT, REPORT_MARKDOWN
-    from optimizer.earlier_run import holds_a_run
+    from fusewright.optimizer.artifacts import JUNIT, REPORT_MARKDOWN, holds_a_run
 
     with suppress(OSError):
         for name in (JUNIT, REPORT_MARKDOWN) if holds_a_run(out, "comparison") else ():

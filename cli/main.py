@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from cli.compare import compare
-from cli.example import example
-from cli.jobs import jobs
-from cli.keys import keys
-from cli.local import OWNS_THE_PROCESS
-from cli.migrate import migrate
-from cli.optimize import optimize
-from cli.serve import serve
-from cli.submit import submit
-from cli.worker import worker
+from fusewright.cli.compare import compare
+from fusewright.cli.example import example
+from fusewright.cli.jobs import jobs
+from fusewright.cli.keys import keys
+from fusewright.cli.local import OWNS_THE_PROCESS
+from fusewright.cli.migrate import migrate
+from fusewright.cli.optimize import optimize
+from fusewright.cli.serve import serve
+from fusewright.cli.submit import submit
+from fusewright.cli.worker import worker
 
 app = typer.Typer(
     name="fusewright",

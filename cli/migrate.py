@@ -2,12 +2,12 @@
 
 import typer
 
-from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
+from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 
 def migrate(data_dir: DataDir = None) -> None:
     """Create the database's tables, or bring them up to date. Every start does so too."""
-    from store.backends import open_database
+    from fusewright.store.backends import open_database
 
     with store_errors_as_exits():
         open_database(settings_and_logging(data_dir))

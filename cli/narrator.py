@@ -2,10 +2,10 @@
 
 from time import monotonic
 
-from cli.progress import open_display
-from fusewright_client import Event, Job, Observer
-from fusewright_client.observer import Direction
-from optimizer.render.text import file_size
+from fusewright.cli.progress import open_display
+from fusewright.client import Event, Job, Observer
+from fusewright.client.observer import Direction
+from fusewright.optimizer.text import file_size
 
 # How often a transfer is mentioned, on a terminal and in a log.
 _REDRAW_S, _LOG_S = 0.1, 10

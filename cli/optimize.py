@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from cli import flags, local
-from cli.groups import with_groups
+from fusewright.cli import flags, local
+from fusewright.cli.groups import with_groups
 
 
 @with_groups
@@ -35,9 +35,9 @@ def optimize(
     Exits with 0 when done, 1 if it failed, 2 for bad input, and 3 if the gate failed.
     """
     with local.running_a_job(context, as_json, out):
-        import optimizer
-        from cli.progress import show_progress
-        from optimizer.artifacts import PLAN
+        from fusewright import optimizer
+        from fusewright.cli.progress import show_progress
+        from fusewright.optimizer.artifacts import PLAN
 
         options, plan = flags.options_from(judging, building), inputs.plan
         with show_progress() as on_progress:

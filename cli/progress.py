@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from optimizer.progress import ProgressCallback
-from optimizer.render.text import printable
+from fusewright.optimizer.process.progress import ProgressCallback
+from fusewright.optimizer.text import printable
 
 
 class Display(Protocol):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cli import flags
+from fusewright.cli import flags
 
 if TYPE_CHECKING:
-    from cli.session import Session
+    from fusewright.cli.session import Session
 
 AsJson = Annotated[bool, Option("--json", help="Print the job, or the error, as JSON.")]
 Out = Annotated[
@@ -73,6 +73,6 @@ def session(
     connecting: Connecting, as_json: bool, waiting: Waiting | None = None, out: Path | None = None
 ) -> AbstractContextManager["Session"]:
     """Loads the client only once a command runs, so that --help stays quick."""
-    from cli.session import open_session
+    from fusewright.cli.session import open_session
 
     return open_session(connecting, as_json, waiting or Waiting(), out)

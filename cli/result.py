@@ -8,12 +8,12 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from optimizer import artifacts
-from optimizer.render import figures
-from optimizer.render.checks import LOUD, gate_heading, gate_rows
-from optimizer.render.files import PURPOSES
-from optimizer.render.text import duration, file_size, printable
-from optimizer.report import Report
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.report import Report
+from fusewright.optimizer.reporting.render import figures
+from fusewright.optimizer.reporting.render.checks import LOUD, gate_heading, gate_rows
+from fusewright.optimizer.reporting.render.files import PURPOSES
+from fusewright.optimizer.text import duration, file_size, printable
 
 _MAX_WIDTH = 100
 _STYLES = {"passed": "green", "inconclusive": "bold yellow", "failed": "bold red"}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
+from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 # Longer than its workers may take.
 _STOP_S = 15
@@ -20,15 +20,15 @@ def serve(
     ] = 1,
 ) -> None:
     """Start the API and its workers. Ctrl-C stops them all."""
-    from app.guard import is_loopback
-    from app.main import create_app
-    from app.server import Server, listen, require_a_key, url_of
-    from store.backends import open_backends, open_database
-    from worker.chores import doing
-    from worker.farewell import exit_at_the_latest
-    from worker.pool import running_workers
-    from worker.supervisor import hide_from_children
-    from worker.sweeper import sweeping
+    from fusewright.app.guard import is_loopback
+    from fusewright.app.main import create_app
+    from fusewright.app.server import Server, listen, require_a_key, url_of
+    from fusewright.store.backends import open_backends, open_database
+    from fusewright.worker.chores import doing
+    from fusewright.worker.farewell import exit_at_the_latest
+    from fusewright.worker.pool import running_workers
+    from fusewright.worker.supervisor import hide_from_children
+    from fusewright.worker.sweeper import sweeping
 
     hide_from_children()
     with store_errors_as_exits():

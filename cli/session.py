@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from cli.exits import ExitCode, fail
-from cli.job_text import gate_of
-from cli.narrator import Narrator
-from cli.result import print_files, print_result
-from fusewright_client import Client, Job, errors
-from optimizer.artifacts import REPORT_JSON
-from optimizer.errors import BadInputError
-from optimizer.render.text import printable
-from optimizer.report import Report
+from fusewright.cli.exits import ExitCode, fail
+from fusewright.cli.job_text import gate_of
+from fusewright.cli.narrator import Narrator
+from fusewright.cli.result import print_files, print_result
+from fusewright.client import Client, Job, errors
+from fusewright.optimizer.artifacts import REPORT_JSON
+from fusewright.optimizer.errors import BadInputError
+from fusewright.optimizer.report import Report
+from fusewright.optimizer.text import printable
 
 if TYPE_CHECKING:
-    from cli.remote import Connecting, Waiting
+    from fusewright.cli.remote import Connecting, Waiting
 
 _BAD_INPUT_CODES = {kind.code for kind in BadInputError.__subclasses__()}
 _USAGE_ERRORS = (

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.exits import ExitCode, fail
+from fusewright.cli.exits import ExitCode, fail
 
 if TYPE_CHECKING:
-    from store.settings import Settings
+    from fusewright.store.settings import Settings
 
 DataDir = Annotated[
     Path | None,
@@ -24,8 +24,8 @@ DataDir = Annotated[
 def settings_and_logging(data_dir: Path | None) -> "Settings":
     import structlog
 
-    from store.logs import configure_logging
-    from store.settings import load_settings, misspelt_variables
+    from fusewright.store.logs import configure_logging
+    from fusewright.store.settings import load_settings, misspelt_variables
 
     settings = load_settings(data_dir)
     configure_logging(as_json=settings.log_format == "json")
@@ -36,7 +36,7 @@ def settings_and_logging(data_dir: Path | None) -> "Settings":
 
 @contextmanager
 def store_errors_as_exits() -> Iterator[None]:
-    from store.errors import DiskFullError, StoreError, UnavailableError
+    from fusewright.store.errors import DiskFullError, StoreError, UnavailableError
 
     try:
         yield

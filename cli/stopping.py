@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from optimizer.child import crashed, die_with_parent
-from optimizer.errors import CrashedError
-from optimizer.output import remove_unfinished
+from fusewright.optimizer.errors import CrashedError
+from fusewright.optimizer.process.child import crashed, die_with_parent
+from fusewright.optimizer.process.output import remove_unfinished
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # For the job to unwind by itself, before it is killed.

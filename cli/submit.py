@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from cli import flags, remote
-from cli.groups import with_groups
+from fusewright.cli import flags, remote
+from fusewright.cli.groups import with_groups
 
 
 @with_groups
@@ -30,7 +30,7 @@ def submit(
     and 3 if the gate failed.
     """
     with remote.session(connecting, as_json, waiting, out) as session:
-        from optimizer.options import check_baseline_options
+        from fusewright.optimizer.options import check_baseline_options
 
         options = flags.options_from(
             judging, building, baseline_job=baseline_job, webhook=submitting.webhook

@@ -2,14 +2,14 @@
 
 import typer
 
-from cli.setup import DataDir, settings_and_logging, store_errors_as_exits
+from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 
 def worker(data_dir: DataDir = None) -> None:
     """Run queued jobs, one at a time. Ctrl-C hands a running job back."""
-    from store.backends import open_backends
-    from worker.main import run_worker
-    from worker.presence import describe_worker
+    from fusewright.store.backends import open_backends
+    from fusewright.worker.main import run_worker
+    from fusewright.worker.presence import describe_worker
 
     with store_errors_as_exits():
         settings = settings_and_logging(data_dir)

@@ -4,19 +4,19 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from optimizer.allowance import hold_libraries_to_the_quota
-from optimizer.errors import ErrorCode, OptimizerError
-from optimizer.options import Options
-from optimizer.report import Report
+from fusewright.optimizer.errors import ErrorCode, OptimizerError
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.process.resources import hold_libraries_to_the_quota
+from fusewright.optimizer.report import Report
 
 # ONNX Runtime reads this when it is imported, and sends telemetry without it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 hold_libraries_to_the_quota()
 
 if TYPE_CHECKING:
-    from optimizer.comparison.run import compare
-    from optimizer.measure.metrics.metric import CustomMetric
-    from optimizer.pipeline import optimize
+    from fusewright.optimizer.comparison.run import compare
+    from fusewright.optimizer.measure.metrics.metric import CustomMetric
+    from fusewright.optimizer.pipeline import optimize
 
 __all__ = [
     "CustomMetric",
@@ -30,9 +30,9 @@ __all__ = [
 
 # Loaded on first use, so that the API and the worker never import NumPy or onnx.
 _HEAVY = {
-    "compare": "optimizer.comparison.run",
-    "CustomMetric": "optimizer.measure.metrics.metric",
-    "optimize": "optimizer.pipeline",
+    "compare": "fusewright.optimizer.comparison.run",
+    "CustomMetric": "fusewright.optimizer.measure.metrics.metric",
+    "optimize": "fusewright.optimizer.pipeline",
 }
 
 

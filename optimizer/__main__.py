@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Callable
 
-import optimizer
-from optimizer.child import main
+from fusewright import optimizer
+from fusewright.optimizer.process.child import main
 
 
 def _load_pipeline() -> Callable[..., object]:

@@ -1,5 +1,8 @@
 """The names of the files that a run leaves in its output folder."""
 
+import json
+from pathlib import Path
+
 MODEL = "model.onnx"
 FUSED_MODEL = "model.fused.onnx"
 NATIVE_MODEL = "model.native.onnx"
@@ -34,3 +37,17 @@ ALL = (
     RUN_SCRIPT,
     ENGINE_SCRIPT,
 )
+
+
+def holds_a_run(folder: Path, kind: str = "optimization") -> bool:
+    """Whether the files that a job of this kind would replace there are an earlier job's.
+
+    Other tools write a report.json too, and a comparison's folder may hold the user's models.
+    """
+    try:
+        report = json.loads((folder / REPORT_JSON).read_bytes())
+    except (OSError, ValueError):
+        return False
+    if not isinstance(report, dict) or not report.keys() >= {"schema_version", "summary", "gate"}:
+        return False
+    return kind == "comparison" or report.get("kind") != "comparison"

@@ -6,28 +6,29 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.clock import Clock
-from optimizer.errors import InvalidOptionsError
-from optimizer.intake.generated import feed_at_shapes, generate_samples
-from optimizer.intake.model import load_model
-from optimizer.intake.plausibility import sample_warnings
-from optimizer.intake.samples import read_samples
-from optimizer.intake.types import Sample, SampleSet, SourceModel
-from optimizer.measure.examiner import Asked, Examiner
-from optimizer.measure.insides import Insides, find_insides
-from optimizer.measure.loop_watch import TIME_BUDGET_S
-from optimizer.measure.metrics.metric import CustomMetric
-from optimizer.measure.runtime import Runtime
-from optimizer.measure.session import Feed, RuntimeRefusalError, Session
-from optimizer.measure.states import InputUse, study_inputs
-from optimizer.options import Options, Task
-from optimizer.progress import Stage, Tracker
-from optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
-from optimizer.roles import Roles, assign_roles
-from optimizer.search.budget import Limit, accuracy_limits, given_limits
-from optimizer.targets.admission import check_model_fits, choose_runtime
-from optimizer.targets.catalogue import TARGETS
-from optimizer.targets.target import Target
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.gate.budget import Limit, accuracy_limits, given_limits
+from fusewright.optimizer.intake.generated import feed_at_shapes, generate_samples
+from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.intake.plausibility import sample_warnings
+from fusewright.optimizer.intake.samples import read_samples
+from fusewright.optimizer.measure.evaluator import Asked, Evaluator
+from fusewright.optimizer.measure.insides import Insides, find_insides
+from fusewright.optimizer.measure.metrics.metric import CustomMetric
+from fusewright.optimizer.options import Options, Task
+from fusewright.optimizer.process.clock import Clock
+from fusewright.optimizer.process.progress import Stage, Tracker
+from fusewright.optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
+from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
+from fusewright.optimizer.targets.admission import check_model_fits, choose_runtime
+from fusewright.optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.targets.target import Target
+from fusewright.optimizer.workload.model import SourceModel
+from fusewright.optimizer.workload.roles import Roles, assign_roles
+from fusewright.optimizer.workload.samples import Sample, SampleSet
+from fusewright.optimizer.workload.states import InputUse, study_inputs
 
 _GENERATED_SAMPLES = 4
 
@@ -87,13 +88,13 @@ class Job:
         is_fit = self.runtime.guides_search and self.format != "fp16"
         return self.runtime if is_fit else self.target.stand_in
 
-    def examiner(
+    def evaluator(
         self, fused: ir.Model, samples: Sequence[Sample], role: str, insides: Insides | None = None
-    ) -> Examiner:
+    ) -> Evaluator:
         limited = {limit.metric for limit in self.limits if limit.strict}
         asked = Asked(self.task, limited, self.metric)
         insides, folder = insides or find_insides(fused), self.scratch / role
-        return Examiner(self.source, fused, insides, samples, self.input_use, asked, folder)
+        return Evaluator(self.source, fused, insides, samples, self.input_use, asked, folder)
 
     @property
     def gate_limits(self) -> list[Limit]:

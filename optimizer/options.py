@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from optimizer.errors import InvalidOptionsError
-from optimizer.unique_keys import unique_keys
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.unique_keys import unique_keys
 
 Precision = Literal["auto", "fp32", "int8", "fp16", "int4"]
 Target = Literal["cpu", "x86-vnni", "arm64", "openvino", "tensorrt"]

@@ -7,27 +7,27 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from optimizer import artifacts
-from optimizer.baseline import check_baseline
-from optimizer.delivery import Delivery, deliver
-from optimizer.errors import OutOfMemoryError
-from optimizer.evidence.assemble import assemble_report
-from optimizer.fusion.fuse import Fused, fuse
-from optimizer.graph.files import weight_files
-from optimizer.intake.types import feeds_of
-from optimizer.job import Job, Request, take_in
-from optimizer.measure.latency import is_faster
-from optimizer.measure.metrics.metric import CustomMetric
-from optimizer.measure.runtime import CPU
-from optimizer.options import Options, parse_options
-from optimizer.output import refuse_overwriting, staged
-from optimizer.progress import ProgressCallback, Stage, Tracker
-from optimizer.quantization.plan import PlanFile
-from optimizer.render.write import write_reports
-from optimizer.report import Report
-from optimizer.search.choice import choose
-from optimizer.search.contest import hold_contest
-from optimizer.search.lossy import build_lossy
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.errors import OutOfMemoryError
+from fusewright.optimizer.fusion.fuse import Fused, fuse
+from fusewright.optimizer.graph.files import weight_files
+from fusewright.optimizer.job import Job, Request, take_in
+from fusewright.optimizer.measure.latency import is_faster
+from fusewright.optimizer.measure.metrics.metric import CustomMetric
+from fusewright.optimizer.options import Options, parse_options
+from fusewright.optimizer.process.output import refuse_overwriting, staged
+from fusewright.optimizer.process.progress import ProgressCallback, Stage, Tracker
+from fusewright.optimizer.quantization.plan import PlanFile
+from fusewright.optimizer.report import Report
+from fusewright.optimizer.reporting.assemble import assemble_report
+from fusewright.optimizer.reporting.render.write import write_reports
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.search.formats.catalogue import build_lossy
+from fusewright.optimizer.selection.baseline import check_baseline
+from fusewright.optimizer.selection.benchmark import run_benchmark
+from fusewright.optimizer.selection.choice import choose
+from fusewright.optimizer.selection.delivery import Delivery, deliver
+from fusewright.optimizer.workload.samples import feeds_of
 
 File = str | PathLike[str]
 
@@ -75,11 +75,11 @@ def optimize(
 
 def _run(job: Job, folder: Path) -> Report:
     fused, measured_fusions = _fuse(job)
-    held_out = job.examiner(fused.model, job.roles.held_out, "held-out")
+    held_out = job.evaluator(fused.model, job.roles.held_out, "held-out")
     lossy = build_lossy(job, fused.model, held_out)
-    contest = hold_contest(job, fused, lossy.findings, held_out)
-    delivery = deliver(job, fused, lossy.findings, contest, choose(job, contest), folder)
-    report = assemble_report(job, fused, lossy, delivery.contest, delivery)
+    benchmark = run_benchmark(job, fused, lossy.result, held_out)
+    delivery = deliver(job, fused, lossy.result, benchmark, choose(job, benchmark), folder)
+    report = assemble_report(job, fused, lossy, delivery.benchmark, delivery)
     _write_plan(job, report, delivery, measured_fusions, folder)
     write_reports(report, folder)
     for name, script in job.target.scripts.items():
@@ -113,7 +113,7 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
 def _write_plan(
     job: Job, report: Report, delivery: Delivery, measured_fusions: list[bool], folder: Path
 ) -> None:
-    plans = {name: model.contender.plan for name, model in delivery.models.items()}
+    plans = {name: model.candidate.plan for name, model in delivery.models.items()}
     plan = PlanFile(
         target=job.options.target,
         seed=(job.replay or job.options).seed,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
-from optimizer.settling import samples_to_settle
+from fusewright.optimizer.sample_size import samples_to_settle
 
 SCHEMA_VERSION = 1
 # The cap on an SQNR, which stands for no error at all: JSON has no infinity.

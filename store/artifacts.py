@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from optimizer import artifacts as names
-from optimizer.artifacts import BUNDLE
-from store import bundle, custody
-from store.backends import Backends
-from store.blobs import Blobs, digest_of, verified
-from store.errors import ConflictError, NotFoundError
-from store.tables import Artifact, Job, Status
+from fusewright.optimizer import artifacts as names
+from fusewright.optimizer.artifacts import BUNDLE
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store import bundle
+from fusewright.store.backends import Backends
+from fusewright.store.blobs import Blobs, digest_of, verified
+from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.tables import Artifact, Job, Status
 
 
 def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
@@ -19,7 +20,7 @@ def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
     for name in names.ALL:
         if (folder / name).is_file():
             with (folder / name).open("rb") as file:
-                digest = custody.keep(backends, file)
+                digest = blob_gc.keep(backends, file)
             rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
     archive = Artifact(
         job_id=job_id,

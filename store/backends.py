@@ -9,14 +9,14 @@ from pathlib import Path
 import structlog
 from sqlalchemy import URL
 
-from store.blobs import Blobs
-from store.database import Database
-from store.disk import check_room
-from store.errors import AccessDeniedError, SetupError, UnavailableError
-from store.logs import cause_of
-from store.pairing import check_pairing
-from store.queue import Queue
-from store.settings import Settings
+from fusewright.store.blobs import Blobs
+from fusewright.store.database import Database
+from fusewright.store.disk import check_room
+from fusewright.store.errors import AccessDeniedError, SetupError, UnavailableError
+from fusewright.store.logs import cause_of
+from fusewright.store.pairing import check_pairing
+from fusewright.store.queue import Queue
+from fusewright.store.settings import Settings
 
 log = structlog.get_logger()
 

@@ -14,8 +14,8 @@ from typing import IO
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 
-from store.disk import check_room
-from store.errors import (
+from fusewright.store.disk import check_room
+from fusewright.store.errors import (
     AccessDeniedError,
     DamagedBlobError,
     SetupError,
@@ -70,7 +70,7 @@ class Blobs:
         self._folder = self._store.prefix if isinstance(self._store, LocalStore) else None
 
     def put(self, file: IO[bytes], sha256: str) -> None:
-        """Store a whole file durably. Go through `custody.keep`, or it is never collected."""
+        """Store a whole file durably. Go through `blob_gc.keep`, or it is never collected."""
         with _translated_errors():
             # Rewriting a sound blob would put it at risk until the next fsync.
             if not self._is_sound(sha256):

@@ -10,8 +10,8 @@ and this one must stay.
 import struct
 from collections.abc import Iterator, Sequence
 
-from store.blobs import Blobs
-from store.tables import Artifact
+from fusewright.store.blobs import Blobs
+from fusewright.store.tables import Artifact
 
 FORMAT = 1
 

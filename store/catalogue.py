@@ -6,12 +6,13 @@ from collections.abc import Collection
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
-from optimizer.artifacts import weights_of
-from store import artifacts, custody, uploads, workers
-from store.blobs import Digest
-from store.errors import ConflictError
-from store.paging import Page, PageQuery, page_of
-from store.tables import Job, Status, Upload, UploadKind
+from fusewright.optimizer.artifacts import weights_of
+from fusewright.store import artifacts, uploads, workers
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.blobs import Digest
+from fusewright.store.errors import ConflictError
+from fusewright.store.paging import Page, PageQuery, page_of
+from fusewright.store.tables import Job, Status, Upload, UploadKind
 
 # A job that names one file in both roles counts once.
 _SAME_KIND = {"candidate_id": Job.model_id, "evaluation_id": Job.calibration_id}
@@ -56,7 +57,7 @@ def adopt(session: Session, job: Job, name: str) -> Upload:
         )
     blob = Digest(sha256=artifact.sha256, size=artifact.size, crc32=artifact.crc32)
     upload = uploads.add(session, UploadKind.MODEL, f"{job.id[:8]}-{name}", blob)
-    custody.confirm(session, [artifact.sha256])
+    blob_gc.confirm(session, [artifact.sha256])
     return upload
 
 

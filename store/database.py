@@ -14,12 +14,11 @@ from sqlalchemy import URL, Engine, create_engine, event, exc, func, make_url, s
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, sessionmaker
 
-from store.disk import Reserve
-from store.errors import SetupError, UnavailableError, noticing_full_disk
-from store.tables import Base, now
+from fusewright.store.disk import Reserve
+from fusewright.store.errors import SetupError, UnavailableError, noticing_full_disk
+from fusewright.store.tables import Base, now
 
 SQLITE_OPTIONS = {"connect_args": {"timeout": 30}}
-_MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = int.from_bytes(b"fusewrit")
 # A server that vanishes from the network is noticed in seconds, not hours. The URL overrides them.
 _POSTGRESQL_DEFAULTS = {
@@ -67,7 +66,7 @@ class Database:
             # A service that cannot start cannot be asked to make room.
             self.reserve.draw_if_full()
         config = Config()
-        config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+        config.set_main_option("script_location", "fusewright:migrations")
         with self.engine.begin() as connection:
             if self.engine.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from store.errors import DiskFullError, noticing_full_disk
+from fusewright.store.errors import DiskFullError, noticing_full_disk
 
 # With less, not even a small job's files can be stored.
 _ROOM_BYTES = 1 << 20

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from optimizer.errors import OptimizerError
+from fusewright.optimizer.errors import OptimizerError
 
 _FULL_DISK_SIGNS = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT)), "database or disk is full")
 

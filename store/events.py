@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
-from optimizer.render.text import printable
-from store import tallies
-from store.database import clock
-from store.tables import Event, Job, Status
+from fusewright.optimizer.text import printable
+from fusewright.store import tallies
+from fusewright.store.database import clock
+from fusewright.store.tables import Event, Job, Status
 
 
 def transition(

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from optimizer import report as reported
-from optimizer.artifacts import MODEL, NATIVE_MODEL
-from store.tables import Candidate, Result
+from fusewright.optimizer import report as reported
+from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
+from fusewright.store.tables import Candidate, Result
 
 _METRICS = ("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "box_f1")
 _TIMES = {"p50_ms", "p95_ms", "delta_ms", "speedup"}

@@ -7,8 +7,8 @@ from datetime import datetime
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from optimizer.artifacts import MODEL, NATIVE_MODEL
-from store.tables import Job, Result
+from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
+from fusewright.store.tables import Job, Result
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,12 @@ from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
 from sqlalchemy.orm.interfaces import ORMOption
 
-from optimizer.options import Label
-from store import custody
-from store.errors import ConflictError, NotFoundError
-from store.events import end
-from store.paging import Page, PageQuery, page_of, window
-from store.tables import Job, Status, Tag, Upload
+from fusewright.optimizer.options import Label
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.events import end
+from fusewright.store.paging import Page, PageQuery, page_of, window
+from fusewright.store.tables import Job, Status, Tag, Upload
 
 
 def _after_the_epoch(time: datetime) -> datetime:
@@ -167,7 +167,7 @@ def delete(session: Session, job_id: str) -> None:
     job = get(session, job_id)
     hashes = [job.plan_sha256, *(artifact.sha256 for artifact in job.artifacts)]
     session.execute(delete_rows(Job).where(Job.id == job_id))
-    custody.release(session, filter(None, hashes))
+    blob_gc.release(session, filter(None, hashes))
 
 
 def _no_such_job(session: Session, job_id: str) -> NotFoundError:

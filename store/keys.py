@@ -11,8 +11,8 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from store.errors import ConflictError, NotFoundError
-from store.tables import Key, Login, Role, now
+from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.tables import Key, Login, Role, now
 
 LOGIN_LIFETIME = timedelta(days=14)
 # A write for every request would cost more than the request.

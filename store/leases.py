@@ -17,13 +17,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, or_, select, update
 from sqlalchemy.orm import Session
 
-from optimizer.errors import ErrorCode
-from optimizer.report import Report
-from store import custody, tallies, workers
-from store.database import clock
-from store.events import end, transition
-from store.figures import figures_of
-from store.tables import Artifact, Event, Job, Status
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.report import Report
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store import tallies, workers
+from fusewright.store.database import clock
+from fusewright.store.events import end, transition
+from fusewright.store.figures import figures_of
+from fusewright.store.tables import Artifact, Event, Job, Status
 
 # Only the head of the queue is woken again, so that a backlog does not flood the broker.
 _QUEUE_HEAD = 16
@@ -106,7 +107,7 @@ def succeed(session: Session, lease: Lease, report: Report, artifacts: list[Arti
         gate_passed=report.gate.passed,
     )
     if held:
-        custody.confirm(session, (row.sha256 for row in artifacts if row.bundle_format is None))
+        blob_gc.confirm(session, (row.sha256 for row in artifacts if row.bundle_format is None))
         session.add_all([*artifacts, *figures_of(lease.job_id, report)])
     return held
 

@@ -6,7 +6,7 @@ from typing import TextIO
 
 import structlog
 
-from optimizer.render.text import printable, printable_traceback
+from fusewright.optimizer.text import printable, printable_traceback
 
 _CAUSE_CHARACTERS = 600
 _AS_JSON: list[structlog.typing.Processor] = [

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from optimizer.errors import InvalidOptionsError
-from store import tallies
-from store.database import clock
-from store.tables import Job, Webhook, WebhookStatus
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.store import tallies
+from fusewright.store.database import clock
+from fusewright.store.tables import Job, Webhook, WebhookStatus
 
 # After each failure in turn; about 18 hours in all.
 RETRY_PAUSES_S = (2, 10, 60, 300, 1800, 7200, 18_000, 36_000)

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Select, or_
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from store.errors import InvalidRequestError
-from store.tables import Job, Upload
+from fusewright.store.errors import InvalidRequestError
+from fusewright.store.tables import Job, Upload
 
 Row = TypeVar("Row", Job, Upload)
 Selected = TypeVar("Selected")

@@ -7,10 +7,10 @@ import uuid
 
 from sqlalchemy import select
 
-from store.blobs import Blobs
-from store.database import Database, insert_into
-from store.errors import SetupError
-from store.tables import Marker
+from fusewright.store.blobs import Blobs
+from fusewright.store.database import Database, insert_into
+from fusewright.store.errors import SetupError
+from fusewright.store.tables import Marker
 
 _PLACE = "blobs"
 

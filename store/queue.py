@@ -7,11 +7,11 @@ from kombu.transport.sqlalchemy import Transport
 from redis import AuthenticationError
 from sqlalchemy import text
 
-from store.database import SQLITE_OPTIONS
-from store.errors import SetupError
-from store.logs import cause_of
-from store.redis_tls import is_untrusted, verifying
-from store.tables import ANY_CPU, TARGETS
+from fusewright.store.database import SQLITE_OPTIONS
+from fusewright.store.errors import SetupError
+from fusewright.store.logs import cause_of
+from fusewright.store.redis_tls import is_untrusted, verifying
+from fusewright.store.tables import ANY_CPU, TARGETS
 
 RUN_JOB = "fusewright.run_job"
 _QUEUE = "fusewright"

@@ -6,10 +6,10 @@ from datetime import datetime
 from sqlalchemy import Select, exists, func, select
 from sqlalchemy.orm import aliased
 
-from store import jobs, uploads
-from store.database import Database, clock
-from store.errors import ConflictError, NotFoundError
-from store.tables import Job, Upload, UploadKind, Webhook, WebhookStatus
+from fusewright.store import jobs, uploads
+from fusewright.store.database import Database, clock
+from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.tables import Job, Upload, UploadKind, Webhook, WebhookStatus
 
 _AT_ONCE = 500
 

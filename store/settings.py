@@ -17,8 +17,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from optimizer.allowance import available_memory_bytes
-from store.errors import SetupError
+from fusewright.optimizer.process.resources import available_memory_bytes
+from fusewright.store.errors import SetupError
 
 PREFIX = "FUSEWRIGHT_"
 _HOST_PATTERN = re.compile(r"(\[[0-9a-f:]+\]|(\*\.)?[a-z0-9_.-]+)(:\d+)?")

@@ -7,14 +7,19 @@ from dataclasses import dataclass, replace
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from optimizer.comparison.options import check_comparison_options
-from optimizer.errors import InvalidOptionsError
-from optimizer.options import Options, check_baseline_options, parse_options
-from store import jobs, outbox, workers
-from store.database import clock
-from store.errors import ConflictError, InvalidRequestError, NotFoundError, QueueFullError
-from store.settings import Settings
-from store.tables import Event, Job, Key, Status, Tag, Upload, Webhook
+from fusewright.optimizer.comparison.options import check_comparison_options
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import Options, check_baseline_options, parse_options
+from fusewright.store import jobs, outbox, workers
+from fusewright.store.database import clock
+from fusewright.store.errors import (
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    QueueFullError,
+)
+from fusewright.store.settings import Settings
+from fusewright.store.tables import Event, Job, Key, Status, Tag, Upload, Webhook
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from enum import StrEnum
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from optimizer.progress import Stage
-from store.database import insert_into
-from store.tables import Tally
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store.database import insert_into
+from fusewright.store.tables import Tally
 
 STAGE_BUCKETS_S = (0.25, 1.0, 5.0, 15.0, 60.0, 180.0, 600.0, 1800.0, float("inf"))
 

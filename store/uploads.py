@@ -10,14 +10,14 @@ from sqlalchemy import or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from optimizer.options import Label
-from store import custody
-from store.backends import Backends
-from store.blobs import Digest
-from store.database import insert_into
-from store.errors import ConflictError, NotFoundError
-from store.paging import Page, PageQuery, page_of
-from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind, now
+from fusewright.optimizer.options import Label
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.backends import Backends
+from fusewright.store.blobs import Digest
+from fusewright.store.database import insert_into
+from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.paging import Page, PageQuery, page_of
+from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind, now
 
 NAMED_BY = [getattr(Job, f"{role}_id") for role in UPLOAD_ROLES]
 
@@ -39,10 +39,10 @@ def add(session: Session, kind: UploadKind, name: str, blob: Digest) -> Upload:
 
 def store(backends: Backends, kind: UploadKind, name: str, file: IO[bytes]) -> Upload:
     """Keep a file, and record it in a transaction of its own."""
-    blob = custody.keep(backends, file)
+    blob = blob_gc.keep(backends, file)
     with backends.database.transaction() as session:
         upload = add(session, kind, name, blob)
-        custody.confirm(session, [blob.sha256])
+        blob_gc.confirm(session, [blob.sha256])
     return upload
 
 
@@ -82,4 +82,4 @@ def delete(session: Session, kind: UploadKind, upload_id: str) -> None:
         session.execute(delete_rows(Upload).where(Upload.id == upload_id))
     except IntegrityError:
         raise ConflictError(f"The {kind} is in use by a job that has just come in.") from None
-    custody.release(session, [upload.sha256])
+    blob_gc.release(session, [upload.sha256])

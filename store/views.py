@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session, raiseload
 
-from optimizer.errors import ErrorCode
-from optimizer.progress import Stage
-from optimizer.report import Gate, Summary
-from store import jobs, tables
-from store.tables import Status, WebhookStatus
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.report import Gate, Summary
+from fusewright.store import jobs, tables
+from fusewright.store.tables import Status, WebhookStatus
 
 # An artifact's name, size and SHA-256.
 _File = tuple[str, int, str]

@@ -7,8 +7,8 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
-from store.database import clock, insert_into
-from store.tables import ANY_CPU, Job, Status, Worker
+from fusewright.store.database import clock, insert_into
+from fusewright.store.tables import ANY_CPU, Job, Status, Worker
 
 _FORGOTTEN_AFTER_S = 24 * 3600
 

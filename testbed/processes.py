@@ -14,7 +14,7 @@ import httpx
 
 from testbed.waiting import eventually
 
-FUSEWRIGHT = (sys.executable, "-m", "cli")
+FUSEWRIGHT = (sys.executable, "-m", "fusewright.cli")
 
 
 class Command:

@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import delete, select
 
-from optimizer.options import parse_options
-from store import artifacts, custody, keys, leases, submissions, uploads, workers
-from store.backends import open_backends
-from store.settings import PREFIX, Settings
-from store.tables import Base, Blob, Role, UploadKind, now
+from fusewright.optimizer.options import parse_options
+from fusewright.store import artifacts, keys, leases, submissions, uploads, workers
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.backends import open_backends
+from fusewright.store.settings import PREFIX, Settings
+from fusewright.store.tables import Base, Blob, Role, UploadKind, now
 from tests.optimizer.reports import make_report
 
 MODEL_BYTES = bytes(range(256)) * 40
@@ -62,7 +63,7 @@ def transact(backends, step, *args, **kwargs):
 
 
 def add_upload(backends, kind=UploadKind.MODEL, name="model.onnx", content=b"a model"):
-    return transact(backends, uploads.add, kind, name, custody.keep(backends, io.BytesIO(content)))
+    return transact(backends, uploads.add, kind, name, blob_gc.keep(backends, io.BytesIO(content)))
 
 
 def queue_job(backends, options=None, plan=(None, None), key_id=None, **files):

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.native.ops import without_variant
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.native.ops import without_variant
+from fusewright.optimizer.runtimes.session import Session
 
 
 def parse_model(graph, *, opset=17, ir_version=10, domains=None, **weights):

@@ -12,9 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-from optimizer.child import main
-from optimizer.errors import InvalidModelError, OptimizerError
-from optimizer.progress import Progress, Stage
+from fusewright.optimizer.errors import InvalidModelError, OptimizerError
+from fusewright.optimizer.process.child import main
+from fusewright.optimizer.process.progress import Progress, Stage
 from tests.optimizer.reports import make_report
 
 ROOT = Path(__file__).parents[1]

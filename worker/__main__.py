@@ -5,13 +5,13 @@ import sys
 
 import structlog
 
-from optimizer.child import die_with_parent
-from store.backends import open_backends
-from store.errors import SetupError
-from store.logs import configure_logging
-from store.settings import load_settings
-from worker.main import run_worker
-from worker.presence import describe_worker
+from fusewright.optimizer.process.child import die_with_parent
+from fusewright.store.backends import open_backends
+from fusewright.store.errors import SetupError
+from fusewright.store.logs import configure_logging
+from fusewright.store.settings import load_settings
+from fusewright.worker.main import run_worker
+from fusewright.worker.presence import describe_worker
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]), signal.SIGTERM)

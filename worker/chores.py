@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import structlog
 
-from store.errors import StoreError
-from store.logs import cause_of
+from fusewright.store.errors import StoreError
+from fusewright.store.logs import cause_of
 
 _STOP_S = 2
 

@@ -8,12 +8,12 @@ from typing import NamedTuple, Self
 
 import structlog
 
-from optimizer.progress import Progress, Stage
-from store import leases
-from store.database import Database
-from store.errors import StoreError
-from store.logs import cause_of
-from store.tables import Event, Status, now
+from fusewright.optimizer.process.progress import Progress, Stage
+from fusewright.store import leases
+from fusewright.store.database import Database
+from fusewright.store.errors import StoreError
+from fusewright.store.logs import cause_of
+from fusewright.store.tables import Event, Status, now
 
 _POLL_S = 0.25
 _RENEWALS_PER_LEASE = 6

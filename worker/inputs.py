@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from optimizer import artifacts as names
-from optimizer.child import Request
-from store import submissions
-from store.backends import Backends
-from store.tables import Job
-from store.views import without_secrets
-from worker.scratch import Scratch
+from fusewright.optimizer import artifacts as names
+from fusewright.optimizer.process.child import Request
+from fusewright.store import submissions
+from fusewright.store.backends import Backends
+from fusewright.store.tables import Job
+from fusewright.store.views import without_secrets
+from fusewright.worker.scratch import Scratch
 
 _TIMED = (names.MODEL, names.NATIVE_MODEL)
 # Models alone: a child loads no library but the one that is installed.

@@ -9,18 +9,18 @@ from celery import signals
 from celery.apps import worker as celery_worker
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning, WorkerShutdown
 
-from store.backends import Backends
-from store.errors import StoreError
-from store.logs import cause_of
-from store.queue import RUN_JOB, queue_of
-from store.workers import Profile
-from worker.chores import Chore, doing
-from worker.farewell import exit_at_the_latest
-from worker.presence import present
-from worker.runner import Runner
-from worker.supervisor import hide_from_children
-from worker.sweeper import cleaning, sweeping
-from worker.webhooks import sending_webhooks
+from fusewright.store.backends import Backends
+from fusewright.store.errors import StoreError
+from fusewright.store.logs import cause_of
+from fusewright.store.queue import RUN_JOB, queue_of
+from fusewright.store.workers import Profile
+from fusewright.worker.chores import Chore, doing
+from fusewright.worker.farewell import exit_at_the_latest
+from fusewright.worker.presence import present
+from fusewright.worker.runner import Runner
+from fusewright.worker.supervisor import hide_from_children
+from fusewright.worker.sweeper import cleaning, sweeping
+from fusewright.worker.webhooks import sending_webhooks
 
 _STOP_S = 9
 _BROKER_CHECK_S = 5

@@ -6,9 +6,9 @@ from typing import IO, Protocol
 
 from pydantic import ValidationError
 
-from optimizer.child import MESSAGE, Advanced, Failed, Succeeded
-from optimizer.progress import Progress
-from optimizer.render.text import printable
+from fusewright.optimizer.process.child import MESSAGE, Advanced, Failed, Succeeded
+from fusewright.optimizer.process.progress import Progress
+from fusewright.optimizer.text import printable
 
 MAX_LOG_LINES = 2000
 _MAX_LINE_CHARACTERS = 4000

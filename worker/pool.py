@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from store.settings import PREFIX
+from fusewright.store.settings import PREFIX
 
 _POLL_S = 0.1
 _STOP_S = 10
@@ -54,7 +54,7 @@ def _keep(data_dir: Path, stopping: threading.Event) -> None:
 
 def _start(data_dir: Path) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "worker", str(os.getpid())],
+        [sys.executable, "-P", "-m", "fusewright.worker", str(os.getpid())],
         env={**os.environ, f"{PREFIX}DATA_DIR": str(data_dir)},
         stdin=subprocess.DEVNULL,
         # Ctrl-C then reaches the server alone, and the worker gets one signal, not two.

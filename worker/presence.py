@@ -12,17 +12,17 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from optimizer.allowance import available_cores
-from store import workers
-from store.backends import Backends
-from store.errors import SetupError, StoreError
-from store.settings import PREFIX, Settings
-from store.tables import now
-from worker.chores import Chore, doing
-from worker.supervisor import child_environment
+from fusewright.optimizer.process.resources import available_cores
+from fusewright.store import workers
+from fusewright.store.backends import Backends
+from fusewright.store.errors import SetupError, StoreError
+from fusewright.store.settings import PREFIX, Settings
+from fusewright.store.tables import now
+from fusewright.worker.chores import Chore, doing
+from fusewright.worker.supervisor import child_environment
 
 # In a process of its own, since it loads the runtimes.
-_PROBE = (sys.executable, "-P", "-m", "optimizer.targets")
+_PROBE = (sys.executable, "-P", "-m", "fusewright.optimizer.targets")
 _BEATS_PER_LEASE = 6
 
 

@@ -9,20 +9,20 @@ from typing import TypeVar
 import structlog
 from sqlalchemy.orm import Session
 
-from optimizer.artifacts import REPORT_JSON
-from optimizer.child import Failed, Succeeded
-from optimizer.errors import BadInputError, ErrorCode
-from optimizer.report import Report
-from store import artifacts, jobs, leases, tallies
-from store.backends import Backends
-from store.errors import StoreError, UnavailableError, noticing_full_disk
-from store.logs import cause_of
-from store.tables import Artifact, Job
-from store.workers import Profile
-from worker.heartbeat import Heartbeat
-from worker.inputs import prepare
-from worker.scratch import scratch_for
-from worker.supervisor import CHILD_COMMAND, supervise
+from fusewright.optimizer.artifacts import REPORT_JSON
+from fusewright.optimizer.errors import BadInputError, ErrorCode
+from fusewright.optimizer.process.child import Failed, Succeeded
+from fusewright.optimizer.report import Report
+from fusewright.store import artifacts, jobs, leases, tallies
+from fusewright.store.backends import Backends
+from fusewright.store.errors import StoreError, UnavailableError, noticing_full_disk
+from fusewright.store.logs import cause_of
+from fusewright.store.tables import Artifact, Job
+from fusewright.store.workers import Profile
+from fusewright.worker.heartbeat import Heartbeat
+from fusewright.worker.inputs import prepare
+from fusewright.worker.scratch import scratch_for
+from fusewright.worker.supervisor import CHILD_COMMAND, supervise
 
 Value = TypeVar("Value")
 

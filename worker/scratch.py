@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from store.leases import Lease
+from fusewright.store.leases import Lease
 
 _NAME_BYTES = 120
 

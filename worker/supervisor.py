@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from optimizer.child import (
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.process.child import (
     Failed,
     Request,
     Succeeded,
@@ -20,13 +21,12 @@ from optimizer.child import (
     out_of_memory,
     reads_as_out_of_memory,
 )
-from optimizer.errors import ErrorCode
-from worker.memory import MemoryGauge
-from worker.output import Listener, Output
-from worker.scratch import Scratch
+from fusewright.worker.memory import MemoryGauge
+from fusewright.worker.output import Listener, Output
+from fusewright.worker.scratch import Scratch
 
 # -P keeps the working folder off the import path.
-CHILD_COMMAND = (sys.executable, "-P", "-m", "optimizer")
+CHILD_COMMAND = (sys.executable, "-P", "-m", "fusewright.optimizer")
 # All that a child inherits. A list of what to withhold would miss the next kind of credential.
 _INHERITED = (
     "CUDA_VISIBLE_DEVICES",

@@ -8,10 +8,11 @@ import time
 
 import structlog
 
-from store import custody, leases, retention, workers
-from store.backends import Backends
-from worker.chores import Chore
-from worker.scratch import remove_abandoned
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store import leases, retention, workers
+from fusewright.store.backends import Backends
+from fusewright.worker.chores import Chore
+from fusewright.worker.scratch import remove_abandoned
 
 _SWEEP_INTERVAL_S = 2
 _RENEWAL_S = 4
@@ -65,6 +66,6 @@ def clean(backends: Backends) -> None:
     records = retention.enforce(backends.database, days) if days else 0
     with backends.database.transaction() as session:
         workers.forget_the_dead(session)
-    blobs = custody.collect(backends)
+    blobs = blob_gc.collect(backends)
     if records or blobs:
         log.info("Cleaned up", records=records, blobs=blobs)

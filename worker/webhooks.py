@@ -9,13 +9,13 @@ import httpx
 import structlog
 from standardwebhooks import Webhook
 
-from optimizer.errors import InvalidOptionsError
-from store import jobs, outbox, views
-from store.backends import Backends
-from store.errors import StoreError
-from store.settings import Settings
-from store.tables import now
-from worker.chores import Chore
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.store import jobs, outbox, views
+from fusewright.store.backends import Backends
+from fusewright.store.errors import StoreError
+from fusewright.store.settings import Settings
+from fusewright.store.tables import now
+from fusewright.worker.chores import Chore
 
 _INTERVAL_S = 1
 _TIMEOUT_S = 10

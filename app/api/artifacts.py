@@ -5,12 +5,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from app.dependencies import TheBackends
-from app.downloads import download
-from app.problems import documented
-from optimizer.artifacts import REPORT_JSON
-from optimizer.report import Report
-from store import artifacts, jobs
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.downloads import download
+from fusewright.app.problems import documented
+from fusewright.optimizer.artifacts import REPORT_JSON
+from fusewright.optimizer.report import Report
+from fusewright.store import artifacts, jobs
 
 router = APIRouter(
     prefix="/v1/jobs/{job_id}",

@@ -10,12 +10,12 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from app import metrics
-from app.dependencies import TheBackends
-from app.problems import NotReadyError, documented
-from app.schemas import Health
-from store.errors import UnavailableError
-from store.logs import cause_of
+from fusewright.app import metrics
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.problems import NotReadyError, documented
+from fusewright.app.schemas import Health
+from fusewright.store.errors import UnavailableError
+from fusewright.store.logs import cause_of
 
 _ANSWER_S = 4
 

@@ -8,14 +8,14 @@ from fastapi.responses import PlainTextResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel, Field
 
-from app import waiting
-from app.access import Caller, Reader, Submitter
-from app.dependencies import Records, Removals
-from app.problems import ForbiddenError, documented
-from app.schemas import JobEvent, JobPage
-from store import events, jobs
-from store.tables import Role
-from store.views import Job, without_secrets
+from fusewright.app import waiting
+from fusewright.app.access import Caller, Reader, Submitter
+from fusewright.app.dependencies import Records, Removals
+from fusewright.app.problems import ForbiddenError, documented
+from fusewright.app.schemas import JobEvent, JobPage
+from fusewright.store import events, jobs
+from fusewright.store.tables import Role
+from fusewright.store.views import Job, without_secrets
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

@@ -3,13 +3,13 @@
 import structlog
 from fastapi import APIRouter, Request, Response
 
-from app.access import ADMIN, Admin
-from app.dependencies import Records
-from app.forms import read_json
-from app.openapi import json_body
-from app.problems import documented
-from app.schemas import Key, KeyRequest, Keys, NewKey
-from store import keys
+from fusewright.app.access import ADMIN, Admin
+from fusewright.app.dependencies import Records
+from fusewright.app.forms import read_json
+from fusewright.app.openapi import json_body
+from fusewright.app.problems import documented
+from fusewright.app.schemas import Key, KeyRequest, Keys, NewKey
+from fusewright.store import keys
 
 router = APIRouter(prefix="/v1/keys", tags=["keys"], dependencies=[ADMIN])
 

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app import submission, waiting
-from app.access import Submitter
-from app.api.jobs import NO_JOB, WaitQuery
-from app.dependencies import Records, TheBackends, run_storing
-from app.forms import Kind, read_form, size_of
-from app.openapi import COMPARISON_FORM, JOB_FORM
-from app.problems import documented
-from store import submissions, tables
-from store.submissions import Sender
-from store.views import Job, job_path
+from fusewright.app import submission, waiting
+from fusewright.app.access import Submitter
+from fusewright.app.api.jobs import NO_JOB, WaitQuery
+from fusewright.app.dependencies import Records, TheBackends, run_storing
+from fusewright.app.forms import Kind, read_form, size_of
+from fusewright.app.openapi import COMPARISON_FORM, JOB_FORM
+from fusewright.app.problems import documented
+from fusewright.store import submissions, tables
+from fusewright.store.submissions import Sender
+from fusewright.store.views import Job, job_path
 
 _LOCATION = {"Location": {"description": "The job's path", "schema": {"type": "string"}}}
 _ACCEPTED: dict[int | str, dict[str, Any]] = {

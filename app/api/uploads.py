@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.access import SUBMIT
-from app.dependencies import Records, Removals, TheBackends, run_storing
-from app.forms import read_form, size_of
-from app.openapi import UPLOAD_FORM
-from app.problems import documented
-from app.schemas import Upload, UploadPage
-from app.submission import UPLOAD_FIELDS, store_upload
-from store import uploads
-from store.tables import UploadKind
+from fusewright.app.access import SUBMIT
+from fusewright.app.dependencies import Records, Removals, TheBackends, run_storing
+from fusewright.app.forms import read_form, size_of
+from fusewright.app.openapi import UPLOAD_FORM
+from fusewright.app.problems import documented
+from fusewright.app.schemas import Upload, UploadPage
+from fusewright.app.submission import UPLOAD_FIELDS, store_upload
+from fusewright.store import uploads
+from fusewright.store.tables import UploadKind
 
 
 def router_for(kind: UploadKind) -> APIRouter:

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
-from app.dependencies import Records
-from app.schemas import Backlog, Worker, Workers
-from store import jobs, workers
+from fusewright.app.dependencies import Records
+from fusewright.app.schemas import Backlog, Worker, Workers
+from fusewright.store import jobs, workers
 
 router = APIRouter(prefix="/v1/workers", tags=["workers"])
 

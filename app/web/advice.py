@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from optimizer.errors import ErrorCode
+from fusewright.optimizer.errors import ErrorCode
 
 
 @dataclass(frozen=True)

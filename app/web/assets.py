@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from optimizer.render.page import stylesheet
+from fusewright.optimizer.reporting.render.page import stylesheet
 
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STYLES = ("shell.css", "controls.css", "tables.css", "pages.css")
@@ -31,7 +31,7 @@ async def get_asset(version: str, name: str) -> Response:
 
 @cache
 def _assets() -> dict[str, str]:
-    files = (resources.files("app.web") / "static").iterdir()
+    files = (resources.files("fusewright.app.web") / "static").iterdir()
     texts = {f.name: f.read_text("utf-8") for f in files if PurePath(f.name).suffix in _MEDIA_TYPES}
     styles = [stylesheet(), *map(texts.pop, _STYLES)]
     return texts | {"dashboard.css": "\n".join(styles)}

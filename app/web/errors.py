@@ -5,10 +5,10 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 
-from app.access import Reader
-from app.problems import Problem, problem_for
-from app.web.rendering import render
-from app.web.wording import link
+from fusewright.app.access import Reader
+from fusewright.app.problems import Problem, problem_for
+from fusewright.app.web.rendering import render
+from fusewright.app.web.wording import link
 
 _HEADINGS = {
     403: "Not allowed",

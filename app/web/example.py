@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 
 import structlog
 
-from app.problems import NotReadyError
-from store import uploads
-from store.backends import Backends
-from store.errors import NotFoundError
-from store.tables import UPLOAD_ROLES
+from fusewright.app.problems import NotReadyError
+from fusewright.store import uploads
+from fusewright.store.backends import Backends
+from fusewright.store.errors import NotFoundError
+from fusewright.store.tables import UPLOAD_ROLES
 
 _FILES = {"model": "model.onnx", "calibration": "samples.npz"}
 _TIMEOUT_S = 300
@@ -43,7 +43,7 @@ class Example:
 
 
 def _write(folder: Path) -> None:
-    command = [sys.executable, "-P", "-m", "cli", "example", str(folder)]
+    command = [sys.executable, "-P", "-m", "fusewright.cli", "example", str(folder)]
     variables = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
     try:
         subprocess.run(command, env=variables, capture_output=True, timeout=_TIMEOUT_S, check=True)

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
-from app.access import COOKIE, identify
-from app.dependencies import Records, TheBackends
-from app.problems import ForbiddenError, TooLargeError, UnauthorizedError
-from app.web.rendering import render
-from store import keys
+from fusewright.app.access import COOKIE, identify
+from fusewright.app.dependencies import Records, TheBackends
+from fusewright.app.problems import ForbiddenError, TooLargeError, UnauthorizedError
+from fusewright.app.web.rendering import render
+from fusewright.store import keys
 
 _MAX_BODY_BYTES = 16_384
 # Browsers read `//host` and `/\host` as other sites, and drop tabs and line breaks first.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from optimizer.options import Options
+from fusewright.optimizer.options import Options
 
 Kind = Literal["choice", "switch", "number", "numbers", "names", "json", "text"]
 Schema = Mapping[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from app.web.option_fields import Field, every_field
+from fusewright.app.web.option_fields import Field, every_field
 
 _METRICS = {
     "min_sqnr_db": ("Minimum SQNR", "dB", "Signal over error, for the worst output"),

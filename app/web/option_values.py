@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from app.web.option_fields import Field
-from optimizer.errors import InvalidOptionsError
-from optimizer.options import Options, parse_options
-from optimizer.render.options import dotted
-from optimizer.unique_keys import unique_keys
+from fusewright.app.web.option_fields import Field
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import Options, parse_options
+from fusewright.optimizer.reporting.render.options import dotted
+from fusewright.optimizer.unique_keys import unique_keys
 
 _PREAMBLE = re.compile(r"^Invalid options: ([\w.]+: )?")
 

@@ -8,10 +8,10 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from app.access import Caller
-from app.web import assets, wording
-from optimizer.render.page import escaping_templates
-from store.tables import Role
+from fusewright.app.access import Caller
+from fusewright.app.web import assets, wording
+from fusewright.optimizer.reporting.render.page import escaping_templates
+from fusewright.store.tables import Role
 
 _THEME_COOKIE = "fusewright_theme"
 _HEADERS = {
@@ -48,7 +48,7 @@ def render(
 
 @cache
 def _templates() -> jinja2.Environment:
-    templates = escaping_templates("app.web", lstrip_blocks=True)
+    templates = escaping_templates("fusewright.app.web", lstrip_blocks=True)
     templates.globals.update(asset=assets.url_of, link=wording.link, wording=wording)
     templates.filters.update(
         ago=wording.ago, duration=wording.duration, prose=wording.prose, utc=wording.utc

@@ -2,12 +2,12 @@
 
 from pydantic import ValidationError
 
-from optimizer.artifacts import REPORT_JSON
-from optimizer.report import Report
-from store import artifacts
-from store.blobs import Blobs
-from store.errors import DamagedBlobError
-from store.tables import Job
+from fusewright.optimizer.artifacts import REPORT_JSON
+from fusewright.optimizer.report import Report
+from fusewright.store import artifacts
+from fusewright.store.blobs import Blobs
+from fusewright.store.errors import DamagedBlobError
+from fusewright.store.tables import Job
 
 
 def report_of(blobs: Blobs, job: Job) -> Report:

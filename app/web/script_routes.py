@@ -8,16 +8,16 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from app.access import Submitter
-from app.dependencies import Records, TheBackends, run_storing
-from app.forms import read_json
-from app.submission import COMPARISON_FIELDS, JOB_FIELDS
-from app.web import option_values
-from app.web.option_layout import COMPARISON, OPTIMIZATION
-from app.web.wording import link
-from optimizer.artifacts import MODEL, NATIVE_MODEL
-from optimizer.options import Options
-from store import catalogue, jobs, submissions
+from fusewright.app.access import Submitter
+from fusewright.app.dependencies import Records, TheBackends, run_storing
+from fusewright.app.forms import read_json
+from fusewright.app.submission import COMPARISON_FIELDS, JOB_FIELDS
+from fusewright.app.web import option_values
+from fusewright.app.web.option_layout import COMPARISON, OPTIMIZATION
+from fusewright.app.web.wording import link
+from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
+from fusewright.optimizer.options import Options
+from fusewright.store import catalogue, jobs, submissions
 
 router = APIRouter(prefix="/dashboard")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
-from optimizer.options import Label
+from fusewright.optimizer.options import Label
 
 
 class Search(BaseModel):

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from app.web.wording import shown_options
-from optimizer import artifacts
-from optimizer.render import figures, precisions, text
-from optimizer.render.charts import Axis
-from optimizer.render.figures import Figure
-from optimizer.report import Layer, ModelSummary, Regression, Report
-from store import tables
-from store.views import Job
+from fusewright.app.web.wording import shown_options
+from fusewright.optimizer import artifacts, text
+from fusewright.optimizer.report import Layer, ModelSummary, Regression, Report
+from fusewright.optimizer.reporting.render import figures, precisions
+from fusewright.optimizer.reporting.render.charts import Axis
+from fusewright.optimizer.reporting.render.figures import Figure
+from fusewright.store import tables
+from fusewright.store.views import Job
 
 
 @dataclass(frozen=True)

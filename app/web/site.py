@@ -2,10 +2,10 @@
 
 from fastapi import Depends, FastAPI
 
-from app.access import SUBMIT
-from app.web import assets, errors, login, script_routes
-from app.web.example import Example
-from app.web.pages import compare, files, history, job, job_list, keys, new_job, workers
+from fusewright.app.access import SUBMIT
+from fusewright.app.web import assets, errors, login, script_routes
+from fusewright.app.web.example import Example
+from fusewright.app.web.pages import compare, files, history, job, job_list, keys, new_job, workers
 
 _PAGES = (job_list, job, new_job, compare, history, files, workers, keys)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from optimizer.progress import Stage
-from store.tables import Event, Status, now
-from store.views import Job
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store.tables import Event, Status, now
+from fusewright.store.views import Job
 
 _LABELS = {Stage.INTAKE: "Read"}
 _OF_A_COMPARISON = (Stage.INTAKE, Stage.VERIFY, Stage.MEASURE, Stage.REPORT)
@@ -15,13 +15,13 @@ State = Literal["done", "current", "stopped", "skipped", "ahead"]
 
 
 @dataclass(frozen=True)
-class Step:
+class StageView:
     label: str
     state: State
     seconds: float | None
 
 
-def steps_of(job: Job, events: Sequence[Event]) -> list[Step]:
+def steps_of(job: Job, events: Sequence[Event]) -> list[StageView]:
     order = _OF_A_COMPARISON if job.kind == "comparison" else tuple(Stage)
     spent = _time_spent(events)
     furthest = max((index for index, stage in enumerate(order) if stage in spent), default=0)
@@ -34,7 +34,7 @@ def steps_of(job: Job, events: Sequence[Event]) -> list[Step]:
         return "skipped" if index < furthest or job.status == Status.SUCCEEDED else "ahead"
 
     return [
-        Step(_LABELS.get(stage, stage.capitalize()), state(index, stage), spent.get(stage))
+        StageView(_LABELS.get(stage, stage.capitalize()), state(index, stage), spent.get(stage))
         for index, stage in enumerate(order)
     ]
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from optimizer.render.charts import Axis
-from optimizer.render.figures import LOSSLESS_DB
-from optimizer.render.text import DECIBELS, MILLISECONDS, TIMES, Unit
-from optimizer.report import MAX_DB
-from store.history import Run
-from store.tables import Result
+from fusewright.optimizer.report import MAX_DB
+from fusewright.optimizer.reporting.render.charts import Axis
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB
+from fusewright.optimizer.text import DECIBELS, MILLISECONDS, TIMES, Unit
+from fusewright.store.history import Run
+from fusewright.store.tables import Result
 
 _MAX_LABELS = 5
 

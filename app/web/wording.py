@@ -9,12 +9,13 @@ from urllib.parse import urlencode, urlsplit
 
 from markupsafe import Markup, escape
 
-from optimizer.render import figures, text
-from optimizer.render.options import dotted
-from optimizer.report import Gate, Summary
-from store.history import Run
-from store.tables import now
-from store.views import Job
+from fusewright.optimizer import text
+from fusewright.optimizer.report import Gate, Summary
+from fusewright.optimizer.reporting.render import figures
+from fusewright.optimizer.reporting.render.options import dotted
+from fusewright.store.history import Run
+from fusewright.store.tables import now
+from fusewright.store.views import Job
 
 _CODE = re.compile(r"`([^`]+)`")
 

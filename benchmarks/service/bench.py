@@ -15,12 +15,12 @@ import numpy as np
 import onnx.parser
 from onnx import numpy_helper
 
-from store import keys
-from store.backends import open_database
-from store.blobs import Blobs
-from store.database import Database
-from store.settings import Settings
-from store.tables import Role
+from fusewright.store import keys
+from fusewright.store.backends import open_database
+from fusewright.store.blobs import Blobs
+from fusewright.store.database import Database
+from fusewright.store.settings import Settings
+from fusewright.store.tables import Role
 from testbed.processes import Cluster
 from testbed.servers import Stack
 

@@ -13,7 +13,7 @@ import httpx
 from sqlalchemy import select
 
 from benchmarks.service.bench import Bench, Figure, tiny_job
-from store.tables import Event, Job, Status
+from fusewright.store.tables import Event, Job, Status
 from testbed.processes import Cluster
 
 _CLIENTS, _JOBS = 50, 200

@@ -11,8 +11,8 @@ from sqlalchemy import insert, select, text
 from sqlalchemy.orm import Session
 
 from benchmarks.service.bench import Bench, Figure, milliseconds, p95, tiny_job
-from store.database import allow_a_long_pause
-from store.tables import Artifact, Candidate, Event, Job, Result, Status, Tag, now
+from fusewright.store.database import allow_a_long_pause
+from fusewright.store.tables import Artifact, Candidate, Event, Job, Result, Status, Tag, now
 
 _JOBS = 100_000
 _NAMES = 200

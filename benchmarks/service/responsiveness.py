@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.service.bench import Bench, Figure, milliseconds, p95, tiny_job
-from optimizer.example import write_example
+from fusewright.optimizer.workload.example import write_example
 from testbed.waiting import eventually
 
 _UPLOAD_MB = 2048

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from optimizer.calibration.statistics import Statistics
-from optimizer.graph.flow import reached_from, reads_contents
-from optimizer.graph.query import is_op, name_of
-from optimizer.measure.states import InputUse
+from fusewright.optimizer.calibration.statistics import Statistics
+from fusewright.optimizer.graph.flow import reached_from, reads_contents
+from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.workload.states import InputUse
 
 
 def unexercised_tensors(model: ir.Model, seen: Statistics, use: InputUse) -> Mapping[str, str]:

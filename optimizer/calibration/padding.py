@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.session import Feed, Outputs
+from fusewright.optimizer.runtimes.session import Feed, Outputs
 
 
 def real_tokens(feed: Feed, outputs: Outputs) -> NDArray[np.bool_] | None:

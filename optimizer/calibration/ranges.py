@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.calibration.histogram import Distribution, Histogram
-from optimizer.options import CalibrationMethod
+from fusewright.optimizer.calibration.histogram import Distribution, Histogram
+from fusewright.optimizer.options import CalibrationMethod
 
 Range = tuple[float, float]
 

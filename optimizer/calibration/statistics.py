@@ -12,14 +12,14 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.calibration.histogram import Histogram
-from optimizer.calibration.moments import Floats, MomentAccumulator, Moments
-from optimizer.calibration.padding import real_tokens, without_padding
-from optimizer.graph.query import name_of
-from optimizer.layers import Layer
-from optimizer.measure.session import Feed
-from optimizer.measure.tap import Tap
-from optimizer.parallel import workers
+from fusewright.optimizer.calibration.histogram import Histogram
+from fusewright.optimizer.calibration.moments import Floats, MomentAccumulator, Moments
+from fusewright.optimizer.calibration.padding import real_tokens, without_padding
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.process.parallel import workers
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.runtimes.tap import Tap
 
 _COVARIANCE_BYTES = 1 << 30
 _MAX_COVARIANCE_DEPTH = 8192

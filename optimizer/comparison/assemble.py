@@ -3,33 +3,37 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from optimizer import artifacts
-from optimizer.comparison.pair import A, B, Pair, library_for
-from optimizer.comparison.trial import Trial
-from optimizer.evidence.cautions import misses_beside_the_gate, on_non_finite, on_the_budget
-from optimizer.evidence.graphs import describe_graphs
-from optimizer.evidence.inventory import overall_precision, take_inventory
-from optimizer.evidence.models import describe_model
-from optimizer.evidence.verdicts import comparison_verdict
-from optimizer.fusion.normalize import working_copy
-from optimizer.intake.uploads import listed
-from optimizer.measure.duel import CONTROL, NEW, OLD, regression_in
-from optimizer.measure.environment import describe_environment
-from optimizer.measure.session import shapes_of
-from optimizer.progress import Stage
-from optimizer.render.text import NON_FINITE
-from optimizer.report import Candidate, Report, SampleCounts, ShapeTiming, Summary
-from optimizer.search.contender import ORIGINAL
-from optimizer.search.gate import accuracy_checks, judge_gate
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.comparison.measurements import Measurements
+from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
+from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.gate.checks import accuracy_checks, judge_gate
+from fusewright.optimizer.intake.uploads import listed
+from fusewright.optimizer.measure.slowdown import CONTROL, NEW, OLD, regression_in
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.report import Candidate, Report, SampleCounts, ShapeTiming, Summary
+from fusewright.optimizer.reporting.cautions import (
+    misses_beside_the_gate,
+    on_non_finite,
+    on_the_budget,
+)
+from fusewright.optimizer.reporting.graphs import describe_graphs
+from fusewright.optimizer.reporting.inventory import overall_precision, take_inventory
+from fusewright.optimizer.reporting.models import describe_model
+from fusewright.optimizer.reporting.verdicts import comparison_verdict
+from fusewright.optimizer.runtimes.environment import describe_environment
+from fusewright.optimizer.runtimes.session import shapes_of
+from fusewright.optimizer.search.candidate import ORIGINAL
+from fusewright.optimizer.text import NON_FINITE
 
 
-def assemble_comparison(pair: Pair, trial: Trial) -> Report:
-    job, laps = pair.job, trial.laps
+def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
+    job, timings = pair.job, measured.timings
     job.tracker.start(Stage.REPORT, "Writing the report")
-    summary = _summarize(pair, trial)
+    summary = _summarize(pair, measured)
     regression, limit = None, job.options.gate.max_regression_pct
     if limit is not None:
-        regression = regression_in(laps, job.timing_feeds, limit, pair.b.file_name, None)
+        regression = regression_in(timings, job.timing_feeds, limit, pair.b.file_name, None)
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
@@ -47,7 +51,7 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
         summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
         notes=[*_notes(pair), *job.notes],
-        warnings=[*job.warnings, *_warnings(pair, trial, summary), *cautions],
+        warnings=[*job.warnings, *_warnings(pair, measured, summary), *cautions],
         cautions=cautions,
         task=job.task,
         options=job.options.model_dump(mode="json"),
@@ -60,13 +64,13 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
             generated=job.roles.generated,
         ),
         fusions=[],
-        candidates=[_candidate(pair, trial, name) for name in (A, B)],
+        candidates=[_candidate(pair, measured, name) for name in (A, B)],
         shapes=[
             ShapeTiming(
                 shapes=shapes_of(feed),
                 timings={
-                    ORIGINAL: laps.timing(OLD, OLD, index),
-                    artifacts.MODEL: laps.timing(NEW, OLD, index),
+                    ORIGINAL: timings.of(OLD, OLD, index),
+                    artifacts.MODEL: timings.of(NEW, OLD, index),
                 },
             )
             for index, feed in enumerate(job.timing_feeds)
@@ -79,52 +83,52 @@ def assemble_comparison(pair: Pair, trial: Trial) -> Report:
     )
 
 
-def _summarize(pair: Pair, trial: Trial) -> Summary:
-    baseline, timing = trial.laps.timing(OLD, OLD), trial.laps.timing(NEW, OLD)
+def _summarize(pair: Pair, measured: Measurements) -> Summary:
+    baseline, timing = measured.timings.of(OLD, OLD), measured.timings.of(NEW, OLD)
     return Summary(
         outcome="compared",
         baseline_ms=baseline.p50_ms,
         optimized_ms=timing.p50_ms,
         speedup=timing.speedup,
         speedup_ci=timing.speedup_ci,
-        sqnr_db=trial.fidelity[B].metrics["sqnr_db"].value,
+        sqnr_db=measured.fidelity[B].metrics["sqnr_db"].value,
         size_ratio=pair.b.size_bytes / pair.a.size_bytes,
         verified_on=pair.job.runtime.describe(),
         candidate=B,
         baseline_p95_ms=baseline.p95_ms,
         optimized_p95_ms=timing.p95_ms,
         speedup_over_unoptimized=None,
-        noisy=trial.laps.is_noisy(CONTROL, OLD),
+        noisy=measured.timings.is_noisy(CONTROL, OLD),
         size_bytes=pair.b.size_bytes,
-        peak_memory_mb=trial.peak_memory_mb[B],
-        fidelity=trial.fidelity[B],
+        peak_memory_mb=measured.peak_memory_mb[B],
+        fidelity=measured.fidelity[B],
         timed_shapes=[shapes_of(feed) for feed in pair.job.timing_feeds],
         native=None,
     )
 
 
-def _candidate(pair: Pair, trial: Trial, name: str) -> Candidate:
-    model, lap = (pair.a, OLD) if name == A else (pair.b, NEW)
+def _candidate(pair: Pair, measured: Measurements, name: str) -> Candidate:
+    model, key = (pair.a, OLD) if name == A else (pair.b, NEW)
     forms = take_inventory(working_copy(model)).precisions.values()
     return Candidate(
         name=name,
         precision=overall_precision(forms),
         native=library_for(model) is not None,
         quantized_layers=sum(form.startswith("int") for form in forms),
-        timing=trial.laps.timing(lap, OLD),
+        timing=measured.timings.of(key, OLD),
         size_bytes=model.size_bytes,
         size_ratio=model.size_bytes / pair.a.size_bytes,
-        peak_memory_mb=trial.peak_memory_mb[name],
-        fidelity=trial.fidelity[name],
-        within_budget=not _missed(pair, trial, name),
+        peak_memory_mb=measured.peak_memory_mb[name],
+        fidelity=measured.fidelity[name],
+        within_budget=not _missed(pair, measured, name),
         on_frontier=False,
         delivered_as=None,
         verdict="The reference." if name == A else "Judged against A.",
     )
 
 
-def _missed(pair: Pair, trial: Trial, name: str) -> list[str]:
-    checks = accuracy_checks(trial.fidelity[name], pair.job.gate_limits)
+def _missed(pair: Pair, measured: Measurements, name: str) -> list[str]:
+    checks = accuracy_checks(measured.fidelity[name], pair.job.gate_limits)
     return [check.name for check in checks if not check.passed and check.value is not None]
 
 
@@ -139,7 +143,7 @@ def _notes(pair: Pair) -> Iterator[str]:
             yield f"{name} also gives {listed(others)}: that was timed, but not judged."
 
 
-def _warnings(pair: Pair, trial: Trial, summary: Summary) -> Iterator[str]:
+def _warnings(pair: Pair, measured: Measurements, summary: Summary) -> Iterator[str]:
     if pair.job.roles.generated:
         yield (
             "No samples were sent, so fidelity rests on generated inputs. That says little about "
@@ -150,9 +154,9 @@ def _warnings(pair: Pair, trial: Trial, summary: Summary) -> Iterator[str]:
             "The machine was busy: A, timed against itself, did not come out level. "
             "Compare on a quiet machine for sharper latencies."
         )
-    if trial.fidelity[A].non_finite_outputs:
+    if measured.fidelity[A].non_finite_outputs:
         yield f"A gives {NON_FINITE} with the runtime's default optimizations, but not without."
-    elif missed := _missed(pair, trial, A):
+    elif missed := _missed(pair, measured, A):
         yield (
             f"Even A, with the runtime's default optimizations, misses {missed[0]} against its "
             "own plain run. Its integer ops may saturate."

@@ -1,8 +1,8 @@
 """The options that a comparison refuses. Pydantic only, so that the API can refuse them too."""
 
-from optimizer import artifacts
-from optimizer.errors import InvalidOptionsError
-from optimizer.options import Options
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import Options
 
 
 def check_comparison_options(options: Options) -> None:

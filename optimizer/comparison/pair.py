@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from optimizer.comparison.interfaces import input_mismatch, output_mismatch
-from optimizer.errors import InvalidModelError, UnsupportedModelError
-from optimizer.intake.model import load_model
-from optimizer.intake.types import SourceModel
-from optimizer.intake.uploads import listed
-from optimizer.job import Job, Request, take_in
-from optimizer.native import ops
-from optimizer.native.library import library_path
-from optimizer.options import Options
-from optimizer.progress import Tracker
+from fusewright.optimizer.errors import InvalidModelError, UnsupportedModelError
+from fusewright.optimizer.intake.interfaces import input_mismatch, output_mismatch
+from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.intake.uploads import listed
+from fusewright.optimizer.job import Job, Request, take_in
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.process.progress import Tracker
+from fusewright.optimizer.workload.model import SourceModel
 
 A, B = "A", "B"
 _ONLY_FOR_OPTIMIZING = {"precision", "calibration_method", "exclude"}

@@ -6,17 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from optimizer import artifacts
-from optimizer.comparison.assemble import assemble_comparison
-from optimizer.comparison.options import check_comparison_options
-from optimizer.comparison.pair import take_in_pair
-from optimizer.comparison.trial import hold_trial
-from optimizer.errors import OutOfMemoryError
-from optimizer.options import Options, parse_options
-from optimizer.output import check_folder
-from optimizer.progress import ProgressCallback, Tracker
-from optimizer.render.write import write_reports
-from optimizer.report import Report
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.comparison.assemble import assemble_comparison
+from fusewright.optimizer.comparison.measurements import measure_pair
+from fusewright.optimizer.comparison.options import check_comparison_options
+from fusewright.optimizer.comparison.pair import take_in_pair
+from fusewright.optimizer.errors import OutOfMemoryError
+from fusewright.optimizer.options import Options, parse_options
+from fusewright.optimizer.process.output import check_folder
+from fusewright.optimizer.process.progress import ProgressCallback, Tracker
+from fusewright.optimizer.report import Report
+from fusewright.optimizer.reporting.render.write import write_reports
 
 File = str | PathLike[str]
 
@@ -42,7 +42,7 @@ def compare(
     try:
         with tempfile.TemporaryDirectory(prefix="fusewright-") as scratch:
             pair = take_in_pair(Path(a), Path(b), samples, options, Path(scratch), tracker)
-            report = assemble_comparison(pair, hold_trial(pair))
+            report = assemble_comparison(pair, measure_pair(pair))
     except MemoryError as error:
         raise OutOfMemoryError(
             "The comparison ran out of memory. Give it more, or time at smaller shapes."

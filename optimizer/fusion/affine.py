@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.rule import DeclinedError
-from optimizer.graph.batchnorm import is_in_training, scale_and_shift
-from optimizer.graph.query import constant_of, is_constant, is_op, required_input
+from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from fusewright.optimizer.graph.query import constant_of, is_constant, is_op, required_input
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.graph.query import is_op
-from optimizer.measure.session import Feed, RuntimeRefusalError, Session
+from fusewright.optimizer.graph.query import is_op
+from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
 
 
 def attends(model: ir.Model) -> bool:

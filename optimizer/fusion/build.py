@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.fusion import catalogue
-from optimizer.fusion.engine import apply_rules
-from optimizer.fusion.opset import raise_opset
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import Draft, Rule
+from fusewright.optimizer.fusion import catalogue
+from fusewright.optimizer.fusion.engine import apply_rules
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import Draft, Rule
+from fusewright.optimizer.graph.opset import raise_opset
 
 
 def build(original: ir.Model, enabled: Collection[str], scratch: Path) -> Draft:

@@ -2,9 +2,9 @@
 
 from enum import Enum, auto
 
-from optimizer.fusion import normalize, opset
-from optimizer.fusion.rule import Rule, Step
-from optimizer.fusion.rules import (
+from fusewright.optimizer.fusion import normalize
+from fusewright.optimizer.fusion.rule import Pass, Rule
+from fusewright.optimizer.fusion.rules import (
     activations,
     chains,
     cleanup,
@@ -31,11 +31,11 @@ class Keep(Enum):
     """Tried only where the runtime's own optimizations take the model out of tolerance."""
 
 
-STEPS: tuple[Step, ...] = (
+STEPS: tuple[Pass, ...] = (
     normalize.INLINE_FUNCTIONS,
     normalize.FREEZE_WEIGHTS,
     normalize.DEAD_CODE,
-    opset.RAISE_OPSET,
+    normalize.RAISE_OPSET,
 )
 CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *layout.RULES, *constants.RULES, *qdq.RULES)
 # Whole patterns come before folding, which would take their constants away.
@@ -43,7 +43,7 @@ PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
 FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *selection.RULES, *operands.RULES)
 
 # What the float model and the quantized ones have in common.
-SHARED: tuple[Step | Rule, ...] = (*STEPS, *CLEANUP, *PATTERNS, *FOLDS)
+SHARED: tuple[Pass | Rule, ...] = (*STEPS, *CLEANUP, *PATTERNS, *FOLDS)
 
 # Only for the float model, each on trial by itself.
 FINAL: tuple[tuple[Rule, Keep], ...] = (

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.fusion import ties
-from optimizer.fusion.compare import Gap, gap_between
-from optimizer.fusion.randomness import seeded_copy
-from optimizer.graph.files import save_model
-from optimizer.graph.query import attribute, every_node, is_op, name_of
-from optimizer.measure.session import Feed, Outputs, RuntimeRefusalError, Session
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.fusion import ties
+from fusewright.optimizer.fusion.compare import Gap, gap_between
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.query import attribute, every_node, is_op, name_of
+from fusewright.optimizer.graph.randomness import seeded_copy
+from fusewright.optimizer.runtimes.session import Feed, Outputs, RuntimeRefusalError, Session
 
 # As shares of an output's peak.
 _TOLERANCE = 1e-5

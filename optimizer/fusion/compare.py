@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.session import Outputs
-from optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.runtimes.session import Outputs
 
 _MASK_TOLERANCE = 1e-3
 

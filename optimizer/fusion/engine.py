@@ -10,9 +10,9 @@ from functools import cache
 
 import onnx_ir as ir
 
-from optimizer.fusion.rewriter import OldOpsetError, Rewriter
-from optimizer.fusion.rule import DeclinedError, Draft, Rule
-from optimizer.graph.query import name_of, subgraphs_of
+from fusewright.optimizer.fusion.rewriter import OldOpsetError, Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Draft, Rule
+from fusewright.optimizer.graph.query import name_of, subgraphs_of
 
 _MAX_SWEEPS = 12
 

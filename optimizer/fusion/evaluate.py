@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError
-from optimizer.fusion.shape_values import static
-from optimizer.graph.extract import isolate, with_outputs
-from optimizer.graph.query import attribute, constant_of, is_op
-from optimizer.measure.session import RuntimeRefusalError
-from optimizer.measure.tap import open_model
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.extract import isolate, with_outputs
+from fusewright.optimizer.graph.query import attribute, constant_of, is_op
+from fusewright.optimizer.graph.shape_values import static
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
+from fusewright.optimizer.runtimes.tap import open_model
 
 Array = NDArray[Any]
 

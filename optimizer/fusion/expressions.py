@@ -4,8 +4,14 @@ import numpy as np
 import onnx_ir as ir
 from numpy.polynomial import Polynomial
 
-from optimizer.fusion.affine import FLOAT_TYPES
-from optimizer.graph.query import constant_of, is_op, made_by, required_input, sole_consumer
+from fusewright.optimizer.fusion.affine import FLOAT_TYPES
+from fusewright.optimizer.graph.query import (
+    constant_of,
+    is_op,
+    made_by,
+    required_input,
+    sole_consumer,
+)
 
 _MAX_DEPTH = 6
 

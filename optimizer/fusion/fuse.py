@@ -6,15 +6,15 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.fusion import catalogue
-from optimizer.fusion.groups import report_groups
-from optimizer.fusion.normalize import working_copy
-from optimizer.fusion.rule import Draft
-from optimizer.fusion.trials import Trials, Verified
-from optimizer.graph.query import name_of
-from optimizer.intake.types import SourceModel
-from optimizer.measure.session import Feed
-from optimizer.report import Declined, Fusion
+from fusewright.optimizer.fusion import catalogue
+from fusewright.optimizer.fusion.acceptance import Acceptance, Verified
+from fusewright.optimizer.fusion.groups import report_groups
+from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.fusion.rule import Draft
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.report import Declined, Fusion
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.workload.model import SourceModel
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def fuse(
     scratch = scratch / "fusion"
     scratch.mkdir(parents=True, exist_ok=True)
     original = working_copy(source)
-    trials = Trials(original, source.path, feeds, scratch, is_faster)
-    shared = trials.shared_rules()
-    final = trials.float_model(shared, () if for_this_cpu else catalogue.FOR_THIS_CPU)
+    acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
+    shared = acceptance.shared_rules()
+    final = acceptance.float_model(shared, () if for_this_cpu else catalogue.FOR_THIS_CPU)
     drops_outputs = len(original.graph.outputs) < len(source.model.graph.outputs)
     return Fused(
         model=shared.draft.model,

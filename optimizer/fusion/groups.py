@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from optimizer.fusion.layers import LAYER_OPS
-from optimizer.graph.query import attribute, is_constant, is_op, name_of, sole_consumer
-from optimizer.report import Declined, Fusion
+from fusewright.optimizer.fusion.layers import LAYER_OPS
+from fusewright.optimizer.graph.query import attribute, is_constant, is_op, name_of, sole_consumer
+from fusewright.optimizer.report import Declined, Fusion
 
 _SINGLE_OP_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "HardSwish")
 _RULES = {

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.affine import FLOAT_TYPES, Doubles, doubles_of, rounded
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.affine import FLOAT_TYPES, Doubles, doubles_of, rounded
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     graph_of,

@@ -7,12 +7,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from optimizer.fusion.rewriter import detach
-from optimizer.fusion.rule import Draft, Step
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_unused, name_of, subgraphs_of
-from optimizer.intake.external_data import set_folder
-from optimizer.intake.types import SourceModel
+from fusewright.optimizer.fusion.rewriter import detach
+from fusewright.optimizer.fusion.rule import Draft, Pass
+from fusewright.optimizer.graph.names import forget_declared_shape, tidy
+from fusewright.optimizer.graph.opset import MIN_OPSET, raise_opset
+from fusewright.optimizer.graph.query import is_unused, name_of, standard_opset, subgraphs_of
+from fusewright.optimizer.intake.external_data import set_folder
+from fusewright.optimizer.workload.model import SourceModel
 
 # Before this version, every initializer had to be listed as an input.
 _IR_WITH_CONSTANTS = 4
@@ -54,32 +55,6 @@ def _densify(graph: ir.Graph, path: Path) -> None:
             graph.register_initializer(value)
 
 
-def tidy(model: ir.Model) -> None:
-    """Make every name unique across all graphs, and forget the shapes that nothing enforces."""
-    editor = Editor(model)
-    node_names: set[str | None] = {None, ""}
-    value_names: set[str | None] = set()
-    for graph in model.graphs():
-        for node in graph:
-            if node.name in node_names:
-                node.name = editor.fresh_name(node.name or node.op_type)
-            node_names.add(node.name)
-        results = [value for node in graph for value in node.outputs if value.name]
-        for value in dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results]):
-            if value.name in value_names:
-                value.name = editor.fresh_name(name_of(value))
-            value_names.add(value.name)
-            if not value.is_graph_input() and not value.is_graph_output():
-                _forget_declared_shape(value)
-
-
-def _forget_declared_shape(value: ir.Value) -> None:
-    tensor = value.const_value
-    value.shape = None if tensor is None else ir.Shape(tensor.shape.numpy())
-    if tensor is not None:
-        value.type = ir.TensorType(tensor.dtype)
-
-
 def _inline_functions(draft: Draft) -> list[str]:
     model = draft.model
     calls = [name_of(n) for n in model.graph.all_nodes() if n.op_identifier() in model.functions]
@@ -105,7 +80,7 @@ def _freeze_weights(draft: Draft) -> list[str]:
     model.graph.inputs.clear()
     model.graph.inputs.extend(value for value in inputs if not value.is_initializer())
     for value in weights:
-        _forget_declared_shape(value)
+        forget_declared_shape(value)
     model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
     return [name_of(value) for value in weights]
 
@@ -126,6 +101,19 @@ def _remove_dead_nodes(graph: ir.Graph) -> list[str]:
     return removed
 
 
-INLINE_FUNCTIONS = Step("inline-functions", "Local functions inlined", _inline_functions)
-FREEZE_WEIGHTS = Step("freeze-weights", "Weights listed as inputs made constant", _freeze_weights)
-DEAD_CODE = Step("dead-code", "Nodes that no output needs removed", _remove_dead_code)
+INLINE_FUNCTIONS = Pass("inline-functions", "Local functions inlined", _inline_functions)
+FREEZE_WEIGHTS = Pass("freeze-weights", "Weights listed as inputs made constant", _freeze_weights)
+DEAD_CODE = Pass("dead-code", "Nodes that no output needs removed", _remove_dead_code)
+
+
+def _raise_to_minimum(draft: Draft) -> list[str]:
+    opset = standard_opset(draft.model)
+    if opset is None:
+        draft.model.opset_imports[""] = MIN_OPSET
+    if opset is None or opset >= MIN_OPSET:
+        return []
+    raise_opset(draft.model, MIN_OPSET)
+    return [f"opset {opset}"]
+
+
+RAISE_OPSET = Pass("raise-opset", f"Converted to opset {MIN_OPSET}", _raise_to_minimum)

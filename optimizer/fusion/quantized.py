@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.fusion.rule import DeclinedError
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
+from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
 
 _EIGHT_BITS = (ir.DataType.INT8, ir.DataType.UINT8)
 

@@ -8,10 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from optimizer.fusion.rule import DeclinedError
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import (
     graph_of,
     is_unused,
     name_of,
@@ -19,6 +18,7 @@ from optimizer.graph.query import (
     standard_opset,
     subgraphs_of,
 )
+from fusewright.optimizer.graph.shapes import Shapes
 
 # A replaced weight is let go at once. Smaller constants may have thousands of readers to count,
 # so they wait for `drop_unused_constants`.

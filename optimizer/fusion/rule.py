@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 if TYPE_CHECKING:
-    from optimizer.fusion.rewriter import Rewriter
+    from fusewright.optimizer.fusion.rewriter import Rewriter
 
 
 class DeclinedError(Exception):
@@ -56,7 +56,7 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Step:
+class Pass:
     """A rewrite of the model as a whole."""
 
     id: str

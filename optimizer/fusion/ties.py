@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from optimizer.fusion.affine import FLOAT_TYPES
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, is_op, name_of, required_input
+from fusewright.optimizer.fusion.affine import FLOAT_TYPES
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import attribute, is_op, name_of, required_input
 
 _DECIDING_OPS = (
     *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"),

@@ -1,5 +1,5 @@
 """Reading, editing and saving ONNX graphs: what fusion, quantization and lowering share."""
 
-from optimizer.graph import map_types
+from fusewright.optimizer.graph import map_types
 
 map_types.install()

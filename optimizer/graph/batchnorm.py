@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute
+from fusewright.optimizer.graph.query import attribute
 
 Doubles = NDArray[np.float64]
 

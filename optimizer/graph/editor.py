@@ -73,3 +73,18 @@ class Editor:
         node = self.node(op_type, inputs, stem, attributes)
         anchor.prepend(node)
         return node.outputs[0]
+
+
+def take_over(old: ir.Value, new: ir.Value, source: ir.Node | None = None) -> None:
+    """Give `new` the name of `old` and its readers, except `source`, from which `new` derives.
+
+    Keeping the name keeps graph outputs, and lets a tensor be compared with the float model's.
+    """
+    for use in old.uses():
+        if use.node is not source:
+            use.node.replace_input_with(use.idx, new)
+    outputs = old.graph.outputs if isinstance(old.graph, ir.Graph) else []
+    for index in [index for index, value in enumerate(outputs) if value is old]:
+        outputs[index] = new
+    old.name, new.name = new.name, old.name
+    new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string

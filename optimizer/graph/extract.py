@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from optimizer.graph.query import is_constant, name_of
+from fusewright.optimizer.graph.query import is_constant, name_of
 
 
 def values_by_name(model: ir.Model) -> dict[str, ir.Value]:

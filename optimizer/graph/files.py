@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.artifacts import weights_of
+from fusewright.optimizer.artifacts import weights_of
 
 # Protobuf ends at 2 GiB; the rest is room for the graph itself.
 _MAX_INLINE_WEIGHT_BYTES = 2**31 - 2**26

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from optimizer.graph.query import is_op, subgraphs_of
+from fusewright.optimizer.graph.query import is_op, subgraphs_of
 
 
 def nodes_within(node: ir.Node) -> Iterator[ir.Node]:

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass
 
-from optimizer.graph.mapped import array_of
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.mapped import array_of
+from fusewright.optimizer.graph.query import (
     every_node,
     input_at,
     is_op,

@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.mapped import array_of
+from fusewright.optimizer.graph.mapped import array_of
 
 # Before this opset they are an attribute, of all reductions but ReduceSum.
 REDUCE_AXES_AS_INPUT_SINCE = 18

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from optimizer.intake import limits
-from optimizer.intake.kinds import ARCHIVES, HEAD_BYTES, Kind, kind_of_bytes
-from optimizer.intake.uploads import UserFile, is_clutter, leaves_folder, natural_order
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.kinds import ARCHIVES, HEAD_BYTES, Kind, kind_of_bytes
+from fusewright.optimizer.intake.uploads import UserFile, is_clutter, leaves_folder, natural_order
 
 _CHUNK_BYTES = 4 * limits.MIB
 _UTF8_NAME_FLAG = 0x800

@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from optimizer.intake.kinds import GENERAL_FIXES, Kind
-from optimizer.intake.protos import tensors_in
-from optimizer.intake.uploads import UserFile, leaves_folder, listed
+from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
+from fusewright.optimizer.intake.protos import tensors_in
+from fusewright.optimizer.intake.uploads import UserFile, leaves_folder, listed
 
 
 def external_files(proto: onnx.ModelProto, file: UserFile) -> list[str]:

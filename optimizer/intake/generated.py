@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.errors import InvalidOptionsError, InvalidSamplesError
-from optimizer.intake import guesses, limits
-from optimizer.intake.runtime import Trial
-from optimizer.intake.shapes import fits, signature, spelled
-from optimizer.intake.types import InputSpec, Sample, SourceModel
-from optimizer.intake.uploads import listed
-from optimizer.measure.session import Feed, Outputs
-from optimizer.options import InputShapes
+from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
+from fusewright.optimizer.intake import guesses, limits
+from fusewright.optimizer.intake.runtime import DryRun
+from fusewright.optimizer.intake.uploads import listed
+from fusewright.optimizer.options import InputShapes
+from fusewright.optimizer.runtimes.session import Feed, Outputs
+from fusewright.optimizer.workload.model import InputSpec, SourceModel
+from fusewright.optimizer.workload.samples import Sample
+from fusewright.optimizer.workload.shapes import fits, signature, spelled
 
 # Makes one input's array from a generator, a shape and the sample's number.
 _Maker = Callable[[np.random.Generator, tuple[int, ...], int], NDArray[Any]]
@@ -39,7 +40,7 @@ def generate_samples(
 ) -> list[Sample]:
     """Made-up inputs on which the model runs, with finite outputs if any choice gives those."""
     given = _checked_shapes(source, shapes or {})
-    trial = Trial(source)
+    dry_run = DryRun(source)
     makers = [
         {spec.name: _maker(source, spec, style) for spec in source.inputs} for style in _Style
     ]
@@ -49,7 +50,7 @@ def generate_samples(
         for makers_of_style in makers:
             make = partial(_make_feed, source, makers_of_style, guess, seed)
             samples = [Sample(f"generated {n}", partial(make, n)) for n in range(count)]
-            result = _try_all(samples, trial)
+            result = _try_all(samples, dry_run)
             if result is True:
                 return samples
             if result is False:
@@ -71,7 +72,7 @@ def feed_at_shapes(source: SourceModel, feed: Feed, shapes: InputShapes) -> Feed
     if all(feed[name].shape == shape for name, shape in targets.items()):
         return feed
     resized = {name: _tiled(feed[name], shape) for name, shape in targets.items()}
-    if reason := Trial(source).objection(resized):
+    if reason := DryRun(source).objection(resized):
         raise InvalidOptionsError(
             f"'{source.file_name}' does not run at the `shapes` {shapes}: {reason}. "
             "Give sizes that the model accepts."
@@ -147,11 +148,11 @@ def _affordable(choices: Iterator[guesses.Shapes]) -> Iterator[guesses.Shapes]:
             yield choice
 
 
-def _try_all(samples: list[Sample], trial: Trial) -> bool | str:
+def _try_all(samples: list[Sample], dry_run: DryRun) -> bool | str:
     """Whether every output is finite, or the runtime's reason for rejecting a sample."""
     is_finite = True
     for sample in samples:
-        outputs = trial.run(sample.load(), "made-up inputs")
+        outputs = dry_run.run(sample.load(), "made-up inputs")
         if isinstance(outputs, str):
             return outputs
         is_finite &= _is_finite(outputs)

@@ -7,9 +7,9 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from optimizer.graph.query import is_constant, is_op
-from optimizer.intake.shapes import batch_axis
-from optimizer.intake.types import InputSpec, SourceModel
+from fusewright.optimizer.graph.query import is_constant, is_op
+from fusewright.optimizer.workload.model import InputSpec, SourceModel
+from fusewright.optimizer.workload.shapes import batch_axis
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -8,13 +8,13 @@ from functools import partial
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from optimizer.intake import limits
-from optimizer.intake.json_text import is_json, json_values
-from optimizer.intake.numbers import class_index_in
-from optimizer.intake.reading import LABEL_TITLES, Classes, Reading
-from optimizer.intake.tables import Table, find_table, plain_title
-from optimizer.intake.text import lines_of
-from optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.json_text import is_json, json_values
+from fusewright.optimizer.intake.numbers import class_index_in
+from fusewright.optimizer.intake.reading import LABEL_TITLES, Classes, Reading
+from fusewright.optimizer.intake.tables import Table, find_table, plain_title
+from fusewright.optimizer.intake.text import lines_of
+from fusewright.optimizer.intake.uploads import UserFile, listed
 
 LABELS_FILE = re.compile(r"(?i)(labels?|classes|synsets?)\.(csv|tsv|txt|json)")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from optimizer.intake import limits
-from optimizer.intake.text import document_in, lines_of
-from optimizer.intake.uploads import UserFile
-from optimizer.unique_keys import unique_keys
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.text import document_in, lines_of
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.unique_keys import unique_keys
 
 _NO_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder(

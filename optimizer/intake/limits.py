@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from optimizer.errors import LimitExceededError
+from fusewright.optimizer.errors import LimitExceededError
 
 MIB = 2**20
 GIB = 2**30

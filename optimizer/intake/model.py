@@ -9,15 +9,19 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from optimizer.errors import InvalidModelError, InvalidOptionsError, UnsupportedModelError
-from optimizer.graph.query import name_of
-from optimizer.intake import external_data, limits, structure
-from optimizer.intake.archives import files_of
-from optimizer.intake.kinds import GENERAL_FIXES, Kind
-from optimizer.intake.protos import texts_in
-from optimizer.intake.runtime import check_ends, check_loads
-from optimizer.intake.types import InputSpec, SourceModel
-from optimizer.intake.uploads import UserFile, listed, open_upload
+from fusewright.optimizer.errors import (
+    InvalidModelError,
+    InvalidOptionsError,
+    UnsupportedModelError,
+)
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.intake import external_data, limits, structure
+from fusewright.optimizer.intake.archives import files_of
+from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
+from fusewright.optimizer.intake.protos import texts_in
+from fusewright.optimizer.intake.runtime import check_ends, check_loads
+from fusewright.optimizer.intake.uploads import UserFile, listed, open_upload
+from fusewright.optimizer.workload.model import InputSpec, SourceModel
 
 _EXPORT = "Export the model to ONNX"
 _FIXES = {

@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.intake import limits
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.uploads import UserFile
 
 _BLOCK_BYTES = 4 * limits.MIB
 

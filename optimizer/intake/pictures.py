@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from optimizer.errors import LimitExceededError
-from optimizer.intake import limits
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.errors import LimitExceededError
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.uploads import UserFile
 
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.intake.types import Sample
+from fusewright.optimizer.workload.samples import Sample
 
 _ENOUGH_SAMPLES = 100
 _FEW_SAMPLES = 32
@@ -59,7 +59,7 @@ class _Values:
 
 
 @dataclass
-class _Survey:
+class _Statistics:
     role: str
     digests: list[bytes] = field(default_factory=list)
     floats: dict[str, _Values] = field(default_factory=lambda: defaultdict(_Values))
@@ -68,12 +68,12 @@ class _Survey:
 
 def sample_warnings(calibration: Sequence[Sample], evaluation: Sequence[Sample]) -> list[str]:
     """Read each sample once. Either set may be empty."""
-    fitted, judged = _survey("calibration", calibration), _survey("evaluation", evaluation)
+    fitted, judged = _statistics("calibration", calibration), _statistics("evaluation", evaluation)
     return [*_of_one_set(fitted), *_of_one_set(judged), *_of_both_sets(fitted, judged)]
 
 
-def _survey(role: str, samples: Sequence[Sample]) -> _Survey:
-    survey = _Survey(role)
+def _statistics(role: str, samples: Sequence[Sample]) -> _Statistics:
+    seen = _Statistics(role)
     for sample in samples:
         digest = hashlib.sha256()
         for name, array in sorted(sample.load().items()):
@@ -83,15 +83,15 @@ def _survey(role: str, samples: Sequence[Sample]) -> _Survey:
             )
             if array.dtype.kind == "f":
                 with np.errstate(over="ignore"):
-                    survey.floats[name].add(array)
-        survey.digests.append(digest.digest())
+                    seen.floats[name].add(array)
+        seen.digests.append(digest.digest())
         if sample.labels is not None:
-            survey.labels.update(sample.labels.tolist())
-    return survey
+            seen.labels.update(sample.labels.tolist())
+    return seen
 
 
-def _of_one_set(survey: _Survey) -> Iterator[str]:
-    role, count, distinct = survey.role, len(survey.digests), len(set(survey.digests))
+def _of_one_set(seen: _Statistics) -> Iterator[str]:
+    role, count, distinct = seen.role, len(seen.digests), len(set(seen.digests))
     if 0 < count < _FEW_SAMPLES:
         noun = "sample" if count == 1 else "samples"
         yield f"Only {count} {role} {noun}: too few to rely on. Send {_ENOUGH_SAMPLES} or more."
@@ -99,14 +99,14 @@ def _of_one_set(survey: _Survey) -> Iterator[str]:
         yield f"All {count} {role} samples are identical. Send varied, real inputs."
     elif count > 1 and distinct <= count / 2:
         yield f"Only {distinct} of the {count} {role} samples differ. Send varied, real inputs."
-    elif count > 1 and len(survey.labels) == 1:
-        yield f"All {role} samples have the label {min(survey.labels)}. Send some of every class."
-    for name, values in survey.floats.items():
+    elif count > 1 and len(seen.labels) == 1:
+        yield f"All {role} samples have the label {min(seen.labels)}. Send some of every class."
+    for name, values in seen.floats.items():
         if values.is_image and values.low == values.high:
             yield f"Input '{name}' is {values.low:g} everywhere in the {role} samples. Check them."
 
 
-def _of_both_sets(fitted: _Survey, judged: _Survey) -> Iterator[str]:
+def _of_both_sets(fitted: _Statistics, judged: _Statistics) -> Iterator[str]:
     seen = set(fitted.digests)
     if repeats := sum(digest in seen for digest in judged.digests):
         yield (

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from optimizer.errors import InvalidOptionsError, InvalidSamplesError
-from optimizer.intake import limits
-from optimizer.intake.shapes import signature, spelled
-from optimizer.intake.types import InputSpec
-from optimizer.options import Preprocess, Preset
+from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.options import Preprocess, Preset
+from fusewright.optimizer.workload.model import InputSpec
+from fusewright.optimizer.workload.shapes import signature, spelled
 
 _DEFAULTS = Preprocess(resize="bilinear", mean=0, std=1, channel_order="rgb")
 _PRESETS: dict[Preset | None, Preprocess] = {

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake.runtime import Trial
-from optimizer.intake.shapes import signature
-from optimizer.intake.types import InputSpec
-from optimizer.intake.uploads import UserFile, listed
-from optimizer.options import Preprocess, Preset
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake.runtime import DryRun
+from fusewright.optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.options import Preprocess, Preset
+from fusewright.optimizer.workload.model import InputSpec
+from fusewright.optimizer.workload.shapes import signature
 
 LABELS = "labels"
 LABEL_TITLES = (LABELS, "label", "labelid", "classid", "classindex", "classidx", "target", "class")
@@ -48,7 +48,7 @@ class Reading:
     upload: UserFile
     inputs: Sequence[InputSpec]
     model_folder: Path
-    trial: Trial
+    dry_run: DryRun
     preprocess: Preset | Preprocess | None
     warnings: list[str] = field(default_factory=list)
 

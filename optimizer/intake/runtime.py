@@ -8,11 +8,17 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime as ort
 
-from optimizer.errors import BadInputError, InvalidModelError, UnsupportedModelError
-from optimizer.graph.loops import loops_of
-from optimizer.intake.types import SourceModel
-from optimizer.intake.uploads import UserFile
-from optimizer.measure.session import EndlessLoopError, Feed, Outputs, RuntimeRefusalError, Session
+from fusewright.optimizer.errors import BadInputError, InvalidModelError, UnsupportedModelError
+from fusewright.optimizer.graph.loops import loops_of
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.runtimes.session import (
+    EndlessLoopError,
+    Feed,
+    Outputs,
+    RuntimeRefusalError,
+    Session,
+)
+from fusewright.optimizer.workload.model import SourceModel
 
 # The runtime's own source file and line, and the C++ signature that follows them.
 _SOURCE_PLACE = re.compile(
@@ -45,7 +51,7 @@ def check_loads(path: Path, file: UserFile) -> None:
 
 
 def check_ends(model: ir.Model, file: UserFile) -> None:
-    """Refuse what the graph alone shows to be endless. `Trial` finds the rest."""
+    """Refuse what the graph alone shows to be endless. `DryRun` finds the rest."""
     for loop in loops_of(model):
         if loop.is_endless:
             rounds = loop.certain_rounds
@@ -58,7 +64,7 @@ def check_ends(model: ir.Model, file: UserFile) -> None:
             )
 
 
-class Trial:
+class DryRun:
     """Runs the user's model on candidate inputs. The session opens on first use."""
 
     def __init__(self, source: SourceModel) -> None:

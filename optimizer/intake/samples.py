@@ -7,19 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake import limits, shapes
-from optimizer.intake.archives import files_of
-from optimizer.intake.readers import choose_reader
-from optimizer.intake.reading import Classes, Piece, Reading
-from optimizer.intake.runtime import Trial
-from optimizer.intake.spool import Spool
-from optimizer.intake.suspects import Suspects
-from optimizer.intake.types import InputSpec, Sample, SampleSet, SourceModel
-from optimizer.intake.uploads import open_upload
-from optimizer.intake.values import class_indices, converted
-from optimizer.measure.session import Outputs
-from optimizer.options import Preprocess, Preset
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.archives import files_of
+from fusewright.optimizer.intake.readers import choose_reader
+from fusewright.optimizer.intake.reading import Classes, Piece, Reading
+from fusewright.optimizer.intake.runtime import DryRun
+from fusewright.optimizer.intake.spool import Spool
+from fusewright.optimizer.intake.suspects import Suspects
+from fusewright.optimizer.intake.uploads import open_upload
+from fusewright.optimizer.intake.values import class_indices, converted
+from fusewright.optimizer.options import Preprocess, Preset
+from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.workload import shapes
+from fusewright.optimizer.workload.model import InputSpec, SourceModel
+from fusewright.optimizer.workload.samples import Sample, SampleSet
 
 
 def read_samples(
@@ -27,7 +29,7 @@ def read_samples(
 ) -> SampleSet:
     """Decode and check every sample, and keep them under `scratch`. Raises BadInputError."""
     upload = open_upload(path, InvalidSamplesError)
-    reading = Reading(upload, source.inputs, source.path.parent, Trial(source), preprocess)
+    reading = Reading(upload, source.inputs, source.path.parent, DryRun(source), preprocess)
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch) as folder:
         reader, files = choose_reader(files_of(upload, Path(folder)), reading)
@@ -100,7 +102,7 @@ def _joined(rows: Sequence[Piece], reading: Reading) -> Piece:
 
 def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sample]:
     samples: list[Sample] = []
-    suspects = Suspects(reading.trial)
+    suspects = Suspects(reading.dry_run)
     upload = str(reading.upload)
     with tempfile.NamedTemporaryFile(prefix="samples-", dir=scratch, delete=False) as stream:
         spool = Spool(stream)

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from optimizer.measure.session import Feed
+from fusewright.optimizer.runtimes.session import Feed
 
 _Layout = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
 

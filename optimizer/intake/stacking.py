@@ -11,13 +11,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake import limits, shapes
-from optimizer.intake.npy import StoredArray
-from optimizer.intake.reading import LABELS, Piece, Reading
-from optimizer.intake.types import InputSpec
-from optimizer.intake.uploads import UserFile
-from optimizer.intake.values import converted
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.npy import StoredArray
+from fusewright.optimizer.intake.reading import LABELS, Piece, Reading
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake.values import converted
+from fusewright.optimizer.workload import shapes
+from fusewright.optimizer.workload.model import InputSpec
 
 Array = NDArray[Any] | StoredArray
 Shape = tuple[int, ...]
@@ -194,7 +195,7 @@ def _runs(layout: _Layout, arrays: Mapping[str, Array], reading: Reading, subjec
         spec.name: converted(layout[spec.name].take(arrays[spec.name], 0), spec, subject)
         for spec in reading.inputs
     }
-    return reading.trial.objection(feed) is None
+    return reading.dry_run.objection(feed) is None
 
 
 def _warn_of_uneven_cuts(arrays: Mapping[str, Array], layout: _Layout, reading: Reading) -> None:

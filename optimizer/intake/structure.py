@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
-from optimizer.intake import limits
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.uploads import UserFile
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}

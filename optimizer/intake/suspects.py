@@ -2,11 +2,11 @@
 
 import time
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake.reading import Piece
-from optimizer.intake.runtime import Trial
-from optimizer.intake.types import Sample
-from optimizer.measure.session import Outputs
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake.reading import Piece
+from fusewright.optimizer.intake.runtime import DryRun
+from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.workload.samples import Sample
 
 _MOST_SHAPES = 16
 _MOST_RUNS = 40
@@ -19,8 +19,8 @@ class Suspects:
     Any sample may keep a Loop from ending, so a model with one runs on all that there is time for.
     """
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+    def __init__(self, dry_run: DryRun) -> None:
+        self._trial = dry_run
         self._by_shape: dict[object, tuple[str, Sample]] = {}
         self._extremes: dict[tuple[str, str], tuple[int, tuple[str, Sample]]] = {}
         self._cleared: set[str] = set()

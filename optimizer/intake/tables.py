@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from optimizer.intake import limits
-from optimizer.intake.numbers import is_missing, is_number
-from optimizer.intake.text import lines_of
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.numbers import is_missing, is_number
+from fusewright.optimizer.intake.text import lines_of
+from fusewright.optimizer.intake.uploads import UserFile
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 # In order of trust: a comma may be a decimal mark.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from optimizer.intake import limits
-from optimizer.intake.kinds import Kind
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.kinds import Kind
+from fusewright.optimizer.intake.uploads import UserFile
 
 _NOTES = ("readme", "license", "licence", "notice", "about", "changelog")
 _BOM = "\ufeff"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.intake import shapes
-from optimizer.intake.json_text import json_values
-from optimizer.intake.text import document_in
-from optimizer.intake.types import InputSpec
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake.json_text import json_values
+from fusewright.optimizer.intake.text import document_in
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.workload import shapes
+from fusewright.optimizer.workload.model import InputSpec
 
 # What each input is fed, by its name. The first that matches counts.
 _ROLES = {

@@ -16,9 +16,9 @@ from pathlib import Path, PurePosixPath
 
 import charset_normalizer
 
-from optimizer.errors import BadInputError, is_full_disk
-from optimizer.intake import limits
-from optimizer.intake.kinds import HEAD_BYTES, Kind, kind_of_bytes, kind_of_zip
+from fusewright.optimizer.errors import BadInputError, is_full_disk
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.kinds import HEAD_BYTES, Kind, kind_of_bytes, kind_of_zip
 
 # What the standard library's decoders raise on damaged data.
 _DECODER_ERRORS = (

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake.types import InputSpec
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.workload.model import InputSpec
 
 _MOST_CLASSES = 2**31
 

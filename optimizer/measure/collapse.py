@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays
-from optimizer.measure.traits import Traits, without_masks
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.traits import Traits, without_masks
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 
 @dataclass(frozen=True)

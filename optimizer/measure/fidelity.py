@@ -6,19 +6,20 @@ from itertools import chain
 
 import numpy as np
 
-from optimizer.intake.types import Sample
-from optimizer.measure.collapse import ChannelSpans
-from optimizer.measure.intervals import Doubles, bootstrap, ratio, share
-from optimizer.measure.metrics.margins import expected_agreement
-from optimizer.measure.metrics.metric import Metric, Tally
-from optimizer.measure.metrics.top1 import label_hits, top1_estimates
-from optimizer.measure.reference import Arrays, Reference, as_arrays
-from optimizer.measure.rows import Rows
-from optimizer.measure.session import Outputs
-from optimizer.measure.sqnr import decibels, find_parts, non_finite, worst_decibels
-from optimizer.measure.tails import allowing_for_the_unseen
-from optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
-from optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
+from fusewright.optimizer.measure.collapse import ChannelSpans
+from fusewright.optimizer.measure.intervals import Doubles, bootstrap, ratio, share
+from fusewright.optimizer.measure.metrics.margins import expected_agreement
+from fusewright.optimizer.measure.metrics.metric import Metric, Tally
+from fusewright.optimizer.measure.metrics.top1 import label_hits, top1_estimates
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.rows import Rows
+from fusewright.optimizer.measure.sqnr import decibels, find_parts, non_finite, worst_decibels
+from fusewright.optimizer.measure.tails import allowing_for_the_unseen
+from fusewright.optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
+from fusewright.optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
+from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
+from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.workload.samples import Sample
 
 ALONE, FED_BACK, IN_BATCHES = "sample by sample", "fed its own state", "in padded batches"
 

@@ -10,8 +10,20 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from optimizer.graph.flow import nodes_within, reached_from, reads_contents, values_read_by
-from optimizer.graph.query import attribute, is_constant, is_op, made_by, name_of, required_input
+from fusewright.optimizer.graph.flow import (
+    nodes_within,
+    reached_from,
+    reads_contents,
+    values_read_by,
+)
+from fusewright.optimizer.graph.query import (
+    attribute,
+    is_constant,
+    is_op,
+    made_by,
+    name_of,
+    required_input,
+)
 
 _PRODUCT = re.compile("Conv|Gemm|MatMul|LSTM|GRU|RNN|Attention")
 # The ops that select, and how many of their first inputs they select by.

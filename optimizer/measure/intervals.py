@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from optimizer.report import Estimate, Interval
+from fusewright.optimizer.report import Estimate, Interval
 
 Doubles = NDArray[np.float64]
 

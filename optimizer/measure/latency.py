@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from optimizer.measure.intervals import Doubles, median_interval
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.measure.session import Feed, Runner
-from optimizer.quiet import HOST
-from optimizer.report import Timing
+from fusewright.optimizer.measure.intervals import Doubles, median_interval
+from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.report import Timing
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import Feed, Runner
 
 WIN = 1.02
 """A speed-up counts once its interval's lower bound is above this."""
@@ -33,7 +33,7 @@ _CLOCK_READINGS = 200
 
 
 @dataclass(frozen=True)
-class Laps:
+class Timings:
     """Milliseconds by model name."""
 
     rounds: dict[str, Doubles]
@@ -41,7 +41,7 @@ class Laps:
     calls: dict[str, list[list[float]]]
     """Every timed call, by feed."""
 
-    def timing(self, name: str, baseline: str, feed: int | None = None) -> Timing:
+    def of(self, name: str, baseline: str, feed: int | None = None) -> Timing:
         """On one of the feeds, or as the mean over all of them."""
         feeds = list(range(len(self.calls[name]))) if feed is None else [feed]
         own, base = (self.rounds[key][:, feeds].mean(axis=1) for key in (name, baseline))
@@ -57,18 +57,18 @@ class Laps:
 
     def is_noisy(self, control: str, baseline: str) -> bool:
         """Whether a model, timed against itself, could pass for faster or slower, or drifts."""
-        timing = self.timing(control, baseline)
+        timing = self.of(control, baseline)
         (low, high), (fast_ms, slow_ms) = timing.speedup_ci, timing.p50_ci_ms
         return low < 1 / _NOISY or high > _NOISY or slow_ms > _UNSTEADY * fast_ms
 
 
-@HOST.timing()
-def race(
+@TIMING_LOCK.timing()
+def time_in_turns(
     sessions: Mapping[str, Runner],
     feeds: Sequence[Feed],
     seconds: float,
     on_round: Callable[[float], None] = lambda share: None,
-) -> Laps:
+) -> Timings:
     """Time the sessions for up to about this long, but for seven rounds at least.
 
     A gain over the first session, or the fastest one's lead, gets a few more while it is in doubt.
@@ -89,29 +89,29 @@ def race(
         spent = (time.perf_counter() - started) / seconds
         on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
         if finished >= _MIN_ROUNDS:
-            laps = _laps(turns)
-            if _is_settled(laps) or (spent >= 1 and not _deserves_overtime(laps)):
+            timings = _timings(turns)
+            if _is_settled(timings) or (spent >= 1 and not _deserves_overtime(timings)):
                 break
-    return _laps(turns)
+    return _timings(turns)
 
 
-def _laps(turns: Mapping[str, list[list[list[float]]]]) -> Laps:
+def _timings(turns: Mapping[str, list[list[list[float]]]]) -> Timings:
     """From the calls of each name, feed and round."""
-    return Laps(
+    return Timings(
         {name: np.array([np.median(f, axis=1) for f in feeds]).T for name, feeds in turns.items()},
         {name: [np.ravel(feed).tolist() for feed in feeds] for name, feeds in turns.items()},
     )
 
 
-def _is_settled(laps: Laps) -> bool:
-    totals = [rounds.sum(axis=1) for rounds in laps.rounds.values()]
+def _is_settled(timings: Timings) -> bool:
+    totals = [rounds.sum(axis=1) for rounds in timings.rounds.values()]
     intervals = (median_interval(totals[0] / other) for other in totals)
     return len(totals[0]) >= _SETTLED_ROUNDS and all(hi < _SETTLED * lo for lo, hi in intervals)
 
 
-def _deserves_overtime(laps: Laps) -> bool:
+def _deserves_overtime(timings: Timings) -> bool:
     """Seven rounds' interval runs from the worst to the best, so one bad round hides any gain."""
-    first, *others = totals = [rounds.sum(axis=1) for rounds in laps.rounds.values()]
+    first, *others = totals = [rounds.sum(axis=1) for rounds in timings.rounds.values()]
     fastest, *behind = sorted(totals, key=np.median)
     ratios = [*(first / other for other in others), *(second / fastest for second in behind[:1])]
     return len(first) < _SETTLED_ROUNDS and any(
@@ -131,7 +131,7 @@ def is_faster(
         "new": runtime.open(candidate, threads=threads, ops_library=ops_library),
         "old": runtime.open(incumbent, threads=threads, ops_library=ops_library),
     }
-    return race(sessions, feeds, seconds=2).timing("new", "old").speedup_ci[0] > 1
+    return time_in_turns(sessions, feeds, seconds=2).of("new", "old").speedup_ci[0] > 1
 
 
 def _calls_per_turn(session: Runner, feed: Feed) -> int:

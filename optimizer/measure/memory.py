@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.measure.session import Feed
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import Feed
 
 Model = tuple[Path, Path | None]
 """A model, and the library of kernels that it needs."""

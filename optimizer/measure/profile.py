@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import name_of
-from optimizer.layers import Layer
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.measure.session import Feed, Runner
-from optimizer.quiet import HOST
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import Feed, Runner
 
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
 _RUNS_PER_TURN = 2
@@ -74,7 +74,7 @@ class Profiler:
             runs = self._take_turns(sessions)
             return [self._best_times(session, runs) for session in sessions]
 
-    @HOST.timing()
+    @TIMING_LOCK.timing()
     def _take_turns(self, sessions: Sequence[Runner]) -> int:
         """Returns how often each session ran each feed."""
         rounds, deadline = 0, time.perf_counter() + _SECONDS * len(sessions)

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from optimizer.measure.insides import Selected
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.metrics.metric import Tally, some_rows
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.traits import Traits, without_masks
+from fusewright.optimizer.measure.insides import Selected
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.metrics.metric import Tally
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.traits import Traits, without_masks
+from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.workload.samples import some_rows
 
 # Enough of a row's values to tell it from the others, where it is a whole mask.
 _MAX_COLUMNS = 256

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.traits import ROUNDING_NOISE, Traits, is_ordinary, without_masks
-from optimizer.report import MAX_DB
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.traits import ROUNDING_NOISE, Traits, is_ordinary, without_masks
+from fusewright.optimizer.report import MAX_DB
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 # Stands in for an infinite error, and leaves room to sum many.
 _RUINOUS = 1e200

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from optimizer.measure.intervals import Doubles, bootstrap
-from optimizer.measure.sqnr import worst_decibels
-from optimizer.report import Estimate
+from fusewright.optimizer.measure.intervals import Doubles, bootstrap
+from fusewright.optimizer.measure.sqnr import worst_decibels
+from fusewright.optimizer.report import Estimate
 
 # How many of the tail's mean steps the unseen sample lies beyond the worst one. From simulations.
 _STEPS_BEYOND = 2.0

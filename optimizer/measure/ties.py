@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.traits import ROUNDING_NOISE, Traits
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.traits import ROUNDING_NOISE, Traits
 
 
 def holds_class_probabilities(traits: Traits) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.intervals import Doubles
 
 # Below this share of an output's peak, variation is the original's own rounding noise.
 ROUNDING_NOISE = 1e-5

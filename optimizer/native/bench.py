@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, is_constant, required_input
-from optimizer.native import ops
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import attribute, constant_of, is_constant, required_input
+from fusewright.optimizer.native import ops
 
 # Names of values and of the nodes that write them.
 FUSED = "fused"

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
-from optimizer.measure.session import Feed
-from optimizer.native.library import describe_library, library_path
-from optimizer.native.lower import RULED_OUT, lower
-from optimizer.native.verify import Verifier
-from optimizer.report import Declined, NativeLayerCheck, NativeVerification
+from fusewright.optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.native.lower import RULED_OUT, lower
+from fusewright.optimizer.native.verify import Verifier
+from fusewright.optimizer.report import Declined, NativeLayerCheck, NativeVerification
+from fusewright.optimizer.runtimes.session import Feed
 
 
 @dataclass(frozen=True)

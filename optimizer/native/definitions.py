@@ -11,14 +11,14 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import standard_opset
-from optimizer.native import ops
-from optimizer.native.bodies.epilogue import epilogue_body
-from optimizer.native.bodies.images import IMAGE_BODIES
-from optimizer.native.bodies.layers import LAYER_INPUTS, layer_body
-from optimizer.native.bodies.transformer import LAYER_NORM_BODY, attention_body
-from optimizer.native.quantized import NotLowerableError
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.qdq import NotLowerableError
+from fusewright.optimizer.graph.query import standard_opset
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.bodies.epilogue import epilogue_body
+from fusewright.optimizer.native.bodies.images import IMAGE_BODIES
+from fusewright.optimizer.native.bodies.layers import LAYER_INPUTS, layer_body
+from fusewright.optimizer.native.bodies.transformer import LAYER_NORM_BODY, attention_body
 
 # The first with metadata on nodes. ONNX Runtime reads it from 1.18 on.
 _MIN_IR_VERSION = 10

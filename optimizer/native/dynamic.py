@@ -10,7 +10,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.inference import declare
+from fusewright.optimizer.graph.qdq import NotLowerableError, centred_weights
+from fusewright.optimizer.graph.query import (
     constant_of,
     input_at,
     is_op,
@@ -20,10 +22,8 @@ from optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
-from optimizer.native import ops
-from optimizer.native.inference import declare
-from optimizer.native.products import Product, by_channel, check_depth
-from optimizer.native.quantized import NotLowerableError, centred_weights
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.products import Product, by_channel, check_depth
 
 _ODD_SCALING = "its sums are not simply scaled back to float"
 

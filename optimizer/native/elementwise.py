@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import is_op
-from optimizer.native.epilogue import Epilogue, longest, taking
-from optimizer.native.layout import Layout
-from optimizer.native.quantized import QUANTIZE, activation_behind
+from fusewright.optimizer.graph.qdq import QUANTIZE, activation_behind
+from fusewright.optimizer.graph.query import is_op
+from fusewright.optimizer.native.epilogue import Epilogue, longest, taking
+from fusewright.optimizer.native.layout import Layout
 
 # With fewer, an elementwise kernel would spend its time on padding.
 _FEWEST_CHANNELS = 8

@@ -12,12 +12,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.batchnorm import is_in_training, scale_and_shift
-from optimizer.graph.query import is_op, other_input, sole_consumer
-from optimizer.native.inference import declare
-from optimizer.native.ops import Step
-from optimizer.native.products import by_channel, is_int8_layer
-from optimizer.native.quantized import (
+from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from fusewright.optimizer.graph.inference import declare
+from fusewright.optimizer.graph.qdq import (
     DEQUANTIZE,
     ONLY_ROUNDS,
     QUANTIZE,
@@ -26,7 +23,17 @@ from optimizer.native.quantized import (
     grid_of,
     real_constant,
 )
-from optimizer.native.steps import Steps, clamp_of, in_units, self_gating, then, unary_steps
+from fusewright.optimizer.graph.query import is_op, other_input, sole_consumer
+from fusewright.optimizer.native.ops import Step
+from fusewright.optimizer.native.products import by_channel, is_int8_layer
+from fusewright.optimizer.native.steps import (
+    Steps,
+    clamp_of,
+    in_units,
+    self_gating,
+    then,
+    unary_steps,
+)
 
 Doubles = NDArray[np.float64]
 

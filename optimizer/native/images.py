@@ -5,11 +5,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, is_unused, required_input
-from optimizer.native import ops
-from optimizer.native.match import Match
-from optimizer.native.products import window_attributes
-from optimizer.native.quantized import NotLowerableError, activation_behind, quantize_after
+from fusewright.optimizer.graph.qdq import NotLowerableError, activation_behind, quantize_after
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    is_unused,
+    required_input,
+)
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.match import Match
+from fusewright.optimizer.native.products import window_attributes
 
 # The kernel sums a column of levels in 16 bits.
 _MAX_AVERAGE_SIDE = 257

@@ -8,11 +8,17 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import constant_of, is_constant, made_by, name_of, required_input
-from optimizer.native import ops
-from optimizer.native.definitions import native_node
-from optimizer.native.quantized import DEQUANTIZE, QUANTIZE, grid_of
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.qdq import DEQUANTIZE, QUANTIZE, grid_of
+from fusewright.optimizer.graph.query import (
+    constant_of,
+    is_constant,
+    made_by,
+    name_of,
+    required_input,
+)
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.definitions import native_node
 
 _TO_LAST = [0, 2, 3, 1]
 _TO_FIRST = [0, 3, 1, 2]

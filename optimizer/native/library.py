@@ -6,15 +6,15 @@ import re
 import sys
 from pathlib import Path
 
-from optimizer.artifacts import NATIVE_LIBRARY
-from optimizer.errors import OptimizerError
-from optimizer.native.ops import ABI_VERSION
-from optimizer.report import NativeLibrary
+from fusewright.optimizer.artifacts import NATIVE_LIBRARY
+from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.native.ops import ABI_VERSION
+from fusewright.optimizer.report import NativeLibrary
 
 
 def library_path() -> Path:
     # An editable install has two folders for this package: the sources, and what was built.
-    for folder in sys.modules["optimizer.native"].__path__:
+    for folder in sys.modules["fusewright.optimizer.native"].__path__:
         path = Path(folder) / NATIVE_LIBRARY
         if path.is_file():
             return path

@@ -9,33 +9,33 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_constant, is_op, name_of
-from optimizer.native import ops
-from optimizer.native.carry import carry
-from optimizer.native.definitions import native_node
-from optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
-from optimizer.native.elementwise import read_elementwise
-from optimizer.native.epilogue import Epilogue, longest
-from optimizer.native.images import is_int8_pool, read_float_mean, read_pool, read_resize
-from optimizer.native.inference import infer_inner_shapes
-from optimizer.native.layout import Layout
-from optimizer.native.match import Match
-from optimizer.native.products import (
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.inference import infer_inner_shapes
+from fusewright.optimizer.graph.qdq import (
+    DEQUANTIZE,
+    NotLowerableError,
+    declare_both_ends,
+    make_activations_unsigned,
+)
+from fusewright.optimizer.graph.query import is_constant, is_op, name_of
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.channels_last import to_channels_last
+from fusewright.optimizer.native.definitions import native_node
+from fusewright.optimizer.native.dynamic import is_dynamic_layer, read_dynamic_product
+from fusewright.optimizer.native.elementwise import read_elementwise
+from fusewright.optimizer.native.epilogue import Epilogue, longest
+from fusewright.optimizer.native.images import is_int8_pool, read_float_mean, read_pool, read_resize
+from fusewright.optimizer.native.layout import Layout
+from fusewright.optimizer.native.match import Match
+from fusewright.optimizer.native.products import (
     Product,
     is_float_conv,
     is_int8_layer,
     read_float_conv,
     read_product,
 )
-from optimizer.native.quantized import (
-    DEQUANTIZE,
-    NotLowerableError,
-    declare_both_ends,
-    make_activations_unsigned,
-)
-from optimizer.native.transformer import read_attention, read_layer_norm
-from optimizer.report import Declined
+from fusewright.optimizer.native.transformer import read_attention, read_layer_norm
+from fusewright.optimizer.report import Declined
 
 RULED_OUT = "its kernel was ruled out"
 
@@ -99,7 +99,7 @@ class _Rewriter:
                 return
         except NotLowerableError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
-        if carried := carry(node, self.editor, self.layout):
+        if carried := to_channels_last(node, self.editor, self.layout):
             copy, quantizers = carried
             replaced = [each.outputs[0] for each in quantizers] or node.outputs
             for old, new in zip(replaced, copy.outputs, strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from optimizer.graph.query import attribute
+from fusewright.optimizer.graph.query import attribute
 
 DOMAIN = "ai.fusewright"
 DOMAIN_VERSION = 1

@@ -7,7 +7,16 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.inference import declare
+from fusewright.optimizer.graph.qdq import (
+    DEQUANTIZE,
+    NotLowerableError,
+    Weights,
+    activation_behind,
+    real_constant,
+    weights_behind,
+)
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,
@@ -16,16 +25,7 @@ from optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
-from optimizer.native import ops
-from optimizer.native.inference import declare
-from optimizer.native.quantized import (
-    DEQUANTIZE,
-    NotLowerableError,
-    Weights,
-    activation_behind,
-    real_constant,
-    weights_behind,
-)
+from fusewright.optimizer.native import ops
 
 _OPERATOR_FORMS = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
 
@@ -100,8 +100,8 @@ def read_float_conv(node: ir.Node) -> Product:
         raise NotLowerableError("its weights are empty")
     nodes: tuple[ir.Node, ...] = (node,)
     # This only kept the runtime from quantizing the layer.
-    if (shield := made_by(images, "Max")) and len(shield.inputs) == 1 and sole_consumer(images):
-        nodes, images = (shield, node), required_input(shield, 0)
+    if (barrier := made_by(images, "Max")) and len(barrier.inputs) == 1 and sole_consumer(images):
+        nodes, images = (barrier, node), required_input(barrier, 0)
     declare(images, ir.DataType.FLOAT)
     channels = len(weights)
     scale, bias = np.ones(channels), _bias(node, channels)

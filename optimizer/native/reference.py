@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, constant_of
-from optimizer.native import ops
+from fusewright.optimizer.graph.query import attribute, constant_of
+from fusewright.optimizer.native import ops
 
 
 def exact_sums(node: ir.Node, source: NDArray[Any]) -> NDArray[Any]:

@@ -6,17 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import (
-    attribute,
-    constant_of,
-    input_at,
-    is_op,
-    other_input,
-    sole_consumer,
-)
-from optimizer.native import ops
-from optimizer.native.ops import Step
-from optimizer.native.quantized import (
+from fusewright.optimizer.graph.qdq import (
     DEQUANTIZE,
     ONLY_ROUNDS,
     QUANTIZE,
@@ -24,6 +14,16 @@ from optimizer.native.quantized import (
     grid_of,
     real_constant,
 )
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    other_input,
+    sole_consumer,
+)
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.ops import Step
 
 Steps = tuple[Step, ...]
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.inference import declare
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,
@@ -16,9 +17,8 @@ from optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
-from optimizer.native import ops
-from optimizer.native.inference import declare
-from optimizer.native.match import Match
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.match import Match
 
 _HEADS_FIRST, _KEYS_LAST = (0, 2, 1, 3), (0, 2, 3, 1)
 

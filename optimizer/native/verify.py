@@ -14,15 +14,29 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.extract import with_outputs
-from optimizer.graph.files import save_model
-from optimizer.graph.query import attribute, name_of
-from optimizer.measure.session import Feed, KernelCall, Outputs, RuntimeRefusalError, Session
-from optimizer.measure.traits import is_ordinary
-from optimizer.native import ops
-from optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of, fed_inputs, has_passes, has_sums
-from optimizer.native.reference import exact_sums
-from optimizer.report import NativeLayerCheck
+from fusewright.optimizer.graph.extract import with_outputs
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.query import attribute, name_of
+from fusewright.optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.bench import (
+    FUSED,
+    SUMS,
+    UNFUSED,
+    bench_of,
+    fed_inputs,
+    has_passes,
+    has_sums,
+)
+from fusewright.optimizer.native.reference import exact_sums
+from fusewright.optimizer.report import NativeLayerCheck
+from fusewright.optimizer.runtimes.session import (
+    Feed,
+    KernelCall,
+    Outputs,
+    RuntimeRefusalError,
+    Session,
+)
 
 _MAX_ERROR_STEPS = 1.0
 _TIMED_RUNS = 7

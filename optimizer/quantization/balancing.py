@@ -7,9 +7,9 @@ bias take the inverse, so the product is unchanged.
 
 import numpy as np
 
-from optimizer.calibration.moments import Floats, Moments
-from optimizer.calibration.statistics import TensorStatistics
-from optimizer.quantization.weights import InputMap
+from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.calibration.statistics import TensorStatistics
+from fusewright.optimizer.quantization.weights import InputMap
 
 # 1 would move all of the difficulty into the weights, and 0 none of it.
 _STRENGTH = 0.5

@@ -11,14 +11,19 @@ A pointwise Conv can be dynamic too. The runtime is slow at that, so only native
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.calibration.moments import Floats
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE, is_op, required_input, standard_opset
-from optimizer.layers import Convolution, Dense, Layer
-from optimizer.quantization.plan import Form, TensorPlan
-from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
-from optimizer.quantization.rules import Rules
-from optimizer.quantization.weights import InputMap, LayerWeights
+from fusewright.optimizer.calibration.moments import Floats
+from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.layers import Convolution, Dense, Layer
+from fusewright.optimizer.graph.query import (
+    REDUCE_AXES_AS_INPUT_SINCE,
+    is_op,
+    required_input,
+    standard_opset,
+)
+from fusewright.optimizer.quantization.plan import Form, TensorPlan
+from fusewright.optimizer.quantization.qdq import dequantized_constant, quantize_pair, with_bias
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.quantization.weights import InputMap, LayerWeights
 
 
 class DenseWriter:

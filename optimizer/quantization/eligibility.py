@@ -6,15 +6,21 @@ from fnmatch import fnmatchcase
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.calibration.ranges import STEPS
-from optimizer.calibration.statistics import TensorStatistics
-from optimizer.graph.query import attribute, is_op, name_of
-from optimizer.layers import Convolution, Dense, Layer, Table, TransposedConvolution
-from optimizer.measure.sqnr import small_channels
-from optimizer.measure.traits import ROUNDING_NOISE
-from optimizer.quantization.placement import data_inputs
-from optimizer.quantization.plan import INT4, WEIGHTS, LayerPlan
-from optimizer.quantization.rules import PORTABLE, Rules
+from fusewright.optimizer.calibration.ranges import STEPS
+from fusewright.optimizer.calibration.statistics import TensorStatistics
+from fusewright.optimizer.graph.layers import (
+    Convolution,
+    Dense,
+    Layer,
+    Table,
+    TransposedConvolution,
+)
+from fusewright.optimizer.graph.query import attribute, is_op, name_of
+from fusewright.optimizer.measure.sqnr import small_channels
+from fusewright.optimizer.measure.traits import ROUNDING_NOISE
+from fusewright.optimizer.quantization.placement import data_inputs
+from fusewright.optimizer.quantization.plan import INT4, WEIGHTS, LayerPlan
+from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 
 EXCLUDED = "excluded by the options"
 _NOT_FINITE = "its weights are not all finite"

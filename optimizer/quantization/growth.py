@@ -12,9 +12,16 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, name_of, subgraphs_of
-from optimizer.quantization.sums import Sums
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    name_of,
+    subgraphs_of,
+)
+from fusewright.optimizer.graph.shapes import Shapes
+from fusewright.optimizer.quantization.sums import Sums
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SQUASHING = (

@@ -8,42 +8,24 @@ stays in float32. So does arithmetic on sizes, which no weight feeds. A layer th
 
 from collections.abc import Collection, Iterable
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import constant_of, is_op, name_of, required_input
-from optimizer.layers import Layer, find_layers
-from optimizer.quantization.plan import HALF, Plan
-from optimizer.quantization.qdq import take_over
-
-FLOAT16, FLOAT32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
-
-_WITH_WEIGHTS = "Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN"
-_ARITHMETIC = "Abs Add Clip Div Erf Exp Max Min Mul Neg Pow Reciprocal Sqrt Sub Sum Where"
-_ACTIVATIONS = "Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Sigmoid Softmax Tanh"
-_NORMS = "BatchNormalization InstanceNormalization LayerNormalization"
-_POOLS = "AveragePool GlobalAveragePool GlobalMaxPool MaxPool ReduceMax ReduceMean"
-_MOVES = (
-    "Concat DepthToSpace Expand Flatten Gather Identity Pad Reshape Resize Slice SpaceToDepth "
-    "Split Squeeze Tile Transpose Unsqueeze"
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.float16 import (
+    FLOAT16,
+    FLOAT32,
+    HALF_OPS,
+    NORMS,
+    WITH_WEIGHTS,
+    converted,
+    float_operands,
+    retype,
+    typed_copy,
 )
-# Long sums and steps such as Floor are missing on purpose: they magnify rounding.
-HALF_OPS = tuple(f"{_WITH_WEIGHTS} {_ARITHMETIC} {_ACTIVATIONS} {_NORMS} {_POOLS} {_MOVES}".split())
-
-
-def float_operands(node: ir.Node, dtype: ir.DataType = FLOAT32) -> dict[int, ir.Value]:
-    """By position, the inputs that have the type in which the node computes."""
-    inputs = node.inputs[:1] if is_op(node, "Resize") else node.inputs
-    return {at: v for at, v in enumerate(inputs) if v is not None and v.dtype == dtype}
-
-
-def typed_copy(model: ir.Model) -> ir.Model:
-    model = model.clone()
-    Shapes(model).annotate()
-    return model
+from fusewright.optimizer.graph.layers import Layer, find_layers
+from fusewright.optimizer.graph.query import constant_of, is_op, name_of, required_input
+from fusewright.optimizer.quantization.plan import HALF, Plan
 
 
 def half_nodes(
@@ -92,30 +74,6 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
     return model
 
 
-def converted(editor: Editor, value: ir.Value, reader: ir.Node, dtype: ir.DataType) -> ir.Value:
-    """The value in another float type: a new constant, or a Cast ahead of its reader."""
-    stem, array = f"{name_of(value)}/{dtype.short_name()}", constant_of(value)
-    if array is not None:
-        with np.errstate(over="ignore"):
-            return editor.constant(array.astype(dtype.numpy()), stem)
-    cast = editor.insert_before(reader, "Cast", [value], stem, {"to": dtype.value})
-    cast.type, cast.shape = ir.TensorType(dtype), value.shape
-    return cast
-
-
-def retype(editor: Editor, result: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Let a node's result have another type. A Cast back takes its name and its readers."""
-    writer, before = result.producer(), result.dtype
-    if writer is None or before is None:
-        raise ValueError(f"{result} is no typed result of a node")
-    stem = f"{name_of(result)}/{before.short_name()}"
-    cast = editor.node("Cast", [result], stem, {"to": before.value})
-    writer.append(cast)
-    take_over(result, cast.outputs[0], cast)
-    result.type = ir.TensorType(dtype)
-    return cast.outputs[0]
-
-
 def _store_in_half(editor: Editor, node: ir.Node) -> None:
     stored = converted(editor, required_input(node, 1), node, FLOAT16)
     stem = f"{name_of(stored)}/widened"
@@ -137,11 +95,11 @@ def _can_halve(node: ir.Node) -> bool:
     if not is_op(node, *HALF_OPS) or any(value.dtype is None for value in values):
         return False
     # Their statistics stay float32 whatever the input's type.
-    has_statistics = is_op(node, *_NORMS.split()) and len(node.outputs) > 1
+    has_statistics = is_op(node, *NORMS.split()) and len(node.outputs) > 1
     return not has_statistics and any(value.dtype == FLOAT32 for value in node.outputs)
 
 
 def _has_weights(node: ir.Node) -> bool:
     """Recurrent layers, for one, are no layers of a plan, but hold a model's bytes."""
     arrays = (constant_of(value) for value in float_operands(node).values())
-    return is_op(node, *_WITH_WEIGHTS.split()) and any(array is not None for array in arrays)
+    return is_op(node, *WITH_WEIGHTS.split()) and any(array is not None for array in arrays)

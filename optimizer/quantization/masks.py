@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import attribute, constant_of, is_op, subgraphs_of
+from fusewright.optimizer.graph.query import attribute, constant_of, is_op, subgraphs_of
 
 _LARGEST = float(np.finfo(np.float16).max)
 # A mask that only just fits overflows once a score or a second mask is added to it.

@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.graph.query import constant_of, name_of
-from optimizer.measure.session import Feed
-from optimizer.measure.tap import Tap
-from optimizer.quantization.growth import Growth
-from optimizer.quantization.half import FLOAT32, float_operands
+from fusewright.optimizer.graph.float16 import FLOAT32, float_operands
+from fusewright.optimizer.graph.query import constant_of, name_of
+from fusewright.optimizer.quantization.growth import Growth
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.runtimes.tap import Tap
 
 _LIMITS = np.finfo(np.float16)
 # Inputs that calibration did not see may give larger activations.

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
-from optimizer.graph.query import is_op, name_of, sole_consumer
-from optimizer.layers import Layer
-from optimizer.quantization.plan import SILENT, TensorPlan
-from optimizer.quantization.rules import PORTABLE, Rules
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
+from fusewright.optimizer.quantization.plan import SILENT, TensorPlan
+from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 
 # They only move or pick values. With one scale on both sides, they work on the levels as they are.
 MOVING_OPS = (

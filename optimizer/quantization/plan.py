@@ -9,11 +9,11 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
-from optimizer.calibration.ranges import STEPS
-from optimizer.errors import InvalidOptionsError
-from optimizer.options import Target
-from optimizer.report import Outcome
-from optimizer.unique_keys import unique_keys
+from fusewright.optimizer.calibration.ranges import STEPS
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import Target
+from fusewright.optimizer.report import Outcome
+from fusewright.optimizer.unique_keys import unique_keys
 
 # Small enough to be no limit, large enough that a product of two scales is a normal float32.
 MIN_SCALE = 1e-16

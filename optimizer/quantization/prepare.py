@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.extract import isolate
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.extract import isolate
+from fusewright.optimizer.graph.float16 import FLOAT16, FLOAT32, converted, retype
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,
@@ -21,10 +22,8 @@ from optimizer.graph.query import (
     is_op,
     required_input,
 )
-from optimizer.measure.tap import open_model
-from optimizer.quantization.half import FLOAT16, FLOAT32, converted, retype
-from optimizer.quantization.placement import CARRIER_OPS
-from optimizer.quantization.qdq import take_over
+from fusewright.optimizer.quantization.placement import CARRIER_OPS
+from fusewright.optimizer.runtimes.tap import open_model
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from optimizer.calibration.moments import Floats
-from optimizer.graph.editor import Editor
-from optimizer.layers import Layer
-from optimizer.quantization.plan import MIDDLE, TensorPlan
-from optimizer.quantization.rules import Activations, Rules
-from optimizer.quantization.weights import LayerWeights
+from fusewright.optimizer.calibration.moments import Floats
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.quantization.plan import MIDDLE, TensorPlan
+from fusewright.optimizer.quantization.rules import Activations, Rules
+from fusewright.optimizer.quantization.weights import LayerWeights
 
 
 def quantize_pair(
@@ -58,18 +58,3 @@ def with_bias(
     fitted, levels = weights.with_integer_bias(input_scale)
     scales = fitted.scales * np.float32(input_scale)
     return fitted, lambda: dequantized_constant(editor, layer.node, levels, scales, 0, stem)
-
-
-def take_over(old: ir.Value, new: ir.Value, source: ir.Node | None = None) -> None:
-    """Give `new` the name of `old` and its readers, except `source`, from which `new` derives.
-
-    Keeping the name keeps graph outputs, and lets a tensor be compared with the float model's.
-    """
-    for use in old.uses():
-        if use.node is not source:
-            use.node.replace_input_with(use.idx, new)
-    outputs = old.graph.outputs if isinstance(old.graph, ir.Graph) else []
-    for index in [index for index, value in enumerate(outputs) if value is old]:
-        outputs[index] = new
-    old.name, new.name = new.name, old.name
-    new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string

@@ -7,19 +7,22 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.calibration.ranges import Range, choose_range
-from optimizer.calibration.statistics import Statistics, TensorStatistics, collect_statistics
-from optimizer.graph.extract import isolate
-from optimizer.graph.query import name_of
-from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
-from optimizer.measure.session import Feed
-from optimizer.options import CalibrationMethod
-from optimizer.parallel import parallel_map
-from optimizer.quantization.balancing import balance
-from optimizer.quantization.equalization import Factors, equalize, find_factors
-from optimizer.quantization.half import write_half
-from optimizer.quantization.placement import place
-from optimizer.quantization.plan import (
+from fusewright.optimizer.calibration.ranges import Range, choose_range
+from fusewright.optimizer.calibration.statistics import (
+    Statistics,
+    TensorStatistics,
+    collect_statistics,
+)
+from fusewright.optimizer.graph.extract import isolate
+from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Table, find_layers
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.options import CalibrationMethod
+from fusewright.optimizer.process.parallel import parallel_map
+from fusewright.optimizer.quantization.balancing import balance
+from fusewright.optimizer.quantization.equalization import Factors, equalize, find_factors
+from fusewright.optimizer.quantization.half import write_half
+from fusewright.optimizer.quantization.placement import place
+from fusewright.optimizer.quantization.plan import (
     HALF,
     INT4,
     STATIC_BALANCED,
@@ -31,12 +34,19 @@ from optimizer.quantization.plan import (
     TensorPlan,
     balanced_name,
 )
-from optimizer.quantization.relevance import with_irrelevant_values_clipped
-from optimizer.quantization.rounding import NARROW, WIDE, Width, four_bits, round_to_nearest
-from optimizer.quantization.rules import PORTABLE, Rules
-from optimizer.quantization.tied import store_once
-from optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
-from optimizer.quantization.writer import write_qdq
+from fusewright.optimizer.quantization.relevance import with_irrelevant_values_clipped
+from fusewright.optimizer.quantization.rounding import (
+    NARROW,
+    WIDE,
+    Width,
+    four_bits,
+    round_to_nearest,
+)
+from fusewright.optimizer.quantization.rules import PORTABLE, Rules
+from fusewright.optimizer.quantization.tied import store_once
+from fusewright.optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
+from fusewright.optimizer.quantization.writer import write_qdq
+from fusewright.optimizer.runtimes.session import Feed
 
 # A shallower layer spends much of its time in its epilogue.
 _NARROW_FROM_DEPTH = 128

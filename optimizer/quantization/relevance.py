@@ -8,9 +8,9 @@ HardSwish, SiLU and GELU discard such a tail too, below a floor of their own.
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.groups import gated_activation_of
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import is_op, name_of, required_input, sole_consumer
+from fusewright.optimizer.fusion.groups import gated_activation_of
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import is_op, name_of, required_input, sole_consumer
 
 # Below these the result is within 0.001 of zero. HardSwish's allows for a rounded zero point.
 _FLOORS = {"HardSwish": -3.25, "Gelu": -4.0}

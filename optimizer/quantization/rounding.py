@@ -8,8 +8,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from optimizer.calibration.moments import Floats, Moments
-from optimizer.quantization.plan import MIN_SCALE
+from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.quantization.plan import MIN_SCALE
 
 _BLOCK = 64
 # With 16 levels, clipping the largest weight of a block often lowers the error of all.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from optimizer.quantization.rounding import SAFE, Width
+from fusewright.optimizer.quantization.rounding import SAFE, Width
 
 
 class Activations(Enum):

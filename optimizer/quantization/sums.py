@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from optimizer.fusion.shape_values import Dims
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
+from fusewright.optimizer.graph.query import attribute, constant_of, input_at, is_op, required_input
+from fusewright.optimizer.graph.shape_values import Dims
+from fusewright.optimizer.graph.shapes import Shapes
 
 # An axis of a tensor. It counts from the end wherever the rank is known.
 Axis = tuple[ir.Value, int]

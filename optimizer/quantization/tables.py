@@ -10,12 +10,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import required_input
-from optimizer.layers import Table
-from optimizer.quantization.plan import Form
-from optimizer.quantization.qdq import take_over
-from optimizer.quantization.weights import LayerWeights
+from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.layers import Table
+from fusewright.optimizer.graph.query import required_input
+from fusewright.optimizer.quantization.plan import Form
+from fusewright.optimizer.quantization.weights import LayerWeights
 
 _FLOAT = ir.DataType.FLOAT.value
 

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import attribute, constant_of, is_op, made_by, name_of
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import attribute, constant_of, is_op, made_by, name_of
 
 # Smaller constants cost few bytes, and float32 readers keep their exact values.
 _FEWEST_WEIGHTS = 1024

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.calibration.moments import Floats, Moments
-from optimizer.calibration.ranges import Range
-from optimizer.layers import Layer
-from optimizer.quantization.plan import Recovery
-from optimizer.quantization.rounding import (
+from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.calibration.ranges import Range
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.quantization.plan import Recovery
+from fusewright.optimizer.quantization.rounding import (
     SAFE,
     Width,
     round_to_nearest,

@@ -6,31 +6,31 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Table, find_layers
+from fusewright.optimizer.graph.qdq import ONLY_ROUNDS
+from fusewright.optimizer.graph.query import (
     constant_of,
     has_outputs_first,
     input_at,
     is_op,
     name_of,
 )
-from optimizer.layers import Convolution, Dense, Layer, Table, find_layers
-from optimizer.native.quantized import ONLY_ROUNDS
-from optimizer.quantization.dense import DenseWriter
-from optimizer.quantization.placement import (
+from fusewright.optimizer.quantization.dense import DenseWriter
+from fusewright.optimizer.quantization.float_barrier import add_float_barriers
+from fusewright.optimizer.quantization.placement import (
     CLAMPS,
     Placement,
     data_inputs,
     place,
     shared_scales,
 )
-from optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan, balanced_name
-from optimizer.quantization.qdq import dequantized_constant, quantize_pair, take_over, with_bias
-from optimizer.quantization.rounding import WIDE, Width, round_to_nearest
-from optimizer.quantization.rules import Rules
-from optimizer.quantization.shield import shield
-from optimizer.quantization.tables import TableWriter
-from optimizer.quantization.weights import LayerWeights
+from fusewright.optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan, balanced_name
+from fusewright.optimizer.quantization.qdq import dequantized_constant, quantize_pair, with_bias
+from fusewright.optimizer.quantization.rounding import WIDE, Width, round_to_nearest
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.quantization.tables import TableWriter
+from fusewright.optimizer.quantization.weights import LayerWeights
 
 
 def write_qdq(
@@ -69,7 +69,7 @@ def write_qdq(
             dense_writer.write_dynamic(layer, weights_of(name), forms[name])
     in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
     if not rules.fuses_epilogues:
-        shield(editor, [node for node in model.graph if node.name in in_float])
+        add_float_barriers(editor, [node for node in model.graph if node.name in in_float])
     RemoveUnusedNodesPass()(model)
     return model
 

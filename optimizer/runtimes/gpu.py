@@ -15,9 +15,15 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from optimizer.graph.files import save_model, weight_files
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.measure.session import CPU_PROVIDER, Feed, Runner, RuntimeRefusalError, Session
+from fusewright.optimizer.graph.files import save_model, weight_files
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import (
+    CPU_PROVIDER,
+    Feed,
+    Runner,
+    RuntimeRefusalError,
+    Session,
+)
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 

@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from optimizer.allowance import available_cores
-from optimizer.measure.environment import cpu_name
-from optimizer.measure.runtime import Runtime
-from optimizer.measure.session import (
+from fusewright.optimizer.process.resources import available_cores
+from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.runtimes.environment import cpu_name
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.session import (
     Feed,
     KernelCall,
     Outputs,
     Runner,
     RuntimeRefusalError,
 )
-from optimizer.quiet import HOST
 
 _TELEMETRY = "openvino_telemetry"
 _ALLOCATION_FAILURE = re.compile(r"Failed to allocate|bad_alloc")
@@ -63,7 +63,7 @@ class _Request:
     works_on_caller = False
 
     def __init__(self, path: Path, threads: int, profiles: bool) -> None:
-        HOST.give_way()
+        TIMING_LOCK.wait()
         config = {
             "INFERENCE_NUM_THREADS": threads,
             # Some CPUs would get bfloat16 or float16, whatever the model says.
@@ -80,7 +80,7 @@ class _Request:
         self._calls: list[KernelCall] | None = [] if profiles else None
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
-        HOST.give_way()
+        TIMING_LOCK.wait()
         with _translated_errors():
             results = self._request.infer(self._known(feed))
         if self._calls is not None:

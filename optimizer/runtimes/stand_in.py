@@ -12,13 +12,9 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime as ort
 
-from optimizer.graph.editor import Editor
-from optimizer.graph.files import save_model
-from optimizer.graph.query import attribute, is_op
-from optimizer.measure.environment import cpu_name
-from optimizer.measure.runtime import Runtime
-from optimizer.measure.session import Runner, Session
-from optimizer.quantization.half import (
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.float16 import (
     FLOAT16,
     FLOAT32,
     HALF_OPS,
@@ -27,6 +23,10 @@ from optimizer.quantization.half import (
     retype,
     typed_copy,
 )
+from fusewright.optimizer.graph.query import attribute, is_op
+from fusewright.optimizer.runtimes.environment import cpu_name
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.session import Runner, Session
 
 _EXACT_SUMS = {"session.x64quantprecision": "1"}
 _AS_WRITTEN = {"session.disable_quant_qdq": "1"}

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from optimizer.clock import Phase
-from optimizer.intake.types import feeds_of
-from optimizer.job import Job
-from optimizer.layers import Convolution, Dense, Layer
-from optimizer.measure.examiner import Examiner
-from optimizer.measure.session import Feed
-from optimizer.progress import Stage
-from optimizer.quantization.quantizer import Quantizer, calibrate
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.graph.layers import Convolution, Dense, Layer
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.quantization.quantizer import Quantizer, calibrate
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.workload.samples import feeds_of
 
 _FEWEST_CALIBRATION_SAMPLES = 8
 # Ranges have long settled by then.
 _MOST_SAMPLES = 4000
 
 
-def calibrated_bench(job: Job, model: ir.Model, examiner: Examiner) -> Workbench:
+def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Builder:
     """INT4 also stores tables, and needs no statistics of Convs."""
     is_int4 = job.format == "int4"
     kinds: tuple[type[Layer], ...] = (Dense,) if is_int4 else (Convolution, Dense)
@@ -32,11 +32,11 @@ def calibrated_bench(job: Job, model: ir.Model, examiner: Examiner) -> Workbench
         statistics,
         lambda: feeds_of(used),
         job.scratch,
-        examiner.inner,
+        evaluator.inner,
         job.target.rules,
         tables=is_int4,
     )
-    return Workbench(job, quantizer, examiner, calibration_s)
+    return Builder(job, quantizer, evaluator, calibration_s)
 
 
 def while_time_lasts(job: Job) -> Iterator[Feed]:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.calibration.statistics import TensorStatistics
-from optimizer.graph.query import is_op, name_of
-from optimizer.layers import Convolution, Layer
-from optimizer.measure.latency import race
-from optimizer.measure.tap import open_model
-from optimizer.quantization.placement import CARRIER_OPS, data_inputs
+from fusewright.optimizer.calibration.statistics import TensorStatistics
+from fusewright.optimizer.graph.layers import Convolution, Layer
+from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.measure.latency import time_in_turns
+from fusewright.optimizer.quantization.placement import CARRIER_OPS, data_inputs
+from fusewright.optimizer.runtimes.tap import open_model
 
 FLOAT_CODE = ""
 """Stands for whatever is no Conv, and so never in a run of INT8 ones."""
@@ -35,8 +35,8 @@ def conversion_ms_per_element(scratch: Path) -> float:
     """
     session = open_model(ir.from_onnx_text(_ROUND_TRIP), scratch, optimize=False, threads=1)
     tensor = np.zeros((1, 64, 56, 56), np.float32)
-    laps = race({"trip": session}, [{"x": tensor}], seconds=0.05)
-    return float(laps.rounds["trip"].min()) / tensor.size
+    timings = time_in_turns({"trip": session}, [{"x": tensor}], seconds=0.05)
+    return float(timings.rounds["trip"].min()) / tensor.size
 
 
 def converted_elements(

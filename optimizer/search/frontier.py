@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from optimizer.quantization.plan import FLOAT, LayerPlan
+from fusewright.optimizer.quantization.plan import FLOAT, LayerPlan
 
 _PRICES = 240
 _CAPACITY = 2**30

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from optimizer.quantization.plan import Form, Plan
+from fusewright.optimizer.quantization.plan import Form, Plan
 
 _FORM_NAMES = {
     Form.FLOAT: "in float",

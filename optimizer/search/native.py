@@ -6,24 +6,24 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optimizer.clock import Phase
-from optimizer.graph.query import attribute, constant_of, name_of
-from optimizer.layers import Convolution
-from optimizer.measure.latency import is_faster
-from optimizer.measure.profile import pace_factor
-from optimizer.native import ops
-from optimizer.native.library import describe_library, library_path
-from optimizer.native.lower import Lowering
-from optimizer.progress import Stage
-from optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel, Plan
-from optimizer.search.contender import Contender
-from optimizer.search.descent import descend, finalists
-from optimizer.search.frontier import Costs, Option, frontier
-from optimizer.search.ladder import Ladder
-from optimizer.search.preference import as_asked
-from optimizer.search.sensitivity import measure_noise
-from optimizer.search.survey import Survey
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.graph.layers import Convolution
+from fusewright.optimizer.graph.query import attribute, constant_of, name_of
+from fusewright.optimizer.measure.latency import is_faster
+from fusewright.optimizer.measure.profile import pace_factor
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.native.lower import Lowering
+from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel, Plan
+from fusewright.optimizer.search.bisection import descend, finalists
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.search.cost_model import CostModel
+from fusewright.optimizer.search.frontier import Costs, Option, frontier
+from fusewright.optimizer.search.preference import as_asked
+from fusewright.optimizer.search.safer_plans import SaferPlans
+from fusewright.optimizer.search.sensitivity import measure_noise
 
 # Winograd's weights are 8 times as large, so it has to win clearly.
 _WINOGRAD_GAIN = 1.05
@@ -34,38 +34,38 @@ _CONVERSION_SHARE = 0.1
 
 
 def search_native(
-    plan: Plan, survey: Survey, bench: Workbench
-) -> tuple[list[Contender], Ladder | None]:
-    bench.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
-    plan = plan.with_layers(dict.fromkeys(survey.dense, DYNAMIC))
+    plan: Plan, cost_model: CostModel, builder: Builder
+) -> tuple[list[Candidate], SaferPlans | None]:
+    builder.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
+    plan = plan.with_layers(dict.fromkeys(cost_model.dense, DYNAMIC))
     plan = plan.model_copy(update={"wide_depthwise": True})
-    lowering = bench.lowering(plan)
+    lowering = builder.lowering(plan)
     if not lowering.layers:
         return [], None
-    plan, costs = _timed(plan, lowering, survey.costs(), bench)
-    fastest = plan.with_layers(frontier(as_asked(costs, bench))[0].layers)
-    if bench.attempt(fastest, native=True).shortfalls:
-        costs = _with_careful_convs(costs, plan, bench)
-    tried = descend(plan, as_asked(costs, bench), bench, native=True)
+    plan, costs = _timed(plan, lowering, cost_model.costs(), builder)
+    fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
+    if builder.attempt(fastest, native=True).shortfalls:
+        costs = _with_careful_convs(costs, plan, builder)
+    tried = descend(plan, as_asked(costs, builder), builder, native=True)
     tried = [each for each in tried if each.is_native]
-    if tried and bench.job.options.precision == "auto" and all(each.shortfalls for each in tried):
+    if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1], None
-    best = next(iter(finalists(tried)), None) or bench.attempt(plan, native=True)
-    best = _without_losing_kernels(_with_narrow_weights(best, bench), bench)
-    return [best], Ladder(costs, bench, native=True)
+    best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
+    best = _without_losing_kernels(_with_narrow_weights(best, builder), builder)
+    return [best], SaferPlans(costs, builder, native=True)
 
 
-def _layer_times(models: Sequence[ir.Model], bench: Workbench) -> list[dict[str, float]]:
+def _layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
     """Within the whole model, where large weights no longer stay in cache."""
-    return bench.profiler.compare([bench.save(model) for model in models], library_path())
+    return builder.profiler.compare([builder.save(model) for model in models], library_path())
 
 
-def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> tuple[Plan, Costs]:
+def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> tuple[Plan, Costs]:
     """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
     able = [name_of(node) for node in ops.native_nodes(direct.model) if _may_be_winograd(node)]
-    in_float = bench.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
-    others = [bench.lowering(plan.with_kernels(able, Kernel.WINOGRAD)).model] if able else []
-    float_ms, int8_ms, *by_winograd = _layer_times([in_float.model, direct.model, *others], bench)
+    in_float = builder.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
+    others = [builder.lowering(plan.with_kernels(able, Kernel.WINOGRAD)).model] if able else []
+    float_ms, int8_ms, *by_winograd = _layer_times([in_float.model, direct.model, *others], builder)
     faster = {
         name: times[name]
         for times in by_winograd
@@ -77,7 +77,7 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, bench: Workbench) -> t
         name: [replace(each, cost=(int8_ms | faster).get(name, each.cost)) for each in listed]
         for name, listed in portable.options.items()
     }
-    if bench.job.options.precision == "auto":
+    if builder.job.options.precision == "auto":
         # A scale for each row is then as fast as a fixed one, and safer.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
     conversions = {
@@ -96,16 +96,16 @@ def _may_be_winograd(node: ir.Node) -> bool:
     return is_dense and min(weights.shape[:2]) >= ops.PANEL_WIDTH
 
 
-def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
+def _with_careful_convs(costs: Costs, plan: Plan, builder: Builder) -> Costs:
     """Each Conv's noise on our kernels, and for a pointwise one a form that scales each pixel.
 
     A native Conv need not round its output, and a depthwise one has finer weights.
     """
-    layers = bench.quantizer.layers
+    layers = builder.quantizer.layers
     convs = [name for name in costs.options if isinstance(layers[name], Convolution)]
     pointwise = [name for name in convs if layers[name].is_pointwise]
     probes = [(name, STATIC) for name in convs] + [(name, BALANCED) for name in pointwise]
-    noise = measure_noise(probes, plan, bench, native=True)
+    noise = measure_noise(probes, plan, builder, native=True)
     options = {
         name: [replace(each, noise=noise.get((name, each.form), each.noise)) for each in listed]
         for name, listed in costs.options.items()
@@ -113,51 +113,51 @@ def _with_careful_convs(costs: Costs, plan: Plan, bench: Workbench) -> Costs:
     if noise and pointwise:
         in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
         plans = (in_float, in_float.with_layers(dict.fromkeys(pointwise, BALANCED)))
-        float_ms, ms = _layer_times([bench.lowering(each).model for each in plans], bench)
+        float_ms, ms = _layer_times([builder.lowering(each).model for each in plans], builder)
         pace = pace_factor(costs.in_float, float_ms)
         for name in ms.keys() & pointwise:
             options[name].append(Option(BALANCED, pace * ms[name], noise[name, BALANCED]))
     return replace(costs, options=options)
 
 
-def _with_narrow_weights(best: Contender, bench: Workbench) -> Contender:
+def _with_narrow_weights(best: Candidate, builder: Builder) -> Candidate:
     """Spends accuracy that is left over on weights that the AVX2 kernel multiplies faster."""
     may_gain = describe_library(library_path()).instruction_set == "avx2" and not best.shortfalls
-    if not (may_gain and best.plan and bench.job.clock.allows(Phase.NATIVE_SEARCH)):
+    if not (may_gain and best.plan and builder.job.clock.allows(Phase.NATIVE_SEARCH)):
         return best
-    rival = bench.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
-    return rival if not rival.shortfalls and _outruns(rival.path, best, bench) else best
+    rival = builder.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
+    return rival if not rival.shortfalls and _is_faster(rival.path, best, builder) else best
 
 
-def _outruns(path: Path, incumbent: Contender, bench: Workbench) -> bool:
-    job = bench.job
+def _is_faster(path: Path, incumbent: Candidate, builder: Builder) -> bool:
+    job = builder.job
     return is_faster(path, incumbent.path, job.timing_feeds, job.options.threads, library_path())
 
 
-def _without_losing_kernels(best: Contender, bench: Workbench) -> Contender:
+def _without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
     """A fusion can lose. Each group of suspects goes to the runtime if that measures faster."""
-    job = bench.job
-    for names in _suspects(best, bench):
+    job = builder.job
+    for names in _suspects(best, builder):
         if not names or best.plan is None or not job.clock.allows(Phase.NATIVE_SEARCH):
             continue
         plan = best.plan.with_kernels(names, Kernel.RUNTIME)
-        lowering = bench.lowering(plan)
-        if lowering.layers and _outruns(bench.save(lowering.model), best, bench):
-            rival = bench.attempt(plan, native=True)
+        lowering = builder.lowering(plan)
+        if lowering.layers and _is_faster(builder.save(lowering.model), best, builder):
+            rival = builder.attempt(plan, native=True)
             best = best if rival.shortfalls and not best.shortfalls else rival
     return best
 
 
-def _suspects(best: Contender, bench: Workbench) -> list[list[str]]:
+def _suspects(best: Candidate, builder: Builder) -> list[list[str]]:
     """The layers that look slower than the runtime's, and attention, which it cannot time whole."""
-    if best.model is None or best.plan is None or not bench.job.clock.allows(Phase.NATIVE_SEARCH):
+    if best.model is None or best.plan is None or not builder.job.clock.allows(Phase.NATIVE_SEARCH):
         return []
-    ours, theirs = _layer_times([best.model, bench.quantizer.build(best.plan)], bench)
+    ours, theirs = _layer_times([best.model, builder.quantizer.build(best.plan)], builder)
     slow = {layer for layer, ms in theirs.items() if ours.get(layer, 0) > _SUSPECT_SLOWDOWN * ms}
     # Wide weights are only known to be safe in our kernel.
-    slow -= {n for n in best.plan.quantized if bench.quantizer.layers[n].is_depthwise}
+    slow -= {n for n in best.plan.quantized if builder.quantizer.layers[n].is_depthwise}
     nodes = ops.native_nodes(best.model)
     return [
-        [name_of(node) for node in nodes if bench.profiler.layer_of(name_of(node)) in slow],
+        [name_of(node) for node in nodes if builder.profiler.layer_of(name_of(node)) in slow],
         [name_of(node) for node in nodes if ops.base_op(node) == ops.ATTENTION],
     ]

@@ -3,44 +3,44 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from optimizer.graph.query import name_of
-from optimizer.layers import Convolution, Dense
-from optimizer.quantization.plan import FLOAT, STATIC, LayerPlan
-from optimizer.search.conversions import FLOAT_CODE
-from optimizer.search.frontier import Costs, Point
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.graph.layers import Convolution, Dense
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.quantization.plan import FLOAT, STATIC, LayerPlan
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.conversions import FLOAT_CODE
+from fusewright.optimizer.search.frontier import Costs, Point
 
 
-def counts_as_int8(point: Point, costs: Costs, bench: Workbench) -> bool:
+def counts_as_int8(point: Point, costs: Costs, builder: Builder) -> bool:
     """Any INT8 layer does, but whoever asked for INT8 gets half of the layers or of their time."""
     int8 = [name for name in costs.options if point.layers[name] != FLOAT]
-    if bench.job.options.precision != "int8" or not int8:
-        return bool(int8) and may_win_untimed(int8, bench)
+    if builder.job.options.precision != "int8" or not int8:
+        return bool(int8) and may_win_untimed(int8, builder)
     saving = sum(costs.in_float[name] for name in int8)
     time_share = saving / sum(costs.in_float[name] for name in costs.options)
     return max(len(int8) / len(costs.options), time_share) >= 0.5
 
 
-def may_win_untimed(int8: Iterable[str], bench: Workbench) -> bool:
+def may_win_untimed(int8: Iterable[str], builder: Builder) -> bool:
     """Under `auto` on a stand-in, no contest will show a gain, so most work must be in INT8."""
-    if not bench.job.runtime.is_stand_in or bench.job.options.precision != "auto":
+    if not builder.job.runtime.is_stand_in or builder.job.options.precision != "auto":
         return True
-    products = {name: multiplications(name, bench) for name in bench.quantizer.layers}
+    products = {name: multiplications(name, builder) for name in builder.quantizer.layers}
     return sum(products[name] for name in int8) >= sum(products.values()) / 2
 
 
-def multiplications(name: str, bench: Workbench) -> float:
+def multiplications(name: str, builder: Builder) -> float:
     """The multiplications of a layer in one run, or 0 where calibration did not see its size."""
-    layer, seen = bench.quantizer.layers[name], bench.quantizer.statistics.tensors
+    layer, seen = builder.quantizer.layers[name], builder.quantizer.statistics.tensors
     if isinstance(layer, Convolution):
         return seen[name_of(layer.output)].elements * layer.depth
     elements = seen[layer.input_name].elements if layer.input_name in seen else 0
     return elements * (layer.channels if isinstance(layer, Dense) else layer.weights[0].size)
 
 
-def as_asked(costs: Costs, bench: Workbench) -> Costs:
+def as_asked(costs: Costs, builder: Builder) -> Costs:
     """Counted costs favour INT8 already."""
-    is_demanded = bench.job.options.precision == "int8" and bench.job.runtime.guides_search
+    is_demanded = builder.job.options.precision == "int8" and builder.job.runtime.guides_search
     return favouring_int8(costs) if is_demanded else costs
 
 

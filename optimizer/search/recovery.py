@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from optimizer.clock import Phase
-from optimizer.quantization.plan import Form, Plan
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.quantization.plan import Form, Plan
+from fusewright.optimizer.search.builder import Builder
 
 # A step must lower the noise by more than chance would.
 _WORTHWHILE_DB = 0.1
@@ -15,9 +15,9 @@ _BIAS_CORRECTION, _ROUNDING = "bias correction", "error-compensated rounding"
 
 
 @dataclass(frozen=True)
-class Step:
+class Method:
     name: str
-    apply: Callable[[Plan, Workbench], Plan | None]
+    apply: Callable[[Plan, Builder], Plan | None]
     """None where it has nothing to work on."""
 
 
@@ -25,73 +25,78 @@ def _with_recovery(plan: Plan, **changes: object) -> Plan:
     return plan.model_copy(update={"recovery": plan.recovery.model_copy(update=changes)})
 
 
-def _correct_biases(plan: Plan, bench: Workbench) -> Plan:
+def _correct_biases(plan: Plan, builder: Builder) -> Plan:
     return _with_recovery(plan, bias_correction=True)
 
 
-def _equalize(plan: Plan, bench: Workbench) -> Plan | None:
-    if not bench.quantizer.float_model(_EQUALIZATION).factors.outputs:
+def _equalize(plan: Plan, builder: Builder) -> Plan | None:
+    if not builder.quantizer.float_model(_EQUALIZATION).factors.outputs:
         return None
     # It calibrates once more, which cannot stop halfway.
-    if not bench.job.clock.allows(Phase.RECOVERY, bench.calibration_s):
+    if not builder.job.clock.allows(Phase.RECOVERY, builder.calibration_s):
         return None
-    tensors = bench.quantizer.ranges(bench.job.options.calibration_method, _EQUALIZATION)
+    tensors = builder.quantizer.ranges(builder.job.options.calibration_method, _EQUALIZATION)
     return _with_recovery(plan, equalization=_EQUALIZATION).model_copy(update={"tensors": tensors})
 
 
-def _compensate_rounding(plan: Plan, bench: Workbench) -> Plan:
+def _compensate_rounding(plan: Plan, builder: Builder) -> Plan:
     # It lowers the error's variance, and leaves its mean to bias correction.
     return _with_recovery(plan, bias_correction=True, compensated_rounding=True)
 
 
-def _stop_clipping(plan: Plan, bench: Workbench) -> Plan | None:
+def _stop_clipping(plan: Plan, builder: Builder) -> Plan | None:
     has_ranges = any(layer.precision == Form.STATIC for layer in plan.layers.values())
-    if bench.job.options.calibration_method != "auto" or not has_ranges:
+    if builder.job.options.calibration_method != "auto" or not has_ranges:
         return None
-    tensors = bench.quantizer.ranges("minmax", plan.recovery.equalization)
+    tensors = builder.quantizer.ranges("minmax", plan.recovery.equalization)
     return plan.model_copy(update={"tensors": tensors})
 
 
-WEIGHT_STEPS = (Step(_BIAS_CORRECTION, _correct_biases), Step(_ROUNDING, _compensate_rounding))
-STEPS = (
-    *WEIGHT_STEPS,
-    Step("cross-layer equalization", _equalize),
-    Step("ranges that clip nothing", _stop_clipping),
+WEIGHT_METHODS = (
+    Method(_BIAS_CORRECTION, _correct_biases),
+    Method(_ROUNDING, _compensate_rounding),
+)
+METHODS = (
+    *WEIGHT_METHODS,
+    Method("cross-layer equalization", _equalize),
+    Method("ranges that clip nothing", _stop_clipping),
 )
 
 
 class Recoverer:
     """A step that gains nothing while a few layers drown it out gets a second try without them."""
 
-    def __init__(self, bench: Workbench, steps: Sequence[Step] = STEPS) -> None:
-        self._bench = bench
-        self._steps = steps
+    def __init__(self, builder: Builder, methods: Sequence[Method] = METHODS) -> None:
+        self._builder = builder
+        self._methods = methods
         self._gains_db: dict[str, float] = {}
         self._tried: dict[str, None] = {}
 
     def recover(self, plan: Plan, phase: Phase) -> Plan:
         """Try each step that has not been kept yet."""
-        bench = self._bench
-        noise = bench.attempt(plan).noise
-        for step in (step for step in self._steps if step.name not in self._gains_db):
-            if not noise or not bench.job.clock.allows(phase):
+        builder = self._builder
+        noise = builder.attempt(plan).noise
+        for method in (method for method in self._methods if method.name not in self._gains_db):
+            if not noise or not builder.job.clock.allows(phase):
                 break
-            changed = step.apply(plan, bench)
+            changed = method.apply(plan, builder)
             if changed is None or changed == plan:
                 continue
-            bench.job.tracker.log(f"Trying {step.name}")
-            self._tried[step.name] = None
-            new_noise = bench.attempt(changed).noise
+            builder.job.tracker.log(f"Trying {method.name}")
+            self._tried[method.name] = None
+            new_noise = builder.attempt(changed).noise
             gain_db = 10 * math.log10(noise / max(new_noise, noise * 1e-6))
             if gain_db >= _WORTHWHILE_DB:
-                plan, noise, self._gains_db[step.name] = changed, new_noise, gain_db
+                plan, noise, self._gains_db[method.name] = changed, new_noise, gain_db
             if phase == Phase.RECOVERY:
-                bench.job.tracker.advance(0.5 * (self._steps.index(step) + 1) / len(self._steps))
+                builder.job.tracker.advance(
+                    0.5 * (self._methods.index(method) + 1) / len(self._methods)
+                )
         return plan
 
     def notes(self) -> Iterator[str]:
         if kept := [f"{name} (+{gain:.1f} dB)" for name, gain in self._gains_db.items()]:
-            name = self._bench.job.format.upper()
+            name = self._builder.job.format.upper()
             yield f"In {name}, accuracy was won back by {', '.join(kept)}."
         implied = [_BIAS_CORRECTION] if _ROUNDING in self._gains_db else []
         if dropped := [name for name in self._tried if name not in (*self._gains_db, *implied)]:

@@ -2,29 +2,29 @@
 
 from collections.abc import Collection
 
-from optimizer.errors import InvalidOptionsError
-from optimizer.layers import Convolution, Dense, Layer
-from optimizer.progress import Stage
-from optimizer.quantization.eligibility import storage_forms
-from optimizer.quantization.plan import MIDDLE, PLAN_REMEDY, Form, Plan, PlanFile
-from optimizer.quantization.rules import Rules
-from optimizer.search.findings import Findings
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.graph.layers import Convolution, Dense, Layer
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.quantization.eligibility import storage_forms
+from fusewright.optimizer.quantization.plan import MIDDLE, PLAN_REMEDY, Form, Plan, PlanFile
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.result import SearchResult
 
 
-def replay(stored: PlanFile, bench: Workbench) -> Findings:
-    bench.job.tracker.start(Stage.QUANTIZE, "Rebuilding from the plan")
-    findings = Findings(float_reasons=dict.fromkeys(bench.quantizer.layers, "the plan says so"))
+def replay(stored: PlanFile, builder: Builder) -> SearchResult:
+    builder.job.tracker.start(Stage.QUANTIZE, "Rebuilding from the plan")
+    result = SearchResult(float_reasons=dict.fromkeys(builder.quantizer.layers, "the plan says so"))
     if stored.portable:
-        findings.portable = [bench.attempt(_checked(stored.portable.for_the_runtime(), bench))]
-    if stored.native and bench.job.options.builds_native:
-        rebuilt = bench.attempt(_checked(stored.native, bench), native=True)
-        findings.native = [rebuilt] if rebuilt.is_native else []
-    return findings
+        result.portable = [builder.attempt(_checked(stored.portable.for_the_runtime(), builder))]
+    if stored.native and builder.job.options.builds_native:
+        rebuilt = builder.attempt(_checked(stored.native, builder), native=True)
+        result.native = [rebuilt] if rebuilt.is_native else []
+    return result
 
 
-def _checked(plan: Plan, bench: Workbench) -> Plan:
-    layers, rules = bench.quantizer.layers, bench.quantizer.rules
+def _checked(plan: Plan, builder: Builder) -> Plan:
+    layers, rules = builder.quantizer.layers, builder.quantizer.rules
     if odd := sorted(plan.layers.keys() ^ layers.keys()):
         side = "model" if odd[0] in layers else "plan"
         raise InvalidOptionsError(f"Only the {side} has a layer '{odd[0]}'. {PLAN_REMEDY}")
@@ -40,7 +40,7 @@ def _checked(plan: Plan, bench: Workbench) -> Plan:
                 f"take. Its precision may be {', '.join(sorted(allowed))}; "
                 "only dynamic forms, and MatMuls that compute in INT8, may be balanced."
             )
-    if missing := bench.quantizer.missing_ranges(plan):
+    if missing := builder.quantizer.missing_ranges(plan):
         raise InvalidOptionsError(f"The plan has no range for tensor '{missing[0]}'. {PLAN_REMEDY}")
     off_centre = [name for name, tensor in plan.tensors.items() if tensor.zero_point != MIDDLE]
     if rules.is_symmetric and off_centre:

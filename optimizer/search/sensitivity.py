@@ -12,17 +12,16 @@ from itertools import islice
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.clock import Phase
-from optimizer.graph.editor import Editor
-from optimizer.graph.extract import values_by_name, with_outputs
-from optimizer.graph.query import name_of
-from optimizer.measure.session import Runner, RuntimeRefusalError
-from optimizer.measure.tap import Tap, open_model
-from optimizer.native.library import library_path
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import LayerPlan, Plan
-from optimizer.quantization.qdq import take_over
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.extract import values_by_name, with_outputs
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.quantization.plan import LayerPlan, Plan
+from fusewright.optimizer.runtimes.session import Runner, RuntimeRefusalError
+from fusewright.optimizer.runtimes.tap import Tap, open_model
+from fusewright.optimizer.search.builder import Builder
 
 Probe = tuple[str, LayerPlan]
 
@@ -34,39 +33,41 @@ _RUINED = 1.0
 
 
 def measure_noise(
-    probes: Sequence[Probe], plan: Plan, bench: Workbench, native: bool = False
+    probes: Sequence[Probe], plan: Plan, builder: Builder, native: bool = False
 ) -> dict[Probe, float]:
     """The noise at the outputs for each layer in each form. Empty if there is no time for it.
 
     It takes more samples while its share of the time lasts, and fewer only if it must.
     """
-    job, examiner = bench.job, bench.examiner
+    job, evaluator = builder.job, builder.evaluator
     phase = Phase.NATIVE_SENSITIVITY if native else Phase.SENSITIVITY
     seconds = _SHARE_OF_BUDGET * job.clock.budget_s
     if not probes or not job.clock.allows(phase):
         return {}
-    source = bench.quantizer.float_model(plan.recovery.equalization)
+    source = builder.quantizer.float_model(plan.recovery.equalization)
     ends = {name: name_of(source.layers[name].output) for name, _ in probes}
     for form in dict.fromkeys(form for _, form in probes):
-        bench.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
+        builder.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
     library = library_path() if native else None
     alone: dict[Probe, tuple[Runner, list[str]]] = {}
     for name, form in probes:
-        model = bench.quantizer.build_layer(name, plan.with_layers({name: form}))
+        model = builder.quantizer.build_layer(name, plan.with_layers({name: form}))
         runnable = lower(model).model if native else model
         session = open_model(
-            runnable, job.scratch, threads=1, ops_library=library, runtime=bench.simulator
+            runnable, job.scratch, threads=1, ops_library=library, runtime=builder.simulator
         )
         alone[name, form] = (session, [*map(name_of, model.graph.inputs)])
     needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])
     tap = Tap(source.model, needed, job.scratch)
-    disturbable, error_inputs = _with_error_inputs(with_outputs(source.model, examiner.inner), ends)
+    disturbable, error_inputs = _with_error_inputs(
+        with_outputs(source.model, evaluator.inner), ends
+    )
     disturbed = Tap(disturbable, [*map(name_of, disturbable.graph.outputs)], job.scratch)
     silence = {name: np.zeros((), np.float32) for name in error_inputs.values()}
 
     rounds: list[list[float]] = []
     started = time.monotonic()
-    judge, samples = examiner.probes()
+    judge, samples = evaluator.probes()
     for draw, (feed, want) in enumerate(islice(samples, _MAX_SAMPLES)):
         tensors = tap(feed, draw)
         rounds.append([])

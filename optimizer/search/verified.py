@@ -3,24 +3,24 @@
 from dataclasses import replace
 from itertools import islice
 
-from optimizer.intake.types import feeds_of
-from optimizer.native.build import build_native
-from optimizer.quantization.plan import Kernel, Plan
-from optimizer.report import NativeVerification
-from optimizer.search.contender import Contender
-from optimizer.search.workbench import Workbench
+from fusewright.optimizer.native.build import build_native
+from fusewright.optimizer.quantization.plan import Kernel, Plan
+from fusewright.optimizer.report import NativeVerification
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.workload.samples import feeds_of
 
 _VERIFICATION_SAMPLES = 2
 
 
 def with_verified_kernels(
-    contender: Contender, plan: Plan, bench: Workbench
-) -> tuple[Contender | None, NativeVerification]:
+    candidate: Candidate, plan: Plan, builder: Builder
+) -> tuple[Candidate | None, NativeVerification]:
     """None where no kernel is left."""
-    job = bench.job
+    job = builder.job
     feeds = list(islice(feeds_of(job.roles.held_out), _VERIFICATION_SAMPLES))
     built = build_native(
-        bench.quantizer.build(plan.for_native_kernels()),
+        builder.quantizer.build(plan.for_native_kernels()),
         feeds,
         job.scratch,
         job.options.threads,
@@ -33,5 +33,5 @@ def with_verified_kernels(
         )
         if built.model is None:
             return None, built.verification
-        contender = bench.judge(plan, built.model, native=True)
-    return replace(contender, verification=built.verification), built.verification
+        candidate = builder.judge(plan, built.model, native=True)
+    return replace(candidate, verification=built.verification), built.verification

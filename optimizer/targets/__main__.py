@@ -4,8 +4,8 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-from optimizer.measure.environment import cpu_name
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.runtimes.environment import cpu_name
+from fusewright.optimizer.targets.catalogue import TARGETS
 
 # ONNX Runtime prints its complaints about a provider.
 with redirect_stdout(sys.stderr):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from optimizer.errors import InvalidOptionsError, UnsupportedModelError
-from optimizer.intake.types import SourceModel
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.measure.session import Feed, RuntimeRefusalError
-from optimizer.targets.target import Target
+from fusewright.optimizer.errors import InvalidOptionsError, UnsupportedModelError
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError
+from fusewright.optimizer.targets.target import Target
+from fusewright.optimizer.workload.model import SourceModel
 
 _REMEDY = "Send the model in float, made of standard ops, or use the target 'cpu'."
 _INLINING = (

@@ -4,11 +4,11 @@ import platform
 
 import onnx_ir as ir
 
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.quantization.rounding import WIDE
-from optimizer.quantization.rules import Activations, Rules
-from optimizer.targets.checks import activations_are, integer_biases, weights_within
-from optimizer.targets.target import Target
+from fusewright.optimizer.quantization.rounding import WIDE
+from fusewright.optimizer.quantization.rules import Activations, Rules
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.targets.checks import activations_are, integer_biases, weights_within
+from fusewright.optimizer.targets.target import Target
 
 
 def _find_runtime() -> Runtime | None:

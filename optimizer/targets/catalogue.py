@@ -1,6 +1,6 @@
 """Every target, by its name in the options."""
 
-from optimizer.targets import arm64, cpu, openvino, tensorrt, x86_vnni
+from fusewright.optimizer.targets import arm64, cpu, openvino, tensorrt, x86_vnni
 
 TARGETS = {
     target.name: target

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.query import (
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     input_at,

@@ -6,11 +6,11 @@ also fast only on uint8 activations.
 
 import onnx_ir as ir
 
-from optimizer.measure.runtime import CPU
-from optimizer.quantization.rounding import SAFE
-from optimizer.quantization.rules import PORTABLE
-from optimizer.targets.checks import activations_are, integer_biases, weights_within
-from optimizer.targets.target import Target
+from fusewright.optimizer.quantization.rounding import SAFE
+from fusewright.optimizer.quantization.rules import PORTABLE
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.targets.checks import activations_are, integer_biases, weights_within
+from fusewright.optimizer.targets.target import Target
 
 TARGET = Target(
     name="cpu",

@@ -6,16 +6,16 @@ Runtime does, so weights keep to 7 bits. It has no fast form of scales that are 
 
 import onnx_ir as ir
 
-from optimizer.measure.runtime import Runtime
-from optimizer.quantization.rounding import SAFE
-from optimizer.quantization.rules import Layout, Rules
-from optimizer.targets import checks
-from optimizer.targets.target import Target
+from fusewright.optimizer.quantization.rounding import SAFE
+from fusewright.optimizer.quantization.rules import Layout, Rules
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.targets import checks
+from fusewright.optimizer.targets.target import Target
 
 
 def _find_runtime() -> Runtime | None:
     try:
-        from optimizer.runtimes.openvino import OpenVino
+        from fusewright.optimizer.runtimes.openvino import OpenVino
     except ImportError:
         return None
     return OpenVino()

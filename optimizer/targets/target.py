@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from optimizer import options
-from optimizer.graph.query import name_of
-from optimizer.measure.runtime import Runtime
-from optimizer.measure.session import Feed
-from optimizer.quantization.rules import Rules
-from optimizer.runtimes.stand_in import StandIn
-from optimizer.targets.checks import Check
+from fusewright.optimizer import options
+from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.runtimes.stand_in import StandIn
+from fusewright.optimizer.targets.checks import Check
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from optimizer import artifacts
-from optimizer.graph.query import (
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     has_outputs_first,
@@ -17,12 +17,12 @@ from optimizer.graph.query import (
     made_by,
     name_of,
 )
-from optimizer.measure.session import Feed
-from optimizer.quantization.rounding import WIDE
-from optimizer.quantization.rules import Activations, Layout, Rules
-from optimizer.runtimes.gpu import find_gpu
-from optimizer.targets import checks
-from optimizer.targets.target import Target
+from fusewright.optimizer.quantization.rounding import WIDE
+from fusewright.optimizer.quantization.rules import Activations, Layout, Rules
+from fusewright.optimizer.runtimes.gpu import find_gpu
+from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.targets import checks
+from fusewright.optimizer.targets.target import Target
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
 _UNSIGNED = (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16)

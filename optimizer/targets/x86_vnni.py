@@ -2,12 +2,12 @@
 
 import onnx_ir as ir
 
-from optimizer.measure.environment import int8_features
-from optimizer.measure.runtime import CPU, Runtime
-from optimizer.quantization.rounding import WIDE
-from optimizer.quantization.rules import Rules
-from optimizer.targets.checks import activations_are, integer_biases, weights_within
-from optimizer.targets.target import Target
+from fusewright.optimizer.quantization.rounding import WIDE
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.runtimes.environment import int8_features
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.targets.checks import activations_are, integer_biases, weights_within
+from fusewright.optimizer.targets.target import Target
 
 
 def _find_runtime() -> Runtime | None:

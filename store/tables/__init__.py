@@ -1,8 +1,8 @@
 """The records. A change here needs a migration in store/migrations/versions."""
 
-from store.tables.access import Key, Login, Role
-from store.tables.base import Base, now
-from store.tables.jobs import (
+from fusewright.store.tables.access import Key, Login, Role
+from fusewright.store.tables.base import Base, now
+from fusewright.store.tables.jobs import (
     ANY_CPU,
     TARGETS,
     UPLOAD_ROLES,
@@ -16,8 +16,8 @@ from store.tables.jobs import (
     Webhook,
     WebhookStatus,
 )
-from store.tables.measurements import Candidate, Result
-from store.tables.operations import Blob, Marker, Tally, Worker
+from fusewright.store.tables.measurements import Candidate, Result
+from fusewright.store.tables.operations import Blob, Marker, Tally, Worker
 
 __all__ = [
     "ANY_CPU",

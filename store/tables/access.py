@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from store.tables.base import Base, now
+from fusewright.store.tables.base import Base, now
 
 
 class Role(StrEnum):

@@ -7,11 +7,11 @@ from typing import Any, get_args
 from sqlalchemy import BigInteger, ForeignKey, Index, Integer, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from optimizer.errors import ErrorCode
-from optimizer.options import Target
-from optimizer.progress import Stage
-from store.tables.access import Key
-from store.tables.base import Base, now
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.options import Target
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store.tables.access import Key
+from fusewright.store.tables.base import Base, now
 
 # The target that every machine can run, and that stands in for those that none can.
 ANY_CPU = "cpu"

@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger
 from sqlalchemy.orm import Mapped, mapped_column
 
-from store.tables.jobs import PartOfJob
+from fusewright.store.tables.jobs import PartOfJob
 
 
 class _Figures(PartOfJob):

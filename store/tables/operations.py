@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from store.tables.base import Base
+from fusewright.store.tables.base import Base
 
 
 class Worker(Base):

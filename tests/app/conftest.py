@@ -3,8 +3,8 @@ import threading
 import pytest
 from fastapi.testclient import TestClient
 
-from app.main import create_app
-from app.rate_limit import RateLimit
+from fusewright.app.main import create_app
+from fusewright.app.rate_limit import RateLimit
 from tests.backends import backends, finish_job, queue_job, shared_backends, start_job
 
 __all__ = ["backends", "shared_backends"]

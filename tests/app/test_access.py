@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select, update
 
-from app.access import COOKIE, CSRF_HEADER, _csrf_token_of
-from store import jobs, keys
-from store.tables import Key, Login, now
+from fusewright.app.access import COOKIE, CSRF_HEADER, _csrf_token_of
+from fusewright.store import jobs, keys
+from fusewright.store.tables import Key, Login, now
 from testbed.waiting import eventually
 from tests.app.problems import assert_problem
 from tests.backends import make_key, queue_job, transact, with_settings

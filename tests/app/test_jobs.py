@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from optimizer.errors import ErrorCode
-from store import leases
-from store.tables import Job, UploadKind, now
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.store import leases
+from fusewright.store.tables import Job, UploadKind, now
 from testbed.waiting import eventually
 from tests.app.problems import assert_problem
 from tests.backends import add_upload, finish_job, queue_job, start_job, transact

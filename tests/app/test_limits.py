@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.problems import TooManyRequestsError
-from app.rate_limit import RateLimit
+from fusewright.app.problems import TooManyRequestsError
+from fusewright.app.rate_limit import RateLimit
 from tests.app.problems import assert_problem
 from tests.backends import make_key, start_job, with_settings
 

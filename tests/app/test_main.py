@@ -5,9 +5,9 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy.exc import OperationalError
 
-from app.submission import COMPARISON_FIELDS, JOB_FIELDS
-from optimizer.options import Options
-from store import jobs
+from fusewright.app.submission import COMPARISON_FIELDS, JOB_FIELDS
+from fusewright.optimizer.options import Options
+from fusewright.store import jobs
 from tests.app.problems import assert_problem
 
 

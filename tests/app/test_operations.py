@@ -1,8 +1,8 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from optimizer.errors import ErrorCode
-from optimizer.progress import Stage
-from store import jobs, leases, tallies
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.process.progress import Stage
+from fusewright.store import jobs, leases, tallies
 from tests.backends import announce, queue_job, start_job, transact
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from store import jobs
+from fusewright.store import jobs
 from tests.app.problems import assert_problem
 from tests.backends import stored_blobs, take_wake_ups, transact, with_settings
 

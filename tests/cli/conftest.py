@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from cli.main import app
+from fusewright.cli.main import app
 
 
 @pytest.fixture

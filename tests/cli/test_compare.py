@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-import optimizer
-from optimizer.errors import InvalidModelError
-from optimizer.options import Options
-from optimizer.report import Gate
-from tests.optimizer.render.cases import comparison_report
+from fusewright import optimizer
+from fusewright.optimizer.errors import InvalidModelError
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.report import Gate
+from tests.optimizer.reporting.render.cases import comparison_report
 from tests.optimizer.reports import make_gate
 
 

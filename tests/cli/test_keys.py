@@ -3,16 +3,16 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from cli.main import app
-from store import keys
-from store.backends import open_database
+from fusewright.cli.main import app
+from fusewright.store import keys
+from fusewright.store.backends import open_database
 from tests.backends import embedded_settings
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.delenv("FUSEWRIGHT_DATABASE_URL", raising=False)
-    monkeypatch.setattr("store.logs.configure_logging", lambda **_: None)
+    monkeypatch.setattr("fusewright.store.logs.configure_logging", lambda **_: None)
     return lambda *words: CliRunner().invoke(app, ["keys", *words, "--data-dir", str(tmp_path)])
 
 

@@ -6,8 +6,8 @@ from typing import get_args
 import pytest
 from typer.main import get_command
 
-from cli.main import app
-from optimizer import options
+from fusewright.cli.main import app
+from fusewright.optimizer import options
 
 
 def test_version(fusewright):
@@ -22,7 +22,7 @@ def test_an_unknown_command_is_a_usage_error(fusewright):
 
 
 def test_help_lists_the_commands_without_loading_what_they_need():
-    command = [sys.executable, "-X", "importtime", "-m", "cli", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "fusewright.cli", "--help"]
 
     result = subprocess.run(command, capture_output=True, text=True, check=True)
 

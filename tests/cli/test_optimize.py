@@ -6,12 +6,17 @@ from unittest.mock import Mock
 
 import pytest
 
-import optimizer
-from optimizer import errors
-from optimizer.options import Options
-from optimizer.report import Report
-from tests.optimizer.render.cases import ODD_NAME_AS_SHOWN, leaks_python, odd_report, sparse_reports
-from tests.optimizer.render.option_sets import option_sets
+from fusewright import optimizer
+from fusewright.optimizer import errors
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.report import Report
+from tests.optimizer.reporting.render.cases import (
+    ODD_NAME_AS_SHOWN,
+    leaks_python,
+    odd_report,
+    sparse_reports,
+)
+from tests.optimizer.reporting.render.option_sets import option_sets
 from tests.optimizer.reports import make_gate, make_report
 
 

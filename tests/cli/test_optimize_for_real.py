@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.report import Report
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.report import Report
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 
 NETWORK = """g (float[batch, 8, 6, 6] x) => (float[batch, 8, 6, 6] y) {

@@ -1,8 +1,8 @@
 import io
 import sys
 
-from cli.progress import show_progress
-from optimizer.progress import Progress, Stage
+from fusewright.cli.progress import show_progress
+from fusewright.optimizer.process.progress import Progress, Stage
 
 EVENTS = [
     Progress(stage=Stage.FUSE, progress=0.05, message="Folding [/red]\x1b[2J"),

@@ -13,7 +13,7 @@ from testbed.waiting import eventually
 # The pipeline starts as the real one does. ctypes.PyDLL keeps the interpreter's lock.
 PROGRAM = """
 import ctypes, os, signal, subprocess, tempfile, time
-import optimizer
+from fusewright import optimizer
 from cli.main import main
 from optimizer.output import staged
 

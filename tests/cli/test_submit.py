@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.graph.files import save_model
+from fusewright.optimizer.graph.files import save_model
 from testbed.processes import Command, Service
 from tests.graphs import normal, parse_model
 from tests.optimizer.reports import make_report

@@ -16,7 +16,7 @@ import httpx
 import psycopg
 import pytest
 
-from store.settings import PREFIX, Settings
+from fusewright.store.settings import PREFIX, Settings
 from testbed.processes import Command
 from testbed.servers import PostgreSQL, free_port
 from testbed.waiting import eventually

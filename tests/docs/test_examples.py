@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from optimizer.example import write_example
+from fusewright.optimizer.workload.example import write_example
 from testbed.processes import Service
 from tests.docs import recipes
 from tests.docs.pages import PAGES, ROOT, examples_in

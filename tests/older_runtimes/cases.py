@@ -5,13 +5,13 @@ from itertools import product
 import numpy as np
 import onnx_ir as ir
 
-from optimizer import artifacts
-from optimizer.graph.editor import Editor
-from optimizer.graph.query import constant_of
-from optimizer.native import ops
-from optimizer.native.definitions import native_node
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import (
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import constant_of
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.definitions import native_node
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.quantization.plan import (
     BALANCED,
     FLOAT,
     STATIC,

@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.measure.session import Session
-from optimizer.native import ops
-from optimizer.native.library import library_path
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.runtimes.session import Session
 from tests.conftest import lacking
 from tests.older_runtimes import cases
 from tests.older_runtimes.cases import OPSETS, SEEDS

@@ -1,6 +1,6 @@
 import pytest
 
-from optimizer.measure.profile import Profiler
+from fusewright.optimizer.measure.profile import Profiler
 
 
 @pytest.fixture
@@ -11,5 +11,7 @@ def even_layer_times(monkeypatch, tmp_path):
         return [dict.fromkeys(filter(None, profiler.owners.values()), 1.0) for _ in paths]
 
     monkeypatch.setattr(Profiler, "compare", compare)
-    monkeypatch.setattr("optimizer.measure.latency._MAX_ROUNDS", 7)
-    monkeypatch.setattr("optimizer.measure.memory._STATUS", tmp_path / "spares a subprocess")
+    monkeypatch.setattr("fusewright.optimizer.measure.latency._MAX_ROUNDS", 7)
+    monkeypatch.setattr(
+        "fusewright.optimizer.measure.memory._STATUS", tmp_path / "spares a subprocess"
+    )

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from optimizer.options import Options
-from optimizer.report import Report
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.report import Report
 
 BASELINE_MS = 24.0
 ORIGINAL_BYTES = 46_800_000

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-import optimizer
-from optimizer import artifacts
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
+from fusewright import optimizer
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.random_workloads import ENDINGS, random_workload
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-import optimizer
-from optimizer.errors import InvalidModelError
-from optimizer.graph.files import save_model
-from optimizer.graph.loops import loops_of
-from optimizer.measure import loop_watch
-from optimizer.measure.session import EndlessLoopError, Session
+from fusewright import optimizer
+from fusewright.optimizer.errors import InvalidModelError
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.loops import loops_of
+from fusewright.optimizer.runtimes import loop_watch
+from fusewright.optimizer.runtimes.session import EndlessLoopError, Session
 from tests.graphs import normal, parse_model
 
 CONSTANTS = {"huge": 2**62, "many": 10**6, "few": 3, "yes": True, "no": False, "one": 1.0}

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from optimizer.errors import InvalidOptionsError
-from optimizer.options import Options, parse_options
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import Options, parse_options
 
 
 @pytest.mark.parametrize("given", [None, "null", "{}", {}, Options()])

@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 import pytest
 
-import optimizer
-from optimizer import artifacts
-from optimizer.errors import InvalidOptionsError, InvalidSamplesError
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.progress import Stage
-from optimizer.search.preference import favouring_int8
-from optimizer.search.survey import Survey
+from fusewright import optimizer
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.runtimes.session import Session
+from fusewright.optimizer.search.cost_model import CostModel
+from fusewright.optimizer.search.preference import favouring_int8
 from tests.graphs import normal, parse_model
 
 RESIDUAL = """
@@ -232,9 +232,11 @@ def test_the_results_never_overwrite_the_weights_of_the_input(residual, tmp_path
 def test_a_winner_that_clearly_misses_on_the_evaluation_samples_is_withdrawn(
     residual, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("optimizer.search.choice.beats", lambda *_: True)
-    monkeypatch.setattr("optimizer.search.choice._best", lambda each, _: each[-1])
-    monkeypatch.setattr("optimizer.search.survey.Survey.costs", costs_that_favour_int8)
+    monkeypatch.setattr("fusewright.optimizer.selection.choice.beats", lambda *_: True)
+    monkeypatch.setattr("fusewright.optimizer.selection.choice._best", lambda each, _: each[-1])
+    monkeypatch.setattr(
+        "fusewright.optimizer.search.cost_model.CostModel.costs", costs_that_favour_int8
+    )
     np.savez(tmp_path / "louder.npz", x=normal(30, 8, 6, 6, scale=20))
     report = optimizer.optimize(
         residual[0], tmp_path / "out", calibration=residual[1], evaluation=tmp_path / "louder.npz"
@@ -245,8 +247,8 @@ def test_a_winner_that_clearly_misses_on_the_evaluation_samples_is_withdrawn(
     assert re.search(said, " ".join(report.notes))
 
 
-def costs_that_favour_int8(survey, measured=Survey.costs):
-    return favouring_int8(measured(survey))
+def costs_that_favour_int8(cost_model, measured=CostModel.costs):
+    return favouring_int8(measured(cost_model))
 
 
 def test_unusable_kernels_cost_only_the_native_model(residual, tmp_path, monkeypatch):
@@ -258,7 +260,7 @@ def test_unusable_kernels_cost_only_the_native_model(residual, tmp_path, monkeyp
 
 
 def test_a_kernel_that_refuses_its_model_costs_only_the_native_one(residual, tmp_path, monkeypatch):
-    monkeypatch.setattr("optimizer.native.ops.ABI_VERSION", 99)
+    monkeypatch.setattr("fusewright.optimizer.native.ops.ABI_VERSION", 99)
     options = {"precision": "int8"}
     report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
     assert (report.summary.outcome, report.summary.native) == ("quantized", None)

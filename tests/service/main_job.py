@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import onnxruntime
 
-from optimizer import artifacts
+from fusewright.optimizer import artifacts
 
 EXPECTED = {name for name in artifacts.ALL if not name.endswith(".data")} - {
     artifacts.ENGINE_SCRIPT

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from standardwebhooks import Webhook
 
-from store.backends import open_backends
+from fusewright.store.backends import open_backends
 from testbed.processes import Cluster, is_alive, parent_of
 from testbed.waiting import eventually
 from tests.app.problems import assert_problem

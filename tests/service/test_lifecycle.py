@@ -8,7 +8,7 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
-from cli.main import app
+from fusewright.cli.main import app
 from testbed.processes import Service, is_alive, parent_of
 from testbed.waiting import eventually
 from tests.service.stand_in_jobs import STAND_IN, child_of, submit
@@ -60,8 +60,8 @@ def test_jobs_outlive_crashes_kills_and_restarts(tmp_path):
 
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
-    monkeypatch.setattr("worker.supervisor.hide_from_children", lambda: None)
-    monkeypatch.setattr("store.logs.configure_logging", lambda **_: None)
+    monkeypatch.setattr("fusewright.worker.supervisor.hide_from_children", lambda: None)
+    monkeypatch.setattr("fusewright.store.logs.configure_logging", lambda **_: None)
 
     def refused(*arguments):
         result = CliRunner().invoke(app, [*arguments, "--data-dir", str(tmp_path / "data")])

@@ -13,7 +13,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from optimizer.example import write_example
+from fusewright.optimizer.workload.example import write_example
 from testbed.processes import Service
 from tests.service.main_job import check_main_job
 

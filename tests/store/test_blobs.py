@@ -6,8 +6,8 @@ import zlib
 
 import pytest
 
-from store.blobs import CHUNK_SIZE, Blobs, digest_of_file, verified
-from store.errors import DamagedBlobError
+from fusewright.store.blobs import CHUNK_SIZE, Blobs, digest_of_file, verified
+from fusewright.store.errors import DamagedBlobError
 
 # Large enough to be written in parts.
 CONTENT = random.Random(0).randbytes(6 * CHUNK_SIZE + 7)

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from store import artifacts, bundle
-from store.tables import Artifact
+from fusewright.store import artifacts, bundle
+from fusewright.store.tables import Artifact
 
 FILES = {"model.onnx": b"the model", "plan.json": b"", "report.md": b"# Report\n"}
 

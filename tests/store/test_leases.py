@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import func, select
 
-from optimizer.errors import ErrorCode
-from store import events, jobs, leases
-from store.tables import Artifact, Candidate, Event, Result, Status, Tag
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.store import events, jobs, leases
+from fusewright.store.tables import Artifact, Candidate, Event, Result, Status, Tag
 from tests.backends import announce, finish_job, queue_job, start_job, transact
 from tests.optimizer.reports import make_report
 

@@ -6,10 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, select, text
 
-from store import events, jobs, views
-from store.database import Database
-from store.errors import SetupError
-from store.tables import Base, Blob
+from fusewright.store import events, jobs, views
+from fusewright.store.database import Database
+from fusewright.store.errors import SetupError
+from fusewright.store.tables import Base, Blob
 from testbed.processes import Command
 
 TIME = "'2026-01-15 09:30:00.120000'"

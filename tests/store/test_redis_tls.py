@@ -1,9 +1,9 @@
 import pytest
 
-from app.rate_limit import RateLimit
-from store.backends import open_backends
-from store.errors import SetupError
-from store.queue import Queue
+from fusewright.app.rate_limit import RateLimit
+from fusewright.store.backends import open_backends
+from fusewright.store.errors import SetupError
+from fusewright.store.queue import Queue
 from testbed.servers import MissingServerError, TlsRedis
 from tests.backends import embedded_settings
 from tests.conftest import lacking

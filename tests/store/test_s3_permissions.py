@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from store import custody
-from store.backends import open_backends
-from store.errors import SetupError
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store.backends import open_backends
+from fusewright.store.errors import SetupError
 from tests.backends import embedded_settings
 
 ACTIONS = {"GET": "GetObject", "HEAD": "GetObject", "PUT": "PutObject"}
@@ -69,7 +69,7 @@ def start(bucket, tmp_path):
 
 def test_the_documented_permissions_are_enough(start):
     backends = start()
-    digest = custody.keep(backends, io.BytesIO(b"a model"))
+    digest = blob_gc.keep(backends, io.BytesIO(b"a model"))
     assert b"".join(backends.blobs.read(digest.sha256)) == b"a model"
     backends.blobs.check()
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from store.backends import open_backends
-from store.errors import SetupError
-from store.settings import load_settings, misspelt_variables
+from fusewright.store.backends import open_backends
+from fusewright.store.errors import SetupError
+from fusewright.store.settings import load_settings, misspelt_variables
 from tests.backends import add_upload, embedded_settings, queue_job, settings_of, take_wake_ups
 from tests.receiver import SECRET
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from store import catalogue, jobs, leases, submissions, workers
-from store.tables import Worker, now
+from fusewright.store import catalogue, jobs, leases, submissions, workers
+from fusewright.store.tables import Worker, now
 from tests.backends import announce, queue_job, transact
 
 

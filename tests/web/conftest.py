@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from app.main import create_app
-from app.server import Server, listen, url_of
+from fusewright.app.main import create_app
+from fusewright.app.server import Server, listen, url_of
 from testbed.waiting import eventually
 from tests.app.conftest import api, application
 from tests.backends import backends, shared_backends

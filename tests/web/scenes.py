@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from optimizer.errors import ErrorCode
-from store import artifacts, leases
-from store.tables import Event, Status
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.store import artifacts, leases
+from fusewright.store.tables import Event, Status
 from tests.backends import queue_job, start_job, transact
 from tests.optimizer.reports import make_report, make_summary
 

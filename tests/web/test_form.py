@@ -8,12 +8,12 @@ import subprocess
 import pytest
 from pydantic import BaseModel
 
-from app.submission import COMPARISON_FIELDS, JOB_FIELDS
-from app.web import option_values
-from app.web.option_layout import OPTIMIZATION
-from app.web.wording import shown_options
-from optimizer.options import Accuracy, GateOptions, Options, Preprocess, parse_options
-from store.tables import UploadKind
+from fusewright.app.submission import COMPARISON_FIELDS, JOB_FIELDS
+from fusewright.app.web import option_values
+from fusewright.app.web.option_layout import OPTIMIZATION
+from fusewright.app.web.wording import shown_options
+from fusewright.optimizer.options import Accuracy, GateOptions, Options, Preprocess, parse_options
+from fusewright.store.tables import UploadKind
 from tests.app.problems import assert_problem
 from tests.backends import add_upload, make_key
 from tests.web.scenes import succeeded
@@ -125,7 +125,7 @@ def test_the_example_is_made_once_and_again_after_it_is_deleted(api, monkeypatch
         for name in ("model.onnx", "samples.npz"):
             (folder / name).write_text(name)
 
-    monkeypatch.setattr("app.web.example._write", write)
+    monkeypatch.setattr("fusewright.app.web.example._write", write)
     first, second = (api.post("/dashboard/example").json() for _ in range(2))
     assert first == second and len(made) == 1
     api.delete(f"/v1/models/{first['model_id']}").raise_for_status()

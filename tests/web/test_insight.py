@@ -4,12 +4,12 @@ import re
 
 from sqlalchemy import update
 
-import fusewright_client
-from app.web.pages import history as history_page
-from app.web.trends import trends_of
-from cli.job_text import table_of
-from store import history, jobs
-from store.tables import Job, UploadKind
+from fusewright import client as fusewright_client
+from fusewright.app.web.pages import history as history_page
+from fusewright.app.web.trends import trends_of
+from fusewright.cli.job_text import table_of
+from fusewright.store import history, jobs
+from fusewright.store.tables import Job, UploadKind
 from tests.app.problems import assert_problem
 from tests.backends import add_upload, announce, queue_job, stored_blobs, transact
 from tests.optimizer.reports import (

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import update
 
-from app.web.pages import job_list
-from optimizer.errors import ErrorCode
-from store import jobs, leases
-from store.tables import Job
+from fusewright.app.web.pages import job_list
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.store import jobs, leases
+from fusewright.store.tables import Job
 from tests.backends import add_upload, announce, overwrite_blob, queue_job, start_job, transact
-from tests.optimizer.render.cases import labels_only_report
+from tests.optimizer.reporting.render.cases import labels_only_report
 from tests.optimizer.reports import make_gate, make_report
 from tests.web import scenes
 from tests.web.scenes import failed, listed, next_page, running, succeeded, text_of

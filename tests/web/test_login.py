@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from app.access import COOKIE, CSRF_HEADER
-from store import keys
-from store.tables import Role
+from fusewright.app.access import COOKIE, CSRF_HEADER
+from fusewright.store import keys
+from fusewright.store.tables import Role
 from tests.backends import queue_job, transact
 from tests.web.scenes import text_of
 

@@ -1,7 +1,7 @@
 """Every page in Chromium: no serious axe finding in light or dark, and it fits a phone."""
 
-from store import keys
-from store.tables import Role, UploadKind
+from fusewright.store import keys
+from fusewright.store.tables import Role, UploadKind
 from tests.backends import add_upload, announce, queue_job, transact
 from tests.web.browsing import serious_findings
 from tests.web.scenes import failed, report_on, running, succeeded

@@ -4,12 +4,12 @@ import re
 
 from playwright.sync_api import expect
 
-from optimizer.options import Options
-from optimizer.render.options import dotted
-from store import jobs, keys, outbox, uploads
-from store.tables import Role, UploadKind
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.reporting.render.options import dotted
+from fusewright.store import jobs, keys, outbox, uploads
+from fusewright.store.tables import Role, UploadKind
 from tests.backends import add_upload, queue_job, transact
-from tests.optimizer.render.option_sets import option_sets
+from tests.optimizer.reporting.render.option_sets import option_sets
 from tests.web.browsing import button, file, link
 from tests.web.scenes import advance, failed, finish, running, succeeded
 

@@ -6,9 +6,9 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy.exc import OperationalError
 
-from optimizer.render.page import stylesheet
-from store import jobs
-from store.tables import UploadKind
+from fusewright.optimizer.reporting.render.page import stylesheet
+from fusewright.store import jobs
+from fusewright.store.tables import UploadKind
 from tests.app.problems import assert_problem
 from tests.backends import add_upload, announce, make_key, queue_job
 from tests.web.scenes import failed, report_on, running, succeeded, text_of

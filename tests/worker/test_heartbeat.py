@@ -1,9 +1,9 @@
 from sqlalchemy.exc import OperationalError
 
-from store import events, leases
+from fusewright.store import events, leases
+from fusewright.worker.heartbeat import Heartbeat
 from testbed.waiting import eventually
 from tests.backends import queue_job, start_job, transact
-from worker.heartbeat import Heartbeat
 
 
 def test_a_database_that_is_briefly_away_loses_no_line_and_not_the_job(backends, monkeypatch):

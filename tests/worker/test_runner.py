@@ -10,10 +10,12 @@ from dataclasses import replace
 
 import pytest
 
-from store import custody, events, jobs, leases, tallies
-from store.blobs import Blobs
-from store.errors import CollectedError, SetupError
-from store.tables import UploadKind
+from fusewright.store import blob_gc as blob_gc
+from fusewright.store import events, jobs, leases, tallies
+from fusewright.store.blobs import Blobs
+from fusewright.store.errors import CollectedError, SetupError
+from fusewright.store.tables import UploadKind
+from fusewright.worker.runner import Runner
 from testbed.processes import is_alive
 from testbed.waiting import eventually
 from tests.backends import (
@@ -27,7 +29,6 @@ from tests.backends import (
     with_settings,
 )
 from tests.stand_in import COMMAND
-from worker.runner import Runner
 
 
 def runner_for(backends, **settings):
@@ -72,7 +73,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
         model=add_upload(backends, name="my:net.tar.gz", content=b"m"),
         calibration=add_upload(backends, UploadKind.DATASET, "samples.npz", b"c"),
         evaluation=add_upload(backends, UploadKind.DATASET, "samples.npz", b"e"),
-        plan=(custody.keep(backends, io.BytesIO(b"p")).sha256, "my plan.json"),
+        plan=(blob_gc.keep(backends, io.BytesIO(b"p")).sha256, "my plan.json"),
     )
     job, log = run(backends, job_id)
 
@@ -231,7 +232,7 @@ def test_a_result_that_cannot_be_recorded_fails_the_job_with_the_cause(backends,
         raise CollectedError("Raise the grace.")
 
     job_id = queue_job(backends)
-    monkeypatch.setattr(custody, "confirm", refuse)
+    monkeypatch.setattr(blob_gc, "confirm", refuse)
     job, _ = run(backends, job_id)
     assert (job.status, job.error_message, job.attempts) == ("failed", "Raise the grace.", 1)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from worker.scratch import Scratch
+from fusewright.worker.scratch import Scratch
 
 
 @pytest.mark.parametrize(

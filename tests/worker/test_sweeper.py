@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from store.tables import Job, now
+from fusewright.store.tables import Job, now
+from fusewright.worker.scratch import scratch_for
+from fusewright.worker.sweeper import sweep
 from tests.backends import announce, queue_job, start_job, take_wake_ups, transact
-from worker.scratch import scratch_for
-from worker.sweeper import sweep
 
 
 @pytest.fixture(autouse=True)

@@ -5,12 +5,12 @@ import json
 import pytest
 from sqlalchemy import update
 
-from optimizer.errors import InvalidOptionsError
-from store import jobs, outbox
-from store.tables import Webhook, now
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.store import jobs, outbox
+from fusewright.store.tables import Webhook, now
+from fusewright.worker.webhooks import send_due
 from tests.backends import finish_job, queue_job, start_job, transact, with_settings
 from tests.receiver import SECRET, receiving
-from worker.webhooks import send_due
 
 
 @pytest.fixture

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.web.rendering import render
-from app.web.reports import report_of
-from app.web.side_by_side import Side, side_by_side
-from store import jobs, tables
-from store.errors import InvalidRequestError
-from store.tables import Status
-from store.views import Job
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.rendering import render
+from fusewright.app.web.reports import report_of
+from fusewright.app.web.side_by_side import Side, side_by_side
+from fusewright.store import jobs, tables
+from fusewright.store.errors import InvalidRequestError
+from fusewright.store.tables import Status
+from fusewright.store.views import Job
 
 _OFFERED = 50
 

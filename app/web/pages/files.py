@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.web.rendering import render
-from app.web.search import Search
-from store import catalogue
-from store.paging import PageQuery
-from store.tables import UploadKind
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.rendering import render
+from fusewright.app.web.search import Search
+from fusewright.store import catalogue
+from fusewright.store.paging import PageQuery
+from fusewright.store.tables import UploadKind
 
 _PAGE = 25
 

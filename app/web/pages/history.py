@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.web.rendering import render
-from app.web.search import Search
-from app.web.trends import trends_of
-from optimizer.options import Label
-from store import history, jobs
-from store.tables import Status
-from store.views import Job
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.rendering import render
+from fusewright.app.web.search import Search
+from fusewright.app.web.trends import trends_of
+from fusewright.optimizer.options import Label
+from fusewright.store import history, jobs
+from fusewright.store.tables import Status
+from fusewright.store.views import Job
 
 _NAMES = 25
 _RUNS = 40

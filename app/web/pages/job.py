@@ -4,17 +4,17 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.web.advice import ADVICE
-from app.web.rendering import render
-from app.web.reports import report_of
-from app.web.stages import steps_of
-from optimizer.render.page import render_result
-from store import catalogue, events, jobs, submissions, workers
-from store.errors import DamagedBlobError
-from store.tables import Status
-from store.views import Job
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.advice import ADVICE
+from fusewright.app.web.rendering import render
+from fusewright.app.web.reports import report_of
+from fusewright.app.web.stages import steps_of
+from fusewright.optimizer.reporting.render.page import render_result
+from fusewright.store import catalogue, events, jobs, submissions, workers
+from fusewright.store.errors import DamagedBlobError
+from fusewright.store.tables import Status
+from fusewright.store.views import Job
 
 router = APIRouter()
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.web.rendering import render
-from app.web.wording import link
-from optimizer.options import Label
-from store import jobs
-from store.tables import Status
-from store.views import Job
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.rendering import render
+from fusewright.app.web.wording import link
+from fusewright.optimizer.options import Label
+from fusewright.store import jobs
+from fusewright.store.tables import Status
+from fusewright.store.views import Job
 
 _PAGE = 25
 _TABS = {

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app.access import Admin
-from app.dependencies import TheBackends
-from app.web.rendering import render
-from store import keys
+from fusewright.app.access import Admin
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web.rendering import render
+from fusewright.store import keys
 
 router = APIRouter()
 

@@ -7,16 +7,16 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from app.access import Caller, Submitter
-from app.dependencies import TheBackends
-from app.web import option_values
-from app.web.option_layout import CHOICES, COMPARISON, OPTIMIZATION, Layout
-from app.web.rendering import render
-from optimizer.errors import ErrorCode
-from optimizer.options import Label
-from store import jobs, uploads
-from store.backends import Backends
-from store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
+from fusewright.app.access import Caller, Submitter
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.web import option_values
+from fusewright.app.web.option_layout import CHOICES, COMPARISON, OPTIMIZATION, Layout
+from fusewright.app.web.rendering import render
+from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.options import Label
+from fusewright.store import jobs, uploads
+from fusewright.store.backends import Backends
+from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 
 # What makes two jobs' models run as they did in their own jobs.
 _HOW_TO_RUN = ("task", "threads", "shapes", "preprocess")

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app.access import Reader
-from app.dependencies import TheBackends
-from app.schemas import Worker
-from app.web.rendering import render
-from store import catalogue, jobs, workers
-from store.tables import Status
-from store.views import Job
+from fusewright.app.access import Reader
+from fusewright.app.dependencies import TheBackends
+from fusewright.app.schemas import Worker
+from fusewright.app.web.rendering import render
+from fusewright.store import catalogue, jobs, workers
+from fusewright.store.tables import Status
+from fusewright.store.views import Job
 
 _SHOWN = 10
 

@@ -12,16 +12,22 @@ from math import pi, sqrt
 
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import (
+from fusewright.optimizer.fusion.expressions import (
     both_orders,
     factors_of,
     is_close,
     is_polynomial,
     scalar_of,
 )
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, input_at, made_by, required_input, sole_consumer
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
+    attribute,
+    input_at,
+    made_by,
+    required_input,
+    sole_consumer,
+)
 
 _GELU_OPSET = 20
 _HARDSWISH_OPSET = 14

@@ -10,7 +10,7 @@ rounds away fractions: x + big - big is a way to round, and a mask's -3e38 swall
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.affine import (
+from fusewright.optimizer.fusion.affine import (
     ARITHMETIC,
     Affine,
     Doubles,
@@ -19,9 +19,15 @@ from optimizer.fusion.affine import (
     doubles_of,
     rounded,
 )
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import is_op, made_by, producer_of, required_input, sole_consumer
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
+    is_op,
+    made_by,
+    producer_of,
+    required_input,
+    sole_consumer,
+)
 
 # A run is merged as it grows, so it never holds more than a Mul, an Add and the newest node.
 _MAX_RUN = 3

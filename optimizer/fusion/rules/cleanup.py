@@ -8,12 +8,10 @@ from collections.abc import Callable, Hashable
 
 import onnx_ir as ir
 
-from optimizer.fusion.randomness import is_random
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.mapped import array_of
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.mapped import array_of
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     graph_of,
@@ -24,6 +22,8 @@ from optimizer.graph.query import (
     name_of,
     required_input,
 )
+from fusewright.optimizer.graph.randomness import is_random
+from fusewright.optimizer.graph.shapes import Shapes
 
 # Larger constants count as equal only where they are the same tensor.
 _MAX_COMPARED_SIZE = 256

@@ -9,12 +9,10 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.evaluate import evaluate
-from optimizer.fusion.randomness import is_random
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.shape_values import Dim, Dims, static
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.evaluate import evaluate
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     has_body,
@@ -24,6 +22,8 @@ from optimizer.graph.query import (
     name_of,
     required_input,
 )
+from fusewright.optimizer.graph.randomness import is_random
+from fusewright.optimizer.graph.shape_values import Dim, Dims, static
 
 _MAX_GROWTH_BYTES = 16 * 1024
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]

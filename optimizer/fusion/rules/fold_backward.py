@@ -14,11 +14,18 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.affine import ARITHMETIC, Affine, Doubles, affine_of, batchnorm_terms, rounded
-from optimizer.fusion.layers import Layer, bias_add_of, layer_before, matmul_biased_by
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, is_op, required_input, sole_consumer
+from fusewright.optimizer.fusion.affine import (
+    ARITHMETIC,
+    Affine,
+    Doubles,
+    affine_of,
+    batchnorm_terms,
+    rounded,
+)
+from fusewright.optimizer.fusion.layers import Layer, bias_add_of, layer_before, matmul_biased_by
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import attribute, is_op, required_input, sole_consumer
 
 _BATCHNORM = ("BatchNormalization",)
 

@@ -9,11 +9,11 @@ INT8 depends on.
 
 import onnx_ir as ir
 
-from optimizer.fusion.affine import ARITHMETIC, Affine, affine_of
-from optimizer.fusion.layers import Layer, bias_add_of, is_weighted, layer_at
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.affine import ARITHMETIC, Affine, affine_of
+from fusewright.optimizer.fusion.layers import Layer, bias_add_of, is_weighted, layer_at
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
     attribute,
     is_constant,
     is_op,

@@ -16,11 +16,10 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.quantized import Quantized, quantized_at
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.shape_values import static
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.quantized import Quantized, quantized_at
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     has_outputs_first,
@@ -32,6 +31,7 @@ from optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
+from fusewright.optimizer.graph.shape_values import static
 
 _SAFE_INT8_WEIGHT = 64
 _MAX_SUM = 2**31 - 1

@@ -13,11 +13,18 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.expressions import both_orders, is_polynomial, scalar_of
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.shape_values import static
-from optimizer.graph.query import attribute, constant_of, input_at, is_op, made_by, sole_consumer
+from fusewright.optimizer.fusion.expressions import both_orders, is_polynomial, scalar_of
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    is_op,
+    made_by,
+    sole_consumer,
+)
+from fusewright.optimizer.graph.shape_values import static
 
 _OPSET = 17
 

@@ -8,10 +8,16 @@ Opset conversion wraps each Softmax in a Flatten and a Reshape, which the last a
 
 import onnx_ir as ir
 
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.shape_values import static
-from optimizer.graph.query import attribute, is_op, made_by, required_input, sole_consumer
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
+    attribute,
+    is_op,
+    made_by,
+    required_input,
+    sole_consumer,
+)
+from fusewright.optimizer.graph.shape_values import static
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _ELEMENTWISE = (

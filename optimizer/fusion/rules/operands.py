@@ -7,11 +7,17 @@ MatMul(x, w) + b  =  Gemm(x, w, b)        for a matrix x; on more axes the two f
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.affine import FLOAT_TYPES
-from optimizer.fusion.layers import matmul_biased_by
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import attribute, constant_of, input_at, made_by, required_input
+from fusewright.optimizer.fusion.affine import FLOAT_TYPES
+from fusewright.optimizer.fusion.layers import matmul_biased_by
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    input_at,
+    made_by,
+    required_input,
+)
 
 
 def _pad_into_conv(rewriter: Rewriter, node: ir.Node) -> bool:

@@ -10,11 +10,11 @@ model is Dequantize(w) spelled out, as (Cast(w) - zero_point) * scale.
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.quantized import quantized_at
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.fusion.rules.layout import permutation_of
-from optimizer.graph.query import constant_of, made_by, required_input, sole_consumer
+from fusewright.optimizer.fusion.quantized import quantized_at
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rules.layout import permutation_of
+from fusewright.optimizer.graph.query import constant_of, made_by, required_input, sole_consumer
 
 
 def _needless_pair(rewriter: Rewriter, node: ir.Node) -> bool:

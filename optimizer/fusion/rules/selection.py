@@ -7,9 +7,15 @@ Only for the first or last row, which is there even in an operand that broadcast
 
 import onnx_ir as ir
 
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import Rule
-from optimizer.graph.query import attribute, constant_of, is_constant, is_op, required_input
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    is_constant,
+    is_op,
+    required_input,
+)
 
 _ELEMENTWISE = ("Add", "Div", "Erf", "Gelu", "Mul", "Relu", "Sigmoid", "Sub", "Tanh")
 

@@ -12,10 +12,10 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.fusion.layers import Layer, bias_add_of, layer_at
-from optimizer.fusion.rewriter import Rewriter
-from optimizer.fusion.rule import DeclinedError, Rule
-from optimizer.graph.query import (
+from fusewright.optimizer.fusion.layers import Layer, bias_add_of, layer_at
+from fusewright.optimizer.fusion.rewriter import Rewriter
+from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.graph.query import (
     attribute,
     has_outputs_first,
     is_op,

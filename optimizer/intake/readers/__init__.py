@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from optimizer.errors import BadInputError
-from optimizer.intake.kinds import GENERAL_FIXES, Kind
-from optimizer.intake.readers import (
+from fusewright.optimizer.errors import BadInputError
+from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
+from fusewright.optimizer.intake.readers import (
     csv_files,
     images,
     json_files,
@@ -12,8 +12,8 @@ from optimizer.intake.readers import (
     tensor_files,
     text_lines,
 )
-from optimizer.intake.reading import Reader, Reading
-from optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.intake.reading import Reader, Reading
+from fusewright.optimizer.intake.uploads import UserFile, listed
 
 # The first that finds its files reads the upload.
 READERS = (

@@ -7,13 +7,20 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from optimizer.intake import limits, shapes, tables
-from optimizer.intake.numbers import class_index_in, is_missing, is_number, number_in, proven_mark
-from optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
-from optimizer.intake.tables import Table, plain_title
-from optimizer.intake.text import text_files
-from optimizer.intake.types import InputSpec
-from optimizer.intake.uploads import UserFile, listed, natural_order
+from fusewright.optimizer.intake import limits, tables
+from fusewright.optimizer.intake.numbers import (
+    class_index_in,
+    is_missing,
+    is_number,
+    number_in,
+    proven_mark,
+)
+from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
+from fusewright.optimizer.intake.tables import Table, plain_title
+from fusewright.optimizer.intake.text import text_files
+from fusewright.optimizer.intake.uploads import UserFile, listed, natural_order
+from fusewright.optimizer.workload import shapes
+from fusewright.optimizer.workload.model import InputSpec
 
 _TOTAL = re.compile(r"(?i)(grand |sub)?(total|sum)s?:?")
 _ENDS_IN_ID = re.compile(r".*([\W_](?i:id|index)|[a-z]I[dD])")

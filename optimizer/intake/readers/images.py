@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, label_images
-from optimizer.intake.kinds import Kind
-from optimizer.intake.reading import Piece, Reader, Reading
-from optimizer.intake.shapes import signature
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, label_images
+from fusewright.optimizer.intake.kinds import Kind
+from fusewright.optimizer.intake.reading import Piece, Reader, Reading
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.workload.shapes import signature
 
 
 def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
@@ -31,8 +31,8 @@ def _is_label_list(file: UserFile) -> bool:
 
 
 def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
-    from optimizer.intake.pictures import decode_images
-    from optimizer.intake.preprocess import recipe_for
+    from fusewright.optimizer.intake.pictures import decode_images
+    from fusewright.optimizer.intake.preprocess import recipe_for
 
     if len(reading.inputs) != 1:
         raise reading.upload.refusal(

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake import limits
-from optimizer.intake.json_text import is_json, json_texts, json_values
-from optimizer.intake.reading import LABELS, Piece, Reader, Reading
-from optimizer.intake.shapes import signature
-from optimizer.intake.stacking import cut_into_runs
-from optimizer.intake.text import text_files
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.json_text import is_json, json_texts, json_values
+from fusewright.optimizer.intake.reading import LABELS, Piece, Reader, Reading
+from fusewright.optimizer.intake.stacking import cut_into_runs
+from fusewright.optimizer.intake.text import text_files
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.workload.shapes import signature
 
 # The keys under which model servers and data tools put the samples.
 _WRAPPERS = ("instances", "inputs", "samples", "data", "records", "rows", "items")

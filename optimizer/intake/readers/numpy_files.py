@@ -9,12 +9,12 @@ from io import FileIO
 from pathlib import PurePosixPath
 from typing import IO
 
-from optimizer.intake.kinds import Kind
-from optimizer.intake.npy import StoredArray
-from optimizer.intake.reading import LABELS, Piece, Reader, Reading
-from optimizer.intake.shapes import signature
-from optimizer.intake.stacking import cut_into_runs
-from optimizer.intake.uploads import UserFile, files_in_zip, leaves_folder, natural_order
+from fusewright.optimizer.intake.kinds import Kind
+from fusewright.optimizer.intake.npy import StoredArray
+from fusewright.optimizer.intake.reading import LABELS, Piece, Reader, Reading
+from fusewright.optimizer.intake.stacking import cut_into_runs
+from fusewright.optimizer.intake.uploads import UserFile, files_in_zip, leaves_folder, natural_order
+from fusewright.optimizer.workload.shapes import signature
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from optimizer.intake import limits
-from optimizer.intake.reading import Piece, Reader, Reading
-from optimizer.intake.shapes import signature
-from optimizer.intake.stacking import cut_into_runs
-from optimizer.intake.uploads import UserFile
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.reading import Piece, Reader, Reading
+from fusewright.optimizer.intake.stacking import cut_into_runs
+from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.workload.shapes import signature
 
 _TENSOR_FILE = re.compile(r"(input|output)_\d+\.pb")
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.intake import limits
-from optimizer.intake.json_text import is_json, json_texts, json_values
-from optimizer.intake.numbers import class_index_in, is_number
-from optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
-from optimizer.intake.tables import ROW_NUMBER, SUFFIXES, Table, find_table, plain_title
-from optimizer.intake.text import lines_of, text_files
-from optimizer.intake.tokenizing import TextEncoder, roles_of
-from optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.json_text import is_json, json_texts, json_values
+from fusewright.optimizer.intake.numbers import class_index_in, is_number
+from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
+from fusewright.optimizer.intake.tables import ROW_NUMBER, SUFFIXES, Table, find_table, plain_title
+from fusewright.optimizer.intake.text import lines_of, text_files
+from fusewright.optimizer.intake.tokenizing import TextEncoder, roles_of
+from fusewright.optimizer.intake.uploads import UserFile, listed
 
 _TOKENIZER = "tokenizer.json"
 # What `save_pretrained` writes beside a tokenizer.

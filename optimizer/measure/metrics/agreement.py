@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.metrics.margins import margins
-from optimizer.measure.metrics.metric import Metric, Tally, as_rows, some_rows
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.rows import Rows
-from optimizer.measure.traits import Traits
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.metrics.margins import margins
+from fusewright.optimizer.measure.metrics.metric import Metric, Tally, as_rows
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.rows import Rows
+from fusewright.optimizer.measure.traits import Traits
+from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.workload.samples import some_rows
 
 _NO_CLASS = -1
 # Smaller ones are mostly rounding, in float16 or after a sigmoid.

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.metrics.detections import Detections, reader_for
-from optimizer.measure.metrics.metric import Metric, Tally
-from optimizer.measure.reference import Arrays, Reference
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.metrics.detections import Detections, reader_for
+from fusewright.optimizer.measure.metrics.metric import Metric, Tally
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 _MIN_SCORE = 0.25
 _SAME_OBJECT_IOU = 0.5

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.errors import InvalidOptionsError
-from optimizer.measure.metrics.agreement import same_rows, same_values, top_class
-from optimizer.measure.metrics.box_f1 import box_f1
-from optimizer.measure.metrics.cosine import cosine
-from optimizer.measure.metrics.mask_iou import mask_iou
-from optimizer.measure.metrics.metric import CustomMetric, Metric, Tally
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.rows import Rows
-from optimizer.options import Task
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.measure.metrics.agreement import same_rows, same_values, top_class
+from fusewright.optimizer.measure.metrics.box_f1 import box_f1
+from fusewright.optimizer.measure.metrics.cosine import cosine
+from fusewright.optimizer.measure.metrics.mask_iou import mask_iou
+from fusewright.optimizer.measure.metrics.metric import CustomMetric, Metric, Tally
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.rows import Rows
+from fusewright.optimizer.options import Task
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 
 class _Entry(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.metrics.metric import Metric, Tally, as_rows
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.measure.metrics.metric import Metric, Tally, as_rows
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 
 def cosine(reference: Reference) -> Metric | None:

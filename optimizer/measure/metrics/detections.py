@@ -18,10 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.metrics.metric import some_rows
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.traits import ROUNDING_NOISE, Shape, Traits
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.traits import ROUNDING_NOISE, Shape, Traits
+from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.workload.samples import some_rows
 
 # The rows that a layout is told from.
 _ROWS_PER_SAMPLE, _ENOUGH_ROWS = 512, 4096

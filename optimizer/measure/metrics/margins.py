@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optimizer.measure.intervals import Doubles, Z, ratio
-from optimizer.report import Estimate
+from fusewright.optimizer.measure.intervals import Doubles, Z, ratio
+from fusewright.optimizer.report import Estimate
 
 _HUGE = 1e30
 # Losses come from the closest calls, this many times as many, because confident outputs saturate.

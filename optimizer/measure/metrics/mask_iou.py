@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.metrics.metric import Metric, Tally
-from optimizer.measure.reference import Arrays, Reference
-from optimizer.measure.traits import Traits
+from fusewright.optimizer.measure.metrics.metric import Metric, Tally
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.traits import Traits
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 # A class that covers less of a mask counts in proportion, or one stray pixel would score a zero.
 _SPECK = 0.01

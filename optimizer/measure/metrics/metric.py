@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles
-from optimizer.measure.reference import Arrays
+from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 Tally = tuple[float, float]
 
@@ -45,10 +45,3 @@ def as_rows(array: NDArray[Any]) -> NDArray[Any]:
     while array.ndim > 2 and array.shape[-1] == 1:
         array = array[..., 0]
     return array.reshape(-1, max(array.shape[-1], 1))
-
-
-def some_rows(count: int, most: int) -> NDArray[np.int64]:
-    """At most `most` of `count` indices. Evenly spaced ones could fall in step with a grid."""
-    if count <= most:
-        return np.arange(count)
-    return np.random.default_rng(count).choice(count, most, replace=False)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.measure.intervals import Doubles, share, wilson
-from optimizer.measure.metrics.agreement import ClassScores
-from optimizer.measure.reference import Arrays
-from optimizer.measure.traits import Traits
-from optimizer.report import Estimate
+from fusewright.optimizer.measure.intervals import Doubles, share, wilson
+from fusewright.optimizer.measure.metrics.agreement import ClassScores
+from fusewright.optimizer.measure.traits import Traits
+from fusewright.optimizer.report import Estimate
+from fusewright.optimizer.runtimes.outputs import Arrays
 
 
 def label_hits(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from optimizer.native import ops
+from fusewright.optimizer.native import ops
 
 # In a step, `$` stands for a prefix that keeps its names apart from those of other steps.
 _OPERAND = """

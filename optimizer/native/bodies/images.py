@@ -1,7 +1,7 @@
 """The ops that take images and nothing else."""
 
-from optimizer.native import ops
-from optimizer.native.bodies.epilogue import TO_UINT8
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.bodies.epilogue import TO_UINT8
 
 IMAGE_BODIES = {
     ops.MAX_POOL: """

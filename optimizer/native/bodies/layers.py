@@ -1,7 +1,7 @@
 """From a layer's inputs to its `unscaled` sums, in float."""
 
-from optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE
-from optimizer.native import ops
+from fusewright.optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE
+from fusewright.optimizer.native import ops
 
 # Products of uint8 and int8 saturate on some CPUs, but those of uint8 and uint8 never do.
 _UNSIGNED_WEIGHTS = """

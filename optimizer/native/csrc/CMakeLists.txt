@@ -32,4 +32,4 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 
-install(TARGETS fusewright_ops LIBRARY DESTINATION optimizer/native)
+install(TARGETS fusewright_ops LIBRARY DESTINATION fusewright/optimizer/native)

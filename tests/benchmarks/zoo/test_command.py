@@ -16,7 +16,7 @@ from benchmarks.zoo.datasets import PARTS
 from benchmarks.zoo.folder import staged
 from benchmarks.zoo.models import MODELS
 from benchmarks.zoo.peers import PEERS, Peer
-from optimizer.options import parse_options
+from fusewright.optimizer.options import parse_options
 from tests.graphs import parse_model
 
 ROOT = Path(__file__).parents[3]

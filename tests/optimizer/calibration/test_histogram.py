@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration.histogram import Histogram
+from fusewright.optimizer.calibration.histogram import Histogram
 from tests.graphs import normal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

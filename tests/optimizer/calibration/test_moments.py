@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration.moments import MomentAccumulator
+from fusewright.optimizer.calibration.moments import MomentAccumulator
 from tests.graphs import normal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration.padding import real_tokens, without_padding
+from fusewright.optimizer.calibration.padding import real_tokens, without_padding
 from tests.graphs import normal
 
 MASK = np.array([[1, 1, 1, 0], [0, 0, 1, 1]])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration.histogram import Histogram
-from optimizer.calibration.ranges import METHODS, STEPS, choose_range
+from fusewright.optimizer.calibration.histogram import Histogram
+from fusewright.optimizer.calibration.ranges import METHODS, STEPS, choose_range
 from tests.graphs import normal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration import statistics
-from optimizer.calibration.statistics import collect_statistics
-from optimizer.layers import find_layers
+from fusewright.optimizer.calibration import statistics
+from fusewright.optimizer.calibration.statistics import collect_statistics
+from fusewright.optimizer.graph.layers import find_layers
 from tests.graphs import normal, parse_model, run_model
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

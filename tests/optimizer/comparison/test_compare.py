@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-import optimizer
-from optimizer.child import MESSAGE, Request, Succeeded
-from optimizer.errors import InvalidModelError, InvalidOptionsError
-from optimizer.graph.files import save_model
-from optimizer.report import Report
+from fusewright import optimizer
+from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.process.child import MESSAGE, Request, Succeeded
+from fusewright.optimizer.report import Report
 from tests.graphs import normal, parse_model
 
 TWO_HEADS = (
@@ -72,7 +72,7 @@ def test_the_child_compares_an_archive_with_external_data(tmp_path, samples):
         memory_mb=4000,
         parent_pid=os.getpid(),
     )
-    command = [sys.executable, "-m", "optimizer"]
+    command = [sys.executable, "-m", "fusewright.optimizer"]
     child = subprocess.run(command, input=request.model_dump_json(), capture_output=True, text=True)
     assert MESSAGE.validate_json(child.stdout.splitlines()[-1]) == Succeeded()
     report = Report.model_validate_json((tmp_path / "out/report.json").read_bytes())

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.fusion.fuse import Fused, fuse
-from optimizer.graph.files import save_model
-from optimizer.intake.types import SourceModel
-from optimizer.measure.session import Session
+from fusewright.optimizer.fusion.fuse import Fused, fuse
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.runtimes.session import Session
+from fusewright.optimizer.workload.model import SourceModel
 from tests.graphs import normal, op_types
 
 

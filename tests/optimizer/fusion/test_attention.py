@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.fusion.attention import fused_attention_blocks
-from optimizer.graph.query import standard_opset
+from fusewright.optimizer.fusion.attention import fused_attention_blocks
+from fusewright.optimizer.graph.query import standard_opset
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import always_faster, assert_same_answers, fuse_model
 

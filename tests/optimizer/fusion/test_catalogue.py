@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from optimizer.fusion import catalogue
+from fusewright.optimizer.fusion import catalogue
 
 MANUAL = Path(__file__).parents[3] / "docs" / "fusion.md"
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.fusion.check import LosslessCheck
-from optimizer.fusion.shapes import Shapes
-from optimizer.graph.files import save_model
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.fusion.check import LosslessCheck
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.shapes import Shapes
 from tests.graphs import normal, parse_model
 
 

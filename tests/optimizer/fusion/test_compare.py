@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.fusion.compare import gap_between
+from fusewright.optimizer.fusion.compare import gap_between
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 4])
 

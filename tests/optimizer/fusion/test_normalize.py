@@ -3,8 +3,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from optimizer.fusion.fuse import fuse
-from optimizer.graph.files import save_model
+from fusewright.optimizer.fusion.fuse import fuse
+from fusewright.optimizer.graph.files import save_model
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import (
     BATCHNORM,

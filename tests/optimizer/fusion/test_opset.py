@@ -1,7 +1,7 @@
 import onnx_ir as ir
 import pytest
 
-from optimizer.graph.query import standard_opset
+from fusewright.optimizer.graph.query import standard_opset
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import assert_same_answers, fuse_model
 

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 from onnx_ir.passes.common import ShapeInferencePass
 
-from optimizer.graph.files import save_model
+from fusewright.optimizer.graph.files import save_model
 from tests.graphs import parse_model, run_model
 
 CLASSIFIER = """g (float[N, 2] x) => (seq(map(int64, float)) scores) {

@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.fusion import catalogue
-from optimizer.fusion.build import build
-from optimizer.graph.files import save_model
-from optimizer.graph.query import constant_of
-from optimizer.measure.session import Session
+from fusewright.optimizer.fusion import catalogue
+from fusewright.optimizer.fusion.build import build
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.query import constant_of
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 import pytest
 from PIL import Image
 
-from optimizer.errors import BadInputError
-from optimizer.intake.model import load_model
-from optimizer.intake.samples import read_samples
+from fusewright.optimizer.errors import BadInputError
+from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.intake.samples import read_samples
 from tests.graphs import parse_model
 
 ROWS = "g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }"

@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from optimizer.errors import InvalidSamplesError
-from optimizer.intake import archives, limits
-from optimizer.intake.archives import files_of
-from optimizer.intake.uploads import open_upload
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.intake import archives, limits
+from fusewright.optimizer.intake.archives import files_of
+from fusewright.optimizer.intake.uploads import open_upload
 from tests.optimizer.intake.support import tarred, zipped
 
 FILES = {"a/10.txt": "ten", "a/2.txt": "two", "é.txt": "accent"}

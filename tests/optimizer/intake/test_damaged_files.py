@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optimizer.errors import BadInputError
-from optimizer.measure.session import Session
-from optimizer.options import Preprocess
+from fusewright.optimizer.errors import BadInputError
+from fusewright.optimizer.options import Preprocess
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal
 from tests.optimizer.intake.support import (
     TOKENIZER,

@@ -3,8 +3,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from optimizer.intake.model import load_model
-from optimizer.measure.session import Session
+from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.runtimes.session import Session
 from tests.optimizer.intake.support import proto_of, tarred, zipped
 
 WEIGHTS = np.arange(4, dtype=np.float32)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.intake.generated import feed_at_shapes, generate_samples
-from optimizer.measure.session import Session
+from fusewright.optimizer.intake.generated import feed_at_shapes, generate_samples
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal
 from tests.optimizer.intake.support import ROWS, passing
 

@@ -5,9 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.intake import limits
-from optimizer.intake.model import load_model
-from optimizer.intake.types import InputSpec
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.workload.model import InputSpec
 from tests.optimizer.intake.support import ROWS, npz, passing, proto_of, tarred, zipped
 
 MODEL = proto_of(

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.intake.plausibility import sample_warnings
-from optimizer.intake.types import Sample
+from fusewright.optimizer.intake.plausibility import sample_warnings
+from fusewright.optimizer.workload.samples import Sample
 from tests.graphs import normal
 
 FIRST, SECOND = normal(40, 1, 3, 4, 4), normal(40, 1, 3, 4, 4, seed=1)

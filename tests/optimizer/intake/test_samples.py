@@ -4,9 +4,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from optimizer.intake import limits
-from optimizer.intake import npy as npy_module
-from optimizer.intake.samples import read_samples
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake import npy as npy_module
+from fusewright.optimizer.intake.samples import read_samples
 from tests.graphs import normal
 from tests.optimizer.intake.support import ROWS, labels_of, npy, npz, passing, stacked, zipped
 

@@ -1,7 +1,7 @@
 import pytest
 
-from optimizer.intake import limits
-from optimizer.intake.spool import Spool
+from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.spool import Spool
 from tests.optimizer.intake.support import ROWS, TOKENIZER, passing, stacked
 
 STRINGS = passing("string[N] x")

@@ -4,10 +4,10 @@ import warnings
 import numpy as np
 import pytest
 
-from optimizer.intake.types import Sample
-from optimizer.measure.fidelity import Judge
-from optimizer.measure.metrics.catalogue import choose_metrics
-from optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.fidelity import Judge
+from fusewright.optimizer.measure.metrics.catalogue import choose_metrics
+from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.workload.samples import Sample
 
 
 @pytest.fixture(autouse=True)

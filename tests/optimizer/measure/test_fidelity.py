@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from optimizer.options import Accuracy
-from optimizer.report import MAX_DB
-from optimizer.search.budget import accuracy_limits, shortfalls
+from fusewright.optimizer.gate.budget import accuracy_limits, shortfalls
+from fusewright.optimizer.options import Accuracy
+from fusewright.optimizer.report import MAX_DB
 from tests.graphs import normal
 
 

@@ -1,7 +1,7 @@
 import onnx_ir as ir
 import pytest
 
-from optimizer.measure.insides import find_insides
+from fusewright.optimizer.measure.insides import find_insides
 from tests.graphs import normal, parse_model
 
 

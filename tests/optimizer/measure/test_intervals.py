@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from optimizer.measure.intervals import bootstrap, median_interval, ratio, share, wilson
+from fusewright.optimizer.measure.intervals import bootstrap, median_interval, ratio, share, wilson
 
 
 def coverage(intervals, truth):

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from optimizer.measure import latency
-from optimizer.measure.latency import race
+from fusewright.optimizer.measure import latency
+from fusewright.optimizer.measure.latency import time_in_turns
 
 FEED = {"size": 1}
 
@@ -38,16 +38,16 @@ def jitter(spread):
 
 
 def test_a_steady_race_gives_exact_figures_and_ends_early(session):
-    laps = race({"old": session(4), "new": session(1)}, [FEED], seconds=60)
-    timing = laps.timing("new", "old")
+    timings = time_in_turns({"old": session(4), "new": session(1)}, [FEED], seconds=60)
+    timing = timings.of("new", "old")
     assert (timing.p50_ms, timing.p95_ms, timing.delta_ms) == pytest.approx((1, 1, -3))
     assert (timing.speedup, *timing.speedup_ci) == pytest.approx((4, 4, 4))
     assert timing.rounds < 20
 
 
 def test_each_shape_has_its_own_timing(session):
-    laps = race({"old": session(4), "new": session(2)}, [FEED, {"size": 5}], seconds=60)
-    assert [laps.timing("new", "old", feed).p50_ms for feed in (0, 1, None)] == pytest.approx(
+    timings = time_in_turns({"old": session(4), "new": session(2)}, [FEED, {"size": 5}], seconds=60)
+    assert [timings.of("new", "old", feed).p50_ms for feed in (0, 1, None)] == pytest.approx(
         [2, 10, 6]
     )
 
@@ -56,9 +56,9 @@ def test_pairing_cancels_a_machine_that_slows_down(session):
     def load(now):
         return 1 if now < 0.15 else 3
 
-    laps = race({"old": session(4, load), "new": session(2, load)}, [FEED], seconds=60)
-    assert np.ptp(laps.rounds["old"]) == pytest.approx(8)
-    assert laps.timing("new", "old").speedup_ci == pytest.approx((2, 2))
+    timings = time_in_turns({"old": session(4, load), "new": session(2, load)}, [FEED], seconds=60)
+    assert np.ptp(timings.rounds["old"]) == pytest.approx(8)
+    assert timings.of("new", "old").speedup_ci == pytest.approx((2, 2))
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_waiting_for_a_core_is_left_out_where_it_is_known(
     session, monkeypatch, threads, is_fine, ms
 ):
     monkeypatch.setattr(latency, "_has_fine_cpu_clock", lambda: is_fine)
-    laps = race({"model": session(2, waiting_ms=7, threads=threads)}, [FEED], seconds=1)
-    assert laps.timing("model", "model").p50_ms == pytest.approx(ms)
+    timings = time_in_turns({"model": session(2, waiting_ms=7, threads=threads)}, [FEED], seconds=1)
+    assert timings.of("model", "model").p50_ms == pytest.approx(ms)
 
 
 @pytest.mark.parametrize(("readings_per_tick", "is_fine"), [(1, True), (50, False)])
@@ -80,14 +80,14 @@ def test_a_cpu_clock_that_ticks_is_not_trusted(monkeypatch, readings_per_tick, i
 
 
 def test_the_first_call_is_not_timed(session):
-    laps = race({"cold": session(1, lambda now: 1 if now else 500)}, [FEED], seconds=60)
-    assert max(laps.calls["cold"][0]) == pytest.approx(1)
+    timings = time_in_turns({"cold": session(1, lambda now: 1 if now else 500)}, [FEED], seconds=60)
+    assert max(timings.calls["cold"][0]) == pytest.approx(1)
 
 
 def test_a_slow_model_still_gets_seven_rounds_and_progress_ends_at_one(session):
     shares = []
-    laps = race({"slow": session(1000)}, [FEED], seconds=1, on_round=shares.append)
-    assert len(laps.calls["slow"][0]) == 7
+    timings = time_in_turns({"slow": session(1000)}, [FEED], seconds=1, on_round=shares.append)
+    assert len(timings.calls["slow"][0]) == 7
     assert shares == sorted(shares)
     assert shares[-1] == 1
 
@@ -95,7 +95,7 @@ def test_a_slow_model_still_gets_seven_rounds_and_progress_ends_at_one(session):
 def test_one_bad_round_does_not_hide_a_gain_when_time_is_short(session):
     calls = itertools.count()
     new = session(500, lambda now: 3 if next(calls) == 4 else 1)
-    timing = race({"old": session(1000), "new": new}, [FEED], seconds=1).timing("new", "old")
+    timing = time_in_turns({"old": session(1000), "new": new}, [FEED], seconds=1).of("new", "old")
     assert timing.speedup_ci == pytest.approx((2, 2))
     assert 7 < timing.rounds <= 13
 
@@ -103,8 +103,8 @@ def test_one_bad_round_does_not_hide_a_gain_when_time_is_short(session):
 @pytest.mark.parametrize(("spread", "noisy"), [(0.01, False), (0.6, True)])
 def test_the_control_tells_a_noisy_machine(session, spread, noisy):
     original = session(2, jitter(spread))
-    laps = race({"original": original, "control": original}, [FEED], seconds=1)
-    assert laps.is_noisy("control", "original") is noisy
+    timings = time_in_turns({"original": original, "control": original}, [FEED], seconds=1)
+    assert timings.is_noisy("control", "original") is noisy
 
 
 @pytest.mark.parametrize(("ms", "faster"), [(8, True), (10, False), (12, False)])
@@ -117,5 +117,7 @@ def test_only_a_clear_gain_is_faster(session, ms, faster):
 def test_one_bad_round_does_not_hide_the_lead_of_the_fastest(session):
     calls = itertools.count()
     best = session(400, lambda now: 1.5 if next(calls) == 4 else 1)
-    laps = race({"old": session(1000), "good": session(500), "best": best}, [FEED], seconds=1)
-    assert laps.timing("best", "good").speedup_ci == pytest.approx((1.25, 1.25))
+    timings = time_in_turns(
+        {"old": session(1000), "good": session(500), "best": best}, [FEED], seconds=1
+    )
+    assert timings.of("best", "good").speedup_ci == pytest.approx((1.25, 1.25))

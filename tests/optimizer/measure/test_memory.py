@@ -3,8 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from optimizer.graph.files import save_model
-from optimizer.measure import memory
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.measure import memory
 from tests.graphs import parse_model
 
 SUM_OF_COPIES = "g (float[1] x) => (float[1] y) { many = Expand(x, size)  y = ReduceSum(many) }"

@@ -2,11 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from optimizer.graph.files import save_model
-from optimizer.layers import find_layers
-from optimizer.measure import profile
-from optimizer.measure.profile import Profiler
-from optimizer.measure.session import KernelCall
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.measure import profile
+from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.runtimes.session import KernelCall
 from tests.graphs import normal, parse_model
 
 NETWORK = """

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.measure.reference import as_arrays
+from fusewright.optimizer.runtimes.outputs import as_arrays
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.graphs import normal, parse_model
-from tests.optimizer.measure.examining import fidelity_of
+from tests.optimizer.measure.evaluating import fidelity_of
 
 HEAD = """
     corner = MatMul(x, to_corner)  far = Add(corner, side)  boxes = Concat<axis = 2>(corner, far)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.measure.sqnr import decibels
-from optimizer.report import MAX_DB
+from fusewright.optimizer.measure.sqnr import decibels
+from fusewright.optimizer.report import MAX_DB
 from tests.graphs import normal
 
 LOWEST = np.finfo(np.float32).min

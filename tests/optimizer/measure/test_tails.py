@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from optimizer.measure.intervals import bootstrap
-from optimizer.measure.sqnr import worst_decibels
-from optimizer.measure.tails import allowing_for_the_unseen
+from fusewright.optimizer.measure.intervals import bootstrap
+from fusewright.optimizer.measure.sqnr import worst_decibels
+from fusewright.optimizer.measure.tails import allowing_for_the_unseen
 
 RUNS = 150
 # Each has a mean of one.

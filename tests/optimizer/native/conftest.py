@@ -1,7 +1,7 @@
 import pytest
 
-from optimizer.errors import OptimizerError
-from optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.native.library import describe_library, library_path
 
 
 def runs_here(name):

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.native import ops
-from optimizer.native.lower import lower
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.lower import lower
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import Int8, qdq_model, run_kernels
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.graph.editor import Editor
-from optimizer.native import ops
-from optimizer.native.definitions import native_node
-from optimizer.native.library import library_path
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.definitions import native_node
+from fusewright.optimizer.native.library import library_path
 from tests.graphs import normal, parse_model, run_model
 
 FLOAT, UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8

@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.native import ops, verify
-from optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of
-from optimizer.native.build import build_native
-from optimizer.native.library import library_path
-from optimizer.native.lower import lower
+from fusewright.optimizer.native import ops, verify
+from fusewright.optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of
+from fusewright.optimizer.native.build import build_native
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import lower
 from tests.graphs import normal, parse_model, run_model
 from tests.optimizer.native.models import Int8, qdq_model, run_kernels, small_resnet
 

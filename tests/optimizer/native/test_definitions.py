@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from optimizer.measure.session import Session
-from optimizer.native import ops
-from optimizer.native.library import library_path
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import run_model
 from tests.optimizer.native.lowering import IMAGES, image_model, lower_and_compare
 from tests.optimizer.native.models import STORED_ABI_1, small_resnet

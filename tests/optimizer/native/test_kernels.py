@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.native import ops
-from optimizer.native.bench import SUMS, bench_of
-from optimizer.native.library import library_path
-from optimizer.native.ops import Step
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.bench import SUMS, bench_of
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.ops import Step
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import (
     FLOAT,

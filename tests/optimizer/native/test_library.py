@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.errors import OptimizerError
-from optimizer.measure.session import RuntimeRefusalError
-from optimizer.native import ops
-from optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from tests.optimizer.native.models import (
     layer,
     one_node,
@@ -120,6 +120,6 @@ def test_an_unknown_instruction_set_is_an_error(monkeypatch, tmp_path):
 
 
 def test_a_missing_library_says_how_to_build_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("optimizer.native.__path__", [str(tmp_path)])
+    monkeypatch.setattr("fusewright.optimizer.native.__path__", [str(tmp_path)])
     with pytest.raises(OptimizerError, match="make install"):
         library_path()

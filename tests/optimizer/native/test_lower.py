@@ -2,8 +2,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.native import ops
-from optimizer.native.lower import lower
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.lower import lower
 from tests.graphs import normal, op_types
 from tests.optimizer.native.lowering import (
     IMAGES,

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from optimizer.native import ops
-from optimizer.native.build import build_native
-from optimizer.native.lower import lower
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.build import build_native
+from fusewright.optimizer.native.lower import lower
 from tests.graphs import normal, op_types
 from tests.optimizer.native.lowering import fused, lower_and_compare
 from tests.optimizer.native.models import qdq_model

@@ -5,9 +5,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from optimizer.native.library import library_path
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import BALANCED, FLOAT, STATIC
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.quantization.plan import BALANCED, FLOAT, STATIC
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import run_kernels
 from tests.optimizer.native.random_graphs import RandomNetwork

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from optimizer.native import ops
-from optimizer.native.build import build_native
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import BALANCED, FLOAT
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.build import build_native
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.quantization.plan import BALANCED, FLOAT
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.native.lowering import (
     IMAGES,

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from optimizer.native import ops
-from optimizer.native.lower import lower
-from optimizer.native.steps import in_units
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.native.steps import in_units
 from tests.graphs import normal, op_types, parse_model, run_model
 from tests.optimizer.native.lowering import IMAGES, after_conv, fused, lower_and_compare
 from tests.optimizer.native.models import run_kernels

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from optimizer.native import ops
-from optimizer.native.build import build_native
-from optimizer.native.library import library_path
-from optimizer.native.lower import lower
-from optimizer.quantization.plan import DYNAMIC, Form, LayerPlan
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.build import build_native
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.quantization.plan import DYNAMIC, Form, LayerPlan
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.native.lowering import fused, lower_and_compare
 from tests.optimizer.native.models import Int8, qdq_model

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from optimizer.graph.files import save_model
-from optimizer.measure.runtime import CPU
-from optimizer.measure.session import Session
-from optimizer.quantization.plan import STATIC, Plan, Recovery
-from optimizer.quantization.prepare import with_float32_weights
-from optimizer.quantization.quantizer import Quantizer, calibrate
-from optimizer.quantization.rules import PORTABLE
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.quantization.plan import STATIC, Plan, Recovery
+from fusewright.optimizer.quantization.prepare import with_float32_weights
+from fusewright.optimizer.quantization.quantizer import Quantizer, calibrate
+from fusewright.optimizer.quantization.rules import PORTABLE
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal
 
 

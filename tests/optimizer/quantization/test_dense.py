@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan
+from fusewright.optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 

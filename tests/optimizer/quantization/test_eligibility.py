@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.quantization.eligibility import float_layers, float_nodes
+from fusewright.optimizer.quantization.eligibility import float_layers, float_nodes
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 

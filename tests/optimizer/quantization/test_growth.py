@@ -7,10 +7,10 @@ import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from optimizer import artifacts
-from optimizer.measure.session import Session
-from optimizer.quantization.growth import Growth, counting_inputs
-from optimizer.quantization.half import typed_copy
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.float16 import typed_copy
+from fusewright.optimizer.quantization.growth import Growth, counting_inputs
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.targets.networks import run_job
 

@@ -7,13 +7,13 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from optimizer import artifacts
-from optimizer.errors import InvalidOptionsError
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.quantization.half import typed_copy
-from optimizer.quantization.masks import reached_by_large_constants
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.float16 import typed_copy
+from fusewright.optimizer.quantization.masks import reached_by_large_constants
+from fusewright.optimizer.runtimes.session import Session
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
 from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job, text_model
 

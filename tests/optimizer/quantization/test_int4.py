@@ -5,14 +5,18 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from optimizer import artifacts
-from optimizer.calibration.moments import Moments
-from optimizer.calibration.statistics import Statistics
-from optimizer.graph.query import attribute
-from optimizer.quantization.plan import INT4, WEIGHTS, Plan, Recovery
-from optimizer.quantization.quantizer import Quantizer
-from optimizer.quantization.rounding import four_bits, round_to_nearest, round_with_compensation
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.calibration.moments import Moments
+from fusewright.optimizer.calibration.statistics import Statistics
+from fusewright.optimizer.graph.query import attribute
+from fusewright.optimizer.quantization.plan import INT4, WEIGHTS, Plan, Recovery
+from fusewright.optimizer.quantization.quantizer import Quantizer
+from fusewright.optimizer.quantization.rounding import (
+    four_bits,
+    round_to_nearest,
+    round_with_compensation,
+)
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model, run_model
 from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job, text_model
 

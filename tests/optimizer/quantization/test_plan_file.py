@@ -1,7 +1,7 @@
 import pytest
 
-from optimizer.errors import InvalidOptionsError
-from optimizer.quantization.plan import PlanFile
+from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.quantization.plan import PlanFile
 
 
 def test_a_plan_with_a_repeated_key_is_refused(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.quantization.relevance import with_irrelevant_values_clipped
+from fusewright.optimizer.quantization.relevance import with_irrelevant_values_clipped
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 

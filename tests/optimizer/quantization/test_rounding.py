@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
-from optimizer.calibration.moments import MomentAccumulator, Moments
-from optimizer.quantization.rounding import NARROW, round_to_nearest, round_with_compensation
+from fusewright.optimizer.calibration.moments import MomentAccumulator, Moments
+from fusewright.optimizer.quantization.rounding import (
+    NARROW,
+    round_to_nearest,
+    round_with_compensation,
+)
 from tests.graphs import normal
 
 

@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from optimizer import artifacts
+from fusewright.optimizer import artifacts
 from tests.graphs import normal, parse_model
 from tests.optimizer.targets.networks import TOKENS, run_job
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.graph.query import constant_of
-from optimizer.quantization.plan import FLOAT, Form, LayerPlan
+from fusewright.optimizer.graph.query import constant_of
+from fusewright.optimizer.quantization.plan import FLOAT, Form, LayerPlan
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 

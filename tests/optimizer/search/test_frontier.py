@@ -3,9 +3,9 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC
-from optimizer.search.frontier import Costs, Option, frontier
-from optimizer.search.preference import favouring_int8
+from fusewright.optimizer.quantization.plan import DYNAMIC, FLOAT, STATIC
+from fusewright.optimizer.search.frontier import Costs, Option, frontier
+from fusewright.optimizer.search.preference import favouring_int8
 
 
 def chain(noises, int8_ms=None, conversion_ms=0.0):

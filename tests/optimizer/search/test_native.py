@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-import optimizer
-from optimizer import artifacts
-from optimizer.graph.files import save_model
-from optimizer.measure.profile import Profiler
-from optimizer.search import native
+from fusewright import optimizer
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.search import native
 from tests.graphs import normal, parse_model
 
 LAYERS = ("first", "second")
@@ -33,7 +33,7 @@ def run_job(tmp_path, monkeypatch):
             graphs = [ir.load(path).graph for path in paths]
             return [{name: time_of(name, graph.node(name)) for name in LAYERS} for graph in graphs]
 
-        monkeypatch.setattr(native, "_with_narrow_weights", lambda best, bench: best)
+        monkeypatch.setattr(native, "_with_narrow_weights", lambda best, builder: best)
         monkeypatch.setattr(Profiler, "compare", compare)
         return optimizer.optimize(
             save_model(model, tmp_path / "model.onnx"),

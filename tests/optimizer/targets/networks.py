@@ -2,8 +2,8 @@
 
 import numpy as np
 
-import optimizer
-from optimizer.graph.files import save_model
+from fusewright import optimizer
+from fusewright.optimizer.graph.files import save_model
 from tests.graphs import normal, parse_model
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import onnxruntime as ort
 import pytest
 
-from optimizer.graph.files import save_model
-from optimizer.render import run_model
-from optimizer.runtimes.gpu import CUDA, TENSORRT, Gpu, find_gpu
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.reporting.render import run_model
+from fusewright.optimizer.runtimes.gpu import CUDA, TENSORRT, Gpu, find_gpu
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
 from tests.optimizer.targets.networks import IMAGES, residual, run_job
 

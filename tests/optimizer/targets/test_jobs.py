@@ -10,12 +10,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer import artifacts, options
-from optimizer.errors import InvalidOptionsError, OptimizerError, UnsupportedModelError
-from optimizer.measure.session import Session
-from optimizer.search.workbench import Workbench
-from optimizer.targets.catalogue import TARGETS
-from optimizer.targets.tensorrt import trtexec_line
+from fusewright.optimizer import artifacts, options
+from fusewright.optimizer.errors import InvalidOptionsError, OptimizerError, UnsupportedModelError
+from fusewright.optimizer.runtimes.session import Session
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.targets.tensorrt import trtexec_line
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.targets.networks import IMAGES, residual, run_job
 
@@ -179,11 +179,11 @@ def test_a_model_that_breaks_a_rule_is_never_delivered(tmp_path, absent, monkeyp
     (warning,) = [each for each in report.warnings if "another type than int8" in each]
     assert "broke a rule of the target 'arm64'" in warning and "runtime" not in warning
 
-    def judge_blindly(bench, *arguments, judge=Workbench.judge):
+    def judge_blindly(bench, *arguments, judge=Builder.judge):
         job = replace(bench.job, target=replace(wrong, conventions=()))
         return judge(replace(bench, job=job, _saved=len(bench._tried) + 100), *arguments)
 
-    monkeypatch.setattr(Workbench, "judge", judge_blindly)
+    monkeypatch.setattr(Builder, "judge", judge_blindly)
     with pytest.raises(OptimizerError, match="breaks a rule of the target 'arm64'"):
         run_job(tmp_path, residual(), IMAGES, target="arm64", precision="int8")
 
@@ -221,7 +221,7 @@ def test_the_trtexec_line_spans_the_shapes_of_dynamic_inputs():
 
 def test_a_machine_lists_what_it_can_run_without_loading_telemetry():
     code = (
-        "import runpy, sys; runpy.run_module('optimizer.targets', run_name='__main__');"
+        "import runpy, sys; runpy.run_module('fusewright.optimizer.targets', run_name='__main__');"
         "assert not [name for name in sys.modules if name.startswith('openvino_telemetry')]"
     )
     listed = json.loads(subprocess.check_output([sys.executable, "-c", code]))
@@ -233,7 +233,7 @@ def test_a_machine_lists_what_it_can_run_without_loading_telemetry():
 def test_without_the_extra_openvino_is_not_listed():
     code = (
         "import runpy, sys; sys.modules['openvino'] = None;"
-        "runpy.run_module('optimizer.targets', run_name='__main__')"
+        "runpy.run_module('fusewright.optimizer.targets', run_name='__main__')"
     )
     assert (
         "openvino"
@@ -251,6 +251,6 @@ def test_without_the_extra_openvino_is_not_listed():
 )
 def test_cpu_targets_are_found_by_their_features(tmp_path, monkeypatch, flags, machine, found):
     (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
-    monkeypatch.setattr("optimizer.measure.environment._CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr("fusewright.optimizer.runtimes.environment._CPU_INFO", tmp_path / "cpuinfo")
     monkeypatch.setattr("platform.machine", lambda: machine)
     assert [name for name in ("x86-vnni", "arm64") if TARGETS[name].find_runtime()] == found

@@ -2,8 +2,8 @@
 
 import pytest
 
-from optimizer.quantization.plan import FLOAT, STATIC
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.quantization.plan import FLOAT, STATIC
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.quantization.calibrated import Calibrated
 

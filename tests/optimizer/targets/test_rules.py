@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from optimizer.graph.query import constant_of
-from optimizer.quantization.plan import DYNAMIC
-from optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.graph.query import constant_of
+from fusewright.optimizer.quantization.plan import DYNAMIC
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 from tests.optimizer.targets.networks import residual

@@ -4,12 +4,12 @@ import os
 import sys
 from pathlib import Path
 
-if sys.orig_argv[-2:] == ["-m", "optimizer"]:
+if sys.orig_argv[-2:] == ["-m", "fusewright.optimizer"]:
     sys.path.insert(0, str(Path(__file__).parents[3]))
     from tests import stand_in
 
-    sys.modules["optimizer.pipeline"] = stand_in
-elif sys.orig_argv[-2:] == ["-m", "optimizer.targets"]:
+    sys.modules["fusewright.optimizer.pipeline"] = stand_in
+elif sys.orig_argv[-2:] == ["-m", "fusewright.optimizer.targets"]:
     os.write(1, b'{"cpu": "Stand-in CPU", "targets": ["cpu", "arm64", "openvino"]}\n')
     os._exit(0)
 else:

@@ -3,7 +3,7 @@ from math import pi, sqrt
 import numpy as np
 import pytest
 
-from optimizer.graph.query import standard_opset
+from fusewright.optimizer.graph.query import standard_opset
 
 NUMBERS = {
     name: np.float32(number)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.graph.query import constant_of
+from fusewright.optimizer.graph.query import constant_of
 from tests.graphs import normal
 from tests.optimizer.fusion.harness import BATCHNORM, statistics
 

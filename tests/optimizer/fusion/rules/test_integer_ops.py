@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer.graph.query import constant_of
-from optimizer.measure.session import Session
+from fusewright.optimizer.graph.query import constant_of
+from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import always_faster, assert_same_answers, fuse_model
 

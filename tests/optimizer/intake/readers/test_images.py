@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from optimizer.intake import limits, preprocess
-from optimizer.options import Preprocess
+from fusewright.optimizer.intake import limits, preprocess
+from fusewright.optimizer.options import Preprocess
 from tests.optimizer.intake.support import labels_of, passing, picture, stacked, zipped
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from optimizer.intake import limits
+from fusewright.optimizer.intake import limits
 from tests.optimizer.intake.support import ROWS, labels_of, passing, stacked, zipped
 
 X = [[1, 2.5, 3, 4], [5, 6, -7, 8]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.errors import InvalidOptionsError
 from tests.graphs import normal
 
 ANCHORS = 40

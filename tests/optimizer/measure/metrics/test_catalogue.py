@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optimizer import CustomMetric
-from optimizer.errors import InvalidOptionsError
+from fusewright.optimizer import CustomMetric
+from fusewright.optimizer.errors import InvalidOptionsError
 from tests.graphs import normal
 
 SCORES = normal(5, 4)

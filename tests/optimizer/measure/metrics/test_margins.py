@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from optimizer.measure.intervals import wilson
-from optimizer.measure.metrics.margins import expected_agreement, margins
-from optimizer.report import Estimate
+from fusewright.optimizer.measure.intervals import wilson
+from fusewright.optimizer.measure.metrics.margins import expected_agreement, margins
+from fusewright.optimizer.report import Estimate
 from tests.graphs import normal
 
 SAMPLES = 40

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from optimizer.measure.metrics.top1 import top1_estimates
+from fusewright.optimizer.measure.metrics.top1 import top1_estimates
 
 LABELS = np.array([1, 2, 1, 2, 1])
 BEFORE, AFTER = np.array([1, 2, 1, 0, 0]), np.array([1, 0, 0, 2, 0])

@@ -1,0 +1,77 @@
+"""The accuracy budget: which limits hold, and whether a candidate keeps to them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from fusewright.optimizer.measure.fidelity import Assessment
+from fusewright.optimizer.measure.metrics.metric import CustomMetric
+from fusewright.optimizer.options import Accuracy, Task
+from fusewright.optimizer.report import MAX_DB, Estimate
+
+_DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0, "min_box_f1": 0.9}
+_CLASSIFICATION_DEFAULTS = {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0}
+# The search keeps this share of the way to its 95% bound in hand: about one standard error.
+_MARGIN = 0.5
+
+
+@dataclass(frozen=True)
+class Limit:
+    name: str
+    """`min_` or `max_`, and the name of a metric."""
+    bound: float
+    strict: bool
+    """Given by the user. A default fails only on clear evidence, and where it can be measured."""
+
+    @property
+    def metric(self) -> str:
+        return self.name[len("min_") :]
+
+    def admits(self, value: float) -> bool:
+        return value >= self.bound if self.name.startswith("min_") else value <= self.bound
+
+    def is_met(self, estimate: Estimate) -> bool:
+        """For the gate."""
+        return any(map(self.admits, [estimate.value] if self.strict else estimate.interval))
+
+    def is_safely_met(self, estimate: Estimate) -> bool:
+        """For the search, which picks the best of many and so is likely to have been lucky."""
+        ends = (estimate.value + _MARGIN * (end - estimate.value) for end in estimate.interval)
+        return all(map(self.admits, ends))
+
+
+def given_limits(accuracy: Accuracy) -> dict[str, Limit]:
+    bounds = {name: getattr(accuracy, name) for name in Accuracy.model_fields}
+    return {name: Limit(name, bound, True) for name, bound in bounds.items() if bound is not None}
+
+
+def accuracy_limits(
+    task: Task, accuracy: Accuracy, custom: CustomMetric | None
+) -> dict[str, Limit]:
+    defaults = _CLASSIFICATION_DEFAULTS if task == "classification" else _DEFAULTS
+    limits = {name: Limit(name, bound, False) for name, bound in defaults.items()}
+    if custom and custom.minimum is not None:
+        limits[f"min_{custom.name}"] = Limit(f"min_{custom.name}", custom.minimum, True)
+    return limits | given_limits(accuracy)
+
+
+def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[str]:
+    """How a candidate misses the budget on the held-out samples; empty if it keeps to it."""
+    steering: Mapping[str, Estimate] = assessment.steering
+    if assessment.fidelity.non_finite_outputs:
+        return ["its outputs hold NaN or infinite values"]
+    missed = [
+        _describe(limit, steering[limit.metric])
+        for limit in limits
+        if limit.metric in steering and not limit.is_safely_met(steering[limit.metric])
+    ]
+    if collapsed := assessment.fidelity.collapsed_channels:
+        missed.append(f"{collapsed} output channels became constant")
+    return missed
+
+
+def _describe(limit: Limit, estimate: Estimate) -> str:
+    if limit.metric == "sqnr_db" and estimate.value <= -MAX_DB:
+        return "its outputs are unusable"
+    relation = "is too close to" if limit.admits(estimate.value) else "misses"
+    expected = f"the expected {limit.metric} of {estimate.value:.3g}"
+    return f"{expected} {relation} {limit.name} {limit.bound:g}"

@@ -1,0 +1,68 @@
+"""How far a run has come."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+
+
+class Stage(StrEnum):
+    INTAKE = "intake"
+    FUSE = "fuse"
+    CALIBRATE = "calibrate"
+    QUANTIZE = "quantize"
+    LOWER = "lower"
+    VERIFY = "verify"
+    MEASURE = "measure"
+    REPORT = "report"
+
+
+class Progress(BaseModel, frozen=True):
+    stage: Stage
+    progress: float = Field(ge=0, le=1, description="Of the whole run; it never goes back")
+    message: str | None = Field(None, description="A line for the log")
+
+
+ProgressCallback = Callable[[Progress], None]
+
+# The share of a typical run that is over when each stage ends.
+_STAGE_ENDS = {
+    Stage.INTAKE: 0.03,
+    Stage.FUSE: 0.08,
+    Stage.CALIBRATE: 0.25,
+    Stage.QUANTIZE: 0.60,
+    Stage.LOWER: 0.63,
+    Stage.VERIFY: 0.70,
+    Stage.MEASURE: 0.98,
+    Stage.REPORT: 1.0,
+}
+
+
+class Tracker:
+    """Turns a position within a stage into progress of the whole run."""
+
+    def __init__(self, callback: ProgressCallback | None = None) -> None:
+        self._callback = callback
+        self._stage = Stage.INTAKE
+        self._stage_start = 0.0
+        self._reached = 0.0
+
+    def start(self, stage: Stage, message: str) -> None:
+        earlier = list(Stage)[: list(Stage).index(stage)]
+        self._stage = stage
+        self._stage_start = _STAGE_ENDS[earlier[-1]] if earlier else 0.0
+        self.advance(0.0, message)
+
+    def advance(self, share: float, message: str | None = None) -> None:
+        """Say that `share` of the current stage is done."""
+        TIMING_LOCK.wait()
+        span = _STAGE_ENDS[self._stage] - self._stage_start
+        self._reached = max(self._reached, self._stage_start + min(share, 1.0) * span)
+        if self._callback:
+            reached = round(self._reached, 3)
+            self._callback(Progress(stage=self._stage, progress=reached, message=message))
+
+    def log(self, message: str) -> None:
+        self.advance(0.0, message)

@@ -1,0 +1,49 @@
+"""The time of every layer with weights, and of all that lies between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from fusewright.optimizer.graph.query import has_body, is_op, name_of, sole_consumer
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.reporting.inventory import WeightedNode
+
+# A model's names hold no NUL.
+_REST, _HOLDER = "\0rest", "\0holder"
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "HardSigmoid", "HardSwish", "Sigmoid", "Tanh")
+
+
+class _WholeProfiler(Profiler):
+    def layer_of(self, kernel: str) -> str | None:
+        """An If or a Loop is left out, since its time is that of its body once more."""
+        owner = super().layer_of(kernel)
+        return None if owner == _HOLDER else owner or _REST
+
+
+def time_layers(
+    job: Job, model: ir.Model, layers: Mapping[str, WeightedNode], paths: Sequence[Path]
+) -> list[dict[str, float]]:
+    """For each file, which must stem from `model`: ms by layer name, and for all the rest."""
+    # Of two layers that meet in an Add, the later one takes it.
+    layer_of = {node: name for name, layer in layers.items() for node in _with_epilogue(layer)}
+    nodes = list(model.graph.all_nodes())
+    owners = {name_of(value): layer_of.get(node) for node in nodes for value in node.outputs}
+    owners |= {name_of(node): _HOLDER if has_body(node) else layer_of.get(node) for node in nodes}
+    owners.pop("", None)  # An output that is left out.
+    threads = job.options.threads
+    return _WholeProfiler(owners, job.timing_feeds, threads, job.scratch, job.runtime).compare(
+        paths
+    )
+
+
+def _with_epilogue(layer: WeightedNode) -> Iterator[ir.Node]:
+    """The runtime may run these as one kernel, and name it after the last."""
+    node = layer.node
+    yield node
+    for op_types in () if layer.is_table else (("BatchNormalization",), ("Add",), _ACTIVATIONS):
+        reader = sole_consumer(node.outputs[0])
+        if reader is not None and is_op(reader, *op_types):
+            node = reader
+            yield node

@@ -1,0 +1,165 @@
+"""The report's table of layers, as they stand in model.onnx."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import onnx_ir as ir
+
+from fusewright.optimizer.fusion.fuse import Fused
+from fusewright.optimizer.fusion.groups import find_groups
+from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.layers import Layer as WeightedLayer
+from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.sqnr import decibels
+from fusewright.optimizer.quantization.plan import FLOAT, Form, LayerPlan
+from fusewright.optimizer.report import Layer, Totals
+from fusewright.optimizer.reporting.inventory import Inventory, take_inventory
+from fusewright.optimizer.reporting.layer_times import time_layers
+from fusewright.optimizer.reporting.reasons import why_not_chosen, why_out_of_reach
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
+from fusewright.optimizer.runtimes.tap import Tap
+from fusewright.optimizer.search.result import Lossy
+from fusewright.optimizer.selection.verification import Delivered
+from fusewright.optimizer.workload.samples import feeds_of
+
+_SQNR_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The model before its conversion, or as delivered."""
+
+    inventory: Inventory
+    ms: Mapping[str, float]
+
+
+def describe_layers(
+    job: Job, fused: Fused, lossy: Lossy, delivered: Delivered
+) -> tuple[list[Layer], Totals]:
+    plan, cost_model = delivered.candidate.plan, lossy.result.cost_model
+    equalization = plan.recovery.equalization if plan else 0.0
+    exact = lossy.quantizer.float_model(equalization).model if lossy.quantizer else None
+    searched = find_layers(exact, tables=job.format != "int8") if exact else {}
+    before, after = _sides(job, fused, delivered)
+    sqnr = _sqnr_of_layers(job, searched, exact, delivered.candidate.model)
+    labels = {name_of(group.anchor): group.label for group in find_groups(fused.model)}
+    uploaded, read = (
+        before.inventory.layers,
+        before.inventory.precisions | after.inventory.precisions,
+    )
+    forms = {name: plan.layers.get(name, FLOAT) if plan else FLOAT for name in uploaded}
+    # Beside a layer in FP16, one that shares its weights still computes in float32.
+    planned = [n for n in forms if forms[n] != FLOAT or (job.format == "fp16" and n in searched)]
+    precisions = read | {name: forms[name].precision.value for name in planned}
+    # A weight counts as converted only if none of the layers that share it keeps it as it was.
+    order = sorted(forms, key=lambda name: precisions[name].startswith(job.format))
+    before_bytes = before.inventory.bytes_by_layer(order)
+    after_bytes = after.inventory.bytes_by_layer(n for n in order if n in after.inventory.layers)
+
+    def reason(name: str) -> str | None:
+        if forms[name] != FLOAT or job.options.precision == "fp32":
+            return None
+        if name not in searched and precisions[name] != uploaded[name].precision:
+            return None  # FP16 also takes in what lies between the layers that it searches.
+        if name not in searched or precisions[name].startswith("int"):
+            return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
+        return lossy.result.float_reasons.get(name) or (
+            why_not_chosen(job, name, cost_model) if plan else None
+        )
+
+    def describe(name: str, form: LayerPlan) -> Layer:
+        noise = cost_model.sensitivity(name, form) if cost_model else _in_format(name, job, lossy)
+        return Layer(
+            name=name,
+            op=labels.get(name, uploaded[name].node.op_type),
+            precision=precisions[name],
+            reason=reason(name),
+            sqnr_db=sqnr.get(name),
+            sensitivity_db=None
+            if noise is None
+            else float(decibels(np.ones(1), np.array([noise]))[0]),
+            before_ms=before.ms.get(name),
+            after_ms=after.ms.get(name),
+            before_bytes=before_bytes[name],
+            after_bytes=after_bytes.get(name),
+        )
+
+    totals = Totals(
+        before_bytes=before.inventory.nbytes,
+        after_bytes=after.inventory.nbytes,
+        before_ms=sum(before.ms.values()) or None,
+        after_ms=sum(after.ms.values()) or None,
+    )
+    return [describe(name, form) for name, form in forms.items()], totals
+
+
+def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
+    """A model that was not converted is its own `before`, with names for its nodes."""
+    candidate = delivered.candidate
+    is_original = candidate.outcome == "unchanged" and fused.changed
+    model = working_copy(job.source) if is_original else fused.model
+    before = take_inventory(model)
+    after = take_inventory(candidate.model, before.layers) if candidate.model else before
+    if not (job.runtime.guides_search and before.layers):
+        return _Side(before, {}), _Side(after, {})
+    is_saved = model is fused.lossless
+    path = fused.lossless_path if is_saved else save_model(model, job.scratch / "unconverted.onnx")
+    try:
+        times = time_layers(
+            job, model, before.layers, [path, delivered.path] if candidate.model else [path]
+        )
+    except RuntimeRefusalError:  # A target's runtime may run the result, but not its fused source.
+        times = [{}]
+    return _Side(before, times[0]), _Side(after, times[-1])
+
+
+def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
+    """The noise of the layer alone in the format that was asked for."""
+    return lossy.result.noise.get((name, LayerPlan(precision=Form(job.format))))
+
+
+def _sqnr_of_layers(
+    job: Job, layers: Mapping[str, WeightedLayer], exact: ir.Model | None, lossy: ir.Model | None
+) -> dict[str, float]:
+    if not (layers and exact and lossy):
+        return {}
+    outputs = {name: _judged_output(layer) for name, layer in layers.items()}
+    sqnr = _sqnr_of_tensors(job, exact, lossy, [*dict.fromkeys(outputs.values())])
+    return {name: sqnr[output] for name, output in outputs.items() if output in sqnr}
+
+
+def _judged_output(layer: WeightedLayer) -> str:
+    """A residual branch is clipped where the ReLU after its Add would discard it anyway."""
+    add = sole_consumer(layer.output)
+    relu = sole_consumer(add.outputs[0]) if add is not None and is_op(add, "Add") else None
+    return name_of(relu.outputs[0] if relu is not None and is_op(relu, "Relu") else layer.output)
+
+
+def _sqnr_of_tensors(
+    job: Job, exact: ir.Model, quantized: ir.Model, names: list[str]
+) -> dict[str, float]:
+    """Against each tensor's variation around its own mean."""
+    runtime = CPU if job.runtime is CPU else job.target.stand_in
+    want_tap, got_tap = (
+        Tap(exact, names, job.scratch),
+        Tap(quantized, names, job.scratch, None, runtime),
+    )
+    signal, noise = np.zeros(len(names)), np.zeros(len(names))
+    for draw, feed in enumerate(islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES)):
+        want, got = want_tap(feed, draw), got_tap(feed, draw)
+        for index, name in enumerate(names):
+            if want[name].size and want[name].shape == got[name].shape:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    signal[index] += want[name].size * float(want[name].var())
+                    noise[index] += float(np.square(got[name] - want[name]).sum())
+    return {
+        name: float(db)
+        for name, db, s in zip(names, decibels(signal, noise), signal, strict=True)
+        if s > 0
+    }

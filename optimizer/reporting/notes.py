@@ -1,0 +1,152 @@
+"""The report's notes: what was done and why."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.fusion.fuse import Fused
+from fusewright.optimizer.graph.query import name_of, standard_opset
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import Timings
+from fusewright.optimizer.quantization.plan import Format
+from fusewright.optimizer.report import Layer, Totals
+from fusewright.optimizer.reporting.reasons import ALREADY
+from fusewright.optimizer.reporting.render.precisions import coverage
+from fusewright.optimizer.search.candidate import ORIGINAL, Candidate
+from fusewright.optimizer.selection.benchmark import Benchmark
+from fusewright.optimizer.selection.choice import beats
+from fusewright.optimizer.selection.delivery import WITHDRAWN, Delivery
+from fusewright.optimizer.text import series
+
+_NAMES_SHOWN = 4
+_TEMPTING_GAIN = 1.1
+# Below this, the noise is a quarter of the signal or more.
+_USELESS_BELOW_DB = 6
+
+
+def on_what_was_tried(job: Job, benchmark: Benchmark, layers: Sequence[Layer]) -> Iterator[str]:
+    """Why no converted model was even timed. For one that lost, see `on_the_benchmark`."""
+    if any(each.model and not each.is_native for each in benchmark.candidates):
+        return
+    if job.options.precision == "fp32":
+        cause = "the precision 'fp32' asks for lossless fusion only"
+    elif not job.roles.calibration:
+        cause = "no calibration samples were sent"
+    elif not layers:
+        cause = "the model has no layer with weights"
+    elif all(layer.reason == ALREADY for layer in layers):
+        cause = "the model was already quantized when it was uploaded"
+    elif all(layer.precision == job.format for layer in layers):
+        cause = f"the model was already in {job.format.upper()} when it was uploaded"
+    elif job.replay and not job.replay.portable:
+        cause = "the plan that was sent converts no layer"
+    elif all(layer.reason for layer in layers):
+        cause = f"none of the layers can be converted to {job.format.upper()}"
+    else:
+        cause = f"no {job.format.upper()} model was built"
+    yield f"Nothing was quantized in model.onnx: {cause}."
+
+
+def on_the_layers(layers: Sequence[Layer], totals: Totals, lossy_format: Format) -> Iterator[str]:
+    if any(layer.precision != "fp32" or layer.reason for layer in layers):
+        yield coverage(layers, totals, lossy_format)
+    by_reason = defaultdict(list)
+    for layer in layers:
+        if layer.reason:
+            by_reason[layer.reason].append(layer.name)
+    for reason, names in by_reason.items():
+        subject = "1 layer stays" if len(names) == 1 else f"{len(names)} layers stay"
+        state = (
+            "in float" if reason != ALREADY else "as it was" if len(names) == 1 else "as they were"
+        )
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        yield f"{subject} {state} ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
+
+
+def on_the_interface(job: Job, fused: Fused, delivery: Delivery) -> Iterator[str]:
+    """What a caller may notice, read from the very models that are delivered."""
+    source = job.source.model
+    opset, inputs = standard_opset(source), {name_of(value) for value in source.graph.inputs}
+    changes = defaultdict(list)
+    for name, delivered in delivery.models.items():
+        if delivered.candidate.name == ORIGINAL:
+            continue
+        model = delivered.candidate.model or fused.lossless
+        if frozen := len(inputs - {name_of(value) for value in model.graph.inputs}):
+            what = f"Weights that were also listed as inputs ({frozen}) were frozen"
+            changes[what, ", so callers can no longer override them"].append(name)
+        if opset is not None and (raised := standard_opset(model) or 0) > opset:
+            changes[f"The opset was raised from {opset} to {raised}", ""].append(name)
+    for (what, effect), names in changes.items():
+        yield f"{what} in {series(names)}{effect}."
+
+
+def on_a_missing_native_model(job: Job, benchmark: Benchmark) -> Iterator[str]:
+    """A gate that asks for one points to the notes."""
+    is_wanted = job.options.gate.artifact == artifacts.NATIVE_MODEL
+    if is_wanted and not any(each.is_native for each in benchmark.candidates):
+        if not job.options.builds_native:
+            cause = "it takes 'native', the target 'cpu', and the precision 'auto' or 'int8'"
+        elif not job.roles.calibration:
+            cause = "it takes calibration samples"
+        else:
+            cause = "no candidate with a layer on the native kernels was found"
+        yield f"No native model is delivered: {cause}."
+
+
+def on_the_benchmark(
+    benchmark: Benchmark, delivery: Delivery, lossy_format: Format
+) -> Iterator[str]:
+    delivered = delivery.models[artifacts.MODEL].candidate
+    is_quantized = delivered.outcome == "quantized"
+    withdrawn = {name: why for name, why in delivery.verdicts.items() if why.startswith(WITHDRAWN)}
+    for name, why in withdrawn.items():
+        yield f"The candidate '{name}' won, but is not delivered: {why.removeprefix(WITHDRAWN)}"
+    portable = [each for each in benchmark.candidates if each.model and not each.is_native]
+    if portable and not is_quantized and not any(each.name in withdrawn for each in portable):
+        yield _why_float(portable, delivered, benchmark.timings, lossy_format.upper())
+    if benchmark.timings:
+        yield from _beyond_the_budget(portable, delivered, benchmark.timings)
+    natives = [delivery.verdicts[each.name] for each in benchmark.candidates if each.is_native]
+    if natives and artifacts.NATIVE_MODEL not in delivery.models:
+        yield f"No native model is delivered. {natives[-1]}"
+
+
+def _why_float(
+    lossy: Sequence[Candidate], delivered: Candidate, timings: Timings | None, name: str
+) -> str:
+    if timings is None or all(each.shortfalls for each in lossy):
+        best = min(lossy, key=lambda each: each.noise)
+        return f"No {name} model kept to the budget. For the most accurate, {best.shortfalls[0]}."
+    # INT8 may well beat the original, and still lose to its fusion.
+    rival = "the original" if delivered.name == ORIGINAL else "the fused model"
+    if any(beats(each.name, delivered.name, timings) for each in lossy if each.shortfalls):
+        return f"No {name} model within the budget was clearly faster than {rival}."
+    return (
+        f"No {name} model was clearly faster than {rival}, at any accuracy, "
+        "so none is delivered as model.onnx."
+    )
+
+
+def _beyond_the_budget(
+    lossy: Sequence[Candidate], delivered: Candidate, timings: Timings
+) -> Iterator[str]:
+    """What a looser budget would buy. No budget admits a collapsed channel."""
+    gains = {each.name: timings.of(each.name, delivered.name).speedup for each in lossy}
+    tempting = [
+        each
+        for each in lossy
+        if each.shortfalls
+        and not each.assessment.fidelity.collapsed_channels
+        and each.assessment.fidelity.metrics["sqnr_db"].value >= _USELESS_BELOW_DB
+        and gains[each.name] >= _TEMPTING_GAIN
+        and beats(each.name, delivered.name, timings)
+        and beats(each.name, ORIGINAL, timings)
+    ]
+    if tempting:
+        fastest = max(tempting, key=lambda each: gains[each.name])
+        yield (
+            f"A looser budget under 'accuracy' would buy speed: '{fastest.name}' is "
+            f"{gains[fastest.name]:.2f}x as fast as model.onnx, "
+            f"but {' and '.join(fastest.shortfalls)}."
+        )

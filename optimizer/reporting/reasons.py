@@ -1,0 +1,61 @@
+"""Why a layer is not in the job's format."""
+
+from collections.abc import Iterable
+
+from fusewright.optimizer.gate.budget import Limit
+from fusewright.optimizer.graph.query import has_body, is_op
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.quantization.plan import FLOAT, Format
+from fusewright.optimizer.reporting.inventory import WeightedNode
+from fusewright.optimizer.search.cost_model import CostModel
+
+ALREADY = "already quantized in the upload"
+_NO_ROOM = "the accuracy budget has no room for its error"
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def why_out_of_reach(layer: WeightedNode, lossy_format: Format, was_searched: bool) -> str | None:
+    """For one that no search saw. Without a search, an ordinary layer has no reason of its own."""
+    node, name = layer.node, lossy_format.upper()
+    if layer.precision.startswith(("int", "fp8", "fp4")):
+        return ALREADY
+    if layer.precision == lossy_format:
+        return None
+    if layer.within is not None:
+        place = f"{layer.within.op_type} bodies" if has_body(layer.within) else "functions"
+        return f"Fusewright does not convert layers in {place}"
+    if layer.precision not in ("fp32", "fp16"):
+        return f"Fusewright does not convert {layer.precision.upper()} weights"
+    if is_op(node, "Gather") and lossy_format == "int8":
+        return "Fusewright converts embedding tables only under the precisions 'fp16' and 'int4'"
+    if not is_op(node, node.op_type):
+        return f"Fusewright does not convert the op {node.op_type} of {node.domain}"
+    if not is_op(node, "Gather", *_PRODUCTS):
+        return f"Fusewright does not convert {node.op_type} layers to {name}"
+    if was_searched:
+        return f"Fusewright does not convert a {node.op_type} with operands in this form"
+    return None
+
+
+def why_not_chosen(job: Job, name: str, cost_model: CostModel | None) -> str:
+    """For one that a search could have converted, where it converted others."""
+    if job.replay:
+        return "the plan that was sent says so"
+    if cost_model is None:
+        return _NO_ROOM
+    if cost_model.sensitivity(name, FLOAT) is None and job.clock.cut_short:
+        return "the time budget ended before it was measured"
+    if job.options.precision == "int8":
+        return _NO_ROOM
+    if not cost_model.saves_time(name):
+        return "no faster in INT8"
+    if _is_too_sensitive(cost_model.sensitivity(name, FLOAT), job.limits):
+        return "too sensitive: INT8 there alone would take half of the budget or more"
+    if not cost_model.is_timed:  # Counted costs keep a layer out of INT8 only for its noise.
+        return _NO_ROOM
+    return "INT8 would save too little time for its error and its conversions"
+
+
+def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:
+    allowed = (10 ** (-limit.bound / 10) for limit in limits if limit.metric == "sqnr_db")
+    return noise is not None and any(noise >= each / 2 for each in allowed)

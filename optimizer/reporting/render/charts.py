@@ -1,0 +1,161 @@
+"""Where the marks of each chart go; `templates/charts.html` draws them.
+
+Positions are percentages of the plot, so a chart fits any window while its text keeps its size.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusewright.optimizer.report import (
+    MAX_DB,
+    Candidate,
+    Layer,
+    Regression,
+    Report,
+    ShapeTiming,
+    Timing,
+)
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, ORIGINAL
+
+_MAX_STEPS = 5
+_LOSSLESS_ROW = 7.0
+_HEIGHT_UNDER_LOSSLESS_ROW = 80.0
+# Points nearer than this, across and down, would have overlapping labels in a narrow window.
+_LABEL_REACH = (9.0, 7.0)
+
+
+@dataclass(frozen=True)
+class Axis:
+    ticks: tuple[float, ...]
+
+    @classmethod
+    def covering(cls, values: Sequence[float]) -> "Axis":
+        """From a round number to a round number, in steps of 1, 2 or 5."""
+        low, high = min(values), max(values)
+        high = high if high - low > 1e-9 else low + 1
+        magnitude = 10.0 ** math.floor(math.log10((high - low) / _MAX_STEPS))
+        steps = (magnitude * factor for factor in (1, 2, 5, 10, 20))
+        step = next(s for s in steps if math.ceil(high / s) - math.floor(low / s) <= _MAX_STEPS)
+        first, last = math.floor(low / step), math.ceil(high / step)
+        return cls(tuple(round(index * step, 12) for index in range(first, last + 1)))
+
+    def at(self, value: float) -> float:
+        """How far along the axis a value lies, in percent. One beyond an end lies on it."""
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(100 * min(max(share, 0.0), 1.0), 2)
+
+
+@dataclass(frozen=True)
+class LatencyChart:
+    axis: Axis
+    timings: dict[str, Timing]
+
+
+def latency_chart(shape: ShapeTiming) -> LatencyChart:
+    names = sorted(shape.timings, key=lambda name: name != ORIGINAL)
+    ends = (max(timing.p95_ms, timing.p50_ci_ms[1]) for timing in shape.timings.values())
+    return LatencyChart(Axis.covering([0, *ends]), {name: shape.timings[name] for name in names})
+
+
+def regression_chart(regression: Regression) -> LatencyChart | None:
+    if not (regression.before and regression.after):
+        return None
+    timings = {ORIGINAL: regression.before, regression.artifact: regression.after}
+    return latency_chart(ShapeTiming(shapes=regression.shapes, timings=timings))
+
+
+@dataclass(frozen=True)
+class Point:
+    number: int
+    candidate: Candidate
+    sqnr_db: float
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Label:
+    text: str
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class TradeOffChart:
+    """Speed-up across, SQNR up, and a row of its own on top for the lossless candidates."""
+
+    speed: Axis
+    accuracy: Axis
+    limit_db: float | None
+    candidates: Sequence[Candidate]
+
+    def y(self, sqnr_db: float) -> float:
+        """Percent from the top. What lies above the axis goes to the lossless row."""
+        if sqnr_db > self.accuracy.ticks[-1]:
+            return _LOSSLESS_ROW
+        return round(100 - self.accuracy.at(sqnr_db) * _HEIGHT_UNDER_LOSSLESS_ROW / 100, 2)
+
+    @property
+    def points(self) -> list[Point]:
+        return [
+            Point(number, candidate, db, self.speed.at(candidate.timing.speedup), self.y(db))
+            for number, candidate in enumerate(self.candidates, start=1)
+            if candidate.timing and (db := _sqnr_of(candidate)) is not None
+        ]
+
+    @property
+    def labels(self) -> list[Label]:
+        """The candidates' numbers. Points that crowd each other share one label."""
+        crowds: list[list[Point]] = []
+        for point in self.points:
+            near = [crowd for crowd in crowds if any(_are_near(point, other) for other in crowd)]
+            crowds = [crowd for crowd in crowds if crowd not in near]
+            crowds.append([point, *(other for crowd in near for other in crowd)])
+        return [_label_above(crowd) for crowd in crowds]
+
+
+def trade_off_chart(report: Report) -> TradeOffChart | None:
+    """None where every candidate is lossless, which leaves nothing to trade."""
+    scores = [_sqnr_of(candidate) for candidate in report.candidates]
+    lossy = [db for db in scores if db is not None and db < LOSSLESS_DB]
+    timings = [candidate.timing for candidate in report.candidates if candidate.timing]
+    if not lossy or not timings:
+        return None
+    limits = [check.limit for check in report.gate.checks if check.name == "min_sqnr_db"]
+    limit = max(limits) if limits and max(limits) < LOSSLESS_DB else None
+    shown = lossy if limit is None else [*lossy, limit]
+    speedups = [end for timing in timings for end in timing.speedup_ci]
+    return TradeOffChart(
+        speed=Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)]),
+        accuracy=Axis.covering([min(shown) - 1, max(shown) + 1]),
+        limit_db=limit,
+        candidates=report.candidates,
+    )
+
+
+def layer_time_axis(layers: Sequence[Layer]) -> Axis | None:
+    times = [ms for layer in layers for ms in (layer.before_ms, layer.after_ms) if ms is not None]
+    return Axis.covering([0, *times]) if times else None
+
+
+def layer_sqnr_axis(layers: Sequence[Layer]) -> Axis | None:
+    scores = [layer.sqnr_db for layer in layers if layer.sqnr_db is not None]
+    lossy = [db for db in scores if -MAX_DB < db < LOSSLESS_DB]
+    return Axis.covering([0, *lossy]) if lossy else None
+
+
+def _sqnr_of(candidate: Candidate) -> float | None:
+    """None also for a ruined one, which has no place on an axis."""
+    estimate = candidate.fidelity.metrics.get("sqnr_db")
+    return estimate.value if estimate and estimate.value > -MAX_DB else None
+
+
+def _are_near(one: Point, other: Point) -> bool:
+    return abs(one.x - other.x) < _LABEL_REACH[0] and abs(one.y - other.y) < _LABEL_REACH[1]
+
+
+def _label_above(crowd: list[Point]) -> Label:
+    crowd = sorted(crowd, key=lambda point: (point.x, point.number))
+    text = ", ".join(str(point.number) for point in crowd)
+    return Label(text, round((crowd[0].x + crowd[-1].x) / 2, 2), min(point.y for point in crowd))

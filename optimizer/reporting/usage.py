@@ -1,0 +1,62 @@
+"""What the report says of a model in use: its state, its settings, and its batches."""
+
+from collections.abc import Iterator
+
+from fusewright.optimizer.intake.uploads import listed
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.fidelity import ALONE, FED_BACK, IN_BATCHES
+from fusewright.optimizer.reporting.disagreement import AMPLE_DB
+from fusewright.optimizer.selection.delivery import Delivery
+from fusewright.optimizer.workload.drivers.batches import BATCH
+from fusewright.optimizer.workload.drivers.stream import STEPS
+
+_PILING_UP_DB = 6
+
+
+def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
+    use = job.input_use
+    if use.placeholders and job.roles.calibration and job.options.precision != "fp32":
+        are_states = set(use.placeholders) <= set(use.feedback.values())
+        yield (
+            f"The {'state' if are_states else 'input'} {listed(use.placeholders)} is the same in "
+            "every sample, or nearly so, and the samples do not show its range in use. No scale "
+            "was fitted to what it feeds: those layers find theirs as the model runs, or stay in "
+            "float. Send the values that a real run reaches, and they can be quantized too."
+        )
+    for name, model in delivery.lossy.items():
+        uses = model.fidelity.sqnr_db_by_use
+        streamed = uses.get(FED_BACK, AMPLE_DB)
+        if streamed < AMPLE_DB and (model.keeps_errors or streamed < uses[ALONE] - _PILING_UP_DB):
+            yield (
+                f"Errors can pile up in the state of {name}, which forgets slowly or never. It has "
+                f"{uses[ALONE]:.1f} dB in one step and {streamed:.1f} dB over a stream of {STEPS}, "
+                "but a longer stream may be worse. Try one of yours, or name the layers that feed "
+                "the state under 'exclude'."
+            )
+        if moves := model.moves_in_batches:
+            output = max(moves, key=moves.__getitem__)
+            yield (
+                f"The results of {name} depend on the batch: '{output}' moved by up to "
+                f"{moves[output]:.2g} between running alone and in a padded batch of {BATCH}, "
+                f"where the SQNR is {uses[IN_BATCHES]:.1f} dB against {uses[ALONE]:.1f} dB alone. "
+                "ONNX Runtime's dynamic layers find one scale for the whole batch, so close scores "
+                "can swap places. Run one sample at a time, or use layers with a scale for each "
+                "row, as the native kernels have."
+            )
+
+
+def notes(job: Job, delivery: Delivery) -> Iterator[str]:
+    use, lossy = job.input_use, delivery.lossy
+    if use.settings and lossy:
+        yield (
+            f"The samples do not vary {listed(use.settings)}, which is taken for a setting. "
+            "The figures hold for the value that they have."
+        )
+    pairs = ", ".join(f"'{output}' into '{name}'" for output, name in use.feedback.items())
+    for name, model in lossy.items():
+        if FED_BACK in (uses := model.fidelity.sqnr_db_by_use):
+            yield (
+                f"{name} was also judged as a stream, fed its own state ({pairs}): "
+                f"{uses[FED_BACK]:.1f} dB, against {uses[ALONE]:.1f} dB sample by sample. "
+                "The worse figure counts."
+            )

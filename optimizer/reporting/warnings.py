@@ -1,0 +1,106 @@
+"""The report's warnings: what looks wrong, and what would help."""
+
+from collections.abc import Iterator
+
+from fusewright.optimizer.gate.budget import shortfalls
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.quantization.rounding import SAFE
+from fusewright.optimizer.report import MAX_DB, Summary
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.selection.benchmark import Benchmark
+
+# An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
+_UNSURE_DB = 6
+_ENOUGH_JUDGES = 40
+
+
+def warnings(
+    job: Job, benchmark: Benchmark, summary: Summary, share_in_format: float
+) -> Iterator[str]:
+    yield from _on_the_target(job, summary)
+    yield from job.warnings
+    yield from _on_the_format(job, summary, share_in_format)
+    yield from _on_time(job, summary)
+    yield from _on_fidelity(summary)
+    yield from _on_the_original(job, benchmark, summary)
+
+
+def _on_the_target(job: Job, summary: Summary) -> Iterator[str]:
+    """What is known, and what is not, where the target is not this CPU."""
+    target, is_lossy = job.target, summary.outcome == "quantized"
+    if job.runtime.is_stand_in:
+        yield (
+            f"The target '{target.name}' could not be run: it needs {target.needs}. "
+            f"Accuracy was judged on {summary.verified_on}. Nothing was timed."
+        )
+    was_chosen = is_lossy and job.options.precision == "auto" and not job.replay
+    if job.runtime.is_stand_in and was_chosen:
+        yield (
+            "INT8 was chosen because it keeps to the budget, not because it measured faster. "
+            "Time it against model.fused.onnx on the target, or run the job there."
+        )
+    if is_lossy and job.format == "int8" and target.rules.weights.limit > SAFE.limit:
+        yield (
+            f"model.onnx is for '{target.name}' only. Its weights use all 8 bits, so on x86 "
+            "without VNNI, ONNX Runtime's default kernels can saturate and answer wrongly. "
+            "run_model.py avoids that; the target 'cpu' gives a model for every CPU."
+        )
+
+
+def _on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
+    name, is_lossy = job.format.upper(), summary.outcome == "quantized"
+    if job.options.precision not in ("auto", "fp32") and not is_lossy:
+        yield f"{name} was asked for, but no layer was converted to it. The notes say why."
+    # FP16 and INT4 are chosen for their size.
+    if job.format != "int8" and is_lossy and summary.size_ratio >= 1:
+        yield (
+            f"The {name} model is no smaller than the original: "
+            f"{summary.size_ratio:.0%} of its size. The layers show which weights stay in float."
+        )
+    if job.format != "int8" and is_lossy and share < 0.5:
+        yield (
+            f"Only {share:.1%} of the weights are in {name}. The others are too sensitive for the "
+            "accuracy budget, excluded, or in layers that cannot take it. The layers show which."
+        )
+
+
+def _on_time(job: Job, summary: Summary) -> Iterator[str]:
+    if stages := ", ".join(job.clock.cut_short):
+        yield (
+            f"The time budget of {job.clock.budget_s:g} s cut short {stages}, "
+            "so this is the best found until then. A larger time_budget_s may find more."
+        )
+    if summary.noisy:
+        yield (
+            "The machine was busy: the original, timed against itself, did not come out level. "
+            "Run the job on a quiet machine for sharper latencies."
+        )
+
+
+def _on_fidelity(summary: Summary) -> Iterator[str]:
+    sqnr = summary.fidelity.metrics["sqnr_db"]
+    low, high = sqnr.interval
+    if summary.outcome == "quantized" and sqnr.samples < _ENOUGH_JUDGES and high - low > _UNSURE_DB:
+        span = f"between {low:.0f} and {high:.0f}" if low > -MAX_DB else f"below {high:.0f}"
+        yield (
+            f"The SQNR is only known to lie {span} dB: it rests on "
+            f"{sqnr.samples} samples, and a few of them hold most of the error. "
+            "Send 100 or more as evaluation samples for a figure to rely on."
+        )
+    boxes = summary.fidelity.metrics.get("box_f1")
+    if boxes and boxes.interval == (0, 1):
+        yield "The original detects nothing in the samples. Send images with objects in them."
+
+
+def _on_the_original(job: Job, benchmark: Benchmark, summary: Summary) -> Iterator[str]:
+    missed = shortfalls(job.limits, benchmark.candidates[0].assessment)
+    if missed and job.runtime is not CPU:
+        yield (
+            f"Even the original, in {summary.verified_on}, strays from its plain run in ONNX "
+            f"Runtime: {missed[0]}. The two may read it differently."
+        )
+    elif missed:
+        yield (
+            "Even the original, with the runtime's default optimizations, strays from its own "
+            f"plain run: {missed[0]}. Its integer ops may saturate."
+        )

@@ -1,0 +1,51 @@
+"""What runs a job's models. The runtimes of other targets, in `runtimes/`, derive from this one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnxruntime as ort
+
+from fusewright.optimizer.runtimes.environment import cpu_name
+from fusewright.optimizer.runtimes.session import Feed, Runner, Session
+
+
+class Runtime:
+    """ONNX Runtime on this CPU, with the options that a user gets by default."""
+
+    is_stand_in = False
+    """It computes what the target would, at a speed that says nothing."""
+    guides_search = True
+    """It opens a model in seconds on this CPU, and can time each of its layers."""
+    has_plain_mode = True
+    """It can run a graph as written, without optimizations."""
+    rounds_float16 = False
+    """It computes float16 nodes in float16 on every machine."""
+
+    def describe(self) -> str:
+        """The software and the hardware."""
+        return f"ONNX Runtime {ort.__version__} on {cpu_name()}"
+
+    def describe_run(self, path: Path, feeds: Sequence[Feed]) -> str:
+        """As `describe`, but naming only what really runs this model."""
+        return self.describe()
+
+    def caching_in(self, folder: Path) -> "Runtime":
+        """The same runtime, which may keep what it compiles there."""
+        return self
+
+    def open(
+        self,
+        path: Path,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        ops_library: Path | None = None,
+        profile_in: Path | None = None,
+    ) -> Runner:
+        """Raises RuntimeRefusalError."""
+        return Session(
+            path, threads=threads, optimize=optimize, ops_library=ops_library, profile_in=profile_in
+        )
+
+
+CPU = Runtime()

@@ -1,0 +1,159 @@
+"""The one place that opens ONNX Runtime sessions."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from fusewright.optimizer.process.resources import available_cores
+from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.runtimes.loop_watch import EndlessRunError, LoopWatch
+
+Feed = Mapping[str, NDArray[Any]]
+# An output is an array, or a list or dict of them for ONNX's sequence and map types.
+Outputs = dict[str, Any]
+Providers = Mapping[str, Mapping[str, object]]
+"""Execution providers in the order of preference, with their options."""
+
+CPU_PROVIDER = "CPUExecutionProvider"
+_FATAL_ONLY = 4
+_ALLOCATION_FAILURE = re.compile(r"Failed to allocate memory|bad_alloc")
+_STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+
+
+class RuntimeRefusalError(Exception):
+    """A runtime could not load or run a model."""
+
+
+class EndlessLoopError(RuntimeRefusalError):
+    """A Loop kept a run from ending."""
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One execution of one node, as the runtime's profile tells it."""
+
+    node: str
+    op_type: str
+    milliseconds: float
+    provider: str = ""
+
+
+class Runner(Protocol):
+    """A model that is open in some runtime."""
+
+    works_on_caller: bool
+    """Whether the calling thread does all of the work, so that its CPU time is the latency."""
+
+    def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs: ...
+
+    def run_bare(self, feed: Feed) -> None: ...
+
+    def kernel_calls(self) -> list[KernelCall]: ...
+
+
+def shapes_of(feed: Feed) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in feed.items()}
+
+
+class Session:
+    """A saved model in ONNX Runtime, with the options that a user gets by default.
+
+    `threads` defaults to all cores, which suits everything but timing. Raises
+    RuntimeRefusalError, or MemoryError where the runtime ran out of memory.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        ops_library: Path | None = None,
+        profile_in: Path | None = None,
+        settings: Mapping[str, str] | None = None,
+        providers: Providers | None = None,
+    ) -> None:
+        TIMING_LOCK.wait()
+        self.threads = threads or available_cores()
+        self.works_on_caller = self.threads == 1 and not providers
+        providers = {**(providers or {}), CPU_PROVIDER: {}}
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = _FATAL_ONLY
+        # An idle session's threads would spin, and slow down whatever runs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        for key, value in (settings or {}).items():
+            options.add_session_config_entry(key, value)
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if profile_in:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile_in / "profile")
+        with _translated_errors():
+            if ops_library:
+                options.register_custom_ops_library(str(ops_library))
+            self._session = ort.InferenceSession(
+                path, options, providers=list(providers.items()), enable_fallback=False
+            )
+        # A provider whose libraries are missing is only logged, and the CPU takes its place.
+        if missing := [name for name in providers if name not in self._session.get_providers()]:
+            raise RuntimeRefusalError(f"The provider {missing[0]} did not start.")
+        self._watch = LoopWatch(path)
+        self._timed_feeds: set[int] = set()
+        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
+        TIMING_LOCK.wait()
+        names = self.output_names if outputs is None else list(outputs)
+        with _translated_errors():
+            results = self._watch.run(partial(self._session.run, names, feed), feed)
+        return dict(zip(names, results, strict=True))
+
+    def run_bare(self, feed: Feed) -> None:
+        """For timing: the call that a user makes, with nothing of ours around it."""
+        if self._watch.loops and id(feed) not in self._timed_feeds:
+            self.run(feed)  # Watched, in place of the first warm-up.
+            self._timed_feeds.add(id(feed))
+        else:
+            self._session.run(None, feed)
+
+    def kernel_calls(self) -> list[KernelCall]:
+        """End the profile that `profile_in` began, and return every call since, in order."""
+        path = Path(self._session.end_profiling())
+        # The runtime escapes neither control characters nor stray bytes in node names.
+        events = json.loads(path.read_text("utf-8", "replace"), strict=False)
+        path.unlink()
+        suffix = "_kernel_time"
+        return [
+            KernelCall(
+                event["name"][: -len(suffix)],
+                event["args"]["op_name"],
+                event["dur"] / 1e3,
+                event["args"].get("provider", ""),
+            )
+            for event in events
+            if event["cat"] == "Node" and event["name"].endswith(suffix)
+        ]
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except EndlessRunError as error:
+        raise EndlessLoopError(str(error)) from None
+    except Exception as error:  # The runtime's exception classes share no narrower base.
+        message = _STATUS_PREFIX.sub("", str(error)).strip()
+        if _ALLOCATION_FAILURE.search(message):
+            raise MemoryError(message) from error
+        raise RuntimeRefusalError(message) from error

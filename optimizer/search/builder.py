@@ -1,0 +1,117 @@
+"""Turns plans into contenders: build, perhaps lower, save, and judge on the held-out samples."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from fusewright.optimizer.calibration.coverage import unexercised_tensors
+from fusewright.optimizer.gate.budget import shortfalls
+from fusewright.optimizer.graph.extract import values_by_name, with_outputs
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import Lowering, lower
+from fusewright.optimizer.quantization.plan import Kernel, Plan
+from fusewright.optimizer.quantization.quantizer import Quantizer
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.search.naming import candidate_name
+
+_SECOND_OPINION_SAMPLES = 100
+
+
+class BrokenRuleError(RuntimeRefusalError):
+    """A candidate failed a check of its target, before any runtime saw it."""
+
+
+@dataclass
+class Builder:
+    job: Job
+    quantizer: Quantizer
+    evaluator: Evaluator
+    calibration_s: float
+    _saved: int = 0
+    _tried: list[Candidate] = field(default_factory=list)
+
+    @cached_property
+    def simulator(self) -> Runtime:
+        """It runs single layers, and models that show their inside."""
+        return CPU if self.job.search_runtime is CPU else self.job.target.stand_in
+
+    @cached_property
+    def unexercised(self) -> Mapping[str, str]:
+        model, seen = self.quantizer.float_model().model, self.quantizer.statistics
+        return unexercised_tensors(model, seen, self.job.input_use)
+
+    @cached_property
+    def profiler(self) -> Profiler:
+        job, source = self.job, self.quantizer.float_model()
+        feeds, threads = job.timing_feeds, job.options.threads
+        return Profiler.for_layers(
+            source.model, source.layers, feeds, threads, job.scratch, job.runtime
+        )
+
+    def attempt(self, plan: Plan, native: bool = False) -> Candidate:
+        """A plan of which nothing can be lowered gives its portable model, even if `native`."""
+        plan = self.quantizer.with_balanced_ranges(plan)
+        for earlier in self._tried:
+            if earlier.plan == plan and earlier.is_native == native:
+                return earlier
+        lowering = self.lowering(plan) if native else None
+        if lowering and not lowering.layers:
+            return self.attempt(plan.for_the_runtime())
+        model = lowering.model if lowering else self.quantizer.build(plan)
+        self._tried.append(self.judge(plan, model, native))
+        return self._tried[-1]
+
+    def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
+        model = self.quantizer.build(plan.for_native_kernels())
+        model = with_outputs(model, showing) if showing else model
+        return lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
+
+    def path_of(self, plan: Plan) -> Path:
+        """Of the plan's portable model, which need not be judged."""
+        plan = self.quantizer.with_balanced_ranges(plan)
+        built = (each.path for each in self._tried if each.plan == plan and not each.is_native)
+        return next(built, None) or self.save(self.quantizer.build(plan))
+
+    def judge(self, plan: Plan, model: ir.Model, native: bool) -> Candidate:
+        origin = self.quantizer.float_model().model
+        if not native and (broken := self.job.target.violations(model, origin)):
+            raise BrokenRuleError(str(broken[0]))
+        path, library = self.save(model), library_path() if native else None
+        is_hiding = native and not values_by_name(model).keys() >= set(self.evaluator.inner)
+        unfused = self.lowering(plan, showing=self.evaluator.inner).model if is_hiding else None
+        assessment = self.evaluator.evaluate(
+            path,
+            unfused or model,
+            library,
+            self.job.search_runtime,
+            is_promising=lambda alone: not shortfalls(self.job.limits, alone),
+        )
+        if assessment.fidelity.collapsed_channels:
+            again = self._second_opinion.evaluate(path, None, library, self.job.search_runtime)
+            assessment = assessment.also_seen_in(again)
+        is_float = native and not ops.computes_in_int8(model)
+        name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
+        sqnr = assessment.fidelity.metrics["sqnr_db"].value
+        self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
+        missed = shortfalls(self.job.limits, assessment)
+        return Candidate(name, path, assessment, missed, plan, model, library, unfused)
+
+    @cached_property
+    def _second_opinion(self) -> Evaluator:
+        """A channel that is rarely active may be silent on the held-out samples by chance."""
+        samples = self.job.roles.calibration[:_SECOND_OPINION_SAMPLES]
+        return self.job.evaluator(self.quantizer.float_model().model, samples, "second-opinion")
+
+    def save(self, model: ir.Model) -> Path:
+        self._saved += 1
+        return save_model(model, self.job.scratch / "candidates" / f"{self._saved}.onnx")

@@ -1,0 +1,98 @@
+"""Measures what each layer costs in each form: its time within the model, and its noise."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from fusewright.optimizer.graph.layers import Dense
+from fusewright.optimizer.measure.profile import pace_factor
+from fusewright.optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan, Plan
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.conversions import conversion_ms_per_element, converted_elements
+from fusewright.optimizer.search.frontier import Costs, Option
+from fusewright.optimizer.search.preference import favouring_int8, multiplications
+from fusewright.optimizer.search.sensitivity import Probe, measure_noise
+
+_PRODUCTS_PER_CONVERSION = 16.0
+# A kernel that fuses its epilogue converts there, without another trip to memory.
+_FUSED_CONVERSION_SHARE = 0.25
+
+
+class CostModel:
+    """`plan` has every layer that may be quantized in INT8.
+
+    Where the target's layers cannot be timed, their multiplications are counted instead.
+    """
+
+    def __init__(self, plan: Plan, builder: Builder) -> None:
+        self._plan = plan
+        self._builder = builder
+        layers = builder.quantizer.layers
+        self.dense = [name for name in plan.quantized if isinstance(layers[name], Dense)]
+        self.noise: dict[Probe, float] = {}
+        self._ms: dict[Probe, float] = {}
+        float_model = builder.quantizer.float_model().model
+        self.is_timed = builder.job.runtime.guides_search
+        self.float_ms: dict[str, float] = {}
+        if self.is_timed:
+            self._float_path = builder.save(float_model)
+            unit = conversion_ms_per_element(builder.job.scratch) / builder.job.options.threads
+        else:
+            unit = _PRODUCTS_PER_CONVERSION
+        if builder.quantizer.rules.fuses_epilogues:
+            unit *= _FUSED_CONVERSION_SHARE
+        elements = converted_elements(float_model, layers, builder.quantizer.statistics.tensors)
+        self._conversions = {pair: unit * count for pair, count in elements.items()}
+
+    def with_dense_as(self, form: LayerPlan) -> Plan:
+        """A layer that the samples did not exercise takes the nearest form that fits nothing."""
+        unfitted = (
+            LayerPlan(precision=Form.PER_TOKEN) if form.precision == Form.PER_TOKEN else DYNAMIC
+        )
+        plan = self._plan
+        return plan.with_layers(
+            {n: unfitted if n in plan.unexercised else form for n in self.dense}
+        )
+
+    def add(self, dense_forms: Iterable[LayerPlan]) -> None:
+        """Measure the Convs, which have one INT8 form, and the MatMuls in each of these."""
+        plans = [self.with_dense_as(form) for form in dense_forms]
+        probes = dict.fromkeys((name, p.layers[name]) for p in plans for name in p.quantized)
+        new = [probe for probe in probes if probe not in self.noise]
+        self.noise |= measure_noise(new, self._plan, self._builder)
+        untimed = [
+            plan
+            for plan in plans
+            if any(probe in self.noise and probe not in self._ms for probe in plan.layers.items())
+        ]
+        if self.is_timed and (untimed or not self.float_ms):
+            self._time(untimed)
+
+    def sensitivity(self, name: str, form: LayerPlan) -> float | None:
+        """In that form if it was measured, or else in the one that the layer would get first."""
+        known = (self.noise.get((name, each)) for each in (form, DYNAMIC, STATIC))
+        return next((noise for noise in known if noise is not None), None)
+
+    def saves_time(self, name: str) -> bool:
+        """Whether the layer is faster in some INT8 form, leaving conversions aside."""
+        return not self.is_timed or any(
+            ms < self.float_ms.get(name, 0) for (its, _), ms in self._ms.items() if its == name
+        )
+
+    def _time(self, plans: Sequence[Plan]) -> None:
+        paths = [self._float_path, *map(self._builder.path_of, plans)]
+        in_float, *in_int8 = self._builder.profiler.compare(paths)
+        self.float_ms = self.float_ms or in_float
+        pace = pace_factor(self.float_ms, in_float)
+        for plan, times in zip(plans, in_int8, strict=True):
+            for name in plan.quantized:
+                self._ms.setdefault((name, plan.layers[name]), pace * times.get(name, 0.0))
+
+    def costs(self) -> Costs:
+        options: dict[str, list[Option]] = defaultdict(list)
+        for (name, form), noise in self.noise.items():
+            options[name].append(Option(form, self._ms.get((name, form), 0.0), noise))
+        if not self.is_timed:
+            products = {name: multiplications(name, self._builder) for name in self._plan.layers}
+            return favouring_int8(Costs(products, dict(options), self._conversions))
+        float_ms = {name: self.float_ms.get(name, 0.0) for name in self._plan.layers}
+        return Costs(float_ms, dict(options), self._conversions)

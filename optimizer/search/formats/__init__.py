@@ -1,0 +1,1 @@
+"""One search for each lossy format. `catalogue` lists them."""

@@ -1,0 +1,88 @@
+"""The INT4 part of a job: the smallest model within the budget, with sensitive layers at 8 bits."""
+
+import onnx_ir as ir
+
+from fusewright.optimizer.fusion.rule import RuleFailedError, contained_failures
+from fusewright.optimizer.graph.float16 import typed_copy
+from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.opset import raise_opset
+from fusewright.optimizer.graph.query import standard_opset
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.quantization.eligibility import (
+    storage_forms,
+    unexercised_layers,
+    unstorable_layers,
+)
+from fusewright.optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
+from fusewright.optimizer.quantization.prepare import with_float32_weights
+from fusewright.optimizer.quantization.tied import untied
+from fusewright.optimizer.search.bisection import bisect, finalists
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.calibrating import calibrated_builder
+from fusewright.optimizer.search.formats.size import size_frontier
+from fusewright.optimizer.search.recovery import WEIGHT_METHODS, Recoverer
+from fusewright.optimizer.search.replay import replay
+from fusewright.optimizer.search.result import Lossy, SearchResult
+from fusewright.optimizer.search.sensitivity import measure_noise
+
+_BLOCKS_SINCE = 21
+# A few layers make much of the noise, so this much size buys accuracy cheaply at any budget.
+_SPARE_SIZE = 1.1
+
+
+def build_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
+    model = untied(with_float32_weights(fused, job.scratch))
+    layers = find_layers(model, tables=True).values()
+    if not any(INT4 in storage_forms(each, job.target.rules) for each in layers):
+        rules = job.target.rules
+        depth = f" whose depth is a multiple of {min(rules.int4_blocks)}"
+        job.notes.append(
+            "Nothing can be stored in INT4: the main graph has no Gemm or MatMul with constant "
+            f"weights{'' if rules.int4_by_channel else depth}"
+            f"{', and no embedding table' if rules.integer_tables else ''}. "
+            "Use precision 'int8' or 'fp16'."
+        )
+        return Lossy()
+    if (before := standard_opset(model) or 0) < _BLOCKS_SINCE:
+        try:
+            with contained_failures():
+                raise_opset(model, _BLOCKS_SINCE)
+        except RuleFailedError as error:
+            job.warnings.append(
+                f"INT4 needs opset {_BLOCKS_SINCE}, and the model could not be converted to it "
+                f"({error}). Export it again at that opset or a later one."
+            )
+            return Lossy()
+    builder = calibrated_builder(job, typed_copy(model), evaluator)
+    result = replay(job.replay, builder) if job.replay else _search(builder)
+    if before < _BLOCKS_SINCE:
+        result.notes.append(f"INT4 needs opset {_BLOCKS_SINCE}, so model.onnx has that one.")
+    result.notes.append("ONNX Runtime reads INT4 from release 1.19 on.")
+    return Lossy(result, builder.quantizer)
+
+
+def _search(builder: Builder) -> SearchResult:
+    job, layers = builder.job, builder.quantizer.layers
+    job.tracker.start(Stage.QUANTIZE, "Quantizing the weights")
+    reasons = unstorable_layers(layers, job.options.exclude, job.target.rules)
+    forms = {n: storage_forms(layers[n], job.target.rules) for n in layers if n not in reasons}
+    smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
+    if INT4 not in smallest.values():
+        return SearchResult(float_reasons=reasons)
+    unfitted = list(unexercised_layers(layers, builder.unexercised))
+    recoverer = Recoverer(builder, WEIGHT_METHODS)
+    plan = Plan(
+        format="int4", recovery=Recovery(), layers=smallest, unexercised=unfitted, tensors={}
+    )
+    plan = recoverer.recover(plan, Phase.RECOVERY)
+
+    job.tracker.advance(0.55, "Measuring each layer's sensitivity")
+    noise = measure_noise([(name, form) for name in forms for form in forms[name]], plan, builder)
+    job.tracker.advance(0.8, "Searching for the smallest plan within the budget")
+    points = size_frontier(plan, noise, builder)
+    cheap = sum(point.cost <= _SPARE_SIZE * points[0].cost for point in points)
+    tried = bisect(plan, points[cheap - 1 :], builder) or [builder.attempt(plan)]
+    return SearchResult(finalists(tried), [], reasons, notes=[*recoverer.notes()], noise=noise)

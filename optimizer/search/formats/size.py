@@ -1,0 +1,35 @@
+"""The search of the formats that are chosen for their size: a layer's cost is its bytes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.quantization.plan import Form, Plan
+from fusewright.optimizer.quantization.rounding import four_bits
+from fusewright.optimizer.quantization.rules import Rules
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.frontier import Costs, Option, Point, frontier
+from fusewright.optimizer.search.sensitivity import Probe
+
+_BYTES = {Form.FLOAT: 4, Form.HALF: 2, Form.WEIGHTS: 1}
+
+
+def size_frontier(plan: Plan, noise: Mapping[Probe, float], builder: Builder) -> list[Point]:
+    """From the smallest plan to the most accurate, of those with a layer in the plan's format.
+
+    Layers that must stay in float are not counted: a large one would make all plans look alike.
+    """
+    layers, rules = builder.quantizer.layers, builder.quantizer.rules
+    options = defaultdict(list)
+    for (name, form), its_noise in noise.items():
+        options[name].append(Option(form, _bytes(layers[name], form.precision, rules), its_noise))
+    in_float = {name: _bytes(layers[name], Form.FLOAT, rules) for name in options}
+    points = frontier(Costs(in_float, dict(options), {}))
+    return [p for p in points if any(form.precision == plan.format for form in p.layers.values())]
+
+
+def _bytes(layer: Layer, form: Form, rules: Rules) -> float:
+    if form == Form.INT4:
+        # Each block also has a float32 scale and a zero point.
+        return layer.weights.size * (0.5 + 4.5 / four_bits(layer.depth, rules.int4_blocks).block)
+    return layer.weights.size * _BYTES[form]

@@ -1,0 +1,50 @@
+"""Safer plans, for a winner that then misses the budget on the evaluation samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from fusewright.optimizer.quantization.plan import Plan
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.search.frontier import Costs, frontier
+from fusewright.optimizer.search.preference import counts_as_int8
+from fusewright.optimizer.search.verified import with_verified_kernels
+
+_MOST_STEPS = 3
+
+
+@dataclass(frozen=True)
+class SaferPlans:
+    costs: Costs
+    builder: Builder
+    native: bool
+
+    def below(self, winner: Candidate) -> Iterator[Candidate]:
+        """Each is built when it is asked for, and keeps to the budget on the held-out samples."""
+        self.builder.quantizer.restore()
+        noise = winner.noise
+        for plan in islice(self._safer_plans(winner.plan) if winner.plan else (), _MOST_STEPS):
+            rival: Candidate | None = self.builder.attempt(plan, self.native)
+            if rival and rival.is_native and not rival.shortfalls:
+                rival, _ = with_verified_kernels(rival, plan, self.builder)
+            if (
+                rival
+                and rival.is_native == self.native
+                and not rival.shortfalls
+                and rival.noise < noise
+            ):
+                noise = rival.noise
+                yield rival
+
+    def _safer_plans(self, plan: Plan) -> Iterator[Plan]:
+        """First with full weights again. Then the fastest with half the noise, again and again."""
+        if plan.narrow_weights:
+            yield (plan := plan.model_copy(update={"narrow_weights": False}))
+        options = self.costs.options
+        noise = sum(o.noise for n in options for o in options[n] if o.form == plan.layers[n])
+        for point in frontier(self.costs):
+            is_worth_having = self.native or counts_as_int8(point, self.costs, self.builder)
+            if point.noise <= noise / 2 and is_worth_having:
+                noise = point.noise
+                yield plan.with_layers(point.layers)

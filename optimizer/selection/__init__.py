@@ -1,0 +1,1 @@
+"""Times the candidates, chooses among them, and delivers the winners."""

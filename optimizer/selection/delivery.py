@@ -1,0 +1,195 @@
+"""Writes the chosen models, then reloads those very files to time and judge them afresh.
+
+The contest picked the luckiest of several timings, so its figures would flatter the winner.
+"""
+
+import shutil
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import onnx_ir as ir
+
+from fusewright.optimizer import artifacts
+from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.fusion.fuse import Fused
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.measure.latency import WIN, Timings, time_in_turns
+from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
+from fusewright.optimizer.search.result import SearchResult
+from fusewright.optimizer.selection.benchmark import Benchmark, timing_seconds
+from fusewright.optimizer.selection.choice import Choice, lossless_choice
+from fusewright.optimizer.selection.compatibility import fusion_fault, warn_of_dropped_fusion
+from fusewright.optimizer.selection.stepping_down import how_it_misses, step_down
+from fusewright.optimizer.selection.verification import Delivered, verify
+from fusewright.optimizer.targets.admission import check_loadable
+
+CONTROL = "control"
+UNOPTIMIZED = "unoptimized"
+WITHDRAWN = "Withdrawn: "
+
+
+@dataclass(frozen=True)
+class Delivery:
+    models: dict[str, Delivered]
+    """By artifact name."""
+    timings: Timings | None
+    """Of the artifacts, the original, its control, and the original without optimizations where
+    the runtime has such a mode. None on a stand-in."""
+    verdicts: dict[str, str]
+    benchmark: Benchmark
+    """With any safer plans that were built since."""
+
+    @property
+    def lossy(self) -> dict[str, Delivered]:
+        return {n: each for n, each in self.models.items() if each.candidate.outcome == "quantized"}
+
+
+def deliver(
+    job: Job, fused: Fused, result: SearchResult, benchmark: Benchmark, choice: Choice, folder: Path
+) -> Delivery:
+    """Unless a format or a plan was demanded, a model that fails its second test gives way.
+
+    A fusion that fails in the target's runtime always does.
+    """
+    job.tracker.advance(0.45, f"Judging the result on {len(job.roles.evaluation)} samples")
+    evaluator = job.evaluator(fused.model, job.roles.evaluation, "evaluation")
+    save_model(fused.lossless, folder / artifacts.FUSED_MODEL)
+    verdicts = dict(choice.verdicts)
+    chosen = {artifacts.MODEL: choice.portable}
+    if choice.native:
+        chosen[artifacts.NATIVE_MODEL] = choice.native
+    written: dict[str, Delivered] = {}
+
+    def write(name: str, each: Candidate) -> Delivered:
+        if name not in written or written[name].candidate.path != each.path:
+            written[name] = _write(job, fused, each, folder / name, evaluator)
+        return replace(written[name], candidate=replace(written[name].candidate, name=each.name))
+
+    safer = {artifacts.MODEL: result.safer_plans, artifacts.NATIVE_MODEL: result.safer_native_plans}
+    for name, winner in chosen.items():
+        if winner.model and not job.is_format_demanded:
+            chosen[name], benchmark, changed = step_down(
+                job, winner, safer[name], benchmark, partial(write, name)
+            )
+            verdicts |= changed
+    while True:
+        is_fused = chosen[artifacts.MODEL].name == FUSED
+        if is_fused and (unfit := fusion_fault(job, folder / artifacts.FUSED_MODEL, evaluator)):
+            warn_of_dropped_fusion(job, unfit)
+            verdicts = _after_withdrawal(verdicts, FUSED, unfit, ORIGINAL)
+            chosen[artifacts.MODEL] = benchmark.candidates[0]
+        models = {name: write(name, each) for name, each in chosen.items()}
+        timings = None if job.runtime.is_stand_in else _time_afresh(job, models)
+        if job.is_format_demanded:
+            return Delivery(models, timings, verdicts, benchmark)
+        if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, timings)):
+            verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."
+            _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
+        fault = _portable_fault(job, models[artifacts.MODEL], timings)
+        fallback = _fallback(job, benchmark, chosen[artifacts.MODEL])
+        if not fault or fallback is None:
+            return Delivery(models, timings, verdicts, benchmark)
+        verdicts = _after_withdrawal(verdicts, chosen[artifacts.MODEL].name, fault, fallback.name)
+        chosen[artifacts.MODEL] = fallback
+
+
+def _after_withdrawal(
+    verdicts: dict[str, str], withdrawn: str, fault: str, fallback: str
+) -> dict[str, str]:
+    reworded = {
+        name: verdict.replace(artifacts.MODEL, f"'{withdrawn}', which was withdrawn")
+        for name, verdict in verdicts.items()
+    }
+    return reworded | {
+        withdrawn: f"{WITHDRAWN}{fault}.",
+        fallback: "Delivered in place of a model that was withdrawn.",
+    }
+
+
+def _write(
+    job: Job, fused: Fused, candidate: Candidate, path: Path, evaluator: Evaluator
+) -> Delivered:
+    _remove(path)
+    is_one_file = job.source.size_bytes == job.source.path.stat().st_size
+    if candidate.name == ORIGINAL and is_one_file:
+        shutil.copyfile(job.source.path, path)
+    else:
+        lossless = fused.lossless if candidate.name == FUSED else job.source.model
+        save_model(candidate.model or lossless, path)
+    if not candidate.is_native:
+        _check_rules(job, fused, candidate, path)
+    if candidate.ops_library:
+        library = path.with_name(artifacts.NATIVE_LIBRARY)
+        if not library.exists():  # Writing over a library that is loaded would crash.
+            shutil.copy(candidate.ops_library, library)
+        candidate = replace(candidate, ops_library=library)
+    return verify(job, candidate, path, evaluator)
+
+
+def _check_rules(job: Job, fused: Fused, candidate: Candidate, path: Path) -> None:
+    """On the saved bytes. The search checked its candidates, so if one fails, that is our fault."""
+    saved = ir.load(path.absolute(), "protobuf")
+    if candidate.model is None:  # Inlining and folding may have brought an obstacle to light.
+        check_loadable(saved, job.source.file_name, job.target)
+    elif broken := job.target.violations(saved, origin=fused.model):
+        raise OptimizerError(
+            f"The result breaks a rule of the target '{job.target.name}': {broken[0]}. "
+            "Please report this. Naming that node under 'exclude' may get round it."
+        )
+
+
+def _remove(model: Path, *others: Path) -> None:
+    for path in (model, model.with_name(artifacts.weights_of(model.name)), *others):
+        path.unlink(missing_ok=True)
+
+
+def _time_afresh(job: Job, models: dict[str, Delivered]) -> Timings:
+    job.tracker.advance(0.7, "Timing the result afresh")
+    runtime, threads = job.runtime, job.options.threads
+    original = runtime.open(job.source.path, threads=threads)
+    sessions = {ORIGINAL: original, CONTROL: original}
+    if runtime.has_plain_mode:
+        sessions[UNOPTIMIZED] = runtime.open(job.source.path, threads=threads, optimize=False)
+    for name, each in models.items():
+        library = each.candidate.ops_library
+        sessions[name] = runtime.open(each.path, threads=threads, ops_library=library)
+    seconds = timing_seconds(job)
+    return time_in_turns(
+        sessions, job.timing_feeds, seconds, lambda s: job.tracker.advance(0.7 + 0.3 * s)
+    )
+
+
+def _native_fault(job: Job, models: dict[str, Delivered], timings: Timings | None) -> str | None:
+    if missed := how_it_misses(models[artifacts.NATIVE_MODEL].fidelity, job.limits):
+        return missed
+    for rival, name in ((artifacts.MODEL, artifacts.MODEL), (ORIGINAL, "the original")):
+        if _is_slower(artifacts.NATIVE_MODEL, rival, timings, floor=1):
+            return f"timed afresh, it was no faster than {name}"
+    return None
+
+
+def _portable_fault(job: Job, model: Delivered, timings: Timings | None) -> str | None:
+    is_quantized = model.candidate.outcome == "quantized"
+    if is_quantized and (missed := how_it_misses(model.fidelity, job.limits)):
+        return missed
+    if _is_slower(artifacts.MODEL, ORIGINAL, timings, floor=1 if is_quantized else 1 / WIN):
+        return "timed afresh, it was slower than the original"
+    return None
+
+
+def _is_slower(name: str, rival: str, timings: Timings | None, floor: float) -> bool:
+    """Over all of the shapes, or clearly so at one of them."""
+    if timings is None:
+        return False
+    by_shape = (timings.of(name, rival, shape) for shape in range(len(timings.calls[name])))
+    is_slower_somewhere = any(timing.speedup_ci[1] < 1 / WIN for timing in by_shape)
+    return timings.of(name, rival).speedup < floor or is_slower_somewhere
+
+
+def _fallback(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
+    if withdrawn.outcome == "quantized":
+        return lossless_choice(job, benchmark)
+    return benchmark.candidates[0] if withdrawn.name == FUSED and job.keeps_all_outputs else None

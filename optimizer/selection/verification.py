@@ -1,0 +1,47 @@
+"""Judges a delivered file, and says what ran it.
+
+Most CPUs compute float16 nodes in float32, but some round as a GPU does. So such a model is judged
+both as it is saved and with explicit rounding, and the worse figure counts.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.measure.fidelity import FED_BACK, IN_BATCHES, worse_of
+from fusewright.optimizer.report import Fidelity
+from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.stand_in import as_saved, holds_float16
+from fusewright.optimizer.search.candidate import Candidate
+
+_ROUNDED = "; also in ONNX Runtime with every float16 result rounded, and the worse figure counts"
+
+
+@dataclass(frozen=True)
+class Delivered:
+    candidate: Candidate
+    path: Path
+    fidelity: Fidelity
+    """On the evaluation samples."""
+    verified_on: str
+    moves_in_batches: dict[str, float]
+    keeps_errors: bool
+
+
+def verify(job: Job, candidate: Candidate, path: Path, evaluator: Evaluator) -> Delivered:
+    def judged_in(runtime: Runtime) -> Fidelity:
+        assessment = evaluator.evaluate(path, candidate.inside, candidate.ops_library, runtime)
+        return assessment.also_seen_in(candidate.assessment).fidelity
+
+    runtime = as_saved(job.runtime)
+    fidelity, verified_on = judged_in(runtime), runtime.describe_run(path, job.timing_feeds)
+    is_halved = candidate.plan is not None and candidate.plan.format == "fp16"
+    if not runtime.rounds_float16 and (is_halved or (runtime.is_stand_in and holds_float16(path))):
+        fidelity = worse_of(fidelity, judged_in(job.target.stand_in))
+        verified_on += _ROUNDED
+    moves = {}
+    if IN_BATCHES in fidelity.sqnr_db_by_use:
+        moves = evaluator.moves_in_batches(path, candidate.ops_library, runtime)
+    keeps_errors = FED_BACK in fidelity.sqnr_db_by_use and evaluator.keeps_errors
+    return Delivered(candidate, path, fidelity, verified_on, moves, keeps_errors)

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from fusewright.optimizer.report import Summary
+from fusewright.optimizer.reporting.warnings import _on_fidelity
+from tests.optimizer.reports import make_fidelity, make_summary
+
+
+@pytest.mark.parametrize(
+    ("outcome", "samples", "interval", "warned"),
+    [
+        ("quantized", 13, (19, 31), True),
+        ("quantized", 13, (23, 25), False),
+        ("quantized", 200, (19, 31), False),
+        ("fused", 13, (116, 130), False),
+    ],
+)
+def test_a_vague_sqnr_asks_for_more_samples(outcome, samples, interval, warned):
+    fidelity = make_fidelity(np.mean(interval), samples)
+    fidelity["metrics"]["sqnr_db"]["interval"] = interval
+    summary = Summary(**make_summary(outcome=outcome, fidelity=fidelity))
+    assert any("Send 100 or more" in warning for warning in _on_fidelity(summary)) == warned

@@ -1,0 +1,100 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fusewright.optimizer.measure.latency import Timings
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.selection.benchmark import Benchmark
+from fusewright.optimizer.selection.choice import choose
+
+
+def laps_of(times):
+    rounds = {name: np.broadcast_to(np.asarray(ms, float), (9, 2)) for name, ms in times.items()}
+    return Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
+
+
+def pick(precision="auto", keeps_all_outputs=True, **entries):
+    """Each entry is milliseconds (or a table of them), noise, and how it misses the budget."""
+    candidates, times = [], {}
+    for name, (ms, noise, *missed) in ({"original": (10, 0), "fused": (10, 0)} | entries).items():
+        model = None if name in ("original", "fused") else object()
+        library = Path("ops.so") if name == "native" else None
+        assessment = SimpleNamespace(noise=noise, steering={})
+        candidates.append(Candidate(name, Path(name), assessment, missed, None, model, library))
+        times[name] = ms
+    job = SimpleNamespace(
+        options=Options(precision=precision),
+        format="int8",
+        replay=None,
+        is_format_demanded=precision != "auto",
+        keeps_all_outputs=keeps_all_outputs,
+    )
+    return choose(job, Benchmark(candidates, laps_of(times), {}))
+
+
+def test_the_fastest_within_the_budget_wins():
+    choice = pick(wild=(3, 9, "too noisy"), quick=(5, 2), careful=(7, 1))
+    assert choice.portable.name == "quick"
+    assert "too noisy" in choice.verdicts["wild"]
+
+
+def test_among_near_ties_the_most_accurate_wins():
+    assert pick(quick=(5, 2), careful=(5.05, 1)).portable.name == "careful"
+
+
+@pytest.mark.parametrize(
+    "ms",
+    [12, 9.9, [[5]] * 6 + [[11]] * 3, [2, 12]],
+    ids=["slower", "within 2%", "interval reaches below", "slower at one shape"],
+)
+def test_auto_delivers_float_unless_int8_is_clearly_faster(ms):
+    assert pick(int8=(ms, 1)).portable.name == "fused"
+
+
+def test_int8_must_also_beat_the_fused_model():
+    assert pick(fused=(4, 0), int8=(6, 1)).portable.name == "fused"
+
+
+def test_a_fusion_that_is_slower_gives_way_to_the_original():
+    assert pick(fused=(11, 0)).portable.name == "original"
+    assert pick("fp32", fused=(11, 0)).portable.name == "fused"
+    assert pick(keeps_all_outputs=False, fused=(11, 0)).portable.name == "fused"
+
+
+def test_int8_on_demand_is_delivered_even_if_slower_or_outside_the_budget():
+    assert pick("int8", slow=(20, 1)).portable.name == "slow"
+    assert pick("int8", bad=(5, 9, "x"), better=(8, 3, "x")).portable.name == "better"
+
+
+@pytest.mark.parametrize(
+    ("precision", "native", "delivered"),
+    [
+        ("auto", (4, 1), True),
+        ("auto", (5, 1), False),
+        ("auto", (4, 9, "x"), False),
+        ("int8", (9, 9, "x"), True),
+    ],
+)
+def test_when_the_native_model_is_delivered(precision, native, delivered):
+    assert (pick(precision, int8=(5, 1), native=native).native is not None) == delivered
+
+
+@pytest.mark.parametrize(
+    ("contest_ms", "rematch_ms", "delivered"),
+    [
+        ([[4]] * 4 + [[5.5]] * 5, 4, True),
+        ([[4]] * 4 + [[5.5]] * 5, 5, False),
+        ([[4.8]] * 6 + [[4.95]] * 3, 4.8, True),
+        (5, 4, False),
+    ],
+    ids=["hidden by noise", "no gain after all", "a small lead", "settled without one"],
+)
+def test_a_native_model_in_doubt_gets_a_rematch(monkeypatch, contest_ms, rematch_ms, delivered):
+    def retime(job, incumbent, challenger):
+        return laps_of({incumbent.name: 5, challenger.name: rematch_ms})
+
+    monkeypatch.setattr("fusewright.optimizer.selection.choice.rematch", retime)
+    assert (pick(int8=(5, 1), native=(contest_ms, 1)).native is not None) == delivered
