@@ -8,6 +8,7 @@ from fusewright.optimizer.reporting.render.checks import (
     LOUD,
     CheckRow,
     baseline_job,
+    findings,
     gate_heading,
     gate_rows,
 )
