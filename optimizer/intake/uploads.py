@@ -1,7 +1,6 @@
 """A user's file, which knows how to name itself in a message."""
 
 import lzma
-import math
 import os
 import re
 import struct
@@ -14,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 
 from fusewright.optimizer.errors import BadInputError, is_full_disk
 from fusewright.optimizer.intake import limits
@@ -35,13 +34,11 @@ _DECODER_ERRORS = (
 )
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "__pycache__"}
 _ZIP_TAIL_BYTES = 2**16 + 128
-# The encodings that are read, and how much "chaos" charset-normalizer may find in each. Its own
-# first choice takes short UTF-8 and Western texts for rarer encodings, so the usual ones lead.
-_ENCODINGS = {
-    **dict.fromkeys(("utf_16", "utf_32", "utf_8"), 3),
-    "cp1252": 0.9,
-    **dict.fromkeys(("cp1251", "cp1253", "utf_16_le"), 0.2),
-}
+# What charset-normalizer should try first, in the two forms that it heeds: UTF-8's signature, and
+# a declaration. Left to statistics, it takes short UTF-8 and Western texts for rarer encodings.
+_USUAL_ENCODINGS = b"\xef\xbb\xbfdefault encoding: cp1252\n"
+_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
+_ENCODINGS = "ascii utf8 utf16 utf32 utf-16-le cp1251 cp1252 cp1253 cp949 cp950 gb18030 sjisx0213"
 
 
 @dataclass(frozen=True)
@@ -78,14 +75,11 @@ class UserFile:
         with self.reading(), self.path.open("rb") as stream:
             # Further blocks of ASCII tell nothing, and a large table need not fit in memory.
             blocks = iter(partial(stream.read, 512), b"")
-            telling = next(blocks, b"") + b"".join(b for b in blocks if not b.isascii())
-        matches = charset_normalizer.from_bytes(
-            telling, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
-        )
-        chaos = {name: round(m.chaos, 2) for m in matches for name in m.could_be_from_charset}
-        if not (fitting := [name for name in chaos if chaos[name] <= _ENCODINGS[name]]):
-            raise self.refusal("is damaged, or in an encoding that is not read. Save it as UTF-8.")
-        return max(fitting, key=_ENCODINGS.__getitem__)
+            sample = next(blocks, b"") + b"".join(b for b in blocks if not b.isascii())
+        sample = sample if sample.startswith(_WIDE_MARKS) else _USUAL_ENCODINGS + sample
+        if match := from_bytes(sample, threshold=2, cp_isolation=_ENCODINGS.split()).best():
+            return match.encoding
+        raise self.refusal("is damaged, or in an encoding that is not read. Save it as UTF-8.")
 
     def head(self) -> bytes:
         with self.reading(), self.path.open("rb") as stream:

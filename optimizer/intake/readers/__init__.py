@@ -47,7 +47,7 @@ def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, 
             if others := [file.name for file in files if file.name not in taken]:
                 reading.warn(f"ignored {listed(others)}.")
             for code in sorted({f.encoding for f in chosen if f.kind is Kind.TEXT} - {"utf_8"}):
-                name = code.replace("cp", "Windows-").replace("utf_", "UTF-").removesuffix("_le")
+                name = code.upper().replace("CP", "Windows-").removesuffix("_LE").replace("_", "-")
                 reading.warn(f"read its text as {name}. If that is wrong, save it as UTF-8.")
             if reading.preprocess and reader is not images.READER:
                 reading.warn("holds no images, so the option `preprocess` was not applied.")

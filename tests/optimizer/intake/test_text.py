@@ -11,10 +11,12 @@ WESTERN = [
     "não\nações",
     "käyttöön",
     "£5 is ½ of it",
+    "5 €",
+    "µm °C",
     "it\u2019s \u201cgood\u201d…",
     "plain words\n" * 200 + "café\n" + "plain words\n" * 200 + "end",
 ]
-ANY = [*WESTERN, "Привет мир", "—", "aБcДeЖ", "x\u200by\u202f1", "😀 ™®©", "# coding: cp1252\né"]
+ANY = [*WESTERN, "Привет мир", "A4\xd74", "aБcДeЖ", "x\u200by\u202f1", "😀 ™®©", "# coding: cp1252\né"]
 
 
 def read(desk, text, encoding):
@@ -34,6 +36,11 @@ def test_unicode_is_never_taken_for_anything_else(desk, text):
     [
         *((text, "cp1252", "Windows-1252") for text in WESTERN),
         ("Доброе утро\nДлинный сюжет", "cp1251", "Windows-1251"),
+        ("Καλημέρα σας\nΜια πολύ καλή ταινία", "cp1253", "Windows-1253"),
+        ("ストーリーが長い。\nとても良い映画でした。", "cp932", "SHIFT-JISX0213"),
+        ("这是一部很好的电影。\n故事太长了。", "gbk", "GB18030"),
+        ("這是一部很好的電影。\n故事太長了。", "big5", "Windows-950"),
+        ("정말 좋은 영화입니다.\n이야기가 너무 길어요.", "euc_kr", "Windows-949"),
         ("good film\nbad film", "utf-16-le", "UTF-16"),
         ("good film\nbad café", "utf-16-le", "UTF-16"),
     ],
@@ -43,8 +50,8 @@ def test_other_encodings_are_read_and_named(desk, text, encoding, name):
     assert f"as {name}." in read(desk, text, encoding)
 
 
-def test_an_encoding_that_is_not_read_is_refused(desk):
-    content = "とても良い映画でした。\n退屈な話です。\n".encode("shift_jis")
+def test_bytes_that_fit_no_encoding_are_refused(desk):
+    content = b"good \x81\xff\x98 films\n"
     assert "Save it as UTF-8" in desk.refusal(desk.read, STRINGS, "a.txt", content)
 
 
