@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from fusewright.optimizer.intake import limits
-from fusewright.optimizer.intake.json_text import is_json, json_values
+from fusewright.optimizer.intake.json_text import is_json, json_document
 from fusewright.optimizer.intake.numbers import class_index_in
 from fusewright.optimizer.intake.reading import LABEL_TITLES, Classes, Reading
 from fusewright.optimizer.intake.tables import Table, find_table, plain_title
@@ -86,7 +86,7 @@ def _lines_and_pairs(
 ) -> tuple[list[str], _Pairs]:
     """The file as a plain list, and as two columns. Either is empty where it cannot be that."""
     if is_json(file):
-        document = next(json_values(file), (0, None))[1]
+        document = json_document(file)
         if isinstance(document, list):
             return [_composed(str(item)) for item in document], []
         if not isinstance(document, dict):

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from fusewright.optimizer.intake import limits
-from fusewright.optimizer.intake.text import document_in, lines_of
+from fusewright.optimizer.intake.text import lines_of
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.unique_keys import unique_keys
 
@@ -33,8 +33,13 @@ def json_texts(file: UserFile) -> Iterator[tuple[int, str]]:
         if len(opening) == 2:
             _DECODER.raw_decode(opening[0][1].lstrip())
     except (ValueError, RecursionError):
-        return iter([(1, document_in(file))])
+        limits.JSON_DOCUMENT.check(file.size, str(file))
+        return iter([(1, "".join(lines_of(file)))])
     return chain(opening, lines)
+
+
+def json_document(file: UserFile) -> Any:
+    return next(json_values(file), (0, None))[1]
 
 
 def json_values(file: UserFile) -> Iterator[tuple[int, Any]]:

@@ -65,6 +65,15 @@ class Reading:
         if (warning := f"{self.upload}: {text}") not in self.warnings and len(self.warnings) < 20:
             self.warnings.append(warning)
 
+    def only_input(self, subject: object, content: str) -> InputSpec:
+        """What unnamed data feeds."""
+        if len(self.inputs) != 1:
+            raise InvalidSamplesError(
+                f"{subject} holds {content}, but the model takes {signature(self.inputs)}. "
+                "Send an .npz file or JSON objects, with one array for each input, by name."
+            )
+        return self.inputs[0]
+
     def require_inputs(self, found: Collection[str], subject: object, noun: str) -> None:
         """Refuse named data that lacks an input, and warn of any that nothing reads."""
         if missing := [name for name in self.names if name not in found]:

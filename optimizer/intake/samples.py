@@ -14,13 +14,14 @@ from fusewright.optimizer.intake.readers import choose_reader
 from fusewright.optimizer.intake.reading import Classes, Piece, Reading
 from fusewright.optimizer.intake.runtime import DryRun
 from fusewright.optimizer.intake.spool import Spool
+from fusewright.optimizer.intake.stacking import wrong_shape
 from fusewright.optimizer.intake.suspects import Suspects
 from fusewright.optimizer.intake.uploads import open_upload
 from fusewright.optimizer.intake.values import class_indices, converted
 from fusewright.optimizer.options import Preprocess, Preset
 from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.workload import shapes
-from fusewright.optimizer.workload.model import InputSpec, SourceModel
+from fusewright.optimizer.workload.model import SourceModel
 from fusewright.optimizer.workload.samples import Sample, SampleSet
 
 
@@ -42,19 +43,11 @@ def _checked(piece: Piece, reading: Reading) -> Piece:
     subject, arrays = piece.subject, {}
     for spec in reading.inputs:
         array = piece.arrays[spec.name]
-        if not (shapes.fits(spec, array.shape) or shapes.fits_as_row(spec, array.shape)):
-            raise _wrong_shape(piece, spec)
+        if not shapes.is_run_or_row(spec, array.shape):
+            raise wrong_shape(subject, spec, array.shape)
         arrays[spec.name] = converted(array, spec, subject)
     labels = None if piece.labels is None else class_indices(piece.labels, subject)
     return replace(piece, arrays=arrays, labels=labels)
-
-
-def _wrong_shape(piece: Piece, spec: InputSpec) -> InvalidSamplesError:
-    return InvalidSamplesError(
-        f"{piece.subject} has the wrong shape for input '{spec.name}': expected "
-        f"{shapes.spelled(spec.shape)}, found {list(piece.arrays[spec.name].shape)}. "
-        "Send samples of the model's shape."
-    )
 
 
 def _batched(pieces: Iterable[Piece], reading: Reading) -> Iterator[Piece]:
@@ -94,7 +87,7 @@ def _joined(rows: Sequence[Piece], reading: Reading) -> Piece:
         )
         arrays[spec.name] = parts[0] if is_shared else np.concatenate(parts)
         if not shapes.fits(spec, arrays[spec.name].shape):
-            raise _wrong_shape(rows[0], spec)
+            raise wrong_shape(rows[0].subject, spec, parts[0].shape)
     labels = [row.labels for row in rows if row.labels is not None]
     joined_labels = np.concatenate(labels) if len(labels) == len(rows) else None
     return replace(rows[0], arrays=arrays, labels=joined_labels)

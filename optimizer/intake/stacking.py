@@ -113,19 +113,16 @@ def _cut(spec: InputSpec, shape: Shape, subject: str, is_one: bool) -> _Cut:
         )
     rank = len(shape) if spec.shape is None else len(spec.shape)
     cut = None
-    if len(shape) == rank + 1 and shape[0] and _is_run_or_row(spec, shape[1:]):
+    if len(shape) == rank + 1 and shape[0] and shapes.is_run_or_row(spec, shape[1:]):
         cut = _extra_axis(shape)
     elif len(shape) == rank:
         cut = _along_batch(spec, shape, is_one)
     elif len(shape) == rank - 1:
         cut = _with_axis_restored(spec, shape)
-    elif not shape and _is_run_or_row(spec, (1,) * rank):
+    elif not shape and shapes.is_run_or_row(spec, (1,) * rank):
         cut = _Cut((1,) * rank)
     if cut is None:
-        raise InvalidSamplesError(
-            f"{subject} has the wrong shape for input '{spec.name}': expected "
-            f"{shapes.spelled(spec.shape)}, found {list(shape)}. {_shape_fix(spec, shape)}"
-        )
+        raise wrong_shape(subject, spec, shape)
     return cut
 
 
@@ -140,7 +137,7 @@ def _along_batch(spec: InputSpec, shape: Shape, is_one: bool) -> _Cut | None:
     )
     step = fixed or 1
     if axis is None or not shape or is_kept_whole or shape[axis] <= step:
-        return _Cut(shape) if _is_run_or_row(spec, shape) else None
+        return _Cut(shape) if shapes.is_run_or_row(spec, shape) else None
     run = (*shape[:axis], step, *shape[axis + 1 :])
     return _Cut(run, shape[axis] // step, axis, step) if shapes.fits(spec, run) else None
 
@@ -150,23 +147,23 @@ def _with_axis_restored(spec: InputSpec, shape: Shape) -> _Cut | None:
     ones = [axis for axis, size in enumerate(spec.shape or ()) if size == 1 and axis != batch]
     for axis in ones if batch is None else [batch, *ones]:
         restored = (*shape[:axis], 1, *shape[axis:])
-        if _is_run_or_row(spec, restored) and (axis == batch or batch is None):
+        if shapes.is_run_or_row(spec, restored) and (axis == batch or batch is None):
             return _Cut(restored)
         if batch == 0 and axis and (cut := _along_batch(spec, restored, is_one=False)):
             return cut
     return None
 
 
-def _is_run_or_row(spec: InputSpec, shape: Shape) -> bool:
-    return shapes.fits(spec, shape) or shapes.fits_as_row(spec, shape)
-
-
-def _shape_fix(spec: InputSpec, shape: Shape) -> str:
+def wrong_shape(subject: str, spec: InputSpec, shape: Shape) -> InvalidSamplesError:
+    fix = "Stack samples of that shape along the batch axis, or on one extra leading axis."
     if len(shape) == len(spec.shape or ()) == 4:
-        for order in ((0, 3, 1, 2), (0, 2, 3, 1)):
+        for order in ((0, 2, 3, 1), (0, 3, 1, 2)):
             if _along_batch(spec, tuple(shape[axis] for axis in order), is_one=False):
-                return f"The channels are on the wrong axis: save `array.transpose{order}`."
-    return "Stack samples of that shape along the batch axis, or on one extra leading axis."
+                fix = f"The channels are on the wrong axis: save `array.transpose{order}`."
+    return InvalidSamplesError(
+        f"{subject} has the wrong shape for input '{spec.name}': expected "
+        f"{shapes.spelled(spec.shape)}, found {list(shape)}. {fix}"
+    )
 
 
 def _run_count(layout: _Layout) -> int:

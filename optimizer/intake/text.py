@@ -29,8 +29,3 @@ def lines_of(file: UserFile) -> Iterator[str]:
                 raise file.damaged("it holds NUL bytes")
             # Files that were joined end to end have a mark in the middle too.
             yield line.lstrip(_BOM).rstrip(_DOS_END_OF_FILE)
-
-
-def document_in(file: UserFile) -> str:
-    limits.JSON_DOCUMENT.check(file.size, str(file))
-    return "".join(lines_of(file))

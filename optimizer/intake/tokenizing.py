@@ -1,5 +1,6 @@
 """Turns text into a language model's inputs with the user's `tokenizer.json`."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -9,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusewright.optimizer.intake.json_text import json_values
-from fusewright.optimizer.intake.text import document_in
+from fusewright.optimizer.intake.json_text import json_document
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.workload import shapes
 from fusewright.optimizer.workload.model import InputSpec
@@ -54,7 +54,7 @@ class TextEncoder:
         length = ids.shape[-1] if ids.shape and isinstance(ids.shape[-1], int) else None
         config = _config_beside(file)
         try:
-            tokenizer = Tokenizer.from_str(document_in(file))
+            tokenizer = Tokenizer.from_str(json.dumps(json_document(file)))
             self._tokenizer = tokenizer.compile()
             most = min(config.get("model_max_length") or math.inf, _DEFAULT_MOST_TOKENS)
             cut = tokenizer.truncation or Truncation(int(most))
@@ -101,7 +101,7 @@ class TextEncoder:
 def _config_beside(tokenizer: UserFile) -> dict[str, Any]:
     """Transformers keeps the sides to cut and to pad there, and lets them win."""
     file = replace(tokenizer, path=tokenizer.path.with_name(_CONFIG), name=_CONFIG)
-    config = next(json_values(file), (0, None))[1] if file.path.is_file() else None
+    config = json_document(file) if file.path.is_file() else None
     return config if isinstance(config, dict) else {}
 
 

@@ -40,10 +40,10 @@ def fits(spec: InputSpec, shape: Sequence[int]) -> bool:
     )
 
 
-def fits_as_row(spec: InputSpec, shape: Sequence[int]) -> bool:
-    """Whether several arrays of this shape would fill the input's fixed batch."""
-    batch = fixed_batch(spec) or 1
-    return batch > 1 and tuple(shape[:1]) == (1,) and fits(spec, (batch, *shape[1:]))
+def is_run_or_row(spec: InputSpec, shape: Sequence[int]) -> bool:
+    """Whether an array of this shape fits the input, or several would fill its fixed batch."""
+    is_row = tuple(shape[:1]) == (1,) and fits(spec, (fixed_batch(spec) or 1, *shape[1:]))
+    return is_row or fits(spec, shape)
 
 
 def spelled(shape: Sequence[int | str | None] | None) -> str:

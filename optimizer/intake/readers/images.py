@@ -8,7 +8,6 @@ from fusewright.optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, labe
 from fusewright.optimizer.intake.kinds import Kind
 from fusewright.optimizer.intake.reading import Piece, Reader, Reading
 from fusewright.optimizer.intake.uploads import UserFile
-from fusewright.optimizer.workload.shapes import signature
 
 
 def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
@@ -34,12 +33,7 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     from fusewright.optimizer.intake.pictures import decode_images
     from fusewright.optimizer.intake.preprocess import recipe_for
 
-    if len(reading.inputs) != 1:
-        raise reading.upload.refusal(
-            f"holds images, which feed one input, but the model takes {signature(reading.inputs)}. "
-            "Send an .npz file with one array for each input."
-        )
-    (spec,) = reading.inputs
+    spec = reading.only_input(reading.upload, "images, which feed one input")
     recipe = recipe_for(spec, reading.preprocess)
     if reading.preprocess and not recipe.mean_and_std:
         reading.warn(f"the model takes {spec.dtype} pixels, so no mean or std was applied.")

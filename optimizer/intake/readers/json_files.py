@@ -15,7 +15,6 @@ from fusewright.optimizer.intake.reading import LABELS, Piece, Reader, Reading
 from fusewright.optimizer.intake.stacking import cut_into_runs
 from fusewright.optimizer.intake.text import text_files
 from fusewright.optimizer.intake.uploads import UserFile
-from fusewright.optimizer.workload.shapes import signature
 
 # The keys under which model servers and data tools put the samples.
 _WRAPPERS = ("instances", "inputs", "samples", "data", "records", "rows", "items")
@@ -81,12 +80,7 @@ def _unwrapped(value: Any, reading: Reading) -> Any:
 
 def _named(value: Any, subject: str, reading: Reading) -> dict[str, Any]:
     if not isinstance(value, dict):
-        if len(reading.inputs) != 1:
-            raise InvalidSamplesError(
-                f"{subject} is an unnamed array, but the model takes {signature(reading.inputs)}. "
-                "Send objects with one key for each input."
-            )
-        return {reading.names[0]: value}
+        return {reading.only_input(subject, "an unnamed array").name: value}
     if "label" not in reading.names and LABELS not in value:
         value = {LABELS if key == "label" else key: item for key, item in value.items()}
     reading.require_inputs(value, subject, "key")

@@ -100,12 +100,7 @@ def _unnamed(entries: list[_Entry], file: UserFile, reading: Reading) -> _Groups
 
 
 def _one_each(entries: list[_Entry], reading: Reading) -> _Groups:
-    if len(reading.inputs) != 1:
-        raise entries[0].file.refusal(
-            f"is one unnamed array, but the model takes {signature(reading.inputs)}. "
-            "Send an .npz file with one array for each input, by name."
-        )
-    (name,) = reading.names
+    name = reading.only_input(entries[0].file, "one unnamed array").name
     labels = [entry for entry in entries if PurePosixPath(entry.key).name == LABELS]
     arrays = [entry for entry in entries if PurePosixPath(entry.key).name != LABELS]
     if len(arrays) == 1:
