@@ -29,12 +29,13 @@ class StoredArray:
             )
         self._block: tuple[int, int, int, NDArray[Any]] | None = None
 
-    def whole(self) -> NDArray[Any]:
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> NDArray[Any]:
         count = math.prod(self.shape)
         limits.SAMPLE_SIZE.check(count * self.dtype.itemsize, str(self._file))
         return self._read(0, count).reshape(self.shape, order="F" if self._is_fortran else "C")
 
-    def slice(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+    def take(self, entries: range, axis: int) -> NDArray[Any]:
+        start, stop = entries.start, entries.stop
         cached_axis, first, last, block = self._block or (-1, 0, 0, np.empty(0))
         if cached_axis != axis or not first <= start < stop <= last:
             piece_bytes = math.prod(self.shape) // self.shape[axis] * (stop - start)

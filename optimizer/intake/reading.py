@@ -1,9 +1,9 @@
 """What every sample reader is given, and what it gives back."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -86,8 +86,10 @@ class Reading:
             self.warn(f"ignored {listed(unused)}: the model needs no such input.")
 
 
-@dataclass(frozen=True)
-class Reader:
-    select: Callable[[Sequence[UserFile], Reading], list[UserFile]]
-    """The files that it would read among an upload's, or none if the format is not its own."""
-    read: Callable[[list[UserFile], Reading], Iterator[Piece]]
+class Reader(Protocol):
+    """A module in `readers`."""
+
+    def select(self, files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+        """The files that it would read among an upload's, or none if the format is not its own."""
+
+    def read(self, files: list[UserFile], reading: Reading) -> Iterator[Piece]: ...

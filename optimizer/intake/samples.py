@@ -13,7 +13,7 @@ from fusewright.optimizer.intake.archives import files_of
 from fusewright.optimizer.intake.readers import choose_reader
 from fusewright.optimizer.intake.reading import Classes, Piece, Reading
 from fusewright.optimizer.intake.runtime import DryRun
-from fusewright.optimizer.intake.spool import Spool
+from fusewright.optimizer.intake.spool import spool
 from fusewright.optimizer.intake.stacking import wrong_shape
 from fusewright.optimizer.intake.suspects import Suspects
 from fusewright.optimizer.intake.uploads import open_upload
@@ -40,18 +40,14 @@ def read_samples(
 
 
 def _checked(piece: Piece, reading: Reading) -> Piece:
-    subject, arrays = piece.subject, {}
-    for spec in reading.inputs:
-        array = piece.arrays[spec.name]
-        if not shapes.is_run_or_row(spec, array.shape):
-            raise wrong_shape(subject, spec, array.shape)
-        arrays[spec.name] = converted(array, spec, subject)
+    subject = piece.subject
+    arrays = {s.name: converted(piece.arrays[s.name], s, subject) for s in reading.inputs}
     labels = None if piece.labels is None else class_indices(piece.labels, subject)
     return replace(piece, arrays=arrays, labels=labels)
 
 
 def _batched(pieces: Iterable[Piece], reading: Reading) -> Iterator[Piece]:
-    """Join single rows where the model takes a fixed batch of several."""
+    """Join single rows where the model takes a fixed batch, and refuse any other misfit."""
     rows: list[Piece] = []
     batch = runs = 0
     for piece in pieces:
@@ -98,12 +94,11 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
     suspects = Suspects(reading.dry_run)
     upload = str(reading.upload)
     with tempfile.NamedTemporaryFile(prefix="samples-", dir=scratch, delete=False) as stream:
-        spool = Spool(stream)
         for piece in pieces:
             with reading.upload.reading():
-                samples.append(Sample(piece.name, spool.add(piece.arrays), piece.labels))
+                samples.append(Sample(piece.name, spool(piece.arrays, stream), piece.labels))
             limits.SAMPLES.check(len(samples), upload)
-            limits.SAMPLES_SIZE.check(spool.size, upload)
+            limits.SAMPLES_SIZE.check(stream.tell(), upload)
             suspects.consider(piece, samples[-1])
             if len(samples) == 1:
                 stream.flush()

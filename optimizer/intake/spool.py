@@ -12,25 +12,17 @@ from fusewright.optimizer.runtimes.session import Feed
 _Layout = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
 
 
-class Spool:
-    def __init__(self, stream: IO[bytes]) -> None:
-        """`stream` is an open file. Flush or close it before loading from it."""
-        self._stream = stream
-        self._path = Path(stream.name)
-        self._layouts: dict[_Layout, _Layout] = {}
-        self.size = 0
-
-    def add(self, feed: Feed) -> Callable[[], Feed]:
-        layout = tuple((name, array.dtype, array.shape) for name, array in feed.items())
-        load = partial(_load, self._path, self.size, self._layouts.setdefault(layout, layout))
-        for array in feed.values():
-            self.size += self._stream.write(array.tobytes())
-        return load
+def spool(feed: Feed, stream: IO[bytes]) -> Callable[[], Feed]:
+    """Append it to an open file. Flush or close that before loading from it."""
+    layout = tuple((name, array.dtype, array.shape) for name, array in feed.items())
+    load = partial(_load, stream.name, stream.tell(), layout)
+    stream.writelines(array.tobytes() for array in feed.values())
+    return load
 
 
-def _load(path: Path, offset: int, layout: _Layout) -> Feed:
+def _load(path: str, offset: int, layout: _Layout) -> Feed:
     feed = {}
-    with path.open("rb") as stream:
+    with Path(path).open("rb") as stream:
         stream.seek(offset)
         for name, dtype, shape in layout:
             array = np.empty(shape, dtype)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fusewright.optimizer.errors import InvalidSamplesError
@@ -38,10 +39,8 @@ class _Cut:
 
     def take(self, array: Array, run: int) -> NDArray[Any]:
         if self.axis is None:
-            return _whole(array).reshape(self.shape)
+            return np.asarray(array).reshape(self.shape)
         start = run * self.step if self.count > 1 else 0
-        if isinstance(array, StoredArray):
-            return array.slice(self.axis, start, start + self.step).reshape(self.shape)
         return array.take(range(start, start + self.step), self.axis).reshape(self.shape)
 
 
@@ -220,9 +219,5 @@ def _labels_by_run(
             f"{subject} has the wrong number of labels: expected {count * rows + left}, found "
             f"shape {list(arrays[LABELS].shape)}. Give one class index for each sample."
         )
-    labels = _whole(arrays[LABELS]).reshape(-1)
+    labels = np.asarray(arrays[LABELS]).reshape(-1)
     return (labels if found == count else labels[: count * rows]).reshape(count, -1)
-
-
-def _whole(array: Array) -> NDArray[Any]:
-    return array.whole() if isinstance(array, StoredArray) else array

@@ -1,4 +1,4 @@
-"""The sample formats. A new one is a file here and a line in `READERS`."""
+"""The sample formats. A new one is a module here and an entry in `READERS`."""
 
 from collections.abc import Sequence
 
@@ -16,14 +16,7 @@ from fusewright.optimizer.intake.reading import Reader, Reading
 from fusewright.optimizer.intake.uploads import UserFile, listed
 
 # The first that finds its files reads the upload.
-READERS = (
-    tensor_files.READER,
-    numpy_files.READER,
-    images.READER,
-    text_lines.READER,
-    json_files.READER,
-    csv_files.READER,
-)
+READERS: Sequence[Reader] = (tensor_files, numpy_files, images, text_lines, json_files, csv_files)
 
 _FORMATS = (
     "Send an .npz file with one array for each input, or .npy, JSON, JSON Lines, CSV or TSV, "
@@ -49,7 +42,7 @@ def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, 
             for code in sorted({f.encoding for f in chosen if f.kind is Kind.TEXT} - {"utf_8"}):
                 name = code.upper().replace("CP", "Windows-").removesuffix("_LE").replace("_", "-")
                 reading.warn(f"read its text as {name}. If that is wrong, save it as UTF-8.")
-            if reading.preprocess and reader is not images.READER:
+            if reading.preprocess and reader is not images:
                 reading.warn("holds no images, so the option `preprocess` was not applied.")
             return reader, chosen
     if len(files) == 1:

@@ -15,7 +15,7 @@ from fusewright.optimizer.intake.numbers import (
     number_in,
     proven_mark,
 )
-from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reading
 from fusewright.optimizer.intake.tables import Table, plain_title
 from fusewright.optimizer.intake.text import text_files
 from fusewright.optimizer.intake.uploads import UserFile, listed, natural_order
@@ -26,11 +26,11 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?(total|sum)s?:?")
 _ENDS_IN_ID = re.compile(r".*([\W_](?i:id|index)|[a-z]I[dD])")
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     return text_files(files, *tables.SUFFIXES)
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     delimiters = tables.DELIMITERS + ("" if reading.takes_one_string else " ")
     known = (*reading.names, *LABEL_TITLES, *TEXT_TITLES)
     found = [tables.find_table(file, known, delimiters) for file in files]
@@ -187,6 +187,3 @@ def _number(cell: str, marks: set[str], table: Table, line: int, column: int) ->
         problem = "which is not a number. Save plain numbers, without units"
     title = f"'{table.header[column]}'" if table.header else column + 1
     raise table.file.refusal(f"holds '{cell:.60}' on line {line} in column {title}, {problem}.")
-
-
-READER = Reader(_select, _read)

@@ -6,11 +6,11 @@ import numpy as np
 
 from fusewright.optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, label_images
 from fusewright.optimizer.intake.kinds import Kind
-from fusewright.optimizer.intake.reading import Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import Piece, Reading
 from fusewright.optimizer.intake.uploads import UserFile
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     if not any(file.kind is Kind.IMAGE for file in files):
         return []
     # A stray plot among tables or texts does not make them an image set.
@@ -29,7 +29,7 @@ def _is_label_list(file: UserFile) -> bool:
     return file.kind is Kind.TEXT and bool(LABELS_FILE.fullmatch(file.place.name))
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     from fusewright.optimizer.intake.pictures import decode_images
     from fusewright.optimizer.intake.preprocess import recipe_for
 
@@ -42,6 +42,3 @@ def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     for number, (file, picture) in enumerate(decode_images(images)):
         labels = np.array([indices[number]]) if indices else None
         yield Piece(file.name, file, {spec.name: recipe.apply(picture)}, labels, classes)
-
-
-READER = Reader(_select, _read)

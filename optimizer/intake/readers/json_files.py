@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.intake import limits
 from fusewright.optimizer.intake.json_text import is_json, json_texts, json_values
-from fusewright.optimizer.intake.reading import LABELS, Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import LABELS, Piece, Reading
 from fusewright.optimizer.intake.stacking import cut_into_runs
 from fusewright.optimizer.intake.text import text_files
 from fusewright.optimizer.intake.uploads import UserFile
@@ -20,12 +20,12 @@ from fusewright.optimizer.intake.uploads import UserFile
 _WRAPPERS = ("instances", "inputs", "samples", "data", "records", "rows", "items")
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     texts = text_files(files, ".jsonl", ".ndjson", ".csv", ".tsv")
     return [file for file in texts if is_json(file)]
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     limits.SAMPLES.check_count(chain.from_iterable(map(json_texts, files)), str(reading.upload))
     for file in files:
         values = json_values(file)
@@ -129,6 +129,3 @@ def _as_numbers(items: NDArray[Any], where: str) -> NDArray[np.float64]:
         return items.astype(np.float64)
     except ValueError as error:
         raise InvalidSamplesError(f"{where} must hold numbers: {error!s:.120}.") from None
-
-
-READER = Reader(_select, _read)

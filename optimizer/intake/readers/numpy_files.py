@@ -11,7 +11,7 @@ from typing import IO
 
 from fusewright.optimizer.intake.kinds import Kind
 from fusewright.optimizer.intake.npy import StoredArray
-from fusewright.optimizer.intake.reading import LABELS, Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import LABELS, Piece, Reading
 from fusewright.optimizer.intake.stacking import cut_into_runs
 from fusewright.optimizer.intake.uploads import UserFile, files_in_zip, leaves_folder, natural_order
 from fusewright.optimizer.workload.shapes import signature
@@ -34,7 +34,7 @@ class _Entry:
 _Groups = dict[str, dict[str, _Entry]]
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     arrays = [file for file in files if file.kind in (Kind.NPY, Kind.NPZ)]
     if len(arrays) < sum(file.kind is Kind.IMAGE for file in files):
         return []
@@ -46,7 +46,7 @@ def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     ]
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     loose = [file for file in files if file.kind is not Kind.NPZ]
     for file in files:
         if file.kind is Kind.NPZ:
@@ -130,6 +130,3 @@ def _read_groups(
             yield from cut_into_runs(arrays, file, reading, file.name, is_one=is_one)
             for array in arrays.values():
                 array.verify()
-
-
-READER = Reader(_select, _read)

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from fusewright.optimizer.intake import limits
-from fusewright.optimizer.intake.reading import Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import Piece, Reading
 from fusewright.optimizer.intake.stacking import cut_into_runs
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.workload.shapes import signature
@@ -18,11 +18,11 @@ from fusewright.optimizer.workload.shapes import signature
 _TENSOR_FILE = re.compile(r"(input|output)_\d+\.pb")
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
     return [file for file in files if _TENSOR_FILE.fullmatch(file.place.name)]
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     inputs = [file for file in files if file.place.name.startswith("input")]
     for folder, members in groupby(inputs, lambda file: file.place.parent):
         upload = reading.upload
@@ -52,6 +52,3 @@ def _read_tensor(file: UserFile) -> tuple[str, NDArray[Any]]:
             return str(tensor.name), onnx.numpy_helper.to_array(tensor)
         except (DecodeError, KeyError, TypeError):
             raise file.damaged("it is no ONNX tensor") from None
-
-
-READER = Reader(_select, _read)

@@ -10,15 +10,16 @@ import numpy as np
 from fusewright.optimizer.intake import limits
 from fusewright.optimizer.intake.json_text import is_json, json_texts, json_values
 from fusewright.optimizer.intake.numbers import class_index_in, is_number
-from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reader, Reading
+from fusewright.optimizer.intake.reading import LABEL_TITLES, TEXT_TITLES, Piece, Reading
 from fusewright.optimizer.intake.tables import ROW_NUMBER, SUFFIXES, Table, find_table, plain_title
 from fusewright.optimizer.intake.text import lines_of, text_files
 from fusewright.optimizer.intake.tokenizing import TextEncoder, roles_of
 from fusewright.optimizer.intake.uploads import UserFile, listed
 
 _TOKENIZER = "tokenizer.json"
-# What `save_pretrained` writes beside a tokenizer.
-_COMPANION = re.compile(r".*((config|tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt)")
+_SAVED_WITH_TOKENIZER = re.compile(
+    r"((^|/)tokenizer|config|tokens_map|added_tokens|vocab)\.json$|(vocab|merges)\.txt$"
+)
 _PAIRS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -31,28 +32,21 @@ _TITLES = (*TEXT_TITLES, *(title for pair in _PAIRS for title in pair), *LABEL_T
 _Record = tuple[str, dict[str, Any]]
 
 
-def _select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
-    tokenizers = [file for file in files if file.place.name == _TOKENIZER]
-    companions = [file for file in files if _COMPANION.fullmatch(file.name)]
-    texts = text_files([file for file in files if file not in tokenizers + companions])
+def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
+    saved = [file for file in files if _SAVED_WITH_TOKENIZER.search(file.name)]
+    texts = text_files([file for file in files if file not in saved])
     if reading.takes_one_string:
         return [file for file in texts if not is_json(file) and not _table_in(file, reading)]
-    if texts and (tokenizers or roles_of(reading.inputs)) and _holds_words(texts[0], reading):
-        return texts + tokenizers + companions
-    return []
+    wants_tokens = roles_of(reading.inputs) or any(f.place.name == _TOKENIZER for f in saved)
+    return texts + saved if texts and wants_tokens and _holds_words(texts[0], reading) else []
 
 
 def _table_in(file: UserFile, reading: Reading) -> Table | None:
-    """Under any other name, a table shows itself by a header, by tabs or by a column of labels."""
+    """Under any other name, a table shows itself by a header, or by tabs in every line."""
     table = find_table(file, (*reading.names, *_TITLES))
-    if file.place.suffix.lower() in SUFFIXES:
-        return table
-    is_even = all(len(cells) == table.width for cells in table.opening)
-    columns = zip(*table.opening, strict=False)
-    has_labels = len(table.opening) > 1 and any(all(map(str.isdecimal, c)) for c in columns)
-    is_named = not set(table.titles).isdisjoint(_TITLES)
-    is_table = is_named or (is_even and (has_labels or table.delimiter == "\t"))
-    return table if is_table and table.width > 1 else None
+    is_tabbed = table.delimiter == "\t" and all(len(row) == table.width for row in table.opening)
+    is_evident = table.width > 1 and (is_tabbed or not set(table.titles).isdisjoint(_TITLES))
+    return table if is_evident or file.place.suffix.lower() in SUFFIXES else None
 
 
 def _holds_words(file: UserFile, reading: Reading) -> bool:
@@ -67,10 +61,10 @@ def _holds_words(file: UserFile, reading: Reading) -> bool:
     return is_named or any(2 * sum(map(is_number, row)) <= len(row) for row in rest or [first])
 
 
-def _read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
+def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     takes_tokens = not reading.takes_one_string
     encoder = TextEncoder(_tokenizer(files, reading), reading.inputs) if takes_tokens else None
-    files = [f for f in files if f.place.name != _TOKENIZER and not _COMPANION.fullmatch(f.name)]
+    files = [file for file in files if not _SAVED_WITH_TOKENIZER.search(file.name)]
     rows = (json_texts(file) if is_json(file) else _records(file, reading) for file in files)
     limits.SAMPLES.check_count(chain.from_iterable(rows), str(reading.upload))
     for file in files:
@@ -137,8 +131,6 @@ def _records(file: UserFile, reading: Reading) -> Iterator[_Record]:
         return
     table.column(title for title in _TITLES if table.titles.count(title) > 1)
     table.warn_of_guesses(reading.warn)
-    if not table.header and file.place.suffix.lower() not in SUFFIXES and table.delimiter != "\t":
-        reading.warn(f"took the number beside each '{table.delimiter}' for a label.")
     # With no header, a number beside a text is its label.
     titles = table.header or [
         "label" if is_number(cell) and table.width == 2 else f"column {number + 1}"
@@ -146,6 +138,3 @@ def _records(file: UserFile, reading: Reading) -> Iterator[_Record]:
     ]
     for line, cells in table.rows():
         yield f"line {line}", dict(zip(titles, cells, strict=True))
-
-
-READER = Reader(_select, _read)

@@ -1,7 +1,6 @@
 import pytest
 
-from fusewright.optimizer.intake import limits
-from fusewright.optimizer.intake.spool import Spool
+from fusewright.optimizer.intake import limits, samples
 from tests.optimizer.intake.support import ROWS, TOKENIZER, passing, stacked
 
 STRINGS = passing("string[N] x")
@@ -16,7 +15,15 @@ WESTERN = [
     "it\u2019s \u201cgood\u201d…",
     "plain words\n" * 200 + "café\n" + "plain words\n" * 200 + "end",
 ]
-ANY = [*WESTERN, "Привет мир", "A4\xd74", "aБcДeЖ", "x\u200by\u202f1", "😀 ™®©", "# coding: cp1252\né"]
+ANY = [
+    *WESTERN,
+    "Привет мир",
+    "A4\xd74",
+    "aБcДeЖ",
+    "x\u200by\u202f1",
+    "😀 ™®©",
+    "# coding: cp1252\né",
+]
 
 
 def read(desk, text, encoding):
@@ -36,7 +43,7 @@ def test_unicode_is_never_taken_for_anything_else(desk, text):
     [
         *((text, "cp1252", "Windows-1252") for text in WESTERN),
         ("Доброе утро\nДлинный сюжет", "cp1251", "Windows-1251"),
-        ("Καλημέρα σας\nΜια πολύ καλή ταινία", "cp1253", "Windows-1253"),
+        ("Καλημέρα σας\nΠολύ καλή ταινία", "cp1253", "Windows-1253"),
         ("ストーリーが長い。\nとても良い映画でした。", "cp932", "SHIFT-JISX0213"),
         ("这是一部很好的电影。\n故事太长了。", "gbk", "GB18030"),
         ("這是一部很好的電影。\n故事太長了。", "big5", "Windows-950"),
@@ -69,7 +76,7 @@ def test_bytes_that_fit_no_encoding_are_refused(desk):
 )
 def test_too_many_rows_are_refused_before_any_is_decoded(desk, monkeypatch, graph, name, text):
     monkeypatch.setattr(limits, "SAMPLES", limits.Limit(3, "samples", ""))
-    monkeypatch.delattr(Spool, "add")
+    monkeypatch.delattr(samples, "spool")
     files = {f"a.{name}": text, f"b.{name}": text}
     files |= {"tokenizer.json": TOKENIZER} if "input_ids" in graph else {}
     assert "over the limit of 3 samples" in desk.refusal(desk.read, graph, "s", files)

@@ -5,6 +5,7 @@ import pytest
 from tests.optimizer.intake.support import TOKENIZER, labels_of, passing, proto_of, stacked, zipped
 
 IDS = [[1, 4, 6, 2], [1, 5, 7, 0, 6, 2]]
+TWO_MODELS = '{"model": {}, ' + TOKENIZER[1:]
 
 
 def encoder(shape="[N, S]"):
@@ -69,6 +70,11 @@ def test_model_that_takes_strings_needs_no_tokenizer(desk):
     assert stacked(found).tolist() == [["good, film"], ["bad"]]
 
 
+def test_a_line_does_not_fill_a_row_of_several_strings(desk):
+    refusal = desk.refusal(desk.read, passing("string[N, 3] x"), "a.txt", "good film\n")
+    assert "line 1 has the wrong shape for input 'x': expected [N, 3], found [1, 1]" in refusal
+
+
 def test_table_of_token_ids_is_no_text(desk):
     found = desk.read(passing("int64[N, S] input_ids"), "a.csv", "a,b,c\n1,4,2\n1,5,2\n")
     assert rows(found) == [[1, 4, 2], [1, 5, 2]]
@@ -79,11 +85,12 @@ def test_table_of_token_ids_is_no_text(desk):
     [
         (encoder(), {"a.txt": "good film"}, "with its tokenizer.json"),
         (encoder(), {"a.txt": "good", "tokenizer.json": "{}"}, "not a usable tokenizer"),
+        (encoder(), {"a.txt": "good", "tokenizer.json": TWO_MODELS}, "repeats a key, 'model'"),
         (encoder(), {"a.csv": "a,b\ngood,bad\n", "tokenizer.json": TOKENIZER}, "which field"),
         (encoder(), {"a.csv": "text,text\ngood,bad\n", "tokenizer.json": TOKENIZER}, "several"),
         (passing("float[N, 4] x"), {"a.txt": "good", "tokenizer.json": TOKENIZER}, "cannot feed"),
     ],
-    ids=["none", "broken", "unclear", "twice", "not a language model"],
+    ids=["none", "broken", "repeated key", "unclear", "twice", "not a language model"],
 )
 def test_refusals(desk, graph, files, words):
     assert words in desk.refusal(desk.read, graph, "s", files)
@@ -121,6 +128,8 @@ def read_texts(desk, request):
         ("a.csv", 'text,label\na 5" film,0\n"a ""b""",1\n', ['a 5" film', 'a "b"']),
         ("a.tsv", 'text\tlabel\n"good\t1\nbad\t0\n5"\t1\n', ['"good', "bad", '5"']),
         ("a.txt", "text\tlabel\ngood film\t1\n", ["good film"]),
+        ("a.txt", "good film, 1999\nbad film, 2004\n", ["good film, 1999", "bad film, 2004"]),
+        ("a.csv", "text\ngood, film\nbad, film\n", ["good, film", "bad, film"]),
         ("a.txt", '"good" film, bad\n"bad, film\n', ['"good" film, bad', '"bad, film']),
     ],
 )
@@ -145,12 +154,6 @@ def test_a_stray_quote_merges_no_rows(desk, read_texts, content):
 def test_a_second_text_is_not_left_out_in_silence(read_texts):
     found = read_texts("a.csv", "query,passage\ngood,bad\n", ["good"])
     assert "'passage'" in found.warnings[0]
-
-
-def test_labels_in_a_text_file_with_no_header_are_named(desk):
-    found = desk.read(encoder(), "s", {"a.txt": "good film;1\nbad;0", "tokenizer.json": TOKENIZER})
-    assert rows(found)[0] == IDS[0] and labels_of(found) == [1, 0]
-    assert "beside each ';' for a label" in found.warnings[0]
 
 
 def test_the_header_shows_text_among_numbers(desk):
