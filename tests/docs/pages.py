@@ -37,6 +37,10 @@ def examples_in(markdown):
     return examples
 
 
+def prose_of(markdown):
+    return _FENCED.sub("", markdown)
+
+
 def _kind_of(language, code):
     if language in ("yaml", "yml"):
         return next((kind for kind, sign in _RECIPES.items() if re.search(sign, code, re.M)), None)

@@ -1,8 +1,9 @@
-"""Runs the examples of the README and the docs, by the rules in docs/pipelines.md."""
+"""Runs the examples of the README and the docs, by the rules in docs/architecture.md."""
 
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from fusewright.optimizer.workload.example import write_example
@@ -33,6 +34,8 @@ def example(tmp_path_factory):
 def test_the_examples_of_a_page_work(page, example, tmp_path, tmp_path_factory):
     failures = []
     shutil.copytree(example, tmp_path / "example")
+    if page.name == "tutorial.md":
+        stand_in_for_the_export(example, tmp_path)
     with Service(tmp_path) as service:
         address = service.api.base_url.netloc.decode()
         reader = Reader(tmp_path, tmp_path_factory.mktemp("tools"), address)
@@ -48,6 +51,14 @@ def test_the_examples_of_a_page_work(page, example, tmp_path, tmp_path_factory):
     advice = "Mend it, or put `<!-- not run: REASON -->` on the line before the block."
     if failures:
         pytest.fail("\n\n".join([*failures, advice]), pytrace=False)
+
+
+def stand_in_for_the_export(example, folder):
+    """The tutorial's first steps need PyTorch. The example has the same input and output names."""
+    shutil.copyfile(example / "model.onnx", folder / "resnet18.onnx")
+    halves = np.array_split(np.load(example / "samples.npz")["image"], 2)
+    for name, images in zip(("calibration", "evaluation"), halves, strict=True):
+        np.savez(folder / name, image=images)
 
 
 def failed_jobs(service, folder):
