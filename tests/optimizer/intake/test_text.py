@@ -43,7 +43,7 @@ def test_unicode_is_never_taken_for_anything_else(desk, text):
     [
         *((text, "cp1252", "Windows-1252") for text in WESTERN),
         ("Доброе утро\nДлинный сюжет", "cp1251", "Windows-1251"),
-        ("Καλημέρα σας\nΠολύ καλή ταινία", "cp1253", "Windows-1253"),
+        ("Καλημέρα σας, ήταν πολύ καλή ταινία", "cp1253", "Windows-1253"),
         ("ストーリーが長い。\nとても良い映画でした。", "cp932", "SHIFT-JISX0213"),
         ("这是一部很好的电影。\n故事太长了。", "gbk", "GB18030"),
         ("這是一部很好的電影。\n故事太長了。", "big5", "Windows-950"),
