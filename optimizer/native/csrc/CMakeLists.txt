@@ -7,20 +7,8 @@ endif()
 
 add_subdirectory(kernels)
 
-add_library(fusewright_ops MODULE
-  library.cc
-  ops/attention.cc
-  ops/conv.cc
-  ops/elementwise.cc
-  ops/epilogue.cc
-  ops/layer.cc
-  ops/layer_norm.cc
-  ops/matmul.cc
-  ops/pooling.cc
-  ops/quantize.cc
-  ops/window.cc
-  runtime/node.cc
-)
+file(GLOB sources CONFIGURE_DEPENDS library.cc ops/*.cc runtime/*.cc)
+add_library(fusewright_ops MODULE ${sources})
 target_link_libraries(fusewright_ops PRIVATE fusewright_kernels)
 set_target_properties(fusewright_ops PROPERTIES
   SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -1,6 +1,7 @@
 #include "kernels/attention.h"
 
 #include "kernels/destination.h"
+#include "kernels/scratch.h"
 
 namespace fusewright {
 namespace {
@@ -56,10 +57,10 @@ void AttendOneHead(const VectorKernels& kernels, const Attention& attention, siz
   const size_t key_count = attention.key_count, room = RoundUp(key_count, kPanelWidth);
   const size_t key_width = attention.key_width, value_width = attention.value_width;
   const Blocks blocks{attention.query_count, kBlockQueries};
-  thread_local Buffer key_scratch, value_scratch, score_scratch;
-  float* keys = Reserve<float>(key_scratch, room * key_width);
-  float* values = Reserve<float>(value_scratch, key_count * RoundUp(value_width, kPanelWidth));
-  float* scores = Reserve<float>(score_scratch, blocks.Largest() * room);
+  Scratch scratch;
+  float* keys = scratch.Take<float>(room * key_width);
+  float* values = scratch.Take<float>(key_count * RoundUp(value_width, kPanelWidth));
+  float* scores = scratch.Take<float>(blocks.Largest() * room);
   PackKeys(attention, attention.keys.Of(batch, head), keys);
   PackValues(attention, attention.values.Of(batch, head), values);
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
-#include <vector>
 
 #include "kernels/rounding.h"
 #include "kernels/schedule.h"
+#include "kernels/scratch.h"
 
 namespace fusewright {
 namespace {
@@ -60,12 +60,13 @@ int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t
 
 // Some pixels at a time are summed in a narrow type, which makes for wide vectors.
 template <typename Total, typename Part, typename Value>
-std::vector<Total> SumPixels(const Value* image, int64_t pixels, size_t channels) {
-  std::vector<Total> sums(channels);
-  std::vector<Part> part(channels);
+const Total* SumPixels(const Value* image, int64_t pixels, size_t channels, Scratch& scratch) {
+  Total* sums = scratch.Take<Total>(channels);
+  Part* part = scratch.Take<Part>(channels);
+  std::fill_n(sums, channels, 0);
   const Axis parts{pixels, 0, kMaxAverageHeight, kMaxAverageHeight};
   for (int64_t index = 0; parts.Start(index) < pixels; ++index) {
-    Fold(parts, index, image, channels, part.data(), std::plus<Part>());
+    Fold(parts, index, image, channels, part, std::plus<Part>());
     for (size_t i = 0; i < channels; ++i) sums[i] += part[i];
   }
   return sums;
@@ -76,10 +77,12 @@ std::vector<Total> SumPixels(const Value* image, int64_t pixels, size_t channels
 void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
   const auto larger = [](uint8_t first, uint8_t second) { return std::max(first, second); };
   ForEachLine(pooling, parallel_for, [&](const Line& line) {
-    std::vector<uint8_t> columns(line.x.input * line.channels);
-    Fold(line.y, line.index, line.image, columns.size(), columns.data(), larger);
+    const size_t size = line.x.input * line.channels;
+    Scratch scratch;
+    uint8_t* columns = scratch.Take<uint8_t>(size);
+    Fold(line.y, line.index, line.image, size, columns, larger);
     for (int64_t x = 0; x < line.x.output; ++x) {
-      Fold(line.x, x, columns.data(), line.channels, line.output + x * line.channels, larger);
+      Fold(line.x, x, columns, line.channels, line.output + x * line.channels, larger);
     }
   });
 }
@@ -88,17 +91,19 @@ void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean
                  bool counts_padding, const ParallelFor& parallel_for) {
   ForEachLine(pooling, parallel_for, [&](const Line& line) {
     const Axis x = line.x;
-    std::vector<uint16_t> columns(x.input * line.channels);
+    const size_t size = x.input * line.channels;
+    Scratch scratch;
+    uint16_t* columns = scratch.Take<uint16_t>(size);
     const int32_t height =
-        Fold(line.y, line.index, line.image, columns.size(), columns.data(), std::plus<uint16_t>());
+        Fold(line.y, line.index, line.image, size, columns, std::plus<uint16_t>());
     for (int64_t position = 0; position < x.output; ++position) {
       const Range inside = TapsInside(x, position);
       const int64_t taps = inside.count, skipped = inside.first;
       const int64_t first = taps > 0 ? x.Start(position) + skipped * x.dilation : 0;
       const int32_t terms = height * taps;
       const int32_t divisor = counts_padding ? line.y.kernel * x.kernel : std::max(terms, 1);
-      kernels.average_columns(columns.data() + first * line.channels, x.dilation * line.channels,
-                              taps, line.channels, terms * mean.input_zero_point,
+      kernels.average_columns(columns + first * line.channels, x.dilation * line.channels, taps,
+                              line.channels, terms * mean.input_zero_point,
                               mean.scale / static_cast<float>(divisor), mean.output_zero_point,
                               line.output + position * line.channels);
     }
@@ -108,8 +113,9 @@ void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,
                        Mean mean, uint8_t* output, const ParallelFor& parallel_for) {
   parallel_for(batch, [&](size_t image) {
-    const auto sums =
-        SumPixels<int64_t, uint16_t>(images + image * pixels * channels, pixels, channels);
+    Scratch scratch;
+    const auto* sums =
+        SumPixels<int64_t, uint16_t>(images + image * pixels * channels, pixels, channels, scratch);
     const float scale = mean.scale / static_cast<float>(pixels);
     for (size_t i = 0; i < channels; ++i) {
       const auto centred = static_cast<float>(sums[i] - pixels * mean.input_zero_point);
@@ -121,8 +127,9 @@ void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size
 void PoolGlobalAverage(const float* images, size_t batch, int64_t pixels, size_t channels,
                        float* output, const ParallelFor& parallel_for) {
   parallel_for(batch, [&](size_t image) {
-    const auto sums =
-        SumPixels<double, float>(images + image * pixels * channels, pixels, channels);
+    Scratch scratch;
+    const auto* sums =
+        SumPixels<double, float>(images + image * pixels * channels, pixels, channels, scratch);
     for (size_t i = 0; i < channels; ++i) output[image * channels + i] = sums[i] / pixels;
   });
 }

@@ -4,8 +4,8 @@
 
 #include "kernels/dispatch.h"
 #include "ops/broadcast.h"
-#include "ops/ops.h"
 #include "ops/window.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -53,10 +53,9 @@ class AttentionKernel final : public Kernel {
     if (key_count == 0) return static_cast<void>(std::fill_n(output, ElementCount(shape), 0.0f));
 
     Heads mask{};
-    std::vector<uint8_t> mask_storage;
     if (has_mask_) {
       const Shape rows = BroadcastShape(given.shape, {1, 1, 1, key_count});
-      mask = {static_cast<const float*>(Expand(given, sizeof(float), rows, mask_storage)),
+      mask = {static_cast<const float*>(Expand(given, sizeof(float), rows, call.scratch())),
               StrideOf(rows, 0), StrideOf(rows, 1), StrideOf(rows, 2)};
     }
     const auto size = [](int64_t value) { return static_cast<size_t>(value); };
@@ -64,7 +63,7 @@ class AttentionKernel final : public Kernel {
            {HeadsOf(queries), HeadsOf(keys), HeadsOf(values), mask, size(outer[0]), size(outer[1]),
             size(query_count), size(key_count), size(keys.shape[3]), size(values.shape[3]), scale_,
             output},
-           PoolOf(call));
+           call.Pool());
   }
 
  private:
@@ -73,10 +72,12 @@ class AttentionKernel final : public Kernel {
   bool has_mask_;
 };
 
+const Registered kOps{{"AttentionToFloat",
+                       Make<AttentionKernel>,
+                       {kFloat, kFloat, kFloat, kFloat},
+                       {kFloat},
+                       /*optional_inputs=*/1,
+                       /*variants=*/2}};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeAttention(const Node& node) {
-  return std::make_unique<AttentionKernel>(node);
-}
-
 }  // namespace fusewright

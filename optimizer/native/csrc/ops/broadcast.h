@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "kernels/destination.h"
 #include "runtime/node.h"
@@ -27,14 +26,15 @@ inline Shape BroadcastShape(const Shape& first, const Shape& second) {
   return result;
 }
 
-// The tensor's elements at `shape`: where they lie if none repeats, else copied into `storage`.
+// The tensor's elements at `shape`: where they lie if none repeats, else copied into `scratch`.
 inline const void* Expand(const Tensor& tensor, size_t element_size, const Shape& shape,
-                          std::vector<uint8_t>& storage) {
+                          Scratch& scratch) {
   if (ElementCount(tensor.shape) == ElementCount(shape)) return tensor.bytes;
-  storage.resize(ElementCount(shape) * element_size);
+  const size_t bytes = ElementCount(shape) * element_size;
+  uint8_t* storage = scratch.Take<uint8_t>(bytes);
   const Shape own = WithRank(tensor.shape, shape.size());
   const size_t row_size = shape.back() * element_size, own_size = own.back() * element_size;
-  for (size_t start = 0; start < storage.size(); start += row_size) {
+  for (size_t start = 0; start < bytes; start += row_size) {
     size_t source = 0, stride = own_size, rest = start / row_size;
     for (size_t axis = shape.size() - 1; axis-- > 0; rest /= shape[axis], stride *= own[axis]) {
       source += rest % shape[axis] % own[axis] * stride;
@@ -42,7 +42,7 @@ inline const void* Expand(const Tensor& tensor, size_t element_size, const Shape
     CopyRows(&storage[start], own_size, tensor.data<uint8_t>() + source, 0, row_size / own_size,
              own_size);
   }
-  return storage.data();
+  return storage;
 }
 
 }  // namespace fusewright

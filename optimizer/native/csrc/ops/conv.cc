@@ -4,8 +4,8 @@
 #include "kernels/product.h"
 #include "kernels/winograd.h"
 #include "ops/layer.h"
-#include "ops/ops.h"
 #include "ops/window.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -97,8 +97,6 @@ class Conv final : public Kernel {
   Layer layer_;
 };
 
-}  // namespace
-
 std::unique_ptr<Kernel> MakeConv(const Node& node) {
   const Tensor weights = node.Constant(1, "the weights");
   Require(weights.shape.size() == 4 && ElementCount(weights.shape) > 0,
@@ -108,4 +106,14 @@ std::unique_ptr<Kernel> MakeConv(const Node& node) {
   return std::make_unique<Conv>(node, weights, groups);
 }
 
+const Registered kOps{
+    WithEpilogue("Int8Conv", MakeConv, {kLevels, kWeights}, kLevels),
+    WithEpilogue("Int8ConvToFloat", MakeConv, {kLevels, kWeights}, kFloat),
+    WithEpilogue("Float32Conv", MakeConv, {kFloat, kFloat}, kLevels),
+    WithEpilogue("Float32ConvToFloat", MakeConv, {kFloat, kFloat}, kFloat),
+    // Without the epilogue, for verification. No delivered model holds it.
+    {"Int8ConvSums", MakeConv, {kLevels, kWeights}, {kSums}},
+};
+
+}  // namespace
 }  // namespace fusewright

@@ -1,7 +1,7 @@
 // Elementwise: an epilogue with no layer before it.
 #include "kernels/dispatch.h"
 #include "ops/epilogue.h"
-#include "ops/ops.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -27,10 +27,10 @@ class Elementwise final : public Kernel {
   NodeEpilogue epilogue_;
 };
 
+const Registered kOps{
+    WithEpilogue("Elementwise", Make<Elementwise>, {kAny}, kLevels),
+    WithEpilogue("ElementwiseToFloat", Make<Elementwise>, {kAny}, kFloat),
+};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeElementwise(const Node& node) {
-  return std::make_unique<Elementwise>(node);
-}
-
 }  // namespace fusewright

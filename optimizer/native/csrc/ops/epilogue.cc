@@ -5,13 +5,15 @@
 
 #include "kernels/elementwise.h"
 #include "ops/broadcast.h"
-#include "ops/ops.h"
 
 namespace fusewright {
 namespace {
 
 // LeakyReLU's slope is stored as a whole number of these.
 constexpr float kSlopeUnit = 1.0f / (1 << 24);
+
+// A name for each list of steps that a model may hold. As MAX_VARIANTS in Python.
+constexpr int kMaxVariants = 12;
 
 struct StepForm {
   const char* name;
@@ -92,6 +94,12 @@ std::vector<float> ReadByChannel(const Node& node, size_t input, const char* rol
   return values;
 }
 
+Op WithEpilogue(const char* name, MakeKernel make, std::vector<ort::Type> inputs,
+                ort::Type output) {
+  inputs.insert(inputs.end(), {kFloat, kFloat, kAny});
+  return {name, make, inputs, {output}, 1, kMaxVariants};
+}
+
 NodeEpilogue::NodeEpilogue(const Node& node, size_t scale_input, size_t channels)
     : type_(ElementOf(node.output_type())), operand_input_(scale_input + 2) {
   if (type_ == Element::kSum) return;
@@ -121,8 +129,7 @@ Shape NodeEpilogue::OutputShape(const Call& call, const Shape& values) const {
   return has_operand_ ? BroadcastShape(values, call.Input(operand_input_).shape) : values;
 }
 
-Destination NodeEpilogue::Bind(const Call& call, void* output, const Shape& shape,
-                               std::vector<uint8_t>& storage) const {
+Destination NodeEpilogue::Bind(const Call& call, void* output, const Shape& shape) const {
   const size_t channels = shape.back();
   Destination destination{output, ElementCount(shape) / channels, channels};
   if (!has_operand_) return destination;
@@ -135,7 +142,7 @@ Destination NodeEpilogue::Bind(const Call& call, void* output, const Shape& shap
                           ElementCount(operand.shape) == channels;
   destination.operand =
       is_one_row ? Operand{operand.bytes, type, 0}
-                 : Operand{Expand(operand, SizeOf(type), shape, storage), type, channels};
+                 : Operand{Expand(operand, SizeOf(type), shape, call.scratch()), type, channels};
   return destination;
 }
 
@@ -143,10 +150,9 @@ void NodeEpilogue::RunOn(const Call& call, const VectorKernels& kernels, const T
                          void* output) const {
   const Shape shape = OutputShape(call, values.shape);
   const Element type = ElementOf(values.type);
-  std::vector<uint8_t> operand_storage, value_storage;
   const auto run = [&](const NodeEpilogue& fitting) {
-    RunEpilogue(kernels, Expand(values, SizeOf(type), shape, value_storage), type, fitting.View(),
-                Bind(call, output, shape, operand_storage), PoolOf(call));
+    RunEpilogue(kernels, Expand(values, SizeOf(type), shape, call.scratch()), type, fitting.View(),
+                Bind(call, output, shape), call.Pool());
   };
   const bool fits = scale_.size() == shape.back() + kPanelWidth;
   fits ? run(*this) : run(Repeated(shape.back()));

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/destination.h"
-#include "runtime/node.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 
@@ -12,6 +12,10 @@ Element ElementOf(ort::Type type);
 
 // A constant with one finite value for each channel, and then room for a whole panel.
 std::vector<float> ReadByChannel(const Node& node, size_t input, const char* role, size_t channels);
+
+// The signature of an op that ends in an epilogue: `inputs`, then the scale, the bias and the
+// optional second tensor of a step.
+Op WithEpilogue(const char* name, MakeKernel make, std::vector<ort::Type> inputs, ort::Type output);
 
 class NodeEpilogue {
  public:
@@ -24,9 +28,7 @@ class NodeEpilogue {
 
   // That of the values, broadcast with the operand's.
   Shape OutputShape(const Call& call, const Shape& values) const;
-  // `storage` holds the operand if it has to be expanded.
-  Destination Bind(const Call& call, void* output, const Shape& shape,
-                   std::vector<uint8_t>& storage) const;
+  Destination Bind(const Call& call, void* output, const Shape& shape) const;
   // Runs over stored values, as a pass of its own.
   void RunOn(const Call& call, const VectorKernels& kernels, const Tensor& values,
              void* output) const;

@@ -1,7 +1,6 @@
 #include "ops/layer.h"
 
 #include "ops/broadcast.h"
-#include "ops/ops.h"
 
 namespace fusewright {
 
@@ -22,19 +21,18 @@ void Layer::Run(const Call& call, const Patches& patches, const Shape& shape,
   void* output = call.Output(output_shape);
   if (!output) return;
   if (output_shape == WithRank(shape, output_shape.size())) {
-    std::vector<uint8_t> operand_storage;
-    Destination destination = epilogue_.Bind(call, output, output_shape, operand_storage);
+    Destination destination = epilogue_.Bind(call, output, output_shape);
     destination.grids = grids;
-    return algorithm_->Run(patches, epilogue_.View(), destination, PoolOf(call));
+    return algorithm_->Run(patches, epilogue_.View(), destination, call.Pool());
   }
 
   // The operand is the larger one, so each sum feeds several outputs and has to be stored.
   const size_t channels = shape.back();
   const std::vector<float> ones(channels + kPanelWidth, 1), zeros(channels + kPanelWidth);
-  std::vector<float> sums(ElementCount(shape));
+  float* sums = call.scratch().Take<float>(ElementCount(shape));
   algorithm_->Run(patches, {ones.data(), zeros.data(), nullptr, 0, Element::kFloat, 0},
-                  {sums.data(), patches.Count(), channels, {}, grids}, PoolOf(call));
-  epilogue_.RunOn(call, set_.vectors, {ort::Type::kFloat, shape, sums.data()}, output);
+                  {sums, patches.Count(), channels, {}, grids}, call.Pool());
+  epilogue_.RunOn(call, set_.vectors, {ort::Type::kFloat, shape, sums}, output);
 }
 
 }  // namespace fusewright

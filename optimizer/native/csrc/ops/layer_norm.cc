@@ -1,6 +1,6 @@
 // LayerNorm: along the last axis, in float.
 #include "ops/layer.h"
-#include "ops/ops.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -20,7 +20,7 @@ class LayerNorm final : public Kernel {
     const Tensor input = call.Input(0);
     RequireChannels(input.shape, width_);
     auto* output = static_cast<float*>(call.Output(input.shape));
-    ForEachRow(ElementCount(input.shape) / width_, width_, PoolOf(call), [&](size_t row) {
+    ForEachRow(ElementCount(input.shape) / width_, width_, call.Pool(), [&](size_t row) {
       kernels_.normalize_row(input.data<float>() + row * width_, width_, scale_.data(),
                              bias_.data(), epsilon_, output + row * width_);
     });
@@ -33,10 +33,7 @@ class LayerNorm final : public Kernel {
   float epsilon_;
 };
 
+const Registered kOps{{"LayerNormToFloat", Make<LayerNorm>, {kFloat, kFloat, kFloat}, {kFloat}}};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeLayerNorm(const Node& node) {
-  return std::make_unique<LayerNorm>(node);
-}
-
 }  // namespace fusewright

@@ -3,7 +3,7 @@
 #include "kernels/product.h"
 #include "kernels/quantize.h"
 #include "ops/layer.h"
-#include "ops/ops.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -27,6 +27,8 @@ Weights ReadWeights(const Node& node, uint8_t zero_point) {
 
 class MatMul : public Kernel {
  public:
+  explicit MatMul(const Node& node)
+      : MatMul(node, ReadWeights(node, node.ZeroPoint("input_zero_point")), 2) {}
   MatMul(const Node& node, const Weights& weights, size_t scale_input)
       : set_(SelectInstructionSet()),
         depth_(weights.depth),
@@ -63,11 +65,10 @@ class DynamicMatMul final : public MatMul {
     const Tensor input = call.Input(0);
     RequireChannels(input.shape, depth_);
     const size_t rows = ElementCount(input.shape) / depth_;
-    thread_local Buffer level_scratch, grid_scratch;
-    auto* levels = Reserve<uint8_t>(level_scratch, rows * depth_);
-    auto* grids = Reserve<RowGrid>(grid_scratch, rows);
+    auto* levels = call.scratch().Take<uint8_t>(rows * depth_);
+    auto* grids = call.scratch().Take<RowGrid>(rows);
     QuantizeRows(set_.vectors, input.data<float>(), rows, depth_, shift_.data(), factor_.data(),
-                 levels, grids, PoolOf(call));
+                 levels, grids, call.Pool());
     Multiply(call, levels, input.shape, grids);
   }
 
@@ -75,14 +76,16 @@ class DynamicMatMul final : public MatMul {
   std::vector<float> shift_, factor_;
 };
 
+const std::vector kDynamicInputs{kFloat, kWeights, kFloat, kFloat};
+const Registered kOps{
+    WithEpilogue("Int8MatMul", Make<MatMul>, {kLevels, kWeights}, kLevels),
+    WithEpilogue("Int8MatMulToFloat", Make<MatMul>, {kLevels, kWeights}, kFloat),
+    WithEpilogue("DynamicMatMul", Make<DynamicMatMul>, kDynamicInputs, kLevels),
+    WithEpilogue("DynamicMatMulToFloat", Make<DynamicMatMul>, kDynamicInputs, kFloat),
+    // Without the epilogue, for verification. No delivered model holds these.
+    {"Int8MatMulSums", Make<MatMul>, {kLevels, kWeights}, {kSums}},
+    {"DynamicMatMulSums", Make<DynamicMatMul>, kDynamicInputs, {kSums}},
+};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeMatMul(const Node& node) {
-  return std::make_unique<MatMul>(node, ReadWeights(node, node.ZeroPoint("input_zero_point")), 2);
-}
-
-std::unique_ptr<Kernel> MakeDynamicMatMul(const Node& node) {
-  return std::make_unique<DynamicMatMul>(node);
-}
-
 }  // namespace fusewright

@@ -2,8 +2,8 @@
 #include "kernels/pooling.h"
 
 #include "kernels/dispatch.h"
-#include "ops/ops.h"
 #include "ops/window.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -28,7 +28,7 @@ class MaxPool final : public Kernel {
   explicit MaxPool(const Node& node)
       : window_(node, KernelShape(node), node.Int("ceil_mode", 0, 1) != 0) {}
 
-  void Run(const Call& call) const override { PoolMax(Allocate(call, window_), PoolOf(call)); }
+  void Run(const Call& call) const override { PoolMax(Allocate(call, window_), call.Pool()); }
 
  private:
   Window window_;
@@ -47,7 +47,7 @@ class AveragePool final : public Kernel {
   }
 
   void Run(const Call& call) const override {
-    PoolAverage(kernels_, Allocate(call, window_), mean_, counts_padding_, PoolOf(call));
+    PoolAverage(kernels_, Allocate(call, window_), mean_, counts_padding_, call.Pool());
   }
 
  private:
@@ -72,10 +72,10 @@ class GlobalAveragePool final : public Kernel {
     if (!output) return;
     if (input.type == ort::Type::kFloat) {
       return PoolGlobalAverage(input.data<float>(), batch, pixels, channels,
-                               static_cast<float*>(output), PoolOf(call));
+                               static_cast<float*>(output), call.Pool());
     }
     PoolGlobalAverage(input.data<uint8_t>(), batch, pixels, channels, mean_,
-                      static_cast<uint8_t*>(output), PoolOf(call));
+                      static_cast<uint8_t*>(output), call.Pool());
   }
 
  private:
@@ -95,27 +95,21 @@ class Repeater final : public Kernel {
     if (!output) return;
     const size_t pixel_bytes = shape[3] * (input.type == ort::Type::kFloat ? sizeof(float) : 1);
     RepeatPixels(input.data<uint8_t>(), shape[0] * shape[1], shape[2], pixel_bytes, factors_[0],
-                 factors_[1], static_cast<uint8_t*>(output), PoolOf(call));
+                 factors_[1], static_cast<uint8_t*>(output), call.Pool());
   }
 
  private:
   Shape factors_;
 };
 
+const Registered kOps{
+    {"Int8MaxPool", Make<MaxPool>, {kLevels}, {kLevels}},
+    {"Int8AveragePool", Make<AveragePool>, {kLevels}, {kLevels}},
+    {"Int8GlobalAveragePool", Make<GlobalAveragePool>, {kLevels}, {kLevels}},
+    {"Float32GlobalAveragePoolToFloat", Make<GlobalAveragePool>, {kFloat}, {kFloat}},
+    {"RepeatPixels", Make<Repeater>, {kLevels}, {kLevels}},
+    {"RepeatPixelsToFloat", Make<Repeater>, {kFloat}, {kFloat}},
+};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeRepeatPixels(const Node& node) {
-  return std::make_unique<Repeater>(node);
-}
-
-std::unique_ptr<Kernel> MakeMaxPool(const Node& node) { return std::make_unique<MaxPool>(node); }
-
-std::unique_ptr<Kernel> MakeAveragePool(const Node& node) {
-  return std::make_unique<AveragePool>(node);
-}
-
-std::unique_ptr<Kernel> MakeGlobalAveragePool(const Node& node) {
-  return std::make_unique<GlobalAveragePool>(node);
-}
-
 }  // namespace fusewright

@@ -2,8 +2,8 @@
 #include "kernels/quantize.h"
 
 #include "kernels/dispatch.h"
-#include "ops/ops.h"
 #include "ops/window.h"
+#include "runtime/registry.h"
 
 namespace fusewright {
 namespace {
@@ -22,7 +22,7 @@ class QuantizeToChannelsLast final : public Kernel {
     auto* output = static_cast<uint8_t*>(call.Output({shape[0], shape[2], shape[3], shape[1]}));
     if (!output) return;
     QuantizeImages(kernels_, input.data<float>(), shape[0], shape[1], shape[2] * shape[3], scale_,
-                   zero_point_, output, PoolOf(call));
+                   zero_point_, output, call.Pool());
   }
 
  private:
@@ -31,10 +31,8 @@ class QuantizeToChannelsLast final : public Kernel {
   uint8_t zero_point_;
 };
 
+const Registered kOps{
+    {"QuantizeToChannelsLast", Make<QuantizeToChannelsLast>, {kFloat}, {kLevels}}};
+
 }  // namespace
-
-std::unique_ptr<Kernel> MakeQuantizeToChannelsLast(const Node& node) {
-  return std::make_unique<QuantizeToChannelsLast>(node);
-}
-
 }  // namespace fusewright

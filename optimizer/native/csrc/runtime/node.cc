@@ -135,23 +135,23 @@ Tensor Call::Input(size_t index) const {
   return ReadTensor(api_, value);
 }
 
-void* Call::Output(const Shape& shape) const {
+void* Call::Output(const Shape& shape, size_t index) const {
   const bool is_empty = ElementCount(shape) == 0;
   ort::Value* value = nullptr;
-  Check(api_, api_.KernelContext_GetOutput(context_, 0, shape.data(), shape.size(), &value));
+  Check(api_, api_.KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
   if (is_empty) return nullptr;
   void* bytes = nullptr;
   Check(api_, api_.GetTensorMutableData(value, &bytes));
   return bytes;
 }
 
-void Call::ParallelFor(size_t count, const std::function<void(size_t)>& task) const {
+void Call::RunTasks(size_t count, const Task& task) const {
   if (count == 0) return;
   if (count == 1) return task(0);
 
   // An exception that left a pool thread would end the process, so it is carried back here.
   struct Work {
-    const std::function<void(size_t)>& task;
+    const Task& task;
     std::mutex mutex;
     std::exception_ptr failure;
   } work{task, {}, {}};

@@ -1,11 +1,12 @@
-// What an op sees of ONNX Runtime. Failures are exceptions, which library.cc turns into statuses.
+// What an op sees of ONNX Runtime. Failures are exceptions, which registry.cc turns into statuses.
 #pragma once
 
-#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "kernels/parallel.h"
+#include "kernels/scratch.h"
 #include "runtime/abi.h"
 
 namespace fusewright {
@@ -53,7 +54,7 @@ class Node {
 
   size_t InputCount() const;
   Tensor Constant(size_t index, const char* role) const;
-  ort::Type output_type() const { return output_type_; }
+  ort::Type output_type() const { return output_type_; }  // Of the first.
 
  private:
   void CheckAttribute(ort::Status* status, const char* name) const;
@@ -71,13 +72,21 @@ class Call {
   Tensor Input(size_t index) const;
   // Null if it is empty. Ask for it before any scratch memory, which is then bounded by real
   // tensors: the other axes of an empty one can have any length.
-  void* Output(const Shape& shape) const;
-  // Runs task(0) to task(count - 1) on the session's thread pool.
-  void ParallelFor(size_t count, const std::function<void(size_t)>& task) const;
+  void* Output(const Shape& shape, size_t index = 0) const;
+  // Memory that lasts until the run ends, and that no other run shares. A task of Pool() must not
+  // ask here, but make a Scratch of its own.
+  Scratch& scratch() const { return scratch_; }
+  // The session's threads.
+  ParallelFor Pool() const {
+    return [this](size_t count, const Task& task) { RunTasks(count, task); };
+  }
 
  private:
+  void RunTasks(size_t count, const Task& task) const;
+
   const ort::Api& api_;
   ort::KernelContext* context_;
+  mutable Scratch scratch_;
 };
 
 class Kernel {

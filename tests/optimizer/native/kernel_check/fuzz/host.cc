@@ -18,7 +18,7 @@ struct KernelInfo {
 };
 struct KernelContext {
   const fuzz::Case& node;
-  fuzz::Tensor output;
+  std::vector<fuzz::Tensor> outputs;
 };
 
 }  // namespace fusewright::ort
@@ -115,11 +115,12 @@ Status* KernelInfoGetConstantInput_tensor(const KernelInfo* info, size_t index, 
 Status* KernelContext_GetInput(const KernelContext* context, size_t index, const Value** value) {
   return Give(value, InputOf(context->node, index));
 }
-Status* KernelContext_GetOutput(KernelContext* context, size_t, const int64_t* sizes, size_t rank,
-                                Value** value) {
-  context->output.shape.assign(sizes, sizes + rank);
-  if (!Allocate(context->output)) return new Status{"the output is too large for the host"};
-  return Give(value, reinterpret_cast<Value*>(&context->output));
+Status* KernelContext_GetOutput(KernelContext* context, size_t index, const int64_t* sizes,
+                                size_t rank, Value** value) {
+  Tensor& output = context->outputs.at(index);
+  output.shape.assign(sizes, sizes + rank);
+  if (!Allocate(output)) return new Status{"the output is too large for the host"};
+  return Give(value, reinterpret_cast<Value*>(&output));
 }
 Status* KernelContext_ParallelFor(const KernelContext*, void (*task)(void*, size_t), size_t count,
                                   size_t, void* data) {
@@ -190,7 +191,10 @@ std::optional<std::string> Run(const Case& node) {
   void* kernel = nullptr;
   std::unique_ptr<Status> status(op->CreateKernelV2(op, nullptr, &info, &kernel));
   if (!status) {
-    KernelContext context{node, {op->GetOutputType(op, 0), {}}};
+    KernelContext context{node, {}};
+    for (size_t index = 0; index < op->GetOutputTypeCount(op); ++index) {
+      context.outputs.push_back({op->GetOutputType(op, index), {}});
+    }
     status.reset(op->KernelComputeV2(kernel, &context));
     op->KernelDestroy(kernel);
   }
