@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.fusion.rule import DeclinedError
 from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import constant_of, is_constant, is_op, required_input
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")

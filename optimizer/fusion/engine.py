@@ -11,7 +11,8 @@ from functools import cache
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.rewriter import OldOpsetError, Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Draft, Rule
+from fusewright.optimizer.fusion.rule import Draft, Rule
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import name_of, subgraphs_of
 
 _MAX_SWEEPS = 12

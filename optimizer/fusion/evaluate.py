@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.extract import isolate, with_outputs
 from fusewright.optimizer.graph.query import attribute, constant_of, is_op
 from fusewright.optimizer.graph.shape_values import static

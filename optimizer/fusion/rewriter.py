@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from fusewright.optimizer.fusion.rule import DeclinedError
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.query import (
     graph_of,

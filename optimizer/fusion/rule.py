@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from fusewright.optimizer.fusion.rewriter import Rewriter
 
 
-class DeclinedError(Exception):
-    """The pattern is there, but the rewrite would be wrong or useless. Raise before any edit."""
-
-
 class RuleFailedError(Exception):
     """A rule raised something unforeseen, and may have left the model half edited."""
 

@@ -1,38 +1,61 @@
-"""The layers that can be quantized, each seen as a matrix product: rows @ matrix + bias."""
+"""A layer: a node with weights, seen as a matrix product, rows @ matrix + bias.
+
+Fusion, the quantizer, lowering and the report all read a layer through these classes. A new kind is
+one subclass and its entry in `KINDS`.
+"""
 
 import math
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.fusion.groups import FusedGroup, find_groups
+from fusewright.optimizer.graph.epilogue import FusedGroup, group_at
+from fusewright.optimizer.graph.qdq import DEQUANTIZE
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
+    constant_shape,
     has_outputs_first,
     input_at,
+    is_constant,
     is_op,
     is_pointwise_conv,
+    made_by,
     name_of,
+    other_input,
     required_input,
+    sole_consumer,
 )
 
 Floats = NDArray[np.float32]
 
-_SHORTEST_EMBEDDING = 8
+# The standard's layers that take integers, and the layer that each computes.
+INTEGER_LAYER_OPS = {
+    "ConvInteger": "Conv",
+    "QLinearConv": "Conv",
+    "MatMulInteger": "MatMul",
+    "QLinearMatMul": "MatMul",
+}
+# Anchors and grids are looked up too, but have short rows and tolerate no error.
+SHORTEST_EMBEDDING = 8
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A node with constant float32 weights, and the nodes after it that share its precision."""
+    """A node, and those after it that share its precision. Sizes need constant weights."""
+
+    op_types: ClassVar[tuple[str, ...]]
+    domains: ClassVar[tuple[str, ...]] = ("", "ai.onnx")
+    input_index: ClassVar[int] = 0
+    weights_index: ClassVar[int] = 1
 
     node: ir.Node
-    epilogue: tuple[ir.Node, ...]
-    label: str
+    epilogue: tuple[ir.Node, ...] = ()
 
     @property
     def name(self) -> str:
@@ -43,30 +66,76 @@ class Layer:
         return (self.node, *self.epilogue)
 
     @property
+    def input(self) -> ir.Value:
+        return required_input(self.node, self.input_index)
+
+    @property
     def input_name(self) -> str:
-        return name_of(required_input(self.node, 0))
+        return name_of(self.input)
 
     @property
     def output(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
 
     @property
+    def weights_value(self) -> ir.Value:
+        return required_input(self.node, self.weights_index)
+
+    @property
     def weights(self) -> Floats:
-        return _required_constant(self.node.inputs[1])
+        if (array := constant_of(self.weights_value)) is None:
+            raise ValueError(f"the weights of '{self.name}' are no constant")
+        return array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the weights."""
+        return constant_shape(self.weights_value) or self.weights.shape
+
+    @property
+    def bias_slot(self) -> tuple[ir.Node, int]:
+        """The node that reads the bias, or would, and the index of that input."""
+        return self.node, 2
+
+    @property
+    def bias_value(self) -> ir.Value | None:
+        return input_at(*self.bias_slot)
+
+    @property
+    def alpha(self) -> float:
+        """The factor of the product."""
+        return float(attribute(self.node, "alpha", 1.0))
+
+    @property
+    def beta(self) -> float:
+        """The factor of the bias."""
+        return float(attribute(self.node, "beta", 1.0))
 
     @property
     def groups(self) -> int:
         return int(attribute(self.node, "group", 1))
 
     @property
+    def output_axis(self) -> int:
+        """The axis of the weights that runs along the output's channels."""
+        return 0 if has_outputs_first(self.node) else 1
+
+    @property
     def channels(self) -> int:
         """Of the output."""
-        raise NotImplementedError
+        return self.shape[self.output_axis]
 
     @property
     def depth(self) -> int:
         """The number of products in one sum."""
-        return self.weights.size // self.channels
+        return math.prod(self.shape) // self.channels
+
+    @property
+    def is_quantizable(self) -> bool:
+        weights = constant_of(self.weights_value)
+        if weights is None or weights.dtype != np.float32 or not weights.size:
+            return False
+        return self.bias_value is None or is_constant(self.bias_value)
 
     @property
     def is_finite(self) -> bool:
@@ -75,30 +144,29 @@ class Layer:
     @property
     def is_pointwise(self) -> bool:
         """A 2-D Conv that is a MatMul of each pixel."""
-        return is_pointwise_conv(self.node, self.weights.shape)
+        return is_pointwise_conv(self.node, self.shape)
 
     @property
     def is_depthwise(self) -> bool:
         """A 2-D Conv in which each channel is a group of its own."""
-        is_2d = is_op(self.node, "Conv") and self.weights.ndim == 4
-        return is_2d and self.weights.shape[1] == 1 and self.groups == self.channels > 1
-
-    @property
-    def channel_axis(self) -> int:
-        """Of the input and the output."""
-        return 1
+        is_2d = is_op(self.node, "Conv") and len(self.shape) == 4
+        return is_2d and self.shape[1] == 1 and self.groups == self.channels > 1
 
     @property
     def rows_key(self) -> Hashable:
         """Equal for layers that multiply the same rows."""
         return self.name
 
+    def epilogue_in(self, group: FusedGroup) -> tuple[ir.Node, ...]:
+        """The nodes of its group that share its precision."""
+        return self.epilogue
+
     def matrix(self) -> Floats:
         """The weights, shaped (groups, depth, channels per group)."""
         raise NotImplementedError
 
     def bias(self) -> Floats:
-        given = constant_of(input_at(self.node, 2))
+        given = constant_of(self.bias_value)
         return np.zeros(self.channels, np.float32) if given is None else given
 
     def draw_rows(self, tensor: Floats, count: int, random: np.random.Generator) -> Floats:
@@ -107,18 +175,23 @@ class Layer:
 
 
 class Convolution(Layer):
-    @property
-    def channels(self) -> int:
-        return int(self.weights.shape[0])
+    op_types = ("Conv",)
+
+    def epilogue_in(self, group: FusedGroup) -> tuple[ir.Node, ...]:
+        def has_integer_kernel(node: ir.Node) -> bool:
+            is_residual = is_op(node, "Add") and not any(map(is_constant, node.inputs))
+            return is_residual or is_op(node, "Relu", "Clip", "LeakyRelu")
+
+        return tuple(takewhile(has_integer_kernel, group.epilogue))
 
     def matrix(self) -> Floats:
         return self.weights.reshape(self.groups, -1, self.depth).transpose(0, 2, 1)
 
     def from_matrix(self, matrix: NDArray[Any]) -> NDArray[Any]:
-        return matrix.transpose(0, 2, 1).reshape(self.weights.shape)
+        return matrix.transpose(0, 2, 1).reshape(self.shape)
 
     def draw_rows(self, tensor: Floats, count: int, random: np.random.Generator) -> Floats:
-        kernel = np.array(self.weights.shape[2:])
+        kernel = np.array(self.shape[2:])
         strides = np.array(attribute(self.node, "strides", [1] * len(kernel)))
         dilations = np.array(attribute(self.node, "dilations", [1] * len(kernel)))
         reach = (kernel - 1) * dilations + 1
@@ -147,36 +220,42 @@ class Convolution(Layer):
 class TransposedConvolution(Layer):
     """ONNX Runtime has no integer kernel for it, so only its weights can be quantized."""
 
+    op_types = ("ConvTranspose",)
+
     @property
     def channels(self) -> int:
-        return int(self.weights.shape[1]) * self.groups
+        return self.shape[1] * self.groups
 
 
 class Dense(Layer):
     """A Gemm, or a MatMul whose epilogue is the Add of its bias."""
 
-    @property
-    def channels(self) -> int:
-        return int(self.weights.shape[0 if has_outputs_first(self.node) else 1])
+    op_types = ("Gemm", "MatMul")
 
     @property
-    def channel_axis(self) -> int:
-        return -1
+    def bias_slot(self) -> tuple[ir.Node, int]:
+        if not self.epilogue:
+            return super().bias_slot
+        return self.epilogue[0], 0 if is_constant(self.epilogue[0].inputs[0]) else 1
+
+    @property
+    def is_quantizable(self) -> bool:
+        if not super().is_quantizable or attribute(self.node, "transA", 0):
+            return False
+        bias = constant_of(self.bias_value)
+        return len(self.shape) == 2 and (bias is None or bias.shape[:-1] in ((), (1,)))
 
     @property
     def rows_key(self) -> Hashable:
         return ("rows of", self.input_name)
 
     def matrix(self) -> Floats:
-        weights = self.weights.T if has_outputs_first(self.node) else self.weights
-        alpha = attribute(self.node, "alpha", 1.0)
-        return (weights if alpha == 1 else np.float32(alpha) * weights)[None]
+        weights = self.weights if self.output_axis else self.weights.T
+        return (weights if self.alpha == 1 else np.float32(self.alpha) * weights)[None]
 
     def bias(self) -> Floats:
-        added = _constant_operand(self.epilogue[0]) if self.epilogue else None
-        given = super().bias() if added is None else added
-        beta = np.float32(attribute(self.node, "beta", 1.0))
-        return np.broadcast_to(beta * np.ravel(given), self.channels).astype(np.float32)
+        given = np.float32(self.beta) * np.ravel(super().bias())
+        return np.broadcast_to(given, self.channels).astype(np.float32)
 
     def draw_rows(self, tensor: Floats, count: int, random: np.random.Generator) -> Floats:
         rows = tensor.reshape(-1, self.depth)
@@ -186,81 +265,75 @@ class Dense(Layer):
 class Table(Layer):
     """An embedding table: a Gather of whole rows. Each row is a channel."""
 
-    @property
-    def input_name(self) -> str:
-        return name_of(required_input(self.node, 1))
+    op_types = ("Gather",)
+    input_index, weights_index, output_axis = 1, 0, 0
 
     @property
-    def weights(self) -> Floats:
-        return _required_constant(self.node.inputs[0])
-
-    @property
-    def channels(self) -> int:
-        return len(self.weights)
+    def is_quantizable(self) -> bool:
+        if not super().is_quantizable or attribute(self.node, "axis", 0) not in (0, -2):
+            return False
+        return len(self.shape) == 2 and self.depth >= SHORTEST_EMBEDDING
 
     def matrix(self) -> Floats:
         return self.weights.T[None]
 
 
+# Those that multiply. A Table is only looked for on request.
+KINDS: tuple[type[Layer], ...] = (Convolution, TransposedConvolution, Dense)
+LAYER_OPS = tuple(op_type for kind in KINDS for op_type in kind.op_types)
+
+
+def kind_of(node: ir.Node) -> type[Layer] | None:
+    return next((k for k in KINDS if node.op_type in k.op_types and node.domain in k.domains), None)
+
+
+def layer_at(node: ir.Node) -> Layer:
+    """With a MatMul's bias Add. The node may be in any graph, and its weights in any form."""
+    if (kind := kind_of(node)) is None:
+        raise ValueError(f"{node.op_type} node '{node.name}' is no layer")
+    add = bias_add_of(node)
+    return kind(node, (add,) if add else ())
+
+
+def find_groups(model: ir.Model) -> list[FusedGroup]:
+    """A group for every layer of the main graph, in order, whether or not it has weights."""
+    taken: set[ir.Node] = set()
+    groups = []
+    # Of two layers that meet in an Add the later one takes it: the other's result is ready by then.
+    for node in filter(kind_of, reversed(model.graph)):
+        groups.append(group_at(node, taken))
+        taken.update(groups[-1].epilogue)
+    return groups[::-1]
+
+
 def find_layers(model: ir.Model, tables: bool = False) -> dict[str, Layer]:
-    """The layers of the main graph by name, in its order, after any tables."""
-    found = [_as_table(node) for node in model.graph] if tables else []
-    layers = (*found, *map(_as_layer, find_groups(model)))
-    return {layer.name: layer for layer in layers if layer is not None}
+    """The quantizable layers of the main graph by name, in its order, after any tables."""
+    found: list[Layer] = [Table(n) for n in model.graph if tables and is_op(n, *Table.op_types)]
+    for group in find_groups(model):
+        layer = layer_at(group.anchor)
+        if not is_constant(layer.input):
+            found.append(replace(layer, epilogue=layer.epilogue_in(group)))
+    return {layer.name: layer for layer in found if layer.is_quantizable}
 
 
-def _as_table(node: ir.Node) -> Layer | None:
-    weights = constant_of(node.inputs[0]) if is_op(node, "Gather") else None
-    if weights is None or weights.dtype != np.float32 or weights.ndim != 2 or not weights.size:
+def is_int8_layer(node: ir.Node) -> bool:
+    if kind_of(node):
+        return all(made_by(value, DEQUANTIZE) is not None for value in node.inputs[:2])
+    return is_op(node, *INTEGER_LAYER_OPS)
+
+
+def bias_add_of(node: ir.Node) -> ir.Node | None:
+    """The Add of one constant for each column, where only that reads a MatMul with weights."""
+    add = sole_consumer(node.outputs[0]) if is_op(node, "MatMul") else None
+    if add is None or not is_op(add, "Add"):
         return None
-    # Anchors and grids are looked up too, but have short rows and tolerate no error.
-    is_embedding = weights.shape[1] >= _SHORTEST_EMBEDDING and attribute(node, "axis", 0) in (0, -2)
-    return Table(node, (), "Gather") if is_embedding else None
+    weights, bias = map(constant_shape, (node.inputs[1], other_input(add, node.outputs[0])))
+    return add if weights and len(weights) == 2 and bias == weights[1:] else None
 
 
-def _as_layer(group: FusedGroup) -> Layer | None:
-    node = group.anchor
-    weights, bias = constant_of(node.inputs[1]), input_at(node, 2)
-    if weights is None or weights.dtype != np.float32 or not weights.size:
-        return None
-    if constant_of(node.inputs[0]) is not None or (bias is not None and constant_of(bias) is None):
-        return None
-    if is_op(node, "Conv"):
-        return Convolution(node, tuple(_integer_prefix(group)), group.label)
-    if is_op(node, "ConvTranspose"):
-        return TransposedConvolution(node, (), group.label)
-    if weights.ndim != 2 or attribute(node, "transA", 0):
-        return None
-    layer = Dense(node, (), group.label)
-    if is_op(node, "Gemm"):
-        given = constant_of(bias)
-        return layer if given is None or given.shape[:-1] in ((), (1,)) else None
-    addend = _constant_operand(group.epilogue[0]) if group.epilogue else None
-    if addend is not None and addend.shape == (layer.channels,):
-        return Dense(node, group.epilogue[:1], group.label)
-    return layer
-
-
-def _integer_prefix(group: FusedGroup) -> Iterator[ir.Node]:
-    """The part of a Conv's epilogue that integer kernels exist for."""
-    for node in group.epilogue:
-        is_residual = is_op(node, "Add") and _constant_operand(node) is None
-        if not (is_residual or is_op(node, "Relu", "Clip", "LeakyRelu")):
-            return
-        yield node
-
-
-def _constant_operand(node: ir.Node) -> Floats | None:
-    """The constant that an Add adds."""
-    operands = map(constant_of, node.inputs if is_op(node, "Add") else ())
-    return next((array for array in operands if array is not None), None)
-
-
-def _required_constant(value: ir.Value | None) -> Floats:
-    array = constant_of(value)
-    if array is None:
-        raise ValueError(f"{value} is no constant")
-    return array
+def matmul_biased_by(node: ir.Node) -> ir.Node | None:
+    """The MatMul whose `bias_add_of` is the node."""
+    return next((before for before in node.predecessors() if bias_add_of(before) is node), None)
 
 
 def _draw(available: int, count: int, random: np.random.Generator) -> NDArray[np.int64]:

@@ -64,6 +64,12 @@ def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None else array_of(tensor)
 
 
+def constant_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    """Without reading the data, which copies a tensor that is stored in the model's own file."""
+    tensor = ir.convenience.get_const_tensor(value) if value and is_constant(value) else None
+    return None if tensor is None else tuple(tensor.shape.numpy())
+
+
 def sole_consumer(value: ir.Value) -> ir.Node | None:
     """The one node that reads the value, where no output or subgraph needs it too."""
     uses = value.uses()

@@ -11,8 +11,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.qdq import NotLowerableError
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.bodies.epilogue import epilogue_body
@@ -62,7 +62,7 @@ def _define(model: ir.Model, definition: onnx.FunctionProto) -> str:
             model.functions[identifier] = function
         if model.functions[identifier].doc_string == definition.doc_string:
             return variant
-    raise NotLowerableError(
+    raise DeclinedError(
         f"the model has {ops.MAX_VARIANTS} other epilogues for {definition.name}, "
         "which is as many as the library has names for"
     )

@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.inference import declare
-from fusewright.optimizer.graph.qdq import NotLowerableError, centred_weights
+from fusewright.optimizer.graph.qdq import centred_weights
 from fusewright.optimizer.graph.query import (
     constant_of,
     input_at,
@@ -42,13 +43,13 @@ def read_dynamic_product(node: ir.Node) -> Product:
     cast = sole_consumer(node.outputs[0])
     scaling = sole_consumer(cast.outputs[0]) if cast and is_op(cast, "Cast") else None
     if quantize is None or cast is None or scaling is None or not is_op(scaling, "Mul"):
-        raise NotLowerableError(_ODD_SCALING)
+        raise DeclinedError(_ODD_SCALING)
     both = made_by(other_input(scaling, cast.outputs[0]), "Mul")
     if both is None or quantize.outputs[1] not in both.inputs:
-        raise NotLowerableError(_ODD_SCALING)
+        raise DeclinedError(_ODD_SCALING)
     scales = by_channel(other_input(both, quantize.outputs[1]), channels, on_images)
     if scales is None or input_at(node, 2) is not quantize.outputs[2]:
-        raise NotLowerableError(_ODD_SCALING)
+        raise DeclinedError(_ODD_SCALING)
 
     rows, factor = _peeled(required_input(quantize, 0), "Mul", np.ones(depth), on_images)
     rows, shift = _peeled(rows, "Sub", np.zeros(depth), on_images)
@@ -70,10 +71,10 @@ def _weights(node: ir.Node) -> NDArray[np.int8]:
     zero_point = constant_of(node.inputs[3]) if input_at(node, 3) else np.zeros((), np.int8)
     if levels is not None and is_op(node, "ConvInteger"):
         if not is_pointwise_conv(node, levels.shape):
-            raise NotLowerableError("its scale is found as it runs, and its window is not 1x1")
+            raise DeclinedError("its scale is found as it runs, and its window is not 1x1")
         levels = levels[:, :, 0, 0].T
     if levels is None or zero_point is None or levels.ndim != 2 or not levels.size:
-        raise NotLowerableError("its weights are not a constant matrix")
+        raise DeclinedError("its weights are not a constant matrix")
     return centred_weights(levels, zero_point)
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
 from fusewright.optimizer.graph.inference import declare
+from fusewright.optimizer.graph.layers import is_int8_layer
 from fusewright.optimizer.graph.qdq import (
     DEQUANTIZE,
     ONLY_ROUNDS,
@@ -25,7 +26,7 @@ from fusewright.optimizer.graph.qdq import (
 )
 from fusewright.optimizer.graph.query import is_op, other_input, sole_consumer
 from fusewright.optimizer.native.ops import Step
-from fusewright.optimizer.native.products import by_channel, is_int8_layer
+from fusewright.optimizer.native.products import by_channel
 from fusewright.optimizer.native.steps import (
     Steps,
     clamp_of,

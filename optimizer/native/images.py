@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.qdq import NotLowerableError, activation_behind, quantize_after
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.qdq import activation_behind, quantize_after
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -39,13 +40,13 @@ def read_pool(node: ir.Node) -> Match:
     source = activation_behind(node.inputs[0])
     output = quantize_after(node)
     if source is None or output is None:
-        raise NotLowerableError("it is not between two uint8 tensors")
+        raise DeclinedError("it is not between two uint8 tensors")
     quantize, grid = output
     nodes, inputs = [node, quantize], [source.levels]
 
     if is_op(node, "MaxPool"):
         if grid != source.grid:
-            raise NotLowerableError("its input and output are quantized differently")
+            raise DeclinedError("its input and output are quantized differently")
         return Match(ops.MAX_POOL, nodes, inputs, _max_attributes(node))
     scaling = {
         "scale": source.grid.scale / grid.scale,
@@ -97,15 +98,15 @@ def _whole_factors(resize: ir.Node) -> list[int] | None:
 
 def _max_attributes(node: ir.Node) -> dict[str, Any]:
     if not all(map(is_unused, node.outputs[1:])):
-        raise NotLowerableError("its indices are used")
+        raise DeclinedError("its indices are used")
     return _window(node) | {"ceil_mode": attribute(node, "ceil_mode", 0)}
 
 
 def _average_attributes(node: ir.Node) -> dict[str, Any]:
     if attribute(node, "ceil_mode", 0):
-        raise NotLowerableError("it rounds its output's size up")
+        raise DeclinedError("it rounds its output's size up")
     if max(attribute(node, "kernel_shape")) > _MAX_AVERAGE_SIDE:
-        raise NotLowerableError(f"its window is over {_MAX_AVERAGE_SIDE} pixels long")
+        raise DeclinedError(f"its window is over {_MAX_AVERAGE_SIDE} pixels long")
     return _window(node) | {"count_include_pad": attribute(node, "count_include_pad", 0)}
 
 

@@ -9,14 +9,11 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.inference import infer_inner_shapes
-from fusewright.optimizer.graph.qdq import (
-    DEQUANTIZE,
-    NotLowerableError,
-    declare_both_ends,
-    make_activations_unsigned,
-)
+from fusewright.optimizer.graph.layers import is_int8_layer
+from fusewright.optimizer.graph.qdq import DEQUANTIZE, declare_both_ends, make_activations_unsigned
 from fusewright.optimizer.graph.query import is_constant, is_op, name_of
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.channels_last import to_channels_last
@@ -30,7 +27,6 @@ from fusewright.optimizer.native.match import Match
 from fusewright.optimizer.native.products import (
     Product,
     is_float_conv,
-    is_int8_layer,
     read_float_conv,
     read_product,
 )
@@ -82,10 +78,10 @@ class _Rewriter:
     def lower_layer(self, node: ir.Node) -> bool:
         try:
             if node.graph is not self._graph:
-                raise NotLowerableError("it is inside a subgraph")
+                raise DeclinedError("it is inside a subgraph")
             self._check_wanted(node)
             self._replace_layer(name_of(node), _read_layer(node))
-        except NotLowerableError as reason:
+        except DeclinedError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
             return False
         return True
@@ -97,7 +93,7 @@ class _Rewriter:
         try:
             if self._replace_weightless(node):
                 return
-        except NotLowerableError as reason:
+        except DeclinedError as reason:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
         if carried := to_channels_last(node, self.editor, self.layout):
             copy, quantizers = carried
@@ -108,11 +104,11 @@ class _Rewriter:
 
     def _check_wanted(self, node: ir.Node) -> None:
         if name_of(node) in self._skip:
-            raise NotLowerableError(RULED_OUT)
+            raise DeclinedError(RULED_OUT)
 
     def _replace_layer(self, name: str, product: Product) -> None:
         if is_constant(product.input):
-            raise NotLowerableError("its input is a constant")
+            raise DeclinedError("its input is a constant")
         output = product.nodes[-1].outputs[0]
         bare = Epilogue(product.nodes, output, product.scale, product.bias, product.on_images)
         epilogue = longest(bare, self.layout.is_only_entered) or bare
@@ -203,4 +199,4 @@ def _hand_over(old: ir.Value, new: ir.Value) -> None:
 
 def _check_fit_float32(*arrays: NDArray[np.float64]) -> None:
     if not all((np.abs(array) <= np.finfo(np.float32).max).all() for array in arrays):
-        raise NotLowerableError("its scales or its bias do not fit in float32")
+        raise DeclinedError("its scales or its bias do not fit in float32")

@@ -7,10 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.qdq import (
-    DEQUANTIZE,
-    NotLowerableError,
     Weights,
     activation_behind,
     real_constant,
@@ -55,12 +54,6 @@ class Product:
         return "Gemm" if is_op(self.nodes[0], "Gemm") else "MatMul"
 
 
-def is_int8_layer(node: ir.Node) -> bool:
-    if is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
-        return all(made_by(value, DEQUANTIZE) is not None for value in node.inputs[:2])
-    return is_op(node, *_OPERATOR_FORMS)
-
-
 def is_float_conv(node: ir.Node) -> bool:
     weights = constant_of(node.inputs[1]) if is_op(node, "Conv") else None
     return weights is not None and weights.ndim == 4 and weights.dtype == np.float32
@@ -69,15 +62,15 @@ def is_float_conv(node: ir.Node) -> bool:
 def read_product(node: ir.Node) -> Product:
     """Of an INT8 layer. Raises NotLowerableError."""
     if is_op(node, *_OPERATOR_FORMS):
-        raise NotLowerableError(
+        raise DeclinedError(
             f"it is already a {node.op_type}, and the native kernels start from Q/DQ form; "
             "ONNX Runtime runs it in INT8"
         )
     if is_op(node, "ConvTranspose"):
-        raise NotLowerableError("there is no kernel for ConvTranspose")
+        raise DeclinedError("there is no kernel for ConvTranspose")
     activation = activation_behind(node.inputs[0])
     if activation is None:
-        raise NotLowerableError("its input is not uint8 with one constant float32 scale")
+        raise DeclinedError("its input is not uint8 with one constant float32 scale")
     is_conv = is_op(node, "Conv")
     weights, attributes = _conv_parts(node) if is_conv else _matmul_parts(node)
     channels = len(weights.scales)
@@ -97,7 +90,7 @@ def read_float_conv(node: ir.Node) -> Product:
     """Raises NotLowerableError."""
     weights, images = np.asarray(constant_of(node.inputs[1])), required_input(node, 0)
     if not weights.size:
-        raise NotLowerableError("its weights are empty")
+        raise DeclinedError("its weights are empty")
     nodes: tuple[ir.Node, ...] = (node,)
     # This only kept the runtime from quantizing the layer.
     if (barrier := made_by(images, "Max")) and len(barrier.inputs) == 1 and sole_consumer(images):
@@ -111,7 +104,7 @@ def read_float_conv(node: ir.Node) -> Product:
 
 def check_depth(depth: int) -> None:
     if depth > ops.MAX_DEPTH:
-        raise NotLowerableError(f"a sum of over {ops.MAX_DEPTH} products could overflow 32 bits")
+        raise DeclinedError(f"a sum of over {ops.MAX_DEPTH} products could overflow 32 bits")
 
 
 def _bias(node: ir.Node, channels: int) -> NDArray[np.float64]:
@@ -119,7 +112,7 @@ def _bias(node: ir.Node, channels: int) -> NDArray[np.float64]:
         return np.zeros(channels)
     bias = by_channel(node.inputs[2], channels, on_images=False, max_rank=2)
     if bias is None:
-        raise NotLowerableError("its bias is not one constant for each output channel")
+        raise DeclinedError("its bias is not one constant for each output channel")
     return bias
 
 
@@ -148,16 +141,16 @@ def window_attributes(node: ir.Node, kernel: tuple[int, ...]) -> dict[str, list[
         pads = [0, 0, 0, 0]
     elif mode.startswith("SAME"):
         if dilations != [1, 1]:
-            raise NotLowerableError("it has both auto_pad and dilations")
+            raise DeclinedError("it has both auto_pad and dilations")
         totals = [_same_padding(node, axis, kernel[axis], strides[axis]) for axis in (0, 1)]
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         pads = less + more if mode == "SAME_UPPER" else more + less
     if min(pads) < 0:
-        raise NotLowerableError("its padding is negative")
+        raise DeclinedError("its padding is negative")
     for axis in (0, 1):
         size, span = _fixed_size(node, axis), (kernel[axis] - 1) * dilations[axis] + 1
         if size is not None and size + pads[axis] + pads[2 + axis] < span:
-            raise NotLowerableError("its window is larger than its input")
+            raise DeclinedError("its window is larger than its input")
     return {"strides": strides, "dilations": dilations, "pads": pads}
 
 
@@ -172,7 +165,7 @@ def _same_padding(node: ir.Node, axis: int, kernel: int, stride: int) -> int:
     if stride == 1:
         return kernel - 1
     if (size := _fixed_size(node, axis)) is None:
-        raise NotLowerableError("its auto_pad depends on an input size that is not fixed")
+        raise DeclinedError("its auto_pad depends on an input size that is not fixed")
     total = kernel - (size % stride or stride)
     # One spare pixel is left unread at the end, as in Keras's 1x1 Convs of stride 2.
     return 0 if total == -1 else total
@@ -189,7 +182,7 @@ def _conv_attributes(node: ir.Node, weights: NDArray[Any]) -> dict[str, Any]:
 
 def _matmul_parts(node: ir.Node) -> tuple[Weights, dict[str, Any]]:
     if attribute(node, "transA", 0):
-        raise NotLowerableError("its input is transposed")
+        raise DeclinedError("its input is transposed")
     transposed = int(bool(attribute(node, "transB", 0)))
     weights = weights_behind(required_input(node, 1), rank=2, output_axis=1 - transposed)
     return weights, {"transposed": transposed}

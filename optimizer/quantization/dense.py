@@ -17,7 +17,6 @@ from fusewright.optimizer.graph.layers import Convolution, Dense, Layer
 from fusewright.optimizer.graph.query import (
     REDUCE_AXES_AS_INPUT_SINCE,
     is_op,
-    required_input,
     standard_opset,
 )
 from fusewright.optimizer.quantization.plan import Form, TensorPlan
@@ -36,7 +35,7 @@ class DenseWriter:
 
     def write_static(self, layer: Dense, weights: LayerWeights, input_plan: TensorPlan) -> None:
         """`input_plan` is for the input after any balancing."""
-        editor, node, rows = self._editor, layer.node, required_input(layer.node, 0)
+        editor, node, rows = self._editor, layer.node, layer.input
         if weights.input_map:
             rows = self._balanced(layer, rows, weights.input_map)
         key = ("static", rows)
@@ -77,7 +76,7 @@ class DenseWriter:
             take_over(layer.output, add.outputs[0], add)
 
     def write_dynamic(self, layer: Layer, weights: LayerWeights, form: Form) -> None:
-        editor, rows, row_peaks = self._editor, required_input(layer.node, 0), None
+        editor, rows, row_peaks = self._editor, layer.input, None
         if weights.input_map:
             rows = self._balanced(layer, rows, weights.input_map)
         if form == Form.PER_TOKEN:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.layers import LAYER_OPS
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -37,7 +38,6 @@ _MOVES = (
     "Tile Trilu Unsqueeze"
 )
 _FIRST_OPERAND_ONLY = _MOVES.split()
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger")
 _SUMS = ("CumSum", "DFT", "ReduceL1", "ReduceSum")
 # The result does not grow, but a sum inside the op does, and not every runtime widens that.
 _AVERAGES = (
@@ -101,7 +101,7 @@ class Growth:
             return degrees[0]
         if is_op(node, "Mul", "Einsum"):
             return sum(degrees) + axes
-        if is_op(node, *_LAYERS):
+        if is_op(node, *LAYER_OPS, "MatMulInteger"):
             return max([sum(degrees[:2]) + axes, *degrees[2:]])
         if is_op(node, "Div"):
             return degrees[0] - degrees[1]

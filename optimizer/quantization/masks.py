@@ -11,12 +11,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from fusewright.optimizer.graph.layers import LAYER_OPS
 from fusewright.optimizer.graph.query import attribute, constant_of, is_op, subgraphs_of
 
 _LARGEST = float(np.finfo(np.float16).max)
 # A mask that only just fits overflows once a score or a second mask is added to it.
 _LOWEST = -_LARGEST / 4
-_LAYERS_AND_BOUNDS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Clip", "Max", "Min")
+_LAYERS_AND_BOUNDS = (*LAYER_OPS, "Clip", "Max", "Min")
 _SQUASHING = "Cos Erf Exp HardSigmoid Hardmax Log Shape Sigmoid Sign Sin Size Softmax Tanh"
 _NORMALIZING = "Attention MultiHeadAttention InstanceNormalization LayerNormalization"
 # They read large values, but hand none on.

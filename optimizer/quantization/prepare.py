@@ -14,6 +14,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from fusewright.optimizer.graph.editor import Editor, take_over
 from fusewright.optimizer.graph.extract import isolate
 from fusewright.optimizer.graph.float16 import FLOAT16, FLOAT32, converted, retype
+from fusewright.optimizer.graph.layers import LAYER_OPS
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -25,14 +26,12 @@ from fusewright.optimizer.graph.query import (
 from fusewright.optimizer.quantization.placement import CARRIER_OPS
 from fusewright.optimizer.runtimes.tap import open_model
 
-_WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-
 
 def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
     model = model.clone()
     editor = Editor(model)
     for node in list(model.graph):
-        if is_op(node, *_WEIGHTED_OPS) and not _is_dequantized(required_input(node, 0)):
+        if is_op(node, *LAYER_OPS) and not _is_dequantized(required_input(node, 0)):
             _dequantize_weights(editor, node, scratch)
             _split_off_addend(editor, node)
         elif is_op(node, "AveragePool") and set(attribute(node, "dilations", ())) == {1}:
@@ -89,7 +88,7 @@ def _constant_chain(value: ir.Value | None) -> list[ir.Node]:
 def _widen_float16(editor: Editor) -> None:
     wide: dict[ir.Value, ir.Value] = {}
     for node in list(editor.model.graph):
-        weights = constant_of(node.inputs[1]) if is_op(node, *_WEIGHTED_OPS) else None
+        weights = constant_of(node.inputs[1]) if is_op(node, *LAYER_OPS) else None
         is_layer = weights is not None and weights.dtype == np.float16
         follows_one = is_op(node, "Clip", *CARRIER_OPS) and any(v in wide for v in node.inputs)
         is_typed = all(value is None or value.dtype is not None for value in node.inputs)

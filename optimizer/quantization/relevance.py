@@ -8,13 +8,12 @@ HardSwish, SiLU and GELU discard such a tail too, below a floor of their own.
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.fusion.groups import gated_activation_of
 from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.epilogue import links_after, name_of_nodes, readers_of
 from fusewright.optimizer.graph.query import is_op, name_of, required_input, sole_consumer
 
 # Below these the result is within 0.001 of zero. HardSwish's allows for a rounded zero point.
-_FLOORS = {"HardSwish": -3.25, "Gelu": -4.0}
-_SILU_FLOOR = -9.5
+_FLOORS = {"HardSwish": -3.25, "Gelu": -4.0, "SiLU": -9.5}
 
 
 def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
@@ -34,26 +33,26 @@ def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
                 clipped = editor.insert_before(add, "Max", [branch, floor], stem)
                 add.replace_input_with(side, clipped)
                 branch.name, clipped.name = clipped.name, branch.name
-    for value in [node.outputs[0] for node in model.graph if is_op(node, "Conv", "Add")]:
-        if value.dtype == ir.DataType.FLOAT and (lowest := _floor_of(value)) is not None:
-            _raise_to(lowest, value, editor)
+    for node in [node for node in model.graph if is_op(node, "Conv", "Add")]:
+        if node.outputs[0].dtype == ir.DataType.FLOAT and (lowest := _floor_after(node)):
+            _raise_to(lowest, node, editor)
     return model
 
 
-def _floor_of(value: ir.Value) -> float | None:
-    """Below it, the activation that alone reads the value gives zero."""
-    if (reader := sole_consumer(value)) is not None:
-        return _FLOORS[reader.op_type] if is_op(reader, *_FLOORS) else None
-    gated = gated_activation_of(value)
-    return _SILU_FLOOR if gated and gated[0] == "SiLU" else None
+def _floor_after(node: ir.Node) -> float | None:
+    """Below it, the activation that alone reads the node's result gives zero."""
+    link = next(links_after(node, readers_of), None)
+    if link is None or is_op(link[0], "HardSigmoid"):
+        return None
+    return _FLOORS.get(name_of_nodes(link))
 
 
-def _raise_to(lowest: float, value: ir.Value, editor: Editor) -> None:
-    uses, stem, writer = list(value.uses()), name_of(value), value.producer()
+def _raise_to(lowest: float, writer: ir.Node, editor: Editor) -> None:
+    value = writer.outputs[0]
+    uses, stem = list(value.uses()), name_of(value)
     floor = editor.constant(np.array(lowest, np.float32), f"{stem}/floor")
     node = editor.node("Max", [value, floor], f"{stem}/raised")
-    if writer is not None:
-        writer.append(node)
+    writer.append(node)
     for reader, index in uses:
         reader.replace_input_with(index, node.outputs[0])
     value.name, node.outputs[0].name = node.outputs[0].name, value.name

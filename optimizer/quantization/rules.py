@@ -13,7 +13,7 @@ class Activations(Enum):
     """With a zero point of 0."""
 
 
-class Layout(Enum):
+class PairLayout(Enum):
     """Where the Q/DQ pairs stand."""
 
     AROUND_OPS = auto()
@@ -29,7 +29,7 @@ class Rules:
 
     activations: Activations = Activations.UINT8
     weights: Width = SAFE
-    layout: Layout = Layout.AROUND_OPS
+    layout: PairLayout = PairLayout.AROUND_OPS
     dynamic_scales: bool = True
     """Whether a MatMul may find its input's scale as the model runs."""
     int4_blocks: tuple[int, ...] = (32, 16)
@@ -45,7 +45,7 @@ class Rules:
 
     @property
     def fuses_epilogues(self) -> bool:
-        return self.layout is Layout.AT_INPUTS
+        return self.layout is PairLayout.AT_INPUTS
 
 
 PORTABLE = Rules()

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from fusewright.optimizer.graph.editor import Editor, take_over
 from fusewright.optimizer.graph.layers import Table
-from fusewright.optimizer.graph.query import required_input
 from fusewright.optimizer.quantization.plan import Form
 from fusewright.optimizer.quantization.weights import LayerWeights
 
@@ -34,7 +33,7 @@ class TableWriter:
         def constant(array: ArrayLike) -> ir.Value:
             return self._editor.constant(array, f"{table.name}/constant")
 
-        indices = required_input(table.node, 1)
+        indices = table.input
         levels, scales = (emit("Gather", v, indices) for v in self._store(table, weights, form))
         rows = emit("Cast", levels, to=_FLOAT)
         if form == Form.INT4:
@@ -49,7 +48,7 @@ class TableWriter:
         take_over(table.output, rows)
 
     def _store(self, table: Table, weights: LayerWeights, form: Form) -> list[ir.Value]:
-        key = (required_input(table.node, 0), form)
+        key = (table.weights_value, form)
         if key not in self._stored:
             levels, scales = weights.levels[0].T, weights.scales.reshape(-1, table.channels).T
             stored = [levels, scales]

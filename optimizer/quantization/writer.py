@@ -9,13 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from fusewright.optimizer.graph.editor import Editor, take_over
 from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Table, find_layers
 from fusewright.optimizer.graph.qdq import ONLY_ROUNDS
-from fusewright.optimizer.graph.query import (
-    constant_of,
-    has_outputs_first,
-    input_at,
-    is_op,
-    name_of,
-)
+from fusewright.optimizer.graph.query import constant_of, input_at, is_op, name_of
 from fusewright.optimizer.quantization.dense import DenseWriter
 from fusewright.optimizer.quantization.float_barrier import add_float_barriers
 from fusewright.optimizer.quantization.placement import (
@@ -85,7 +79,7 @@ def _write_convolution(
 
 
 def _write_weights_only(editor: Editor, layer: Layer, width: Width) -> None:
-    axis = 0 if has_outputs_first(layer.node) else 1
+    axis = layer.output_axis
     by_channel = np.moveaxis(layer.weights, axis, -1)
     rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]), width)
     levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)

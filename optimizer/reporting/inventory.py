@@ -11,6 +11,7 @@ from typing import get_args
 
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.layers import SHORTEST_EMBEDDING, kind_of
 from fusewright.optimizer.graph.query import (
     attribute,
     has_body,
@@ -31,8 +32,6 @@ _WEIGHT_INPUTS = {
 }
 _INTEGER_OP = re.compile("^Q[A-Z]|Integer")
 _CLASSICAL_OP = re.compile("^(Linear|SVM|TreeEnsemble)")
-# Anchors and grids are looked up too, but have short rows.
-_SHORTEST_EMBEDDING = 8
 _PRECISIONS = {
     "FLOAT": "fp32",
     "FLOAT16": "fp16",
@@ -218,9 +217,11 @@ def _candidates(node: ir.Node, numbers: Mapping[int, _Constant]) -> list[_Consta
     for pattern, positions in _WEIGHT_INPUTS.items():
         if re.search(pattern, node.op_type):
             return [numbers[at] for at in positions if at in numbers]
+    if (kind := kind_of(node)) and kind.weights_index in numbers:
+        return [numbers[kind.weights_index]]
     if node.op_type.startswith("Gather"):
         shape = numbers[0].main.shape if 0 in numbers else ()
-        return [numbers[0]] if len(shape) > 1 and shape[-1] >= _SHORTEST_EMBEDDING else []
+        return [numbers[0]] if len(shape) > 1 and shape[-1] >= SHORTEST_EMBEDDING else []
     if is_op(node, node.op_type) and not is_op(node, "Einsum"):
         return []
     # Of any other op from outside the standard, a matrix is taken for its weights.

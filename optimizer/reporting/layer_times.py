@@ -5,7 +5,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.query import has_body, is_op, name_of, sole_consumer
+from fusewright.optimizer.graph.epilogue import in_order, links_after, readers_of
+from fusewright.optimizer.graph.query import has_body, is_op, name_of
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
 from fusewright.optimizer.reporting.inventory import WeightedNode
@@ -40,10 +41,11 @@ def time_layers(
 
 def _with_epilogue(layer: WeightedNode) -> Iterator[ir.Node]:
     """The runtime may run these as one kernel, and name it after the last."""
-    node = layer.node
-    yield node
-    for op_types in () if layer.is_table else (("BatchNormalization",), ("Add",), _ACTIVATIONS):
-        reader = sole_consumer(node.outputs[0])
-        if reader is not None and is_op(reader, *op_types):
-            node = reader
-            yield node
+    yield layer.node
+    order = () if layer.is_table else (("BatchNormalization",), ("Add",), _ACTIVATIONS)
+    for _, link in in_order(links_after(layer.node, readers_of), order, _name_if_single):
+        yield from link
+
+
+def _name_if_single(link: list[ir.Node]) -> str:
+    return link[0].op_type if len(link) == 1 and is_op(link[0], link[0].op_type) else ""

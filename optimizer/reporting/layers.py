@@ -8,11 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.fuse import Fused
-from fusewright.optimizer.fusion.groups import find_groups
 from fusewright.optimizer.fusion.normalize import working_copy
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.layers import Layer as WeightedLayer
-from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.layers import find_groups, find_layers
 from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.sqnr import decibels

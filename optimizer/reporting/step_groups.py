@@ -1,23 +1,17 @@
-"""Joins each layer with the steps after it that one kernel can apply, as `fusion/groups.py` does.
+"""Joins each layer with the steps after it that one kernel can apply.
 
 It works on steps, so it sees through the Q/DQ pairs of a quantized model.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from fusewright.optimizer.reporting.steps import Operation
-
-_ACTIVATIONS = (["Relu"], ["LeakyRelu"], ["Clip"], ["HardSwish"])
-_GATES = {"Sigmoid": "SiLU", "HardSigmoid": "HardSwish"}
+from fusewright.optimizer.graph.epilogue import BIAS, group_order, in_order, link_name, links_after
+from fusewright.optimizer.reporting.steps import Operation, readers_of_steps
 
 
 def group_steps(steps: Sequence[Operation]) -> list[Operation]:
     """Changes the steps. A group takes the place of its last member."""
-    readers: dict[Operation, list[Operation]] = defaultdict(list)
-    for step in steps:
-        for source in step.inputs:
-            readers[source].append(step)
+    readers = readers_of_steps(steps)
     owner: dict[Operation, Operation] = {}
     ends: dict[Operation, Operation] = {}
     # Of two layers that meet in an Add, the later one takes it.
@@ -38,26 +32,16 @@ def _take_epilogue(
     readers: Mapping[Operation, list[Operation]],
     taken: Mapping[Operation, Operation],
 ) -> list[Operation]:
+    def name_of(link: list[Operation]) -> str:
+        if any(step in taken or step.is_native for step in link):
+            return ""
+        return link_name([op for step in link for op in step.ops], link[0].has_constant)
+
     members: list[Operation] = []
-
-    def following() -> list[Operation]:
-        found = readers[members[-1] if members else layer]
-        return [] if any(step in taken or step.is_native for step in found) else found
-
-    for is_bias in (True, False) if layer.ops == ["MatMul"] else (False,):
-        after = following()
-        if [step.ops for step in after] == [["Add"]] and (after[0].has_constant or not is_bias):
-            members += after
-            layer.ops.append("Add")
-    after = following()
-    if len(after) == 1 and after[0].ops in _ACTIVATIONS:
-        members += after
-        layer.ops += after[0].ops
-    elif [step.ops for step in after[1:]] == [["Mul"]] and readers[after[0]] == after[1:]:
-        name = _GATES.get(after[0].ops[0])
-        if name:
-            members += after
-            layer.ops.append(name)
+    order = group_order("+".join(layer.ops))
+    for name, link in in_order(links_after(layer, readers.__getitem__), order, name_of):
+        layer.ops.append("Add" if name == BIAS else name)
+        members += link
     for member in members:
         layer.inputs = [*layer.inputs, *member.inputs]
         layer.results += member.results

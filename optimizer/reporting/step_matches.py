@@ -7,7 +7,7 @@ the old ones that share such a name, and for all that only led up to those.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from fusewright.optimizer.reporting.steps import Operation
+from fusewright.optimizer.reporting.steps import Operation, readers_of_steps
 
 # A step that seems to stand for more than this has lost the trail of names.
 _MAX_SOURCES = 48
@@ -24,10 +24,7 @@ def match_steps(
     position = {step: index for index, step in enumerate(before)}
     by_tensor = {name: step for step in before for name in step.results}
     by_name = {(step.role, step.name): step for step in before}
-    readers: dict[Operation, list[Operation]] = defaultdict(list)
-    for old in before:
-        for source in old.inputs:
-            readers[source].append(old)
+    readers = readers_of_steps(before)
     owner: dict[Operation, Operation] = {}
 
     def claim(old: Operation | None, step: Operation) -> None:

@@ -5,22 +5,20 @@ and from float16, and the scaling around an integer product or lookup) become pa
 they serve. Subgraphs stay closed.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.flow import values_read_by
+from fusewright.optimizer.graph.layers import INTEGER_LAYER_OPS, LAYER_OPS
 from fusewright.optimizer.graph.query import attribute, is_op, made_by, name_of
 from fusewright.optimizer.native import ops
 
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # By what they compute.
-_INTEGER_LAYERS = {
-    "ConvInteger": "Conv",
-    "QLinearConv": "Conv",
-    "MatMulInteger": "MatMul",
-    "QLinearMatMul": "MatMul",
+_INTEGER_LAYERS = INTEGER_LAYER_OPS | {
     "DynamicQuantizeMatMul": "MatMul",
     "MatMulIntegerToFloat": "MatMul",
     "MatMulNBits": "MatMul",
@@ -58,7 +56,9 @@ def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -
     origin = {value: by_name[name] for value in graph.inputs if (name := value.name) in by_name}
     lookups: dict[str, Operation] = {}
     for node in _in_order(graph):
-        read = list(dict.fromkeys(origin[value] for value in _reads(node) if value in origin))
+        read = list(
+            dict.fromkeys(origin[value] for value in values_read_by(node) if value in origin)
+        )
         if not read:
             continue
         layer = layer_behind(node)
@@ -81,6 +81,14 @@ def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -
     return steps
 
 
+def readers_of_steps(steps: Sequence[Operation]) -> dict[Operation, list[Operation]]:
+    readers: dict[Operation, list[Operation]] = defaultdict(list)
+    for step in steps:
+        for source in step.inputs:
+            readers[source].append(step)
+    return readers
+
+
 def _in_order(graph: ir.Graph) -> Iterator[ir.Node]:
     """The runtime accepts nodes in any order, and the user's model is not ours to sort."""
     done: set[ir.Node] = set()
@@ -93,17 +101,8 @@ def _in_order(graph: ir.Graph) -> Iterator[ir.Node]:
             elif node not in done:
                 done.add(node)
                 stack.append((node, True))
-                producers = (value.producer() for value in _reads(node))
-                stack += [(p, False) for p in producers if p is not None and p.graph is graph]
-
-
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    """With what its subgraphs take from outside."""
-    yield from (value for value in node.inputs if value is not None)
-    for found in node.attributes.values():
-        if found.type == ir.AttributeType.GRAPH:
-            for inner in found.as_graph().all_nodes():
-                yield from (value for value in inner.inputs if value is not None)
+                producers = (value.producer() for value in values_read_by(node))
+                stack += [(p, False) for p in producers if p is not None]
 
 
 def _served(read: list[Operation]) -> Operation | None:
@@ -132,7 +131,7 @@ def _is_integer_product(value: ir.Value | None) -> bool:
 
 def _is_layer(node: ir.Node) -> bool:
     is_native = node.domain == ops.DOMAIN and ops.base_op(node) in _NATIVE_LAYERS
-    return is_native or node.op_type in _LAYERS or node.op_type in _INTEGER_LAYERS
+    return is_native or node.op_type in LAYER_OPS or node.op_type in _INTEGER_LAYERS
 
 
 def _step(node: ir.Node, read: list[Operation], has_constant: bool) -> Operation:

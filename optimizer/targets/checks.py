@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.qdq import level_type
 from fusewright.optimizer.graph.query import (
-    attribute,
     constant_of,
     input_at,
     is_constant,
@@ -18,33 +18,23 @@ from fusewright.optimizer.graph.query import (
 Check = Callable[[ir.Node], str | None]
 """What is wrong with a node, in a phrase that has the node as its subject."""
 
-LAYER_OPS = ("Conv", "Gemm", "MatMul")
-INTEGER_LAYER_OPS = ("ConvInteger", "MatMulInteger")
+PRODUCTS = ("Conv", "Gemm", "MatMul")
+INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 
 
 def dequantizer(node: ir.Node, index: int) -> ir.Node | None:
     return made_by(input_at(node, index), "DequantizeLinear")
 
 
-def is_int8_layer(node: ir.Node | None) -> bool:
+def has_int8_operands(node: ir.Node | None) -> bool:
     """Both its input and its weights are dequantized."""
     return (
         node is not None
-        and is_op(node, *LAYER_OPS)
+        and is_op(node, *PRODUCTS)
         and dequantizer(node, 0) is not None
         and (weights := dequantizer(node, 1)) is not None
         and is_constant(weights.inputs[0])
     )
-
-
-def integer_type(node: ir.Node) -> ir.DataType | None:
-    """Of the levels that a QuantizeLinear writes or a DequantizeLinear reads."""
-    if (zero_point := input_at(node, 2)) is not None:
-        tensor = ir.convenience.get_const_tensor(zero_point)
-        return zero_point.dtype if tensor is None else tensor.dtype
-    if is_op(node, "QuantizeLinear"):
-        return ir.DataType(attribute(node, "output_dtype", 0) or ir.DataType.UINT8)
-    return node.inputs[0].dtype if node.inputs[0] else None
 
 
 def has_zero_point(node: ir.Node) -> bool:
@@ -57,7 +47,7 @@ def has_zero_point(node: ir.Node) -> bool:
 def activations_are(dtype: ir.DataType) -> Check:
     def check(node: ir.Node) -> str | None:
         is_activation = is_op(node, "QuantizeLinear") and not is_constant(node.inputs[0])
-        if is_activation and integer_type(node) != dtype:
+        if is_activation and level_type(node) != dtype:
             return f"quantizes an activation to another type than {dtype.name.lower()}"
         return None
 
@@ -68,7 +58,7 @@ def weights_within(limit: int) -> Check:
     """Symmetric int8, where they meet a quantized input."""
 
     def check(node: ir.Node) -> str | None:
-        restored = dequantizer(node, 1) if is_int8_layer(node) else None
+        restored = dequantizer(node, 1) if has_int8_operands(node) else None
         if restored is None and not is_op(node, "MatMulInteger"):
             return None
         levels = constant_of(restored.inputs[0] if restored else node.inputs[1])
@@ -84,20 +74,20 @@ def weights_within(limit: int) -> Check:
 
 
 def integer_biases(node: ir.Node) -> str | None:
-    if is_int8_layer(node) and input_at(node, 2) is not None:
+    if has_int8_operands(node) and input_at(node, 2) is not None:
         bias = dequantizer(node, 2)
-        if bias is None or integer_type(bias) != ir.DataType.INT32:
+        if bias is None or level_type(bias) != ir.DataType.INT32:
             return "has a bias that is not int32, and so would run in float"
     return None
 
 
 def float_biases(node: ir.Node) -> str | None:
-    is_bias = is_op(node, "DequantizeLinear") and integer_type(node) == ir.DataType.INT32
+    is_bias = is_op(node, "DequantizeLinear") and level_type(node) == ir.DataType.INT32
     return "dequantizes an int32 bias" if is_bias else None
 
 
 def no_integer_ops(node: ir.Node) -> str | None:
-    is_integer = is_op(node, "DynamicQuantizeLinear", *INTEGER_LAYER_OPS)
+    is_integer = is_op(node, "DynamicQuantizeLinear", *INTEGER_PRODUCTS)
     if is_integer or node.op_type.startswith("QLinear"):
         return f"is a {node.op_type}, where only Q/DQ pairs will do"
     return None
@@ -113,7 +103,7 @@ def residuals_fuse(node: ir.Node) -> str | None:
         if rounded and _is_private_conv(rounded.inputs[0]) and made_by(skip, "DequantizeLinear"):
             return "adds a Conv's result only after quantizing it"
         # A float layer on the other side takes the Add into its own kernel.
-        is_taken = made_by(skip, "DequantizeLinear", "ConvTranspose", "Add", *LAYER_OPS)
+        is_taken = made_by(skip, "DequantizeLinear", "ConvTranspose", "Add", *PRODUCTS)
         if _is_private_conv(branch) and not is_taken and not is_constant(skip):
             return "adds a skip connection that is not quantized to an INT8 Conv"
     return None
@@ -121,7 +111,7 @@ def residuals_fuse(node: ir.Node) -> str | None:
 
 def _is_private_conv(value: ir.Value | None) -> bool:
     """Whether it is an INT8 Conv's result that one node alone reads, quantized or not."""
-    if value is None or not is_int8_layer(made_by(value, "Conv")):
+    if value is None or not has_int8_operands(made_by(value, "Conv")):
         return False
     reader = sole_consumer(value)
     if reader is not None and is_op(reader, "QuantizeLinear"):

@@ -7,7 +7,7 @@ Runtime does, so weights keep to 7 bits. It has no fast form of scales that are 
 import onnx_ir as ir
 
 from fusewright.optimizer.quantization.rounding import SAFE
-from fusewright.optimizer.quantization.rules import Layout, Rules
+from fusewright.optimizer.quantization.rules import PairLayout, Rules
 from fusewright.optimizer.runtimes.runtime import Runtime
 from fusewright.optimizer.targets import checks
 from fusewright.optimizer.targets.target import Target
@@ -23,7 +23,7 @@ def _find_runtime() -> Runtime | None:
 
 TARGET = Target(
     name="openvino",
-    rules=Rules(layout=Layout.AT_INPUTS, dynamic_scales=False),
+    rules=Rules(layout=PairLayout.AT_INPUTS, dynamic_scales=False),
     conventions=(
         checks.activations_are(ir.DataType.UINT8),
         checks.weights_within(SAFE.limit),

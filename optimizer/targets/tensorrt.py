@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.graph.qdq import level_type
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -18,7 +19,7 @@ from fusewright.optimizer.graph.query import (
     name_of,
 )
 from fusewright.optimizer.quantization.rounding import WIDE
-from fusewright.optimizer.quantization.rules import Activations, Layout, Rules
+from fusewright.optimizer.quantization.rules import Activations, PairLayout, Rules
 from fusewright.optimizer.runtimes.gpu import find_gpu
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.targets import checks
@@ -40,7 +41,7 @@ def _known_ops(node: ir.Node) -> str | None:
 
 
 def _symmetric(node: ir.Node) -> str | None:
-    if is_op(node, *_QDQ) and checks.integer_type(node) in _UNSIGNED:
+    if is_op(node, *_QDQ) and level_type(node) in _UNSIGNED:
         return "has unsigned levels"
     if is_op(node, *_QDQ) and checks.has_zero_point(node):
         return "has a zero point other than 0"
@@ -50,7 +51,7 @@ def _symmetric(node: ir.Node) -> str | None:
 def _scales_by_tensor_and_output_channel(node: ir.Node) -> str | None:
     if is_op(node, "QuantizeLinear") and not is_constant(node.inputs[0]):
         return None if _has_one_scale(node) else "has more than one scale"
-    if checks.is_int8_layer(node) and (weights := checks.dequantizer(node, 1)):
+    if checks.has_int8_operands(node) and (weights := checks.dequantizer(node, 1)):
         axis = 0 if has_outputs_first(node) else 1
         if attribute(weights, "axis", 1) != axis and not _has_one_scale(weights):
             return "has weights that are not scaled by output channel"
@@ -63,7 +64,7 @@ def _has_one_scale(node: ir.Node) -> bool:
 
 
 def _int4_in_blocks(node: ir.Node) -> str | None:
-    is_int4 = is_op(node, "DequantizeLinear") and checks.integer_type(node) == ir.DataType.INT4
+    is_int4 = is_op(node, "DequantizeLinear") and level_type(node) == ir.DataType.INT4
     if is_int4 and attribute(node, "block_size") != _INT4_BLOCK:
         return f"has INT4 weights that are not in blocks of {_INT4_BLOCK}"
     return None
@@ -122,7 +123,7 @@ TARGET = Target(
     rules=Rules(
         activations=Activations.SYMMETRIC_INT8,
         weights=WIDE,
-        layout=Layout.AT_INPUTS,
+        layout=PairLayout.AT_INPUTS,
         dynamic_scales=False,
         int4_blocks=(_INT4_BLOCK,),
         int4_by_channel=False,

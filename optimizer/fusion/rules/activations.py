@@ -20,7 +20,8 @@ from fusewright.optimizer.fusion.expressions import (
     scalar_of,
 )
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import (
     attribute,
     input_at,

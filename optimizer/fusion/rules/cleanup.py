@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.mapped import array_of
 from fusewright.optimizer.graph.query import (
     attribute,

@@ -22,9 +22,17 @@ from fusewright.optimizer.fusion.affine import (
     batchnorm_terms,
     rounded,
 )
-from fusewright.optimizer.fusion.layers import Layer, bias_add_of, layer_before, matmul_biased_by
+from fusewright.optimizer.fusion.folding import (
+    channel_axis,
+    followed_by,
+    layer_before,
+    rank_of,
+    update,
+)
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.layers import Layer, matmul_biased_by
 from fusewright.optimizer.graph.query import attribute, is_op, required_input, sole_consumer
 
 _BATCHNORM = ("BatchNormalization",)
@@ -36,18 +44,20 @@ def _batchnorm_into(rule_id: str, op_type: str) -> Rule:
         producer = operand.producer()
         if producer is None or not is_op(matmul_biased_by(producer) or producer, op_type):
             return False
-        layer = layer_before(rewriter, operand)
-        return layer is not None and _absorb(rewriter, node, layer, affine_of(node, layer.rank))
+        layer = layer_before(operand)
+        if layer is None:
+            return False
+        return _absorb(rewriter, node, layer, affine_of(node, rank_of(rewriter, layer)))
 
     return Rule(rule_id, f"BatchNorm folded into the {op_type} before it", _BATCHNORM, rewrite)
 
 
 def _arithmetic_into_layer(rewriter: Rewriter, node: ir.Node) -> bool:
     affine = affine_of(node, None)
-    layer = None if affine is None else layer_before(rewriter, affine.operand)
-    if affine is None or layer is None or bias_add_of(layer.node) is node:
+    layer = None if affine is None else layer_before(affine.operand)
+    if affine is None or layer is None or node in layer.epilogue:
         return False
-    if affine.scale.ndim > (layer.rank or 1):
+    if affine.scale.ndim > (rank_of(rewriter, layer) or 1):
         raise DeclinedError("the constant may add axes to the result")
     return _absorb(rewriter, node, layer, affine)
 
@@ -55,8 +65,8 @@ def _arithmetic_into_layer(rewriter: Rewriter, node: ir.Node) -> bool:
 def _absorb(rewriter: Rewriter, node: ir.Node, layer: Layer, affine: Affine | None) -> bool:
     if affine is None:
         return False
-    parameters = layer.followed_by(*affine.along(layer.channel_axis, layer.channels))
-    rewriter.supersede(node.outputs[0], layer.update(rewriter, parameters))
+    parameters = followed_by(layer, *affine.along(channel_axis(layer), layer.channels))
+    rewriter.supersede(node.outputs[0], update(rewriter, layer, parameters))
     return True
 
 
@@ -66,12 +76,12 @@ def _through_concat(rewriter: Rewriter, node: ir.Node) -> bool:
         return False
     scale, shift = batchnorm_terms(node)
     layers = [_layer_by_channel(rewriter, value) for value in concat.inputs if value is not None]
-    if attribute(concat, "axis") not in (1, layers[0].channel_axis):
+    if attribute(concat, "axis") not in (1, channel_axis(layers[0])):
         raise DeclinedError("the Concat does not join channels")
     cuts = np.cumsum([layer.channels for layer in layers])[:-1]
     slices = zip(layers, np.split(scale, cuts), np.split(shift, cuts), strict=True)
-    for layer, parameters in [(layer, layer.followed_by(s, t)) for layer, s, t in slices]:
-        _rename(rewriter, layer.update(rewriter, parameters))
+    for layer, parameters in [(layer, followed_by(layer, s, t)) for layer, s, t in slices]:
+        _rename(rewriter, update(rewriter, layer, parameters))
     rewriter.supersede(node.outputs[0], concat.outputs[0])
     return True
 
@@ -86,7 +96,7 @@ def _through_add(rewriter: Rewriter, node: ir.Node) -> bool:
     for side in (0, 1):
         with suppress(DeclinedError):
             layer = _layer_by_channel(rewriter, required_input(add, side))
-            if layer.rank == rank and layer.channels == len(scale):
+            if rank_of(rewriter, layer) == rank and layer.channels == len(scale):
                 layers[side] = layer
     if not layers:
         raise DeclinedError("neither side of the Add is a layer that can take it")
@@ -100,13 +110,13 @@ def _spread(
 ) -> None:
     """Scale both sides of the Add and shift one. A side that is no layer gets a Mul."""
     first = next(iter(layers.values()))
-    factor = rounded(scale.reshape(-1, *[1] * (first.weight.ndim - 2)), first.weight.dtype)
+    factor = rounded(scale.reshape(-1, *[1] * (len(first.shape) - 2)), first.weights.dtype)
     updates = {
-        side: layer.followed_by(scale, shift * (layer is first)) for side, layer in layers.items()
+        side: followed_by(layer, scale, shift * (layer is first)) for side, layer in layers.items()
     }
     for side in (0, 1):
         if side in layers:
-            _rename(rewriter, layers[side].update(rewriter, updates[side]))
+            _rename(rewriter, update(rewriter, layers[side], updates[side]))
         else:
             constant = rewriter.constant(add, factor, f"{add.name}_scale")
             rewriter.set_input(add, side, rewriter.emit(add, "Mul", add.inputs[side], constant))
@@ -123,8 +133,8 @@ def _operand_from(batchnorm: ir.Node, op_type: str) -> ir.Node | None:
 
 def _layer_by_channel(rewriter: Rewriter, value: ir.Value) -> Layer:
     """The layer behind the value, whose channels must be on axis 1, where BatchNorm works."""
-    layer = layer_before(rewriter, value)
-    if layer is None or layer.rank != layer.weight.ndim:
+    layer = layer_before(value)
+    if layer is None or rank_of(rewriter, layer) != len(layer.shape):
         raise DeclinedError(f"'{value.name}' does not come from a layer that can take it")
     return layer
 

@@ -10,9 +10,18 @@ INT8 depends on.
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.affine import ARITHMETIC, Affine, affine_of
-from fusewright.optimizer.fusion.layers import Layer, bias_add_of, is_weighted, layer_at
+from fusewright.optimizer.fusion.folding import (
+    channel_axis,
+    foldable_layer,
+    is_weighted,
+    preceded_by,
+    rank_of,
+    update,
+)
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.layers import Layer
 from fusewright.optimizer.graph.query import (
     attribute,
     is_constant,
@@ -33,8 +42,8 @@ def _into_next_layer(rule_id: str, description: str, *op_types: str) -> Rule:
             return False
         if sum(not is_constant(v) for v in step.inputs) != 1 or not is_weighted(node):
             return False
-        layer = layer_at(rewriter, node, bias_add_of(node))
-        affine = affine_of(step, layer.rank)
+        layer = foldable_layer(node)
+        affine = affine_of(step, rank_of(rewriter, layer))
         if affine is None:
             return False
         if not is_op(step, "BatchNormalization"):
@@ -47,7 +56,7 @@ def _into_next_layer(rule_id: str, description: str, *op_types: str) -> Rule:
 
 def _check_arithmetic(rewriter: Rewriter, layer: Layer, affine: Affine) -> None:
     dims = rewriter.shapes.dims(affine.operand)
-    if affine.scale.ndim and (dims is None or dims != rewriter.shapes.dims(layer.node.inputs[0])):
+    if affine.scale.ndim and (dims is None or dims != rewriter.shapes.dims(layer.input)):
         raise DeclinedError("the constant may broadcast the input to a larger shape")
     source = made_by(affine.operand, "Mul", "Div")
     if source is not None and not any(map(is_constant, source.inputs)):
@@ -58,16 +67,17 @@ def _absorb(rewriter: Rewriter, layer: Layer, affine: Affine) -> None:
     node = layer.node
     if attribute(node, "transA", 0):
         raise DeclinedError("the Gemm transposes its input")
-    scale, shift = affine.along(layer.channel_axis, layer.input_channels)
+    input_channels = layer.shape[1 - layer.output_axis] * layer.groups
+    scale, shift = affine.along(channel_axis(layer), input_channels)
     if shift.any() and _pads(layer):
         raise DeclinedError("the Conv pads with zeros, which the shift would not reach")
-    layer.update(rewriter, layer.preceded_by(scale, shift))
+    update(rewriter, layer, preceded_by(layer, scale, shift))
     rewriter.set_input(node, 0, affine.operand)
 
 
 def _pads(layer: Layer) -> bool:
     if attribute(layer.node, "auto_pad", "NOTSET").startswith("SAME"):
-        return any(size > 1 for size in layer.weight.shape[2:])
+        return any(size > 1 for size in layer.shape[2:])
     return any(attribute(layer.node, "pads", ()))
 
 

@@ -16,9 +16,10 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.fusion.quantized import Quantized, quantized_at
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.qdq import Quantized, quantized_at, real_constant
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -39,7 +40,7 @@ _MAX_TERM = 255 * 255
 
 
 @dataclass(frozen=True)
-class _Product:
+class _IntegerProduct:
     """A Conv, Gemm or MatMul whose two sides are dequantized."""
 
     node: ir.Node
@@ -52,7 +53,7 @@ class _Product:
         return np.asarray(self.x.scale * self.w.scale)
 
 
-def _product_at(rewriter: Rewriter, node: ir.Node) -> _Product | None:
+def _product_at(rewriter: Rewriter, node: ir.Node) -> _IntegerProduct | None:
     left, right = (made_by(value, "DequantizeLinear") for value in node.inputs[:2])
     if left is None or right is None:
         return None
@@ -63,12 +64,12 @@ def _product_at(rewriter: Rewriter, node: ir.Node) -> _Product | None:
         raise DeclinedError("the Gemm transposes its input")
     if is_op(node, "Conv") and len(np.unique(w.zero_point)) > 1:
         raise DeclinedError("the runtime's integer Convs take one zero point for all weights")
-    if not is_constant(w.integers) and w.zero_point.dtype != x.zero_point.dtype:
+    if not is_constant(w.levels) and w.zero_point.dtype != x.zero_point.dtype:
         raise DeclinedError("uint8 times int8 may saturate, and neither side is a constant")
     depth = _depth(rewriter, node)
     if depth is None or depth * _MAX_TERM > _MAX_SUM:
         raise DeclinedError("its sums may be long enough to overflow 32 bits")
-    return _Product(node, x, w, depth * _MAX_TERM)
+    return _IntegerProduct(node, x, w, depth * _MAX_TERM)
 
 
 def _depth(rewriter: Rewriter, node: ir.Node) -> int | None:
@@ -91,14 +92,12 @@ def _weights(rewriter: Rewriter, node: ir.Node, dequantize: ir.Node) -> Quantize
     return w
 
 
-def _kernel_weights(rewriter: Rewriter, product: _Product) -> Quantized:
+def _kernel_weights(rewriter: Rewriter, product: _IntegerProduct) -> Quantized:
     """The weights in the layout that the integer op takes, and in a type that is exact."""
     node, w = product.node, product.w
-    array, transposed = constant_of(w.integers), attribute(node, "transB", 0)
+    array, transposed = constant_of(w.levels), attribute(node, "transB", 0)
     if array is None:
-        return (
-            replace(w, integers=rewriter.emit(node, "Transpose", w.integers)) if transposed else w
-        )
+        return replace(w, levels=rewriter.emit(node, "Transpose", w.levels)) if transposed else w
     dtype = product.x.zero_point.dtype
     if array.dtype == np.int8 and max(-int(array.min()), int(array.max())) <= _SAFE_INT8_WEIGHT:
         dtype = array.dtype
@@ -108,7 +107,7 @@ def _kernel_weights(rewriter: Rewriter, product: _Product) -> Quantized:
     elif not transposed:
         return w
     stored = rewriter.constant(node, array.T if transposed else array, f"{node.name}_weight")
-    return replace(w, integers=stored)
+    return replace(w, levels=stored)
 
 
 def _parameters(rewriter: Rewriter, node: ir.Node, side: Quantized) -> list[ir.Value]:
@@ -118,7 +117,7 @@ def _parameters(rewriter: Rewriter, node: ir.Node, side: Quantized) -> list[ir.V
     ]
 
 
-def _quantize_after(product: _Product) -> tuple[ir.Node, Quantized] | None:
+def _quantize_after(product: _IntegerProduct) -> tuple[ir.Node, Quantized] | None:
     """The QuantizeLinear that alone reads the result, past a ReLU that its range makes needless."""
     reader = sole_consumer(product.node.outputs[0])
     rectified = reader is not None and is_op(reader, "Relu")
@@ -134,19 +133,13 @@ def _quantize_after(product: _Product) -> tuple[ir.Node, Quantized] | None:
     return reader, y
 
 
-def _integer_bias(product: _Product) -> np.ndarray | None:
+def _integer_bias(product: _IntegerProduct) -> np.ndarray | None:
     """The bias in steps of the product's scale, which is how QLinearConv adds it."""
     bias = input_at(product.node, 2)
     if bias is None:
         return None
-    real = constant_of(bias)
-    if dequantize := made_by(bias, "DequantizeLinear"):
-        steps, scale, zero_point = (constant_of(input_at(dequantize, i)) for i in range(3))
-        if all(value is None or is_constant(value) for value in dequantize.inputs):
-            real = (
-                np.asarray(steps, np.float64) - (0 if zero_point is None else zero_point)
-            ) * scale
-    if real is None:
+    real, dequantize = real_constant(bias), made_by(bias, "DequantizeLinear")
+    if real is None or (dequantize and not is_constant(dequantize.inputs[0])):
         raise DeclinedError("the bias is not constant")
     with np.errstate(all="ignore"):
         steps = np.rint(real / product.scale.astype(np.float64))
@@ -163,7 +156,7 @@ def _into_qlinear(rewriter: Rewriter, node: ir.Node) -> bool:
     (quantize, y), bias = after, _integer_bias(product)
     operands: list[ir.Value] = []
     for side in (product.x, _kernel_weights(rewriter, product)):
-        operands += [side.integers, *_parameters(rewriter, node, side)]
+        operands += [side.levels, *_parameters(rewriter, node, side)]
     operands += _parameters(rewriter, node, y)
     if bias is not None:
         operands.append(rewriter.constant(node, bias, f"{node.name}_bias"))
@@ -182,7 +175,7 @@ def _into_integer_sums(rewriter: Rewriter, node: ir.Node) -> bool:
         for array in (x.zero_point, w.zero_point.flat[0] if is_conv else w.zero_point)
     ]
     op_type, attributes = ("ConvInteger", node.attributes) if is_conv else ("MatMulInteger", {})
-    sums = rewriter.emit(node, op_type, x.integers, w.integers, *zero_points, **attributes)
+    sums = rewriter.emit(node, op_type, x.levels, w.levels, *zero_points, **attributes)
     floats = rewriter.emit(node, "Cast", sums, to=ir.DataType.FLOAT)
     _scale_once(rewriter, node, floats, product.scale)
     producer_of(sums).name = node.name
@@ -219,7 +212,7 @@ def _scale_after_matmul(rewriter: Rewriter, node: ir.Node) -> bool:
     ):
         return False
     w = _weights(rewriter, node, dequantize)
-    steps = rewriter.emit(node, "Cast", w.integers, to=ir.DataType.FLOAT)
+    steps = rewriter.emit(node, "Cast", w.levels, to=ir.DataType.FLOAT)
     if w.zero_point.any():
         zero = rewriter.constant(node, w.zero_point.astype(np.float32), f"{node.name}_zero_point")
         steps = rewriter.emit(node, "Sub", steps, zero)

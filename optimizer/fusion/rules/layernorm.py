@@ -15,7 +15,8 @@ import onnx_ir as ir
 
 from fusewright.optimizer.fusion.expressions import both_orders, is_polynomial, scalar_of
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,

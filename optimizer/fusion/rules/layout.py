@@ -9,7 +9,8 @@ Opset conversion wraps each Softmax in a Flatten and a Reshape, which the last a
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import (
     attribute,
     is_op,

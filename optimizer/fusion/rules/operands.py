@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion.affine import FLOAT_TYPES
-from fusewright.optimizer.fusion.layers import matmul_biased_by
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.layers import matmul_biased_by
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,

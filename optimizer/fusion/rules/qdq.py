@@ -10,10 +10,11 @@ model is Dequantize(w) spelled out, as (Cast(w) - zero_point) * scale.
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.fusion.quantized import quantized_at
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
 from fusewright.optimizer.fusion.rules.layout import permutation_of
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.qdq import quantized_at
 from fusewright.optimizer.graph.query import constant_of, made_by, required_input, sole_consumer
 
 
@@ -24,7 +25,7 @@ def _needless_pair(rewriter: Rewriter, node: ir.Node) -> bool:
     before = quantized_at(dequantize)
     if not before.same_grid(quantized_at(node)) or not before.scale.all():
         raise DeclinedError("it moves the values to another scale, zero point or type")
-    rewriter.replace(node.outputs[0], before.integers)
+    rewriter.replace(node.outputs[0], before.levels)
     return True
 
 
@@ -35,7 +36,7 @@ def _transpose_weights(rewriter: Rewriter, node: ir.Node) -> bool:
     if dequantize is None or weight is None or permutation is None:
         return False
     before = quantized_at(dequantize)
-    if not (sole_consumer(before.integers) and sole_consumer(required_input(node, 0))):
+    if not (sole_consumer(before.levels) and sole_consumer(required_input(node, 0))):
         raise DeclinedError("the weights are also needed as they are")
     moved = rewriter.constant(node, weight.transpose(permutation), f"{node.name}_weight")
     axis = {} if before.axis is None else {"axis": permutation.index(before.axis % weight.ndim)}
@@ -49,12 +50,11 @@ def _dequantize_in_float(rewriter: Rewriter, node: ir.Node) -> bool:
     if weight is None or weight.ndim < 2:
         return False
     w = quantized_at(node)
-    shape = [-1 if w.axis in (axis, axis - weight.ndim) else 1 for axis in range(weight.ndim)]
     zero_point, scale = (
-        rewriter.constant(node, array.astype(np.float32).reshape(shape), f"{node.name}_constant")
-        for array in (w.zero_point, w.scale)
+        rewriter.constant(node, array.astype(np.float32), f"{node.name}_constant")
+        for array in w.against(weight.ndim)[::-1]
     )
-    steps = rewriter.emit(node, "Cast", w.integers, to=ir.DataType.FLOAT)
+    steps = rewriter.emit(node, "Cast", w.levels, to=ir.DataType.FLOAT)
     rewriter.substitute(node, "Mul", rewriter.emit(node, "Sub", steps, zero_point), scale)
     return True
 

@@ -12,12 +12,13 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.fusion.layers import Layer, bias_add_of, layer_at
+from fusewright.optimizer.fusion.folding import exact_bias, foldable_layer
 from fusewright.optimizer.fusion.rewriter import Rewriter
-from fusewright.optimizer.fusion.rule import DeclinedError, Rule
+from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.graph.declined import DeclinedError
+from fusewright.optimizer.graph.layers import Layer
 from fusewright.optimizer.graph.query import (
     attribute,
-    has_outputs_first,
     is_op,
     producer_of,
     required_input,
@@ -28,27 +29,27 @@ from fusewright.optimizer.graph.query import (
 _OPSET = 13
 
 
-def _kind(rewriter: Rewriter, node: ir.Node) -> tuple[Hashable, Layer] | None:
+def _kind(node: ir.Node) -> tuple[Hashable, Layer] | None:
     """The layer, with what its siblings must share. None if it cannot be merged."""
     with suppress(DeclinedError):
-        layer = layer_at(rewriter, node, bias_add_of(node))
-        if set(layer.weight.shape[2:]) - {1} or attribute(node, "group", 1) != 1:
+        layer = foldable_layer(node)
+        if set(layer.shape[2:]) - {1} or layer.groups != 1:
             return None
-        if layer.bias.shape != (layer.channels,) or any(attribute(node, "pads", ())):
+        if exact_bias(layer).shape != (layer.channels,) or any(attribute(node, "pads", ())):
             return None
-        strides = tuple(attribute(node, "strides", [1] * (layer.weight.ndim - 2)))
+        strides = tuple(attribute(node, "strides", [1] * (len(layer.shape) - 2)))
         gemm = [attribute(node, name, 0) for name in ("transA", "transB")]
-        return (node.op_type, strides, *gemm, attribute(node, "alpha", 1.0)), layer
+        return (node.op_type, strides, *gemm, layer.alpha), layer
     return None
 
 
 def _merge(rewriter: Rewriter, node: ir.Node) -> bool:
     source = required_input(node, 0)
-    own = _kind(rewriter, node)
+    own = _kind(node)
     if own is None or rewriter.seen.setdefault((source, own[0]), node) is not node:
         return False
     found = [
-        _kind(rewriter, reader)
+        _kind(reader)
         for reader, index in source.uses()
         if index == 0 and reader.graph is node.graph and is_op(reader, node.op_type)
     ]
@@ -71,9 +72,8 @@ def _merge(rewriter: Rewriter, node: ir.Node) -> bool:
 
 
 def _wide_layer(rewriter: Rewriter, first: ir.Node, layers: list[Layer]) -> ir.Value:
-    axis = 0 if has_outputs_first(first) else 1
-    weights = np.concatenate([layer.weight for layer in layers], axis)
-    biases = np.concatenate([layer.bias for layer in layers]).astype(weights.dtype)
+    weights = np.concatenate([layer.weights for layer in layers], layers[0].output_axis)
+    biases = np.concatenate([exact_bias(layer) for layer in layers]).astype(weights.dtype)
     weight = rewriter.constant(first, weights, f"{first.name}_merged_weight")
     attributes = {name: found for name, found in first.attributes.items() if name != "beta"}
     wide = rewriter.emit(first, first.op_type, first.inputs[0], weight, **attributes)

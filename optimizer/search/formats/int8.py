@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.layers import find_layers, is_int8_layer
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.native.library import library_problem
-from fusewright.optimizer.native.products import is_int8_layer
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.plan import FLOAT, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights

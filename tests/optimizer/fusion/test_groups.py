@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fusewright.optimizer.fusion.groups import find_groups
+from fusewright.optimizer.graph.layers import find_groups
 from tests.graphs import normal, parse_model
 
 WEIGHTS = {"w": normal(2, 2, 1, 1), "m": normal(2, 2), "b": normal(2), "six": np.float32(6)}
