@@ -14,7 +14,7 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
 
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import blob_gc
 from fusewright.store.backends import Backends
 
 Arguments = ParamSpec("Arguments")

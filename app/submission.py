@@ -10,8 +10,7 @@ from fusewright.app.forms import Form, Kind, Part
 from fusewright.app.problems import InvalidFormError
 from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.options import parse_options
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import submissions, uploads
+from fusewright.store import blob_gc, submissions, uploads
 from fusewright.store.backends import Backends
 from fusewright.store.errors import ConflictError
 from fusewright.store.submissions import Sender, Submission

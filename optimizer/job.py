@@ -1,36 +1,32 @@
 """One run's inputs, validated, and what its stages share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.budget import Limit, accuracy_limits, given_limits
-from fusewright.optimizer.intake.generated import feed_at_shapes, generate_samples
-from fusewright.optimizer.intake.model import load_model
-from fusewright.optimizer.intake.plausibility import sample_warnings
-from fusewright.optimizer.intake.samples import read_samples
+from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.insides import Insides, find_insides
+from fusewright.optimizer.measure.latency import Timings, time_in_turns
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
-from fusewright.optimizer.options import Options, Task
+from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock
 from fusewright.optimizer.process.progress import Stage, Tracker
 from fusewright.optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
 from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
 from fusewright.optimizer.runtimes.runtime import Runtime
-from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
+from fusewright.optimizer.runtimes.session import Runner
 from fusewright.optimizer.targets.admission import check_model_fits, choose_runtime
 from fusewright.optimizer.targets.catalogue import TARGETS
 from fusewright.optimizer.targets.target import Target
-from fusewright.optimizer.workload.model import SourceModel
-from fusewright.optimizer.workload.roles import Roles, assign_roles
-from fusewright.optimizer.workload.samples import Sample, SampleSet
-from fusewright.optimizer.workload.states import InputUse, study_inputs
+from fusewright.optimizer.workload.samples import Sample
+from fusewright.optimizer.workload.workload import Workload
 
-_GENERATED_SAMPLES = 4
+_TIMING_SHARE_OF_BUDGET = 0.03
 
 
 @dataclass(frozen=True)
@@ -50,24 +46,14 @@ class Job:
     target: Target
     runtime: Runtime
     """The target's own, or its stand-in."""
-    source: SourceModel
-    roles: Roles
-    task: Task
+    workload: Workload
     metric: CustomMetric | None
     replay: PlanFile | None
-    input_use: InputUse
-    timing_feeds: Sequence[Feed]
     scratch: Path
     clock: Clock
     tracker: Tracker
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    baseline: Path | None = None
+    baseline: Path | None
     """The folder of an earlier job's artifacts."""
-
-    @property
-    def keeps_all_outputs(self) -> bool:
-        return len(self.source.outputs) == len(self.source.model.graph.outputs)
 
     @property
     def format(self) -> Format:
@@ -92,21 +78,44 @@ class Job:
         self, fused: ir.Model, samples: Sequence[Sample], role: str, insides: Insides | None = None
     ) -> Evaluator:
         limited = {limit.metric for limit in self.limits if limit.strict}
-        asked = Asked(self.task, limited, self.metric)
-        insides, folder = insides or find_insides(fused), self.scratch / role
-        return Evaluator(self.source, fused, insides, samples, self.input_use, asked, folder)
+        insides, asked = insides or find_insides(fused), Asked(limited, self.metric)
+        return Evaluator(self.workload, fused, insides, samples, asked, self.scratch / role)
+
+    @property
+    def timing_seconds(self) -> float:
+        return _TIMING_SHARE_OF_BUDGET * self.clock.budget_s
+
+    def open(self, path: Path, ops_library: Path | None = None) -> Runner:
+        """For timing."""
+        return self.runtime.open(path, threads=self.options.threads, ops_library=ops_library)
+
+    def time(self, sessions: Mapping[str, Runner], start: float = 0, share: float = 0) -> Timings:
+        """It takes up `share` of the current stage's progress, from `start` on."""
+        feeds, advance = self.workload.timing_feeds, self.tracker.advance
+        return time_in_turns(
+            sessions, feeds, self.timing_seconds, lambda s: advance(start + share * s)
+        )
+
+    def is_faster(self, candidate: Path, incumbent: Path, ops_library: Path | None = None) -> bool:
+        """A quick answer, for a choice along the way."""
+        sessions = {
+            "new": self.open(candidate, ops_library),
+            "old": self.open(incumbent, ops_library),
+        }
+        timings = time_in_turns(sessions, self.workload.timing_feeds, seconds=2)
+        return timings.of("new", "old").speedup_ci[0] > 1
 
     @property
     def gate_limits(self) -> list[Limit]:
-        budget = accuracy_limits(self.task, self.options.accuracy, self.metric)
+        budget = accuracy_limits(self.workload.task, self.options.accuracy, self.metric)
         return list((budget | given_limits(self.options.gate)).values())
 
     @property
     def limits(self) -> list[Limit]:
         """What the search aims at: the budget, and whatever the gate asks beyond it."""
-        budget = accuracy_limits(self.task, self.options.accuracy, self.metric)
+        budget = accuracy_limits(self.workload.task, self.options.accuracy, self.metric)
         limits = [*budget.values(), *given_limits(self.options.gate).values()]
-        has_labels = _have_labels(self.roles.evaluation)
+        has_labels = self.workload.roles.have_labels
         return [limit for limit in limits if has_labels or limit.metric != "top1_drop"]
 
 
@@ -120,34 +129,21 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
     runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
     tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
     replay = PlanFile.read(request.plan) if request.plan else None
-    source = load_model(request.model, scratch, options.outputs)
-    calibration, evaluation = (
-        read_samples(path, source, options.preprocess, scratch) if path else SampleSet([])
-        for path in (request.calibration, request.evaluation)
-    )
-    roles = assign_roles(calibration.samples, evaluation.samples, (replay or options).seed)
-    if not roles.evaluation:
-        shapes = next(iter(options.timing_shapes), None)
-        made_up = generate_samples(source, _GENERATED_SAMPLES, options.seed, shapes)
-        roles = replace(assign_roles([], made_up, options.seed), generated=True)
-    has_labels = _have_labels(roles.evaluation)
+    files, seed = (request.calibration, request.evaluation), (replay or options).seed
+    workload = read_workload(request.model, files, options, seed, scratch)
     job = Job(
-        options=options,
-        target=target,
-        runtime=runtime,
-        source=source,
-        roles=roles,
-        task=options.task or ("classification" if has_labels else "generic"),
-        metric=request.metric,
-        replay=replay,
-        input_use=study_inputs(source, calibration.samples or evaluation.samples),
-        timing_feeds=_timing_feeds(source, roles.held_out, options),
-        scratch=scratch,
-        clock=clock,
-        tracker=tracker,
-        baseline=request.baseline,
+        options,
+        target,
+        runtime,
+        workload,
+        request.metric,
+        replay,
+        scratch,
+        clock,
+        tracker,
+        request.baseline,
     )
-    if not has_labels and any(
+    if not workload.roles.have_labels and any(
         limit.strict and limit.metric == "top1_drop" for limit in job.gate_limits
     ):
         raise InvalidOptionsError(
@@ -156,14 +152,7 @@ def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
         )
     if replay:
         _check_replayable(job, replay)
-    check_model_fits(source, target, runtime, job.timing_feeds)
-    job.warnings.extend([*calibration.warnings, *evaluation.warnings])
-    job.warnings.extend(sample_warnings(calibration.samples, evaluation.samples))
-    if roles.overlap:
-        job.warnings.append(
-            "There were too few samples to hold any out, so fidelity was measured on samples "
-            "that the ranges were fitted to, and may be too good."
-        )
+    check_model_fits(workload.source, target, runtime, workload.timing_feeds)
     return job
 
 
@@ -179,30 +168,8 @@ def _check_replayable(job: Job, stored: PlanFile) -> None:
             f"The plan was made for the target '{stored.target}', but the target is "
             f"'{job.options.target}'. Set it to '{stored.target}', or leave the plan out."
         )
-    if len(job.roles.calibration) < stored.calibration_samples:
+    if len(job.workload.roles.calibration) < stored.calibration_samples:
         raise InvalidOptionsError(
             f"The plan was fitted to {stored.calibration_samples} calibration samples, but only "
-            f"{len(job.roles.calibration)} are left after holding some out. {PLAN_REMEDY}"
+            f"{len(job.workload.roles.calibration)} are left after holding some out. {PLAN_REMEDY}"
         )
-
-
-def _have_labels(samples: Sequence[Sample]) -> bool:
-    return any(sample.labels is not None for sample in samples)
-
-
-def _timing_feeds(source: SourceModel, samples: Sequence[Sample], options: Options) -> list[Feed]:
-    """At the shapes that were asked for, or else a sample of middling size."""
-    sizes = [sum(array.size for array in sample.load().values()) for sample in samples]
-    typical = samples[sizes.index(sorted(sizes)[len(sizes) // 2])].load()
-    if not options.timing_shapes:
-        return [typical]
-    feeds = [feed_at_shapes(source, typical, shapes) for shapes in options.timing_shapes]
-    session = Session(source.path, optimize=False)
-    for shapes, feed in zip(options.timing_shapes, feeds, strict=True):
-        try:
-            session.run(feed)
-        except RuntimeRefusalError as error:
-            raise InvalidOptionsError(
-                f"The model does not run at the shapes {shapes}: {error} Choose other shapes."
-            ) from None
-    return feeds

@@ -12,7 +12,6 @@ from fusewright.optimizer.errors import OutOfMemoryError
 from fusewright.optimizer.fusion.fuse import Fused, fuse
 from fusewright.optimizer.graph.files import weight_files
 from fusewright.optimizer.job import Job, Request, take_in
-from fusewright.optimizer.measure.latency import is_faster
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options, parse_options
 from fusewright.optimizer.process.output import refuse_overwriting, staged
@@ -22,7 +21,7 @@ from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.assemble import assemble_report
 from fusewright.optimizer.reporting.render.write import write_reports
 from fusewright.optimizer.runtimes.runtime import CPU
-from fusewright.optimizer.search.formats.catalogue import build_lossy
+from fusewright.optimizer.search.formats.catalogue import search_format
 from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
@@ -65,7 +64,7 @@ def optimize(
             tempfile.TemporaryDirectory(prefix="fusewright-") as scratch,
         ):
             job = take_in(request, Path(scratch), Tracker(on_progress))
-            refuse_overwriting(Path(out), weight_files(job.source.model))
+            refuse_overwriting(Path(out), weight_files(job.workload.source.model))
             return _run(job, folder)
     except MemoryError as error:
         raise OutOfMemoryError(
@@ -75,15 +74,17 @@ def optimize(
 
 def _run(job: Job, folder: Path) -> Report:
     fused, measured_fusions = _fuse(job)
-    held_out = job.evaluator(fused.model, job.roles.held_out, "held-out")
-    lossy = build_lossy(job, fused.model, held_out)
-    benchmark = run_benchmark(job, fused, lossy.result, held_out)
-    delivery = deliver(job, fused, lossy.result, benchmark, choose(job, benchmark), folder)
-    report = assemble_report(job, fused, lossy, delivery.benchmark, delivery)
+    held_out = job.evaluator(fused.model, job.workload.roles.held_out, "held-out")
+    searched = search_format(job, fused.model, held_out)
+    benchmark = run_benchmark(job, fused, searched, held_out)
+    delivery = deliver(job, fused, searched, benchmark, choose(job, benchmark), folder)
+    report = assemble_report(job, fused, searched, delivery)
     _write_plan(job, report, delivery, measured_fusions, folder)
     write_reports(report, folder)
     for name, script in job.target.scripts.items():
-        (folder / name).write_text(script(job.source.model, job.timing_feeds), "utf-8")
+        (folder / name).write_text(
+            script(job.workload.source.model, job.workload.timing_feeds), "utf-8"
+        )
     job.tracker.advance(1.0, report.verdict)
     return report
 
@@ -97,17 +98,16 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     def judge(candidate: Path, incumbent: Path) -> bool:
         if len(answers) < len(stored):
             answers.append(stored[len(answers)])
-        elif job.runtime.guides_search:
-            feeds, threads = job.timing_feeds, job.options.threads
-            answers.append(is_faster(candidate, incumbent, feeds, threads, runtime=job.runtime))
-        else:
-            answers.append(False)  # What is not timed has not won.
+        else:  # What cannot be timed has not won.
+            answers.append(job.runtime.guides_search and job.is_faster(candidate, incumbent))
         return answers[-1]
 
-    is_small = job.source.size_bytes < _SMALL_MODEL_BYTES
+    is_small = job.workload.source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
-    feeds = list(islice(feeds_of(job.roles.held_out), count))
-    return fuse(job.source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU), answers
+    feeds = list(islice(feeds_of(job.workload.roles.held_out), count))
+    return fuse(
+        job.workload.source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU
+    ), answers
 
 
 def _write_plan(

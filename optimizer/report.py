@@ -332,6 +332,7 @@ class SampleCounts(_Record):
 class ShapeTiming(_Record):
     """The delivered models at one of the input shapes."""
 
+    name: str = Field("call", description="Of the timed case")
     shapes: dict[str, list[int]]
     timings: dict[str, Timing] = Field(description="By artifact name, and `original`")
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from fusewright.optimizer import artifacts as names
 from fusewright.optimizer.artifacts import BUNDLE
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import bundle
+from fusewright.store import blob_gc, bundle
 from fusewright.store.backends import Backends
 from fusewright.store.blobs import Blobs, digest_of, verified
 from fusewright.store.errors import ConflictError, NotFoundError

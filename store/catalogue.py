@@ -7,8 +7,7 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from fusewright.optimizer.artifacts import weights_of
-from fusewright.store import artifacts, uploads, workers
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import artifacts, blob_gc, uploads, workers
 from fusewright.store.blobs import Digest
 from fusewright.store.errors import ConflictError
 from fusewright.store.paging import Page, PageQuery, page_of

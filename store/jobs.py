@@ -26,7 +26,7 @@ from sqlalchemy.orm import Session, aliased
 from sqlalchemy.orm.interfaces import ORMOption
 
 from fusewright.optimizer.options import Label
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import blob_gc
 from fusewright.store.errors import ConflictError, NotFoundError
 from fusewright.store.events import end
 from fusewright.store.paging import Page, PageQuery, page_of, window

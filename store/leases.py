@@ -19,8 +19,7 @@ from sqlalchemy.orm import Session
 
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.report import Report
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import tallies, workers
+from fusewright.store import blob_gc, tallies, workers
 from fusewright.store.database import clock
 from fusewright.store.events import end, transition
 from fusewright.store.figures import figures_of

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from fusewright.optimizer.options import Label
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import blob_gc
 from fusewright.store.backends import Backends
 from fusewright.store.blobs import Digest
 from fusewright.store.database import insert_into

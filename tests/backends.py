@@ -8,8 +8,7 @@ import pytest
 from sqlalchemy import delete, select
 
 from fusewright.optimizer.options import parse_options
-from fusewright.store import artifacts, keys, leases, submissions, uploads, workers
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import artifacts, blob_gc, keys, leases, submissions, uploads, workers
 from fusewright.store.backends import open_backends
 from fusewright.store.settings import PREFIX, Settings
 from fusewright.store.tables import Base, Blob, Role, UploadKind, now

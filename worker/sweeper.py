@@ -8,8 +8,7 @@ import time
 
 import structlog
 
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import leases, retention, workers
+from fusewright.store import blob_gc, leases, retention, workers
 from fusewright.store.backends import Backends
 from fusewright.worker.chores import Chore
 from fusewright.worker.scratch import remove_abandoned

@@ -26,6 +26,8 @@ from fusewright.optimizer.runtimes.session import shapes_of
 from fusewright.optimizer.search.candidate import ORIGINAL
 from fusewright.optimizer.text import NON_FINITE
 
+_ONLY_FOR_OPTIMIZING = {"precision", "calibration_method", "exclude"}
+
 
 def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
     job, timings = pair.job, measured.timings
@@ -33,7 +35,9 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
     summary = _summarize(pair, measured)
     regression, limit = None, job.options.gate.max_regression_pct
     if limit is not None:
-        regression = regression_in(timings, job.timing_feeds, limit, pair.b.file_name, None)
+        regression = regression_in(
+            timings, job.workload.timing_feeds, limit, pair.b.file_name, None
+        )
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
@@ -46,34 +50,35 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
         verdict=comparison_verdict(
-            summary, gate, job.task, job.roles.generated, [B] if misses else []
+            summary, gate, job.workload.task, job.workload.roles.generated, [B] if misses else []
         ),
         summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
-        notes=[*_notes(pair), *job.notes],
-        warnings=[*job.warnings, *_warnings(pair, measured, summary), *cautions],
+        notes=[*_notes(pair, measured)],
+        warnings=[*job.workload.sample_warnings, *_warnings(pair, measured, summary), *cautions],
         cautions=cautions,
-        task=job.task,
+        task=job.workload.task,
         options=job.options.model_dump(mode="json"),
         model=describe_model(pair.a),
         compared=describe_model(pair.b),
         samples=SampleCounts(
             calibration=0,
             held_out=0,
-            evaluation=len(job.roles.evaluation),
-            generated=job.roles.generated,
+            evaluation=len(job.workload.roles.evaluation),
+            generated=job.workload.roles.generated,
         ),
         fusions=[],
         candidates=[_candidate(pair, measured, name) for name in (A, B)],
         shapes=[
             ShapeTiming(
+                name=case,
                 shapes=shapes_of(feed),
                 timings={
                     ORIGINAL: timings.of(OLD, OLD, index),
                     artifacts.MODEL: timings.of(NEW, OLD, index),
                 },
             )
-            for index, feed in enumerate(job.timing_feeds)
+            for index, (case, feed) in enumerate(job.workload.cases.items())
         ],
         layers=[],
         native_verification=None,
@@ -102,7 +107,7 @@ def _summarize(pair: Pair, measured: Measurements) -> Summary:
         size_bytes=pair.b.size_bytes,
         peak_memory_mb=measured.peak_memory_mb[B],
         fidelity=measured.fidelity[B],
-        timed_shapes=[shapes_of(feed) for feed in pair.job.timing_feeds],
+        timed_shapes=[shapes_of(feed) for feed in pair.job.workload.timing_feeds],
         native=None,
     )
 
@@ -132,7 +137,7 @@ def _missed(pair: Pair, measured: Measurements, name: str) -> list[str]:
     return [check.name for check in checks if not check.passed and check.value is not None]
 
 
-def _notes(pair: Pair) -> Iterator[str]:
+def _notes(pair: Pair, measured: Measurements) -> Iterator[str]:
     if pair.is_one_model:
         yield "A and B are the same file, byte for byte, so B has the times of A."
     for name, model in ((A, pair.a), (B, pair.b)):
@@ -141,10 +146,18 @@ def _notes(pair: Pair) -> Iterator[str]:
         outputs = (value.name for value in model.model.graph.outputs)
         if others := [output for output in outputs if output not in pair.a.outputs]:
             yield f"{name} also gives {listed(others)}: that was timed, but not judged."
+    if measured.unmatched:
+        yield (
+            f"A computes {listed(measured.unmatched)} before a selection or a saturating "
+            "activation, and B has other names there, so B is judged on its outputs alone."
+        )
 
 
 def _warnings(pair: Pair, measured: Measurements, summary: Summary) -> Iterator[str]:
-    if pair.job.roles.generated:
+    given = pair.job.options.model_dump(exclude_defaults=True)
+    if unused := sorted(given.keys() & _ONLY_FOR_OPTIMIZING):
+        yield f"A comparison optimizes nothing, so it ignored {listed(unused)}."
+    if pair.job.workload.roles.generated:
         yield (
             "No samples were sent, so fidelity rests on generated inputs. That says little about "
             "a quantized model: send real inputs as evaluation samples."

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
 from fusewright.optimizer.errors import InvalidModelError
-from fusewright.optimizer.intake.uploads import listed
-from fusewright.optimizer.measure.insides import find_insides
+from fusewright.optimizer.measure.insides import Insides, find_insides
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.measure.memory import peak_memory_mb
 from fusewright.optimizer.measure.slowdown import NEW, OLD, time_pair
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.report import Fidelity
-from fusewright.optimizer.runtimes.session import RuntimeRefusalError, Session
-from fusewright.optimizer.selection.benchmark import timing_seconds
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 
 
 @dataclass(frozen=True)
@@ -21,36 +19,36 @@ class Measurements:
     """Of A and B with default session options, against A without optimizations."""
     timings: Timings
     peak_memory_mb: dict[str, float | None]
+    unmatched: list[str]
+    """The inner tensors of A that would be judged, had B their names."""
 
 
 def measure_pair(pair: Pair) -> Measurements:
     job, threads = pair.job, pair.job.options.threads
-    fidelity = _judge(pair)
+    own = find_insides(pair.a.model)
+    shared = own.shared_with(find_insides(pair.b.model))
+    fidelity = _judge(pair, shared)
     job.tracker.start(Stage.MEASURE, "Timing both models in turns")
     models = [(each.path, library_for(each)) for each in (pair.a, pair.b)]
-    old, new = (Session(path, threads=threads, ops_library=library) for path, library in models)
+    old, new = (job.open(path, library) for path, library in models)
     limit = job.options.gate.max_regression_pct
-    timings = time_pair(old, new, job.timing_feeds, timing_seconds(job), limit, job.tracker.advance)
+    timings = time_pair(
+        old, new, job.workload.timing_feeds, job.timing_seconds, limit, job.tracker.advance
+    )
     if pair.is_one_model:  # Any difference is noise.
         timings = Timings(
             timings.rounds | {NEW: timings.rounds[OLD]}, timings.calls | {NEW: timings.calls[OLD]}
         )
     del old, new  # Their memory is needed for what follows.
-    peaks = peak_memory_mb(models, job.timing_feeds[0], threads)
-    return Measurements(fidelity, timings, dict(zip((A, B), peaks, strict=True)))
+    peaks = peak_memory_mb(models, job.workload.timing_feeds[0], threads)
+    unmatched = [name for name in own.tensors if name not in shared.tensors]
+    return Measurements(fidelity, timings, dict(zip((A, B), peaks, strict=True)), unmatched)
 
 
-def _judge(pair: Pair) -> dict[str, Fidelity]:
+def _judge(pair: Pair, shared: Insides) -> dict[str, Fidelity]:
     job, a, b = pair.job, pair.a, pair.b
-    samples = job.roles.evaluation
+    samples = job.workload.roles.evaluation
     job.tracker.start(Stage.VERIFY, f"Judging B against A on {len(samples)} samples")
-    own = find_insides(a.model)
-    shared = own.shared_with(find_insides(b.model))
-    if unseen := [name for name in own.tensors if name not in shared.tensors]:
-        job.notes.append(
-            f"A computes {listed(unseen)} before a selection or a saturating activation, and B "
-            "has other names there, so B is judged on its outputs alone."
-        )
     evaluator = job.evaluator(a.model, samples, "evaluation", shared)
     job.tracker.advance(0.4)
     try:

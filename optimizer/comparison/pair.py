@@ -9,7 +9,6 @@ from pathlib import Path
 from fusewright.optimizer.errors import InvalidModelError, UnsupportedModelError
 from fusewright.optimizer.intake.interfaces import input_mismatch, output_mismatch
 from fusewright.optimizer.intake.model import load_model
-from fusewright.optimizer.intake.uploads import listed
 from fusewright.optimizer.job import Job, Request, take_in
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import library_path
@@ -18,7 +17,6 @@ from fusewright.optimizer.process.progress import Tracker
 from fusewright.optimizer.workload.model import SourceModel
 
 A, B = "A", "B"
-_ONLY_FOR_OPTIMIZING = {"precision", "calibration_method", "exclude"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Pair:
 
     @property
     def a(self) -> SourceModel:
-        return self.job.source
+        return self.job.workload.source
 
     @property
     def is_one_model(self) -> bool:
@@ -58,11 +56,9 @@ def take_in_pair(
             "or name those that they share in the option 'outputs'."
         )
     with _blaming(B):
-        mismatch = input_mismatch(pair.a, pair.b, job.timing_feeds)
+        mismatch = input_mismatch(pair.a, pair.b, job.workload.timing_feeds)
     if mismatch:
         raise InvalidModelError(f"{subject} {mismatch}. Export both with the same inputs.")
-    if unused := sorted(options.model_dump(exclude_defaults=True).keys() & _ONLY_FOR_OPTIMIZING):
-        job.warnings.append(f"A comparison optimizes nothing, so it ignored {listed(unused)}.")
     return pair
 
 

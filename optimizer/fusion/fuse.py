@@ -7,11 +7,10 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion import catalogue
-from fusewright.optimizer.fusion.acceptance import Acceptance, Verified
+from fusewright.optimizer.fusion.acceptance import Acceptance
 from fusewright.optimizer.fusion.groups import report_groups
 from fusewright.optimizer.fusion.normalize import working_copy
 from fusewright.optimizer.fusion.rule import Draft
-from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.report import Declined, Fusion
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.workload.model import SourceModel
@@ -25,8 +24,11 @@ class Fused:
     """`model`, with the rules that only serve the delivered float model."""
     lossless_path: Path
     fusions: list[Fusion]
-    notes: list[str]
     changed: bool
+    drifts: bool
+    """The runtime's default optimizations move its outputs by more than rounding."""
+    repairs_drift: bool
+    """They move the original's, and `lossless` avoids that."""
 
 
 def fuse(
@@ -46,14 +48,14 @@ def fuse(
     acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
     shared = acceptance.shared_rules()
     final = acceptance.float_model(shared, () if for_this_cpu else catalogue.FOR_THIS_CPU)
-    drops_outputs = len(original.graph.outputs) < len(source.model.graph.outputs)
     return Fused(
         model=shared.draft.model,
         lossless=final.draft.model,
         lossless_path=final.path,
         fusions=_report(final.draft) + report_groups(shared.draft.model),
-        notes=_notes(source, shared, final),
-        changed=drops_outputs or any(final.draft.fired.values()),
+        changed=bool(source.dropped_outputs) or any(final.draft.fired.values()),
+        drifts=bool(final.verdict.drifts),
+        repairs_drift=bool(shared.verdict.drifts) and final.verdict.repairs(shared.verdict),
     )
 
 
@@ -74,24 +76,3 @@ def _report(draft: Draft) -> list[Fusion]:
         for rule in (*catalogue.SHARED, *(rule for rule, _ in catalogue.FINAL))
     ]
     return [fusion for fusion in fusions if fusion.fired or fusion.declined or fusion.left_out]
-
-
-def _notes(source: SourceModel, shared: Verified, final: Verified) -> list[str]:
-    draft, notes = final.draft, []
-    names = (name_of(value) for value in source.model.graph.outputs)
-    if dropped := [name for name in names if name not in source.outputs]:
-        notes.append(f"These outputs were dropped, as asked: {', '.join(dropped)}.")
-    for rule, reason in draft.left_out.items():
-        notes.append(f"The rule {rule} was left out: {reason.rstrip('.')}.")
-    if final.verdict.drifts:
-        notes.append(
-            "The float model's outputs move by more than rounding under ONNX Runtime's default "
-            "optimizations, and so do the original's."
-        )
-    elif shared.verdict.drifts and final.verdict.repairs(shared.verdict):
-        notes.append(
-            "ONNX Runtime's default optimizations change the original's outputs on this CPU, as "
-            "when its integer kernels saturate. model.fused.onnx avoids that, even where it costs "
-            "time, so compare it with the original run without optimizations."
-        )
-    return notes

@@ -1,12 +1,13 @@
 """The accuracy budget: which limits hold, and whether a candidate keeps to them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fusewright.optimizer.findings import Collapsed, NonFinite, OutsideLimit, Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Accuracy, Task
-from fusewright.optimizer.report import MAX_DB, Estimate
+from fusewright.optimizer.report import Estimate
 
 _DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0, "min_box_f1": 0.9}
 _CLASSIFICATION_DEFAULTS = {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0}
@@ -54,24 +55,15 @@ def accuracy_limits(
     return limits | given_limits(accuracy)
 
 
-def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[str]:
+def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[Shortfall]:
     """How a candidate misses the budget on the held-out samples; empty if it keeps to it."""
-    steering: Mapping[str, Estimate] = assessment.steering
     if assessment.fidelity.non_finite_outputs:
-        return ["its outputs hold NaN or infinite values"]
-    missed = [
-        _describe(limit, steering[limit.metric])
+        return [NonFinite()]
+    missed: list[Shortfall] = [
+        OutsideLimit(limit.name, limit.bound, estimate, close=limit.admits(estimate.value))
         for limit in limits
-        if limit.metric in steering and not limit.is_safely_met(steering[limit.metric])
+        if (estimate := assessment.steering.get(limit.metric)) and not limit.is_safely_met(estimate)
     ]
     if collapsed := assessment.fidelity.collapsed_channels:
-        missed.append(f"{collapsed} output channels became constant")
+        missed.append(Collapsed(collapsed))
     return missed
-
-
-def _describe(limit: Limit, estimate: Estimate) -> str:
-    if limit.metric == "sqnr_db" and estimate.value <= -MAX_DB:
-        return "its outputs are unusable"
-    relation = "is too close to" if limit.admits(estimate.value) else "misses"
-    expected = f"the expected {limit.metric} of {estimate.value:.3g}"
-    return f"{expected} {relation} {limit.name} {limit.bound:g}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fusewright.optimizer.artifacts import MODEL
+from fusewright.optimizer.findings import FailedChecks
 from fusewright.optimizer.gate.budget import Limit
 from fusewright.optimizer.gate.regression import regression_check
 from fusewright.optimizer.options import GateOptions
@@ -77,6 +78,11 @@ def accuracy_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> Iterator[Gat
             passed=False,
             detail=_non_finite(fidelity),
         )
+
+
+def failed_checks(fidelity: Fidelity, limits: Sequence[Limit]) -> FailedChecks | None:
+    failed = [check for check in accuracy_checks(fidelity, limits) if not check.passed]
+    return FailedChecks(failed, fidelity.samples) if failed else None
 
 
 def _explain(fidelity: Fidelity, limit: Limit, estimate: Estimate) -> str:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,39 +13,47 @@ import onnx_ir as ir
 
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.graph.extract import values_by_name
-from fusewright.optimizer.measure.fidelity import FED_BACK, IN_BATCHES, Assessment, Judge
+from fusewright.optimizer.measure.fidelity import Assessment, Judge
 from fusewright.optimizer.measure.insides import Insides
 from fusewright.optimizer.measure.metrics.catalogue import choose_metrics
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import find_rows
 from fusewright.optimizer.measure.traits import without_masks
-from fusewright.optimizer.options import Task
 from fusewright.optimizer.runtimes.noise import draws_noise
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, Outputs, RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Run, Tap
-from fusewright.optimizer.workload.drivers.batches import BATCH, batch_axes, batched, shares_scales
-from fusewright.optimizer.workload.drivers.stream import STEPS_ALIKE, carried, steps_of, streamed
-from fusewright.optimizer.workload.model import SourceModel
+from fusewright.optimizer.workload.drivers.batches import BATCH, Batches
+from fusewright.optimizer.workload.drivers.call import CannotDriveError, Driver
+from fusewright.optimizer.workload.drivers.stream import Stream
 from fusewright.optimizer.workload.samples import Sample, feeds_of
-from fusewright.optimizer.workload.states import InputUse
+from fusewright.optimizer.workload.workload import Workload
 
 # The original's own results may move by 50 dB under the signal, and still count as the same.
 _SAME_RESULTS = 1e-5
 _FORGOTTEN = 1e-2
-_SAMPLES_FOR_MOVES = 8 * BATCH
+_SAMPLES_COMPARED = 8
 # As a share of an output's whole range.
 _NOTICEABLE = 1e-3
 
 
 class Asked(NamedTuple):
-    """What decides the metrics."""
+    """What decides the metrics, beside the task."""
 
-    task: Task = "generic"
     limited: Collection[str] = ()
     custom: CustomMetric | None = None
+
+
+class _Use(NamedTuple):
+    """A driver, and the judge that holds the original's results under it."""
+
+    driver: Driver
+    judge: Judge
+
+    def results(self, run: Run) -> Iterator[Outputs]:
+        return self.driver.drive(run, self.judge.reference.samples, self.judge.reference)
 
 
 class Evaluator:
@@ -56,22 +64,26 @@ class Evaluator:
 
     def __init__(
         self,
-        source: SourceModel,
+        workload: Workload,
         fused: ir.Model,
         insides: Insides,
         samples: Sequence[Sample],
-        use: InputUse,
         asked: Asked,
         scratch: Path,
     ) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
         self.samples, self.inner = samples, insides.tensors
-        self._source, self._fused, self._insides, self._use = source, fused, insides, use
-        self._asked = asked
-        self._scratch = scratch
-        self._is_random = draws_noise(source.model)
-        results = map(self._original(), feeds_of(samples), count())
-        self.judge = self._judge_of(samples, _blaming_samples(results, samples), "reference")
+        self._workload, self._source = workload, workload.source
+        self._fused, self._insides, self._asked, self._scratch = fused, insides, asked, scratch
+        self._is_random = draws_noise(self._source.model)
+        first, *self._further = workload.drivers
+        original = self._original()
+        steps = first.steps(original, samples)
+        self._first = self._use_of(
+            first, steps, _blaming_samples(first.drive(original, steps), steps)
+        )
+        self._uses: dict[str, _Use | None] = {}
+        self.judge = self._first.judge
 
     def evaluate(
         self,
@@ -83,21 +95,17 @@ class Evaluator:
     ) -> Assessment:
         """With default session options. `model` shows the inside of `path`, if that is lossy.
 
-        A lossy model is also run as a stream if it has a state, and, if it `is_promising`, in
-        batches where those can change its results. The worst figure of each metric counts.
+        A lossy model is run by every driver, and the worst figure of each metric counts. One that
+        only repeats the single calls is left out unless the model `is_promising`.
         """
         run = self._open(path, model, ops_library, runtime)
-        assessment = self.judge.assess(map(run, feeds_of(self.samples), count()))
-        if model is not None and (stream := self._stream):
-            results = streamed(run, stream.reference.samples, self._use.feedback)
-            assessment = assessment.or_worse(stream.assess(results), FED_BACK)
-        lacks_padding = any("mask" in name.lower() for name in self._use.settings)
-        may_differ = model is not None and (shares_scales(model) or lacks_padding)
-        if may_differ and is_promising(assessment):
-            with suppress(ValueError):  # A candidate may select other rows than the original.
-                if self._pads is not None:
-                    in_batches = self.judge.assess(self._batched(run, self._pads))
-                    assessment = assessment.or_worse(in_batches, IN_BATCHES)
+        assessment = self.judge.assess(self._first.results(run))
+        for driver in self._further:
+            is_needed = model is not None and driver.can_affect(model)
+            if is_needed and (driver.changes_results or is_promising(assessment)):
+                with suppress(CannotDriveError):  # It may select other rows than the original.
+                    if use := self._use(driver.name):
+                        assessment = assessment.or_worse(use.judge.assess(use.results(run)), driver)
         return assessment
 
     def moves_in_batches(
@@ -105,9 +113,9 @@ class Evaluator:
     ) -> dict[str, float]:
         """The most that each float output changes when others join the batch, if noticeably."""
         run, floats = self._open(path, None, ops_library, runtime), self.judge.float_outputs
-        moves = dict.fromkeys(floats, 0.0)
-        pairs = zip(feeds_of(self.samples), self._batched(run, bool(self._pads)), strict=True)
-        for feed, among in islice(pairs, _SAMPLES_FOR_MOVES):
+        moves, batches = dict.fromkeys(floats, 0.0), self._use(Batches.name) or self._first
+        pairs = zip(feeds_of(self.samples), batches.results(run), strict=True)
+        for feed, among in islice(pairs, _SAMPLES_COMPARED * BATCH):
             alone = as_arrays(run(feed, 0))
             for name in (name for name in floats if alone[name].shape == among[name].shape):
                 distance = np.abs(without_masks(among[name]) - without_masks(alone[name]))
@@ -121,21 +129,40 @@ class Evaluator:
 
         Such a state forgets no error either, so no stream of one length can vouch for a longer one.
         """
-        if self._stream is None:
+        if (stream := self._use(Stream.name)) is None:
             return False
-        reference, half = self._stream.reference, len(self._stream.reference) // 2
-        late = streamed(self._original(), reference.samples[half:], self._use.feedback, half)
+        reference, half = stream.judge.reference, len(stream.judge.reference) // 2
+        driver = Stream(self._workload.inputs.feedback, first_step=half)
+        late = driver.drive(self._original(), reference.samples[half:])
         ((want, got),) = deque(zip(islice(reference, half, None), late, strict=True), maxlen=1)
-        return self._stream.noise_in(want, got) > _FORGOTTEN
+        return stream.judge.noise_in(want, got) > _FORGOTTEN
 
     def probes(self) -> tuple[Judge, Iterator[tuple[Feed, Arrays]]]:
         """Feeds with the original's results. A state is one that the original reached."""
-        judge = self._stream if self._use.placeholders and self._stream else self.judge
-        feeds, wanted = feeds_of(judge.reference.samples), iter(judge.reference)
-        if judge is self.judge:
-            return judge, zip(feeds, wanted, strict=True)
-        states = chain([{}], (carried(want, self._use.feedback) for want in judge.reference))
-        return judge, (({**f, **s}, w) for f, s, w in zip(feeds, states, wanted, strict=False))
+        stream = self._use(Stream.name) if self._workload.inputs.placeholders else None
+        driver, judge = stream or self._first
+        feeds = driver.feeds(judge.reference.samples, judge.reference)
+        return judge, zip(feeds, judge.reference, strict=True)
+
+    def _use(self, name: str) -> _Use | None:
+        """None where the original cannot be driven that way."""
+        if name not in self._uses:
+            variants = (v for each in self._further if each.name == name for v in each.variants())
+            self._uses[name] = next(filter(None, map(self._try_on_original, variants)), None)
+        return self._uses[name]
+
+    def _try_on_original(self, driver: Driver) -> _Use | None:
+        with suppress(RuntimeRefusalError, CannotDriveError):
+            path, is_new = self._source.path, driver.changes_results
+            original = self._original() if is_new else self._open(path, None, None, CPU)
+            steps = driver.steps(original, self.samples)
+            if is_new:
+                return self._use_of(driver, steps, driver.drive(original, steps))
+            use = _Use(driver, self.judge)
+            results = islice(use.results(original), _SAMPLES_COMPARED)
+            if max(map(self.judge.noise_in, self.judge.reference, results)) <= _SAME_RESULTS:
+                return use
+        return None
 
     def _original(self) -> Run:
         inside = Tap(self._fused, [*self.inner, *self._insides.counts], self._scratch)
@@ -158,51 +185,13 @@ class Evaluator:
         session = at.open(path, ops_library=library, optimize=optimize)
         return lambda feed, draw: session.run(feed, outputs)
 
-    def _judge_of(
-        self, samples: Sequence[Sample], results: Iterable[Outputs], name: str, alike: int = 1
-    ) -> Judge:
-        insides, (task, limited, custom) = self._insides, self._asked
+    def _use_of(self, driver: Driver, steps: Sequence[Sample], results: Iterable[Outputs]) -> _Use:
+        insides, (limited, custom), task = self._insides, self._asked, self._workload.task
         hidden = [*self.inner, *(n for n in insides.counts if n not in self._source.outputs)]
-        reference = Reference(samples, results, self._scratch / name, hidden)
+        reference = Reference(steps, results, self._scratch / driver.name, hidden)
         rows = find_rows(reference, insides.selected)
         metrics = choose_metrics(task, limited, reference, custom, rows, insides.selected)
-        return Judge(reference, metrics, rows, self.inner, alike)
-
-    @cached_property
-    def _stream(self) -> Judge | None:
-        """None where the original cannot run on its own state, or where that grows without end."""
-        if not self._use.feedback:
-            return None
-        steps, run = steps_of(self.samples), self._original()
-        try:
-            first, second = streamed(run, [steps[0]] * 2, self._use.feedback)
-            if any(first[name].shape != second[name].shape for name in self._use.feedback):
-                return None
-            results = streamed(run, steps, self._use.feedback)
-            return self._judge_of(steps, results, "stream", STEPS_ALIKE)
-        except RuntimeRefusalError:
-            return None
-
-    @cached_property
-    def _pads(self) -> bool | None:
-        """Whether the original ignores padding. None if it has no batches of independent rows."""
-        if not batch_axes(self._source.inputs, self._use.settings) or len(self.samples) < 2:
-            return None
-        run = self._open(self._source.path, None, None, CPU)
-        for pads in (True, False):
-            try:
-                results = islice(self._batched(run, pads), 2 * BATCH)
-                noise = list(map(self.judge.noise_in, self.judge.reference, results))
-            except (RuntimeRefusalError, ValueError):
-                continue
-            if max(noise) <= _SAME_RESULTS:
-                return pads
-        return None
-
-    def _batched(self, run: Run, pads: bool) -> Iterator[Arrays]:
-        axes = batch_axes(self._source.inputs, self._use.settings)
-        samples = zip(feeds_of(self.samples), self.judge.reference, strict=True)
-        return batched(run, samples, axes, pads)
+        return _Use(driver, Judge(reference, metrics, rows, self.inner, driver.samples_alike))
 
 
 def _joined(first: Run, second: Run) -> Run:

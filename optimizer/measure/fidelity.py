@@ -19,9 +19,8 @@ from fusewright.optimizer.measure.ties import holds_class_probabilities, noise_a
 from fusewright.optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.workload.drivers.call import Driver
 from fusewright.optimizer.workload.samples import Sample
-
-ALONE, FED_BACK, IN_BATCHES = "sample by sample", "fed its own state", "in padded batches"
 
 _WORST_SAMPLES = 5
 # Over all samples. An output with a class for each pixel has far more than it takes.
@@ -45,16 +44,16 @@ class Assessment:
         fidelity = self.fidelity.model_copy(update={"collapsed_channels": spans.collapsed()})
         return replace(self, fidelity=fidelity, spans=spans)
 
-    def or_worse(self, other: "Assessment", use: str) -> "Assessment":
-        """With the figures of another `use` of the same model, where those are worse."""
-        uses = self.fidelity.sqnr_db_by_use or {ALONE: self.fidelity.metrics["sqnr_db"].value}
-        uses = uses | {use: other.fidelity.metrics["sqnr_db"].value}
+    def or_worse(self, other: "Assessment", driver: Driver) -> "Assessment":
+        """With the figures of the same model under another driver, where those are worse."""
+        uses = self.fidelity.sqnr_db_by_use or {Driver.name: self.fidelity.metrics["sqnr_db"].value}
+        uses = uses | {driver.name: other.fidelity.metrics["sqnr_db"].value}
         worse = worse_of(self.fidelity, other.fidelity).model_copy(
             update={"sqnr_db_by_use": uses, "collapsed_channels": self.fidelity.collapsed_channels}
         )
         steering = _worse_metrics(self.steering, other.steering)
-        # Only some candidates are run in batches, and all must be ranked alike.
-        noise = self.noise if use == IN_BATCHES else max(self.noise, other.noise)
+        # Only some candidates get a driver that repeats their calls, and all must rank alike.
+        noise = max(self.noise, other.noise) if driver.changes_results else self.noise
         return Assessment(worse, steering, noise, self.spans)
 
 

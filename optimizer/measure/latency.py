@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from fusewright.optimizer.measure.intervals import Doubles, median_interval
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.report import Timing
-from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, Runner
 
 WIN = 1.02
@@ -117,21 +115,6 @@ def _deserves_overtime(timings: Timings) -> bool:
     return len(first) < _SETTLED_ROUNDS and any(
         np.median(ratio) > PROMISING and median_interval(ratio)[0] <= WIN for ratio in ratios
     )
-
-
-def is_faster(
-    candidate: Path,
-    incumbent: Path,
-    feeds: Sequence[Feed],
-    threads: int,
-    ops_library: Path | None = None,
-    runtime: Runtime = CPU,
-) -> bool:
-    sessions = {
-        "new": runtime.open(candidate, threads=threads, ops_library=ops_library),
-        "old": runtime.open(incumbent, threads=threads, ops_library=ops_library),
-    }
-    return time_in_turns(sessions, feeds, seconds=2).of("new", "old").speedup_ci[0] > 1
 
 
 def _calls_per_turn(session: Runner, feed: Feed) -> int:

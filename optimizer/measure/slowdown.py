@@ -20,7 +20,7 @@ def time_pair(
     limit_pct: float | None,
     on_round: Callable[[float], None] = lambda share: None,
 ) -> Timings:
-    """While the slowdown's interval holds the limit, they race again, and all rounds count."""
+    """While the slowdown's interval holds the limit, they run again, and all rounds count."""
     sessions = {OLD: old, CONTROL: old, NEW: new}
     timings = time_in_turns(sessions, feeds, seconds, on_round)
     for _ in range(_MAX_REPEATS - 1):

@@ -23,15 +23,17 @@ _MAX_NAME, _MAX_INPUTS = 120, 64
 
 def graphs_of_job(job: Job, fused: Fused, delivery: Delivery, layers: Sequence[Layer]) -> Graphs:
     def model_of(delivered: Delivered) -> ir.Model:
-        lossless = job.source.model if delivered.candidate.name == ORIGINAL else fused.lossless
+        lossless = (
+            job.workload.source.model if delivered.candidate.name == ORIGINAL else fused.lossless
+        )
         return delivered.candidate.model or lossless
 
     models = {name: model_of(each) for name, each in delivery.models.items()}
     return describe_graphs(
-        job.source.model,
+        job.workload.source.model,
         models[artifacts.MODEL],
         native=models.get(artifacts.NATIVE_MODEL),
-        fused=None if models[artifacts.MODEL] is job.source.model else fused.model,
+        fused=None if models[artifacts.MODEL] is job.workload.source.model else fused.model,
         layers=layers,
     )
 

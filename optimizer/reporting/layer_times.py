@@ -34,9 +34,9 @@ def time_layers(
     owners |= {name_of(node): _HOLDER if has_body(node) else layer_of.get(node) for node in nodes}
     owners.pop("", None)  # An output that is left out.
     threads = job.options.threads
-    return _WholeProfiler(owners, job.timing_feeds, threads, job.scratch, job.runtime).compare(
-        paths
-    )
+    return _WholeProfiler(
+        owners, job.workload.timing_feeds, threads, job.scratch, job.runtime
+    ).compare(paths)
 
 
 def _with_epilogue(layer: WeightedNode) -> Iterator[ir.Node]:

@@ -23,7 +23,7 @@ from fusewright.optimizer.reporting.reasons import why_not_chosen, why_out_of_re
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Tap
-from fusewright.optimizer.search.result import Lossy
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.verification import Delivered
 from fusewright.optimizer.workload.samples import feeds_of
 
@@ -39,11 +39,11 @@ class _Side:
 
 
 def describe_layers(
-    job: Job, fused: Fused, lossy: Lossy, delivered: Delivered
+    job: Job, fused: Fused, result: SearchResult, delivered: Delivered
 ) -> tuple[list[Layer], Totals]:
-    plan, cost_model = delivered.candidate.plan, lossy.result.cost_model
+    plan, cost_model = delivered.candidate.plan, result.cost_model
     equalization = plan.recovery.equalization if plan else 0.0
-    exact = lossy.quantizer.float_model(equalization).model if lossy.quantizer else None
+    exact = result.quantizer.float_model(equalization).model if result.quantizer else None
     searched = find_layers(exact, tables=job.format != "int8") if exact else {}
     before, after = _sides(job, fused, delivered)
     sqnr = _sqnr_of_layers(job, searched, exact, delivered.candidate.model)
@@ -68,12 +68,12 @@ def describe_layers(
             return None  # FP16 also takes in what lies between the layers that it searches.
         if name not in searched or precisions[name].startswith("int"):
             return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
-        return lossy.result.float_reasons.get(name) or (
+        return result.float_reasons.get(name) or (
             why_not_chosen(job, name, cost_model) if plan else None
         )
 
     def describe(name: str, form: LayerPlan) -> Layer:
-        noise = cost_model.sensitivity(name, form) if cost_model else _in_format(name, job, lossy)
+        noise = cost_model.sensitivity(name, form) if cost_model else _in_format(name, job, result)
         return Layer(
             name=name,
             op=labels.get(name, uploaded[name].node.op_type),
@@ -102,7 +102,7 @@ def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
     """A model that was not converted is its own `before`, with names for its nodes."""
     candidate = delivered.candidate
     is_original = candidate.outcome == "unchanged" and fused.changed
-    model = working_copy(job.source) if is_original else fused.model
+    model = working_copy(job.workload.source) if is_original else fused.model
     before = take_inventory(model)
     after = take_inventory(candidate.model, before.layers) if candidate.model else before
     if not (job.runtime.guides_search and before.layers):
@@ -118,9 +118,9 @@ def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
     return _Side(before, times[0]), _Side(after, times[-1])
 
 
-def _in_format(name: str, job: Job, lossy: Lossy) -> float | None:
+def _in_format(name: str, job: Job, result: SearchResult) -> float | None:
     """The noise of the layer alone in the format that was asked for."""
-    return lossy.result.noise.get((name, LayerPlan(precision=Form(job.format))))
+    return result.noise.get((name, LayerPlan(precision=Form(job.format))))
 
 
 def _sqnr_of_layers(
@@ -150,7 +150,7 @@ def _sqnr_of_tensors(
         Tap(quantized, names, job.scratch, None, runtime),
     )
     signal, noise = np.zeros(len(names)), np.zeros(len(names))
-    for draw, feed in enumerate(islice(feeds_of(job.roles.held_out), _SQNR_SAMPLES)):
+    for draw, feed in enumerate(islice(feeds_of(job.workload.roles.held_out), _SQNR_SAMPLES)):
         want, got = want_tap(feed, draw), got_tap(feed, draw)
         for index, name in enumerate(names):
             if want[name].size and want[name].shape == got[name].shape:

@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.findings import Finding, LossyNote, Note, Withdrawn
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.graph.query import name_of, standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.quantization.plan import Format
 from fusewright.optimizer.report import Layer, Totals
+from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.reporting.reasons import ALREADY
 from fusewright.optimizer.reporting.render.precisions import coverage
+from fusewright.optimizer.reporting.wording import clause, note
 from fusewright.optimizer.search.candidate import ORIGINAL, Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import beats
-from fusewright.optimizer.selection.delivery import WITHDRAWN, Delivery
+from fusewright.optimizer.selection.delivery import Delivery
 from fusewright.optimizer.text import series
+from fusewright.optimizer.workload.model import SourceModel
 
 _NAMES_SHOWN = 4
 _TEMPTING_GAIN = 1.1
@@ -30,7 +34,7 @@ def on_what_was_tried(job: Job, benchmark: Benchmark, layers: Sequence[Layer]) -
         return
     if job.options.precision == "fp32":
         cause = "the precision 'fp32' asks for lossless fusion only"
-    elif not job.roles.calibration:
+    elif not job.workload.roles.calibration:
         cause = "no calibration samples were sent"
     elif not layers:
         cause = "the model has no layer with weights"
@@ -63,9 +67,41 @@ def on_the_layers(layers: Sequence[Layer], totals: Totals, lossy_format: Format)
         yield f"{subject} {state} ({reason}): {', '.join(names[:_NAMES_SHOWN])}{more}."
 
 
+def on_the_findings(job: Job, found: Sequence[Finding], is_lossy: bool) -> Iterator[str]:
+    for each in found:
+        if isinstance(each, Note) and (is_lossy or not isinstance(each, LossyNote)):
+            yield note(each, job)
+    if is_lossy and job.format == "int4":
+        yield "ONNX Runtime reads INT4 from release 1.19 on."
+    if is_lossy and job.format == "fp16" and not job.replay:
+        yield (
+            "The search rounded every float16 tensor, as a GPU does. Most CPUs compute such a "
+            "model in float32, and so gain size but no speed."
+        )
+
+
+def on_the_fusion(source: SourceModel, fused: Fused) -> Iterator[str]:
+    if source.dropped_outputs:
+        yield f"These outputs were dropped, as asked: {', '.join(source.dropped_outputs)}."
+    for each in fused.fusions:
+        if each.left_out:
+            yield f"The rule {each.rule} was left out: {each.left_out.rstrip('.')}."
+    if fused.drifts:
+        yield (
+            "The float model's outputs move by more than rounding under ONNX Runtime's default "
+            "optimizations, and so do the original's."
+        )
+    elif fused.repairs_drift:
+        yield (
+            "ONNX Runtime's default optimizations change the original's outputs on this CPU, as "
+            "when its integer kernels saturate. model.fused.onnx avoids that, even where it costs "
+            "time, so compare it with the original run without optimizations."
+        )
+
+
 def on_the_interface(job: Job, fused: Fused, delivery: Delivery) -> Iterator[str]:
     """What a caller may notice, read from the very models that are delivered."""
-    source = job.source.model
+    source = job.workload.source.model
     opset, inputs = standard_opset(source), {name_of(value) for value in source.graph.inputs}
     changes = defaultdict(list)
     for name, delivered in delivery.models.items():
@@ -83,41 +119,50 @@ def on_the_interface(job: Job, fused: Fused, delivery: Delivery) -> Iterator[str
 
 def on_a_missing_native_model(job: Job, benchmark: Benchmark) -> Iterator[str]:
     """A gate that asks for one points to the notes."""
+    may_be_lossy = job.options.precision != "fp32" and job.workload.roles.calibration
+    if may_be_lossy and job.options.native and not job.options.builds_native:
+        yield (
+            "No native model is built: the native kernels serve the target 'cpu', "
+            "under the precisions 'auto' and 'int8'."
+        )
     is_wanted = job.options.gate.artifact == artifacts.NATIVE_MODEL
     if is_wanted and not any(each.is_native for each in benchmark.candidates):
         if not job.options.builds_native:
             cause = "it takes 'native', the target 'cpu', and the precision 'auto' or 'int8'"
-        elif not job.roles.calibration:
+        elif not job.workload.roles.calibration:
             cause = "it takes calibration samples"
         else:
             cause = "no candidate with a layer on the native kernels was found"
         yield f"No native model is delivered: {cause}."
 
 
-def on_the_benchmark(
-    benchmark: Benchmark, delivery: Delivery, lossy_format: Format
-) -> Iterator[str]:
+def on_the_benchmark(delivery: Delivery, lossy_format: Format) -> Iterator[str]:
+    benchmark = delivery.benchmark
     delivered = delivery.models[artifacts.MODEL].candidate
     is_quantized = delivered.outcome == "quantized"
-    withdrawn = {name: why for name, why in delivery.verdicts.items() if why.startswith(WITHDRAWN)}
-    for name, why in withdrawn.items():
-        yield f"The candidate '{name}' won, but is not delivered: {why.removeprefix(WITHDRAWN)}"
+    withdrawn = {
+        each.candidate: each.fault
+        for each in delivery.findings
+        if isinstance(each, Withdrawn) and each.successor
+    }
+    for name, fault in withdrawn.items():
+        yield f"The candidate '{name}' won, but is not delivered: {clause(fault)}."
     portable = [each for each in benchmark.candidates if each.model and not each.is_native]
     if portable and not is_quantized and not any(each.name in withdrawn for each in portable):
         yield _why_float(portable, delivered, benchmark.timings, lossy_format.upper())
     if benchmark.timings:
         yield from _beyond_the_budget(portable, delivered, benchmark.timings)
-    natives = [delivery.verdicts[each.name] for each in benchmark.candidates if each.is_native]
+    natives = [each.name for each in benchmark.candidates if each.is_native]
     if natives and artifacts.NATIVE_MODEL not in delivery.models:
-        yield f"No native model is delivered. {natives[-1]}"
+        yield f"No native model is delivered. {verdicts_of(delivery)[natives[-1]]}"
 
 
 def _why_float(
     lossy: Sequence[Candidate], delivered: Candidate, timings: Timings | None, name: str
 ) -> str:
     if timings is None or all(each.shortfalls for each in lossy):
-        best = min(lossy, key=lambda each: each.noise)
-        return f"No {name} model kept to the budget. For the most accurate, {best.shortfalls[0]}."
+        missed = clause(min(lossy, key=lambda each: each.noise).shortfalls[0])
+        return f"No {name} model kept to the budget. For the most accurate, {missed}."
     # INT8 may well beat the original, and still lose to its fusion.
     rival = "the original" if delivered.name == ORIGINAL else "the fused model"
     if any(beats(each.name, delivered.name, timings) for each in lossy if each.shortfalls):
@@ -148,5 +193,5 @@ def _beyond_the_budget(
         yield (
             f"A looser budget under 'accuracy' would buy speed: '{fastest.name}' is "
             f"{gains[fastest.name]:.2f}x as fast as model.onnx, "
-            f"but {' and '.join(fastest.shortfalls)}."
+            f"but {' and '.join(map(clause, fastest.shortfalls))}."
         )

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from fusewright.optimizer.intake.uploads import listed
 from fusewright.optimizer.job import Job
-from fusewright.optimizer.measure.fidelity import ALONE, FED_BACK, IN_BATCHES
 from fusewright.optimizer.reporting.disagreement import AMPLE_DB
 from fusewright.optimizer.selection.delivery import Delivery
-from fusewright.optimizer.workload.drivers.batches import BATCH
-from fusewright.optimizer.workload.drivers.stream import STEPS
+from fusewright.optimizer.workload.drivers.batches import BATCH, Batches
+from fusewright.optimizer.workload.drivers.call import Driver
+from fusewright.optimizer.workload.drivers.stream import STEPS, Stream
 
 _PILING_UP_DB = 6
 
 
 def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
-    use = job.input_use
-    if use.placeholders and job.roles.calibration and job.options.precision != "fp32":
+    use = job.workload.inputs
+    if use.placeholders and job.workload.roles.calibration and job.options.precision != "fp32":
         are_states = set(use.placeholders) <= set(use.feedback.values())
         yield (
             f"The {'state' if are_states else 'input'} {listed(use.placeholders)} is the same in "
@@ -25,11 +25,11 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
         )
     for name, model in delivery.lossy.items():
         uses = model.fidelity.sqnr_db_by_use
-        streamed = uses.get(FED_BACK, AMPLE_DB)
-        if streamed < AMPLE_DB and (model.keeps_errors or streamed < uses[ALONE] - _PILING_UP_DB):
+        alone, streamed = uses.get(Driver.name, AMPLE_DB), uses.get(Stream.name, AMPLE_DB)
+        if streamed < AMPLE_DB and (model.keeps_errors or streamed < alone - _PILING_UP_DB):
             yield (
                 f"Errors can pile up in the state of {name}, which forgets slowly or never. It has "
-                f"{uses[ALONE]:.1f} dB in one step and {streamed:.1f} dB over a stream of {STEPS}, "
+                f"{alone:.1f} dB in one step and {streamed:.1f} dB over a stream of {STEPS}, "
                 "but a longer stream may be worse. Try one of yours, or name the layers that feed "
                 "the state under 'exclude'."
             )
@@ -38,7 +38,7 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
             yield (
                 f"The results of {name} depend on the batch: '{output}' moved by up to "
                 f"{moves[output]:.2g} between running alone and in a padded batch of {BATCH}, "
-                f"where the SQNR is {uses[IN_BATCHES]:.1f} dB against {uses[ALONE]:.1f} dB alone. "
+                f"where the SQNR is {uses[Batches.name]:.1f} dB against {alone:.1f} dB alone. "
                 "ONNX Runtime's dynamic layers find one scale for the whole batch, so close scores "
                 "can swap places. Run one sample at a time, or use layers with a scale for each "
                 "row, as the native kernels have."
@@ -46,7 +46,7 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
 
 
 def notes(job: Job, delivery: Delivery) -> Iterator[str]:
-    use, lossy = job.input_use, delivery.lossy
+    use, lossy = job.workload.inputs, delivery.lossy
     if use.settings and lossy:
         yield (
             f"The samples do not vary {listed(use.settings)}, which is taken for a setting. "
@@ -54,9 +54,9 @@ def notes(job: Job, delivery: Delivery) -> Iterator[str]:
         )
     pairs = ", ".join(f"'{output}' into '{name}'" for output, name in use.feedback.items())
     for name, model in lossy.items():
-        if FED_BACK in (uses := model.fidelity.sqnr_db_by_use):
+        if Stream.name in (uses := model.fidelity.sqnr_db_by_use):
             yield (
                 f"{name} was also judged as a stream, fed its own state ({pairs}): "
-                f"{uses[FED_BACK]:.1f} dB, against {uses[ALONE]:.1f} dB sample by sample. "
+                f"{uses[Stream.name]:.1f} dB, against {uses[Driver.name]:.1f} dB sample by sample. "
                 "The worse figure counts."
             )

@@ -1,31 +1,46 @@
 """The report's warnings: what looks wrong, and what would help."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from fusewright.optimizer.findings import Finding, Problem
 from fusewright.optimizer.gate.budget import shortfalls
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.quantization.rounding import SAFE
-from fusewright.optimizer.report import MAX_DB, Summary
+from fusewright.optimizer.report import MAX_DB, NativeVerification, Summary
+from fusewright.optimizer.reporting.wording import clause, warning
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.selection.benchmark import Benchmark
+from fusewright.optimizer.workload.workload import Workload
 
 # An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
 _UNSURE_DB = 6
 _ENOUGH_JUDGES = 40
 
 
-def warnings(
-    job: Job, benchmark: Benchmark, summary: Summary, share_in_format: float
+def on_the_samples(workload: Workload) -> Iterator[str]:
+    yield from workload.sample_warnings
+    if workload.roles.overlap:
+        yield (
+            "There were too few samples to hold any out, so fidelity was measured on samples "
+            "that the ranges were fitted to, and may be too good."
+        )
+
+
+def on_the_findings(
+    job: Job, found: Sequence[Finding], verification: NativeVerification | None
 ) -> Iterator[str]:
-    yield from _on_the_target(job, summary)
-    yield from job.warnings
-    yield from _on_the_format(job, summary, share_in_format)
-    yield from _on_time(job, summary)
-    yield from _on_fidelity(summary)
-    yield from _on_the_original(job, benchmark, summary)
+    if job.options.precision != "fp32" and not job.workload.roles.calibration:
+        native = " and the native kernels" if job.options.builds_native else ""
+        yield (
+            "No calibration samples were sent, so only lossless fusion was done. "
+            f"Send 100 or more real inputs for calibration to unlock {job.format.upper()}{native}."
+        )
+    yield from (warning(each, job) for each in found if isinstance(each, Problem))
+    if verification and (names := ", ".join(x.name for x in verification.layers if not x.passed)):
+        yield f"These native kernels failed verification and are not shipped: {names}."
 
 
-def _on_the_target(job: Job, summary: Summary) -> Iterator[str]:
+def on_the_target(job: Job, summary: Summary) -> Iterator[str]:
     """What is known, and what is not, where the target is not this CPU."""
     target, is_lossy = job.target, summary.outcome == "quantized"
     if job.runtime.is_stand_in:
@@ -47,7 +62,7 @@ def _on_the_target(job: Job, summary: Summary) -> Iterator[str]:
         )
 
 
-def _on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
+def on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
     name, is_lossy = job.format.upper(), summary.outcome == "quantized"
     if job.options.precision not in ("auto", "fp32") and not is_lossy:
         yield f"{name} was asked for, but no layer was converted to it. The notes say why."
@@ -64,7 +79,7 @@ def _on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
         )
 
 
-def _on_time(job: Job, summary: Summary) -> Iterator[str]:
+def on_time(job: Job, summary: Summary) -> Iterator[str]:
     if stages := ", ".join(job.clock.cut_short):
         yield (
             f"The time budget of {job.clock.budget_s:g} s cut short {stages}, "
@@ -77,7 +92,7 @@ def _on_time(job: Job, summary: Summary) -> Iterator[str]:
         )
 
 
-def _on_fidelity(summary: Summary) -> Iterator[str]:
+def on_fidelity(summary: Summary) -> Iterator[str]:
     sqnr = summary.fidelity.metrics["sqnr_db"]
     low, high = sqnr.interval
     if summary.outcome == "quantized" and sqnr.samples < _ENOUGH_JUDGES and high - low > _UNSURE_DB:
@@ -92,8 +107,8 @@ def _on_fidelity(summary: Summary) -> Iterator[str]:
         yield "The original detects nothing in the samples. Send images with objects in them."
 
 
-def _on_the_original(job: Job, benchmark: Benchmark, summary: Summary) -> Iterator[str]:
-    missed = shortfalls(job.limits, benchmark.candidates[0].assessment)
+def on_the_original(job: Job, benchmark: Benchmark, summary: Summary) -> Iterator[str]:
+    missed = [*map(clause, shortfalls(job.limits, benchmark.candidates[0].assessment))]
     if missed and job.runtime is not CPU:
         yield (
             f"Even the original, in {summary.verified_on}, strays from its plain run in ONNX "

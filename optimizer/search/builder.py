@@ -1,4 +1,4 @@
-"""Turns plans into contenders: build, perhaps lower, save, and judge on the held-out samples."""
+"""Turns plans into candidates: build, perhaps lower, save, and judge on the held-out samples."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -48,12 +48,12 @@ class Builder:
     @cached_property
     def unexercised(self) -> Mapping[str, str]:
         model, seen = self.quantizer.float_model().model, self.quantizer.statistics
-        return unexercised_tensors(model, seen, self.job.input_use)
+        return unexercised_tensors(model, seen, self.job.workload.inputs)
 
     @cached_property
     def profiler(self) -> Profiler:
         job, source = self.job, self.quantizer.float_model()
-        feeds, threads = job.timing_feeds, job.options.threads
+        feeds, threads = job.workload.timing_feeds, job.options.threads
         return Profiler.for_layers(
             source.model, source.layers, feeds, threads, job.scratch, job.runtime
         )
@@ -109,7 +109,7 @@ class Builder:
     @cached_property
     def _second_opinion(self) -> Evaluator:
         """A channel that is rarely active may be silent on the held-out samples by chance."""
-        samples = self.job.roles.calibration[:_SECOND_OPINION_SAMPLES]
+        samples = self.job.workload.roles.calibration[:_SECOND_OPINION_SAMPLES]
         return self.job.evaluator(self.quantizer.float_model().model, samples, "second-opinion")
 
     def save(self, model: ir.Model) -> Path:

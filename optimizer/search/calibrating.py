@@ -1,4 +1,4 @@
-"""Feeds a job's calibration samples for as long as its time allows, and sets up the workbench."""
+"""Feeds a job's calibration samples for as long as its time allows, and sets up the builder."""
 
 from collections.abc import Iterator
 
@@ -23,10 +23,10 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
     """INT4 also stores tables, and needs no statistics of Convs."""
     is_int4 = job.format == "int4"
     kinds: tuple[type[Layer], ...] = (Dense,) if is_int4 else (Convolution, Dense)
-    expected, started = min(len(job.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
+    expected, started = min(len(job.workload.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
     statistics = calibrate(model, while_time_lasts(job), expected, job.scratch, kinds)
     calibration_s = job.clock.elapsed_s - started
-    used = job.roles.calibration[: statistics.samples]
+    used = job.workload.roles.calibration[: statistics.samples]
     quantizer = Quantizer(
         model,
         statistics,
@@ -40,8 +40,10 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
 
 
 def while_time_lasts(job: Job) -> Iterator[Feed]:
-    job.tracker.start(Stage.CALIBRATE, f"Calibrating on {len(job.roles.calibration)} samples")
-    samples = job.roles.calibration[:_MOST_SAMPLES]
+    job.tracker.start(
+        Stage.CALIBRATE, f"Calibrating on {len(job.workload.roles.calibration)} samples"
+    )
+    samples = job.workload.roles.calibration[:_MOST_SAMPLES]
     if job.replay:
         samples = samples[: job.replay.calibration_samples]
     for done, sample in enumerate(samples):

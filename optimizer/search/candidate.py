@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from fusewright.optimizer.findings import Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
 from fusewright.optimizer.native.ops import computes_in_int8
 from fusewright.optimizer.quantization.plan import Plan
@@ -19,7 +20,7 @@ class Candidate:
     name: str
     path: Path
     assessment: Assessment
-    shortfalls: list[str]
+    shortfalls: list[Shortfall]
     """How it misses the budget. The original and its lossless fusion never do."""
     plan: Plan | None = None
     model: ir.Model | None = None

@@ -1,7 +1,8 @@
-"""From a calibrated model to the INT8 contenders that are worth timing, portable and native."""
+"""From a calibrated model to the INT8 candidates that are worth timing, portable and native."""
 
 from collections.abc import Sequence
 
+from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
 from fusewright.optimizer.graph.layers import Dense
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
@@ -68,11 +69,7 @@ def search(builder: Builder) -> SearchResult:
         return SearchResult(_weights_only(plan, builder), float_reasons=reasons)
 
     if not may_win_untimed(plan.quantized, builder):
-        job.notes.append(
-            "model.onnx stays in float: less than half of its multiplications could be in INT8, "
-            "and no gain can be measured here. Precision 'int8' would quantize them all the same."
-        )
-        return SearchResult(float_reasons=reasons)
+        return SearchResult(float_reasons=reasons, findings=[TooLittleInInt8()])
 
     recoverer = Recoverer(builder)
     plan = recoverer.recover(plan, Phase.RECOVERY)
@@ -86,14 +83,14 @@ def search(builder: Builder) -> SearchResult:
         tried = descend(improved, costs, builder, native=False)
         plan = improved
     result = SearchResult(
-        distinct([*finalists(tried), *uniform]), [], reasons, cost_model, [*recoverer.notes()]
+        distinct([*finalists(tried), *uniform]), [], reasons, cost_model, [*recoverer.findings()]
     )
     result.safer_plans = SaferPlans(costs, builder, native=False)
     if job.options.builds_native:
         try:
             result.native, result.safer_native_plans = search_native(plan, cost_model, builder)
         except RuntimeRefusalError as error:
-            job.warnings.append(f"No native model is built, since it did not run: {error}")
+            result.findings.append(KernelsRefused(str(error)))
     return result
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.layers import Convolution
 from fusewright.optimizer.graph.query import attribute, constant_of, name_of
-from fusewright.optimizer.measure.latency import is_faster
 from fusewright.optimizer.measure.profile import pace_factor
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import describe_library, library_path
@@ -126,12 +124,8 @@ def _with_narrow_weights(best: Candidate, builder: Builder) -> Candidate:
     if not (may_gain and best.plan and builder.job.clock.allows(Phase.NATIVE_SEARCH)):
         return best
     rival = builder.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
-    return rival if not rival.shortfalls and _is_faster(rival.path, best, builder) else best
-
-
-def _is_faster(path: Path, incumbent: Candidate, builder: Builder) -> bool:
-    job = builder.job
-    return is_faster(path, incumbent.path, job.timing_feeds, job.options.threads, library_path())
+    wins = not rival.shortfalls and builder.job.is_faster(rival.path, best.path, library_path())
+    return rival if wins else best
 
 
 def _without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
@@ -142,7 +136,9 @@ def _without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
             continue
         plan = best.plan.with_kernels(names, Kernel.RUNTIME)
         lowering = builder.lowering(plan)
-        if lowering.layers and _is_faster(builder.save(lowering.model), best, builder):
+        if lowering.layers and job.is_faster(
+            builder.save(lowering.model), best.path, library_path()
+        ):
             rival = builder.attempt(plan, native=True)
             best = best if rival.shortfalls and not best.shortfalls else rival
     return best

@@ -22,7 +22,7 @@ def counts_as_int8(point: Point, costs: Costs, builder: Builder) -> bool:
 
 
 def may_win_untimed(int8: Iterable[str], builder: Builder) -> bool:
-    """Under `auto` on a stand-in, no contest will show a gain, so most work must be in INT8."""
+    """Under `auto` on a stand-in, no benchmark will show a gain, so most work must be in INT8."""
     if not builder.job.runtime.is_stand_in or builder.job.options.precision != "auto":
         return True
     products = {name: multiplications(name, builder) for name in builder.quantizer.layers}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fusewright.optimizer.findings import Finding, Recovered, RecoveryDropped
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.quantization.plan import Form, Plan
 from fusewright.optimizer.search.builder import Builder
@@ -94,10 +95,9 @@ class Recoverer:
                 )
         return plan
 
-    def notes(self) -> Iterator[str]:
-        if kept := [f"{name} (+{gain:.1f} dB)" for name, gain in self._gains_db.items()]:
-            name = self._builder.job.format.upper()
-            yield f"In {name}, accuracy was won back by {', '.join(kept)}."
+    def findings(self) -> Iterator[Finding]:
+        if self._gains_db:
+            yield Recovered(self._gains_db)
         implied = [_BIAS_CORRECTION] if _ROUNDING in self._gains_db else []
         if dropped := [name for name in self._tried if name not in (*self._gains_db, *implied)]:
-            yield f"Tried and dropped, for no gain on held-out samples: {', '.join(dropped)}."
+            yield RecoveryDropped(dropped)

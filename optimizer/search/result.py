@@ -1,7 +1,8 @@
-"""What a search hands to the contest and the report."""
+"""What a search hands to the benchmark and the report."""
 
 from dataclasses import dataclass, field
 
+from fusewright.optimizer.findings import Finding
 from fusewright.optimizer.quantization.quantizer import Quantizer
 from fusewright.optimizer.report import NativeVerification
 from fusewright.optimizer.search.candidate import Candidate
@@ -17,16 +18,10 @@ class SearchResult:
     native: list[Candidate] = field(default_factory=list)
     float_reasons: dict[str, str] = field(default_factory=dict)
     cost_model: CostModel | None = None
-    notes: list[str] = field(default_factory=list)
-    """On how accuracy was won back, which matters only if a lossy model is delivered."""
+    findings: list[Finding] = field(default_factory=list)
     noise: dict[Probe, float] = field(default_factory=dict)
-    """Of single layers, from a search that needs no survey."""
+    """Of single layers, from a search that needs no cost model."""
     safer_plans: SaferPlans | None = None
     safer_native_plans: SaferPlans | None = None
-
-
-@dataclass
-class Lossy:
-    result: SearchResult = field(default_factory=SearchResult)
     quantizer: Quantizer | None = None
     verification: NativeVerification | None = None

@@ -1,4 +1,4 @@
-"""A native contender is delivered only with kernels that were verified on it."""
+"""A native candidate is delivered only with kernels that were verified on it."""
 
 from dataclasses import replace
 from itertools import islice
@@ -18,7 +18,7 @@ def with_verified_kernels(
 ) -> tuple[Candidate | None, NativeVerification]:
     """None where no kernel is left."""
     job = builder.job
-    feeds = list(islice(feeds_of(job.roles.held_out), _VERIFICATION_SAMPLES))
+    feeds = list(islice(feeds_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
     built = build_native(
         builder.quantizer.build(plan.for_native_kernels()),
         feeds,
@@ -27,10 +27,7 @@ def with_verified_kernels(
         plan.nodes_on(Kernel.RUNTIME),
         plan.nodes_on(Kernel.WINOGRAD),
     )
-    if failed := [check.name for check in built.verification.layers if not check.passed]:
-        job.warnings.append(
-            f"These native kernels failed verification and are not shipped: {', '.join(failed)}."
-        )
+    if not all(check.passed for check in built.verification.layers):
         if built.model is None:
             return None, built.verification
         candidate = builder.judge(plan, built.model, native=True)

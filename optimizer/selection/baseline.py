@@ -17,7 +17,6 @@ from fusewright.optimizer.measure.slowdown import regression_in, time_pair
 from fusewright.optimizer.options import Options, check_baseline_options
 from fusewright.optimizer.report import Estimate, Regression, Summary
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
-from fusewright.optimizer.selection.benchmark import timing_seconds
 from fusewright.optimizer.selection.delivery import Delivery
 
 
@@ -53,28 +52,22 @@ def time_against_baseline(job: Job, summary: Summary, delivery: Delivery) -> Reg
         return untimed(identical=True, percent=Estimate(value=0, interval=(0, 0), samples=0))
     job.tracker.log("Timing the result together with the baseline")
     # Both get this job's library. One in the baseline's folder is a user's code, and never loaded.
-    threads, library = job.options.threads, new.candidate.ops_library
+    library, feeds = new.candidate.ops_library, job.workload.timing_feeds
     try:
         baseline = load_model(old, job.scratch / "baseline", None)
-        if mismatch := input_mismatch(job.source, baseline, job.timing_feeds):
+        if mismatch := input_mismatch(job.workload.source, baseline, feeds):
             return untimed(
                 problem=f"The baseline's {gate.artifact} {mismatch}. "
                 "Choose a baseline job whose model is fed as this one is."
             )
-        incumbent = job.runtime.open(baseline.path, threads=threads, ops_library=library)
-        for feed in job.timing_feeds:
+        incumbent = job.open(baseline.path, library)
+        for feed in feeds:
             incumbent.run(feed)
     except (BadInputError, RuntimeRefusalError) as error:
         return untimed(problem=f"The baseline cannot be run: {error!s:.600}")
     limit = regression_limit(gate.max_regression_pct).bound
-    timings = time_pair(
-        incumbent,
-        job.runtime.open(new.path, threads=threads, ops_library=library),
-        job.timing_feeds,
-        timing_seconds(job),
-        limit,
-    )
-    return regression_in(timings, job.timing_feeds, limit, gate.artifact, gate.baseline_job)
+    timings = time_pair(incumbent, job.open(new.path, library), feeds, job.timing_seconds, limit)
+    return regression_in(timings, feeds, limit, gate.artifact, gate.baseline_job)
 
 
 def _are_identical(one: Path, other: Path) -> bool:

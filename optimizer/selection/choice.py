@@ -1,4 +1,4 @@
-"""The choice among the contenders, and the reason why each won or lost."""
+"""The choice among the candidates that were timed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import PROMISING, WIN, Timings
 from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
-from fusewright.optimizer.selection.benchmark import Benchmark, retime
+from fusewright.optimizer.selection.benchmark import Benchmark, time_candidates
 
 
 @dataclass(frozen=True)
 class Choice:
     portable: Candidate
     native: Candidate | None
-    verdicts: dict[str, str]
-    """By contender name."""
+    candidates: Sequence[Candidate]
+    timings: Timings | None
+    """None where speed did not decide."""
 
 
 def choose(job: Job, benchmark: Benchmark) -> Choice:
@@ -34,8 +35,7 @@ def choose(job: Job, benchmark: Benchmark) -> Choice:
     if native and not job.is_format_demanded:
         is_fit = not native.shortfalls and beats(native.name, ORIGINAL, timings)
         native = native if is_fit and _is_faster(job, native, portable, timings) else None
-    verdicts = {each.name: _verdict(each, portable, native, timings) for each in candidates}
-    return Choice(portable, native, verdicts)
+    return Choice(portable, native, candidates, timings)
 
 
 def _choose_by_rank(job: Job, benchmark: Benchmark) -> Choice:
@@ -44,9 +44,7 @@ def _choose_by_rank(job: Job, benchmark: Benchmark) -> Choice:
     chosen = next((each for each in lossy if not each.shortfalls), None)
     if chosen is None and lossy and job.is_format_demanded:
         chosen = min(lossy, key=lambda each: each.noise)
-    chosen = chosen or lossless_choice(job, benchmark)
-    verdicts = {each.name: _verdict(each, chosen, None, None) for each in benchmark.candidates}
-    return Choice(chosen, None, verdicts)
+    return Choice(chosen or lossless_choice(job, benchmark), None, benchmark.candidates, None)
 
 
 def lossless_choice(job: Job, benchmark: Benchmark) -> Candidate:
@@ -54,7 +52,7 @@ def lossless_choice(job: Job, benchmark: Benchmark) -> Candidate:
     by_name = {each.name: each for each in benchmark.candidates}
     if FUSED not in by_name:
         return by_name[ORIGINAL]
-    if job.options.precision == "fp32" or not job.keeps_all_outputs:
+    if job.options.precision == "fp32" or job.workload.source.dropped_outputs:
         return by_name[FUSED]
     if job.replay:
         return by_name[ORIGINAL if job.replay.outcome == "unchanged" else FUSED]
@@ -70,12 +68,14 @@ def beats(name: str, rival: str, timings: Timings) -> bool:
 
 
 def _is_faster(job: Job, native: Candidate, portable: Candidate, timings: Timings) -> bool:
-    """On a busy machine, the contest's few rounds can hide a real gain."""
+    """On a busy machine, few rounds can hide a real gain. Two alone get more, and closer ones."""
     if beats(native.name, portable.name, timings):
         return True
     lead = timings.of(native.name, portable.name)
     is_in_doubt = lead.speedup > WIN or lead.speedup_ci[1] > PROMISING
-    return is_in_doubt and beats(native.name, portable.name, retime(job, portable, native))
+    return is_in_doubt and beats(
+        native.name, portable.name, time_candidates(job, [portable, native])
+    )
 
 
 def _best(candidates: Sequence[Candidate], timings: Timings) -> Candidate:
@@ -83,38 +83,3 @@ def _best(candidates: Sequence[Candidate], timings: Timings) -> Candidate:
     fastest = max(candidates, key=lambda each: timings.of(each.name, ORIGINAL).speedup)
     tied = [each for each in candidates if timings.of(fastest.name, each.name).speedup <= WIN]
     return min(tied, key=lambda each: each.noise)
-
-
-def _verdict(
-    each: Candidate, portable: Candidate, native: Candidate | None, timings: Timings | None
-) -> str:
-    """Without `timings`, speed did not decide."""
-    missed = "; ".join(each.shortfalls)
-    if each is portable or each is native:
-        if missed:
-            return f"Delivered as asked, although {missed}."
-        if timings and beats(ORIGINAL, each.name, timings):
-            return f"Delivered as asked, although the original is faster.{_on_agreement(each)}"
-        reason = "nothing beat it within the budget" if timings else "it keeps to the budget"
-        return f"Delivered: {reason}.{_on_agreement(each)}"
-    if each.name == ORIGINAL:
-        return "The baseline."
-    if missed:
-        return f"Outside the budget: {missed}."
-    if timings is None:
-        return "Not the search's first choice." if each.model else "In float32."
-    if not beats(each.name, ORIGINAL, timings):
-        return "Not clearly faster than the original."
-    if each.is_native:
-        return "Not clearly faster than model.onnx."
-    if timings.of(portable.name, each.name).speedup > WIN:
-        return "Slower than model.onnx."
-    return "Level with model.onnx, and less accurate." if each.model else "Not in INT8."
-
-
-def _on_agreement(each: Candidate) -> str:
-    """The count on a few held-out samples may be below a limit that the expectation meets."""
-    expected = each.assessment.steering.get("agreement")
-    if expected is None or each.model is None:
-        return ""
-    return f" Its expected agreement, which the search steers by, is {expected.value:.1f}%."

@@ -1,6 +1,6 @@
 """Writes the chosen models, then reloads those very files to time and judge them afresh.
 
-The contest picked the luckiest of several timings, so its figures would flatter the winner.
+The benchmark picked the luckiest of several timings, so its figures would flatter the winner.
 """
 
 import shutil
@@ -12,23 +12,24 @@ import onnx_ir as ir
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.findings import Dropped, Fault, Finding, NoFaster, Slower, Withdrawn
 from fusewright.optimizer.fusion.fuse import Fused
+from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
-from fusewright.optimizer.measure.latency import WIN, Timings, time_in_turns
+from fusewright.optimizer.measure.latency import WIN, Timings
 from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
 from fusewright.optimizer.search.result import SearchResult
-from fusewright.optimizer.selection.benchmark import Benchmark, timing_seconds
+from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import Choice, lossless_choice
-from fusewright.optimizer.selection.compatibility import fusion_fault, warn_of_dropped_fusion
-from fusewright.optimizer.selection.stepping_down import how_it_misses, step_down
+from fusewright.optimizer.selection.compatibility import fusion_fault
+from fusewright.optimizer.selection.stepping_down import step_down
 from fusewright.optimizer.selection.verification import Delivered, verify
 from fusewright.optimizer.targets.admission import check_loadable
 
 CONTROL = "control"
 UNOPTIMIZED = "unoptimized"
-WITHDRAWN = "Withdrawn: "
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Delivery:
     timings: Timings | None
     """Of the artifacts, the original, its control, and the original without optimizations where
     the runtime has such a mode. None on a stand-in."""
-    verdicts: dict[str, str]
+    choice: Choice
+    findings: list[Finding]
+    """In their order, all that overturned the choice, or tried to."""
     benchmark: Benchmark
     """With any safer plans that were built since."""
 
@@ -54,10 +57,10 @@ def deliver(
 
     A fusion that fails in the target's runtime always does.
     """
-    job.tracker.advance(0.45, f"Judging the result on {len(job.roles.evaluation)} samples")
-    evaluator = job.evaluator(fused.model, job.roles.evaluation, "evaluation")
+    job.tracker.advance(0.45, f"Judging the result on {len(job.workload.roles.evaluation)} samples")
+    evaluator = job.evaluator(fused.model, job.workload.roles.evaluation, "evaluation")
     save_model(fused.lossless, folder / artifacts.FUSED_MODEL)
-    verdicts = dict(choice.verdicts)
+    found: list[Finding] = []
     chosen = {artifacts.MODEL: choice.portable}
     if choice.native:
         chosen[artifacts.NATIVE_MODEL] = choice.native
@@ -71,53 +74,39 @@ def deliver(
     safer = {artifacts.MODEL: result.safer_plans, artifacts.NATIVE_MODEL: result.safer_native_plans}
     for name, winner in chosen.items():
         if winner.model and not job.is_format_demanded:
-            chosen[name], benchmark, changed = step_down(
+            chosen[name], benchmark, steps = step_down(
                 job, winner, safer[name], benchmark, partial(write, name)
             )
-            verdicts |= changed
+            found += steps
     while True:
         is_fused = chosen[artifacts.MODEL].name == FUSED
         if is_fused and (unfit := fusion_fault(job, folder / artifacts.FUSED_MODEL, evaluator)):
-            warn_of_dropped_fusion(job, unfit)
-            verdicts = _after_withdrawal(verdicts, FUSED, unfit, ORIGINAL)
+            found += [Dropped(FUSED, unfit), Withdrawn(FUSED, unfit, ORIGINAL)]
             chosen[artifacts.MODEL] = benchmark.candidates[0]
         models = {name: write(name, each) for name, each in chosen.items()}
         timings = None if job.runtime.is_stand_in else _time_afresh(job, models)
         if job.is_format_demanded:
-            return Delivery(models, timings, verdicts, benchmark)
+            return Delivery(models, timings, choice, found, benchmark)
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, timings)):
-            verdicts[chosen.pop(artifacts.NATIVE_MODEL).name] = f"Withheld: {fault}."
+            found.append(Withdrawn(chosen.pop(artifacts.NATIVE_MODEL).name, fault, None))
             _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
         fault = _portable_fault(job, models[artifacts.MODEL], timings)
         fallback = _fallback(job, benchmark, chosen[artifacts.MODEL])
         if not fault or fallback is None:
-            return Delivery(models, timings, verdicts, benchmark)
-        verdicts = _after_withdrawal(verdicts, chosen[artifacts.MODEL].name, fault, fallback.name)
+            return Delivery(models, timings, choice, found, benchmark)
+        found.append(Withdrawn(chosen[artifacts.MODEL].name, fault, fallback.name))
         chosen[artifacts.MODEL] = fallback
-
-
-def _after_withdrawal(
-    verdicts: dict[str, str], withdrawn: str, fault: str, fallback: str
-) -> dict[str, str]:
-    reworded = {
-        name: verdict.replace(artifacts.MODEL, f"'{withdrawn}', which was withdrawn")
-        for name, verdict in verdicts.items()
-    }
-    return reworded | {
-        withdrawn: f"{WITHDRAWN}{fault}.",
-        fallback: "Delivered in place of a model that was withdrawn.",
-    }
 
 
 def _write(
     job: Job, fused: Fused, candidate: Candidate, path: Path, evaluator: Evaluator
 ) -> Delivered:
     _remove(path)
-    is_one_file = job.source.size_bytes == job.source.path.stat().st_size
+    is_one_file = job.workload.source.size_bytes == job.workload.source.path.stat().st_size
     if candidate.name == ORIGINAL and is_one_file:
-        shutil.copyfile(job.source.path, path)
+        shutil.copyfile(job.workload.source.path, path)
     else:
-        lossless = fused.lossless if candidate.name == FUSED else job.source.model
+        lossless = fused.lossless if candidate.name == FUSED else job.workload.source.model
         save_model(candidate.model or lossless, path)
     if not candidate.is_native:
         _check_rules(job, fused, candidate, path)
@@ -133,7 +122,7 @@ def _check_rules(job: Job, fused: Fused, candidate: Candidate, path: Path) -> No
     """On the saved bytes. The search checked its candidates, so if one fails, that is our fault."""
     saved = ir.load(path.absolute(), "protobuf")
     if candidate.model is None:  # Inlining and folding may have brought an obstacle to light.
-        check_loadable(saved, job.source.file_name, job.target)
+        check_loadable(saved, job.workload.source.file_name, job.target)
     elif broken := job.target.violations(saved, origin=fused.model):
         raise OptimizerError(
             f"The result breaks a rule of the target '{job.target.name}': {broken[0]}. "
@@ -148,35 +137,30 @@ def _remove(model: Path, *others: Path) -> None:
 
 def _time_afresh(job: Job, models: dict[str, Delivered]) -> Timings:
     job.tracker.advance(0.7, "Timing the result afresh")
-    runtime, threads = job.runtime, job.options.threads
-    original = runtime.open(job.source.path, threads=threads)
-    sessions = {ORIGINAL: original, CONTROL: original}
-    if runtime.has_plain_mode:
-        sessions[UNOPTIMIZED] = runtime.open(job.source.path, threads=threads, optimize=False)
+    path, threads = job.workload.source.path, job.options.threads
+    sessions = dict.fromkeys([ORIGINAL, CONTROL], job.open(path))
+    if job.runtime.has_plain_mode:
+        sessions[UNOPTIMIZED] = job.runtime.open(path, threads=threads, optimize=False)
     for name, each in models.items():
-        library = each.candidate.ops_library
-        sessions[name] = runtime.open(each.path, threads=threads, ops_library=library)
-    seconds = timing_seconds(job)
-    return time_in_turns(
-        sessions, job.timing_feeds, seconds, lambda s: job.tracker.advance(0.7 + 0.3 * s)
-    )
+        sessions[name] = job.open(each.path, each.candidate.ops_library)
+    return job.time(sessions, start=0.7, share=0.3)
 
 
-def _native_fault(job: Job, models: dict[str, Delivered], timings: Timings | None) -> str | None:
-    if missed := how_it_misses(models[artifacts.NATIVE_MODEL].fidelity, job.limits):
+def _native_fault(job: Job, models: dict[str, Delivered], timings: Timings | None) -> Fault | None:
+    if missed := failed_checks(models[artifacts.NATIVE_MODEL].fidelity, job.limits):
         return missed
-    for rival, name in ((artifacts.MODEL, artifacts.MODEL), (ORIGINAL, "the original")):
+    for rival in (artifacts.MODEL, ORIGINAL):
         if _is_slower(artifacts.NATIVE_MODEL, rival, timings, floor=1):
-            return f"timed afresh, it was no faster than {name}"
+            return NoFaster(rival)
     return None
 
 
-def _portable_fault(job: Job, model: Delivered, timings: Timings | None) -> str | None:
+def _portable_fault(job: Job, model: Delivered, timings: Timings | None) -> Fault | None:
     is_quantized = model.candidate.outcome == "quantized"
-    if is_quantized and (missed := how_it_misses(model.fidelity, job.limits)):
+    if is_quantized and (missed := failed_checks(model.fidelity, job.limits)):
         return missed
     if _is_slower(artifacts.MODEL, ORIGINAL, timings, floor=1 if is_quantized else 1 / WIN):
-        return "timed afresh, it was slower than the original"
+        return Slower()
     return None
 
 
@@ -192,4 +176,8 @@ def _is_slower(name: str, rival: str, timings: Timings | None, floor: float) -> 
 def _fallback(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
     if withdrawn.outcome == "quantized":
         return lossless_choice(job, benchmark)
-    return benchmark.candidates[0] if withdrawn.name == FUSED and job.keeps_all_outputs else None
+    return (
+        benchmark.candidates[0]
+        if withdrawn.name == FUSED and not job.workload.source.dropped_outputs
+        else None
+    )

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
-from fusewright.optimizer.measure.fidelity import FED_BACK, IN_BATCHES, worse_of
+from fusewright.optimizer.measure.fidelity import worse_of
 from fusewright.optimizer.report import Fidelity
 from fusewright.optimizer.runtimes.runtime import Runtime
 from fusewright.optimizer.runtimes.stand_in import as_saved, holds_float16
 from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.workload.drivers.batches import Batches
+from fusewright.optimizer.workload.drivers.stream import Stream
 
 _ROUNDED = "; also in ONNX Runtime with every float16 result rounded, and the worse figure counts"
 
@@ -35,13 +37,16 @@ def verify(job: Job, candidate: Candidate, path: Path, evaluator: Evaluator) -> 
         return assessment.also_seen_in(candidate.assessment).fidelity
 
     runtime = as_saved(job.runtime)
-    fidelity, verified_on = judged_in(runtime), runtime.describe_run(path, job.timing_feeds)
+    fidelity, verified_on = (
+        judged_in(runtime),
+        runtime.describe_run(path, job.workload.timing_feeds),
+    )
     is_halved = candidate.plan is not None and candidate.plan.format == "fp16"
     if not runtime.rounds_float16 and (is_halved or (runtime.is_stand_in and holds_float16(path))):
         fidelity = worse_of(fidelity, judged_in(job.target.stand_in))
         verified_on += _ROUNDED
     moves = {}
-    if IN_BATCHES in fidelity.sqnr_db_by_use:
+    if Batches.name in fidelity.sqnr_db_by_use:
         moves = evaluator.moves_in_batches(path, candidate.ops_library, runtime)
-    keeps_errors = FED_BACK in fidelity.sqnr_db_by_use and evaluator.keeps_errors
+    keeps_errors = Stream.name in fidelity.sqnr_db_by_use and evaluator.keeps_errors
     return Delivered(candidate, path, fidelity, verified_on, moves, keeps_errors)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.query import name_of
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -28,3 +30,7 @@ class SourceModel:
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
     """The outputs to keep, in the model's order."""
+
+    @property
+    def dropped_outputs(self) -> list[str]:
+        return [name for name in map(name_of, self.model.graph.outputs) if name not in self.outputs]

@@ -28,6 +28,10 @@ class Roles:
         """Whether there were too few samples to keep any for the evaluation alone."""
         return any(sample is other for sample in self.evaluation for other in self.calibration[:1])
 
+    @property
+    def have_labels(self) -> bool:
+        return any(sample.labels is not None for sample in self.evaluation)
+
     def counts(self, calibrated_on: int) -> SampleCounts:
         return SampleCounts(
             calibration=calibrated_on,

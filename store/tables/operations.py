@@ -35,7 +35,7 @@ class Marker(Base):
 
 
 class Blob(Base):
-    """A file in the blob store. See store/custody.py."""
+    """A file in the blob store. See store/blob_gc.py."""
 
     __tablename__ = "blobs"
 

@@ -6,8 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import jobs, retention, uploads
+from fusewright.store import blob_gc, jobs, retention, uploads
 from fusewright.store.errors import CollectedError, ConflictError, SetupError
 from fusewright.store.tables import Job, Upload, UploadKind, now
 from tests.backends import (

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fusewright.store import blob_gc as blob_gc
+from fusewright.store import blob_gc
 from fusewright.store.backends import open_backends
 from fusewright.store.errors import SetupError
 from tests.backends import embedded_settings

@@ -4,7 +4,7 @@ import re
 
 from sqlalchemy import update
 
-from fusewright import client as fusewright_client
+from fusewright import client
 from fusewright.app.web.pages import history as history_page
 from fusewright.app.web.trends import trends_of
 from fusewright.cli.job_text import table_of
@@ -168,7 +168,7 @@ def test_a_job_that_was_stored_without_a_verdict_is_inconclusive_everywhere(api,
     document = api.get(f"/v1/jobs/{job_id}").json()
 
     assert document["gate"]["passed"] and document["gate"]["verdict"] == "inconclusive"
-    in_client = fusewright_client.Job.model_validate(document)
+    in_client = client.Job.model_validate(document)
     assert in_client.passed and in_client.gate.samples_needed == 130
     assert "inconclusive" in table_of([in_client])[1]
     for path in ("/", "/history", "/history?name=net"):

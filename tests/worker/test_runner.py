@@ -10,8 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from fusewright.store import blob_gc as blob_gc
-from fusewright.store import events, jobs, leases, tallies
+from fusewright.store import blob_gc, events, jobs, leases, tallies
 from fusewright.store.blobs import Blobs
 from fusewright.store.errors import CollectedError, SetupError
 from fusewright.store.tables import UploadKind

@@ -1,10 +1,12 @@
 """The FP16 part of a job: all that fits in float16, and less only where the budget demands it."""
 
 import math
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from fusewright.optimizer.calibration.statistics import Statistics
+from fusewright.optimizer.findings import MayOverflow, NothingToConvert, OnlyStoredInHalf
 from fusewright.optimizer.graph.float16 import typed_copy
 from fusewright.optimizer.graph.layers import find_layers
 from fusewright.optimizer.graph.query import name_of
@@ -24,18 +26,16 @@ from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.calibrating import while_time_lasts
 from fusewright.optimizer.search.formats.size import size_frontier
 from fusewright.optimizer.search.replay import replay
-from fusewright.optimizer.search.result import Lossy, SearchResult
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.sensitivity import measure_noise
+from fusewright.optimizer.workload.workload import Workload
 
 
-def build_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
+def search_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = typed_copy(untied(fused))
     nodes = half_nodes(model, find_layers(model, tables=True).values())
     if not nodes:
-        job.notes.append(
-            "Nothing can be stored in FP16: no layer of the main graph has float32 weights."
-        )
-        return Lossy()
+        return SearchResult(findings=[NothingToConvert()])
     peaks, samples = measure_peaks(model, nodes, while_time_lasts(job), job.scratch)
     quantizer = Quantizer(model, Statistics({}, {}, samples), list, job.scratch, tables=True)
     builder = Builder(job, quantizer, evaluator, calibration_s=0)
@@ -43,37 +43,28 @@ def build_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
     if job.replay:
         result = replay(job.replay, builder)
         if plan := job.replay.portable:
-            _warn_of_growth(job, room_to_grow(planned_half_nodes(model, plan), peaks, growth))
-        return Lossy(result, quantizer)
+            room = room_to_grow(planned_half_nodes(model, plan), peaks, growth)
+            if room < math.inf:  # A plan is rebuilt as it is, even one that no search would make.
+                result.findings.append(MayOverflow(room, _longest_dynamic_axis(job.workload)))
+        return replace(result, quantizer=quantizer)
     exclude, masked = job.options.exclude, reached_by_large_constants(model)
     wide = [node for node in nodes if growth.needs_float32(node)]
     kept = {n: why_float32(n, peaks, masked) for n in nodes}
     # Their activations stay in float32 anyway, so only their constants have to fit.
     kept |= {n: why_float32(n, {}, ()) for n in wide}
     kept |= {n: EXCLUDED for n in nodes if is_excluded(n, exclude)}
-    return Lossy(_search(kept, wide, builder), quantizer)
+    return replace(_search(kept, wide, builder), quantizer=quantizer)
 
 
-def _warn_of_growth(job: Job, room: float) -> None:
-    """A stored plan is rebuilt as it is, even one that a search would no longer make."""
-    if math.isinf(room):
-        return
-    feed = job.roles.calibration[0].load()
-    axes = [
+def _longest_dynamic_axis(workload: Workload) -> tuple[str, int, int] | None:
+    feed = workload.roles.calibration[0].load()
+    axes = (
         (name_of(value), axis, feed[name_of(value)].shape[axis])
-        for value in job.source.model.graph.inputs
+        for value in workload.source.model.graph.inputs
         for axis, size in enumerate(value.shape or ())
         if name_of(value) in feed and not (isinstance(size, int) and size > 0)
-    ]
-    length = ""
-    if axes:
-        name, axis, size = max(axes, key=lambda each: each[2])
-        length = f", which is about {room * size:,.0f} along axis {axis} of '{name}'"
-    job.warnings.append(
-        "The plan keeps values in float16 that grow with the input's length. They may overflow "
-        f"on inputs over {room:.3g} times as long as the samples{length}. "
-        "Run the job without the plan to keep them in float32."
     )
+    return max(axes, key=lambda each: each[2], default=None)
 
 
 def _search(kept: dict[ir.Node, str | None], wide: list[ir.Node], builder: Builder) -> SearchResult:
@@ -107,15 +98,8 @@ def _search(kept: dict[ir.Node, str | None], wide: list[ir.Node], builder: Build
         result.noise = measure_noise([(name, HALF) for name in plan.quantized], plan, builder)
         tried += bisect(plan, size_frontier(plan, result.noise, builder), builder)
     result.portable = finalists(tried)
-    result.notes = [
-        "The search rounded every float16 tensor, as a GPU does. Most CPUs compute such a model "
-        "in float32, and so gain size but no speed."
-    ]
     if stored := [name for name in plan.quantized if layers[name].node in wide]:
-        result.notes.append(
-            "Some values grow or shrink with a dynamic axis. The layers that read them, such as "
-            f"'{stored[0]}', compute in float32 and use float16 only to store their weights."
-        )
+        result.findings.append(OnlyStoredInHalf(stored[0]))
     return result
 
 

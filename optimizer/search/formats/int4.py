@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from fusewright.optimizer.findings import NothingToConvert, OpsetRaised, OpsetTooOld
 from fusewright.optimizer.fusion.rule import RuleFailedError, contained_failures
 from fusewright.optimizer.graph.float16 import typed_copy
 from fusewright.optimizer.graph.layers import find_layers
@@ -25,7 +26,7 @@ from fusewright.optimizer.search.calibrating import calibrated_builder
 from fusewright.optimizer.search.formats.size import size_frontier
 from fusewright.optimizer.search.recovery import WEIGHT_METHODS, Recoverer
 from fusewright.optimizer.search.replay import replay
-from fusewright.optimizer.search.result import Lossy, SearchResult
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.sensitivity import measure_noise
 
 _BLOCKS_SINCE = 21
@@ -33,35 +34,23 @@ _BLOCKS_SINCE = 21
 _SPARE_SIZE = 1.1
 
 
-def build_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
+def search_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = untied(with_float32_weights(fused, job.scratch))
     layers = find_layers(model, tables=True).values()
     if not any(INT4 in storage_forms(each, job.target.rules) for each in layers):
-        rules = job.target.rules
-        depth = f" whose depth is a multiple of {min(rules.int4_blocks)}"
-        job.notes.append(
-            "Nothing can be stored in INT4: the main graph has no Gemm or MatMul with constant "
-            f"weights{'' if rules.int4_by_channel else depth}"
-            f"{', and no embedding table' if rules.integer_tables else ''}. "
-            "Use precision 'int8' or 'fp16'."
-        )
-        return Lossy()
+        return SearchResult(findings=[NothingToConvert()])
     if (before := standard_opset(model) or 0) < _BLOCKS_SINCE:
         try:
             with contained_failures():
                 raise_opset(model, _BLOCKS_SINCE)
         except RuleFailedError as error:
-            job.warnings.append(
-                f"INT4 needs opset {_BLOCKS_SINCE}, and the model could not be converted to it "
-                f"({error}). Export it again at that opset or a later one."
-            )
-            return Lossy()
+            return SearchResult(findings=[OpsetTooOld(_BLOCKS_SINCE, str(error))])
     builder = calibrated_builder(job, typed_copy(model), evaluator)
     result = replay(job.replay, builder) if job.replay else _search(builder)
     if before < _BLOCKS_SINCE:
-        result.notes.append(f"INT4 needs opset {_BLOCKS_SINCE}, so model.onnx has that one.")
-    result.notes.append("ONNX Runtime reads INT4 from release 1.19 on.")
-    return Lossy(result, builder.quantizer)
+        result.findings.append(OpsetRaised(_BLOCKS_SINCE))
+    result.quantizer = builder.quantizer
+    return result
 
 
 def _search(builder: Builder) -> SearchResult:
@@ -85,4 +74,6 @@ def _search(builder: Builder) -> SearchResult:
     points = size_frontier(plan, noise, builder)
     cheap = sum(point.cost <= _SPARE_SIZE * points[0].cost for point in points)
     tried = bisect(plan, points[cheap - 1 :], builder) or [builder.attempt(plan)]
-    return SearchResult(finalists(tried), [], reasons, notes=[*recoverer.notes()], noise=noise)
+    return SearchResult(
+        finalists(tried), [], reasons, findings=[*recoverer.findings()], noise=noise
+    )

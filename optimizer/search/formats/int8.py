@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from fusewright.optimizer.findings import KernelsUnavailable, NothingToConvert, OpsetTooOld
 from fusewright.optimizer.graph.layers import find_layers, is_int8_layer
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
@@ -12,35 +13,24 @@ from fusewright.optimizer.native.library import library_problem
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.plan import FLOAT, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
-from fusewright.optimizer.report import NativeVerification
-from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.calibrating import calibrated_builder
 from fusewright.optimizer.search.mixed_precision import search
 from fusewright.optimizer.search.replay import replay
-from fusewright.optimizer.search.result import Lossy, SearchResult
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.verified import with_verified_kernels
 
 _PER_CHANNEL_SINCE = 13
 
 
-def build_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
+def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = with_float32_weights(fused, job.scratch)
     layers = find_layers(model)
     is_quantized = any(map(is_int8_layer, model.graph))
     if not layers and not is_quantized:
-        job.notes.append(
-            "Nothing can be quantized: the main graph has no Conv, Gemm or MatMul that "
-            "multiplies its input by constant float32 or float16 weights."
-        )
-        return Lossy()
+        return SearchResult(findings=[NothingToConvert()])
     if (standard_opset(model) or 0) < _PER_CHANNEL_SINCE:
-        job.warnings.append(
-            f"INT8 needs opset {_PER_CHANNEL_SINCE}, and the model could not be converted to it. "
-            "Export it again at that opset or a later one."
-        )
-        return Lossy()
-    if job.options.builds_native and (problem := library_problem()):
-        job.warnings.append(f"No native model is built. {problem}")
+        return SearchResult(findings=[OpsetTooOld(_PER_CHANNEL_SINCE)])
+    if problem := job.options.builds_native and library_problem():
         job = replace(job, options=job.options.model_copy(update={"native": False}))
 
     builder = calibrated_builder(job, model, evaluator)
@@ -49,15 +39,10 @@ def build_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> Lossy:
         untouched = Plan(recovery=Recovery(), layers=dict.fromkeys(layers, FLOAT), tensors={})
         as_uploaded = builder.attempt(untouched, native=True)
         result.native = [as_uploaded] if as_uploaded.is_native else []
-    verification = _verify_native(result, builder)
-    return Lossy(result, builder.quantizer, verification)
-
-
-def _verify_native(result: SearchResult, builder: Builder) -> NativeVerification | None:
-    """Replace the native contender with one that holds verified kernels only."""
-    if not result.native or (plan := result.native[0].plan) is None:
-        return None
-    builder.job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
-    verified, verification = with_verified_kernels(result.native[0], plan, builder)
-    result.native = [verified] if verified else []
-    return verification
+    if result.native and (plan := result.native[0].plan):
+        job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
+        verified, result.verification = with_verified_kernels(result.native[0], plan, builder)
+        result.native = [verified] if verified else []
+    if problem:
+        result.findings.append(KernelsUnavailable(problem))
+    return replace(result, quantizer=builder.quantizer)

@@ -6,6 +6,7 @@ its padding. So one sample's scores depend on the others beside it.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -15,17 +16,60 @@ from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.query import is_op
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
-from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.runtimes.tap import Run
+from fusewright.optimizer.workload.drivers.call import CannotDriveError, Driver
 from fusewright.optimizer.workload.model import InputSpec
+from fusewright.optimizer.workload.samples import Sample, feeds_of
 from fusewright.optimizer.workload.shapes import batch_axis
 
 BATCH = 4
 
 
-def shares_scales(model: ir.Model) -> bool:
-    """Our own kernels find a scale for each row."""
-    return any(is_op(node, "DynamicQuantizeLinear") for node in model.graph.all_nodes())
+@dataclass(frozen=True)
+class Batches(Driver):
+    axes: Mapping[str, int]
+    """The batch axis of each input that has one."""
+    lacks_padding: bool
+    """The samples' mask is the same throughout, so no range has seen padding."""
+    pads: bool = True
+    """If not, only feeds of one shape share a batch."""
+
+    name = "in padded batches"
+    changes_results = False
+
+    def variants(self) -> Iterable[Driver]:
+        return [self, replace(self, pads=False)]
+
+    def can_affect(self, model: ir.Model) -> bool:
+        """Our own kernels find a scale for each row, and the runtime one for a whole tensor."""
+        nodes = model.graph.all_nodes()
+        return self.lacks_padding or any(is_op(node, "DynamicQuantizeLinear") for node in nodes)
+
+    def steps(self, original: Run, samples: Sequence[Sample]) -> Sequence[Sample]:
+        if len(samples) < 2:
+            raise CannotDriveError("One sample makes no batch.")
+        return samples
+
+    def drive(
+        self, run: Run, steps: Sequence[Sample], expected: Iterable[Arrays] = ()
+    ) -> Iterator[Outputs]:
+        """The shapes of the `expected` results say what to cut out for each sample."""
+        samples, axes = zip(feeds_of(steps), expected, strict=True), self.axes
+        while group := list(islice(samples, BATCH)):
+            alike = defaultdict(list)
+            for index, (feed, _) in enumerate(group):
+                alike[None if self.pads else tuple(feed[name].shape for name in axes)].append(index)
+            results: dict[int, Arrays] = {}
+            for members in alike.values():
+                feeds, alone = zip(*(group[index] for index in members), strict=True)
+                try:
+                    joined = {n: _joined([feed[n] for feed in feeds], a) for n, a in axes.items()}
+                    parts = _split(as_arrays(run({**feeds[0], **joined}, 0)), alone)
+                except ValueError as error:
+                    raise CannotDriveError(str(error)) from None
+                results.update(zip(members, parts, strict=True))
+            yield from (results[index] for index in range(len(group)))
 
 
 def batch_axes(inputs: Sequence[InputSpec], settings: Iterable[str]) -> dict[str, int]:
@@ -38,31 +82,6 @@ def batch_axes(inputs: Sequence[InputSpec], settings: Iterable[str]) -> dict[str
         elif spec.name not in settings:
             return {}
     return axes
-
-
-def batched(
-    run: Run,
-    samples: Iterable[tuple[Feed, Arrays]],
-    axes: Mapping[str, int],
-    pads: bool,
-) -> Iterator[Arrays]:
-    """Each feed comes with its results when run alone, whose shapes say what to cut out.
-
-    Without `pads`, only feeds of one shape share a batch. Raises ValueError where a result
-    does not split into the feeds' own.
-    """
-    samples = iter(samples)
-    while group := list(islice(samples, BATCH)):
-        alike = defaultdict(list)
-        for index, (feed, _) in enumerate(group):
-            alike[None if pads else tuple(feed[name].shape for name in axes)].append(index)
-        results: dict[int, Arrays] = {}
-        for members in alike.values():
-            feeds, alone = zip(*(group[index] for index in members), strict=True)
-            joined = {n: _joined([feed[n] for feed in feeds], axis) for n, axis in axes.items()}
-            parts = _split(as_arrays(run({**feeds[0], **joined}, 0)), alone)
-            results.update(zip(members, parts, strict=True))
-        yield from (results[index] for index in range(len(group)))
 
 
 def _joined(arrays: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:

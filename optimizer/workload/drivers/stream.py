@@ -1,35 +1,50 @@
 """Runs samples as one stream, in which a model is fed its own state, so that errors can pile up."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
+from fusewright.optimizer.runtimes.outputs import Arrays
 from fusewright.optimizer.runtimes.session import Feed, Outputs
 from fusewright.optimizer.runtimes.tap import Run
+from fusewright.optimizer.workload.drivers.call import CannotDriveError, Driver
 from fusewright.optimizer.workload.samples import Sample, feeds_of
 
 STEPS = 128
-STEPS_ALIKE = 16
-"""A state hands its error on, so about this many steps in a row count as one sample."""
 
 
-def steps_of(samples: Sequence[Sample]) -> list[Sample]:
-    """In their order, and then shuffled for as long as it takes a state to build up."""
-    random = np.random.default_rng(0)
-    order = [*range(len(samples)), *random.integers(len(samples), size=STEPS)]
-    return [replace(samples[index], labels=None) for index in order[:STEPS]]
+@dataclass(frozen=True)
+class Stream(Driver):
+    feedback: Mapping[str, str]
+    """By output, the input that it feeds in the next step."""
+    first_step: int = 0
 
+    name = "fed its own state"
+    samples_alike = 16
 
-def streamed(
-    run: Run, steps: Sequence[Sample], feedback: Mapping[str, str], first: int = 0
-) -> Iterator[Outputs]:
-    state: Feed = {}
-    for step, feed in enumerate(feeds_of(steps), first):
-        result = run({**feed, **state}, step)
-        state = carried(result, feedback)
-        yield result
+    def steps(self, original: Run, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """In their order, and then shuffled for as long as it takes a state to build up."""
+        first, second = self.drive(original, [samples[0]] * 2)
+        if any(first[name].shape != second[name].shape for name in self.feedback):
+            raise CannotDriveError("The state grows with every step.")
+        random = np.random.default_rng(0)
+        order = [*range(len(samples)), *random.integers(len(samples), size=STEPS)]
+        return [replace(samples[index], labels=None) for index in order[:STEPS]]
 
+    def drive(
+        self, run: Run, steps: Sequence[Sample], expected: Iterable[Arrays] = ()
+    ) -> Iterator[Outputs]:
+        state: Feed = {}
+        for step, feed in enumerate(feeds_of(steps), self.first_step):
+            result = run({**feed, **state}, step)
+            state = self._state_in(result)
+            yield result
 
-def carried(result: Outputs, feedback: Mapping[str, str]) -> Feed:
-    return {name: result[output] for output, name in feedback.items()}
+    def feeds(self, steps: Sequence[Sample], expected: Iterable[Arrays]) -> Iterator[Feed]:
+        states = chain([{}], map(self._state_in, expected))
+        return ({**feed, **state} for feed, state in zip(feeds_of(steps), states, strict=False))
+
+    def _state_in(self, result: Outputs) -> Feed:
+        return {name: result[output] for output, name in self.feedback.items()}

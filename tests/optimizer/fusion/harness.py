@@ -15,6 +15,7 @@ from tests.graphs import normal, op_types
 
 @dataclass
 class Outcome:
+    source: SourceModel
     fused: Fused
 
     @property
@@ -66,7 +67,7 @@ def always_faster(candidate, incumbent):
 def fuse_file(path, *, feeds=None, outputs=None, is_faster=never_faster):
     source = source_at(path, outputs)
     feeds = feeds or [feed_for(source.model, seed, dynamic_size=2) for seed in (0, 1)]
-    return Outcome(fuse(source, feeds, path.parent, is_faster))
+    return Outcome(source, fuse(source, feeds, path.parent, is_faster))
 
 
 def fuse_model(model, folder, **options):

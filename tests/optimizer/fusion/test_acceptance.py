@@ -4,6 +4,7 @@ import pytest
 
 from fusewright.optimizer.fusion import catalogue
 from fusewright.optimizer.fusion.rule import Rule
+from fusewright.optimizer.reporting.notes import on_the_fusion
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import (
@@ -60,7 +61,8 @@ def test_each_faulty_rule_is_found_and_the_others_stay(
     outcome = fuse_model(block, tmp_path)
     assert list(outcome.left_out) == ["early", "late"]
     assert reason in outcome.left_out["late"]
-    assert outcome.fused.notes[0].startswith("The rule early was left out: ")
+    notes = on_the_fusion(outcome.source, outcome.fused)
+    assert next(notes).startswith("The rule early was left out: ")
     assert outcome.ops == "Tanh Gemm Relu Neg"
     assert_same_answers(outcome, tmp_path)
 

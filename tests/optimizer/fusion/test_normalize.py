@@ -5,6 +5,7 @@ import pytest
 
 from fusewright.optimizer.fusion.fuse import fuse
 from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.reporting.notes import on_the_fusion
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion.harness import (
     BATCHNORM,
@@ -72,7 +73,8 @@ def test_a_sparse_weight_is_made_dense(tmp_path):
 def test_an_auxiliary_head_is_dropped(tmp_path):
     outcome = fuse_model(block(), tmp_path, outputs=("y",))
     assert outcome.ops == "Conv Relu"
-    assert outcome.fused.notes == ["These outputs were dropped, as asked: auxiliary."]
+    notes = list(on_the_fusion(outcome.source, outcome.fused))
+    assert notes == ["These outputs were dropped, as asked: auxiliary."]
     assert_same_answers(outcome, tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""An examiner for a small model, as a job would make it."""
+"""An evaluator for a small model, as a job would make it."""
 
 import onnx_ir as ir
 
@@ -6,8 +6,10 @@ from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.intake.model import load_model
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.insides import find_insides
+from fusewright.optimizer.workload.roles import Roles
 from fusewright.optimizer.workload.samples import Sample
 from fusewright.optimizer.workload.states import study_inputs
+from fusewright.optimizer.workload.workload import Workload
 
 
 def source_and_samples(model, feeds, folder):
@@ -16,13 +18,13 @@ def source_and_samples(model, feeds, folder):
     return source, [Sample(f"row {n}", lambda feed=feed: feed) for n, feed in enumerate(feeds)]
 
 
-def examiner_of(model, feeds, folder, task="generic"):
+def evaluator_of(model, feeds, folder, task="generic"):
     ir.passes.common.ShapeInferencePass()(model)
     source, samples = source_and_samples(model, feeds, folder)
-    use, insides = study_inputs(source, samples), find_insides(model)
-    return Evaluator(source, model, insides, samples, use, Asked(task), folder / "examiner")
+    workload = Workload(source, task, Roles([], [], samples), study_inputs(source, samples), {})
+    return Evaluator(workload, model, find_insides(model), samples, Asked(), folder / "evaluator")
 
 
 def fidelity_of(candidate, original, feeds, folder, task="generic"):
-    evaluator = examiner_of(original, feeds, folder, task)
+    evaluator = evaluator_of(original, feeds, folder, task)
     return evaluator.evaluate(save_model(candidate, folder / "candidate.onnx"), candidate).fidelity

@@ -6,7 +6,7 @@ from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.report import MAX_DB
 from tests.graphs import normal, parse_model
-from tests.optimizer.measure.evaluating import examiner_of
+from tests.optimizer.measure.evaluating import evaluator_of
 
 TOP_K = """
 g (float[1, 16] x) => (int64[1, 2] best) {
@@ -39,7 +39,7 @@ def nms():
 
 
 def test_an_error_that_the_selection_hides_is_seen_before_it(tmp_path):
-    evaluator = examiner_of(top_k(), normal(10, 1, 16), tmp_path)
+    evaluator = evaluator_of(top_k(), normal(10, 1, 16), tmp_path)
     doubled = top_k(2 * W)
     fidelity = evaluator.evaluate(save_model(doubled, tmp_path / "doubled.onnx"), doubled).fidelity
     assert fidelity.metrics["agreement"].value == 100
@@ -48,7 +48,7 @@ def test_an_error_that_the_selection_hides_is_seen_before_it(tmp_path):
 
 def test_a_sample_that_does_not_run_is_named(tmp_path):
     with pytest.raises(InvalidSamplesError, match="does not run on row 1"):
-        examiner_of(top_k(), [normal(1, 16), normal(1, 3)], tmp_path)
+        evaluator_of(top_k(), [normal(1, 16), normal(1, 3)], tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure import latency
 from fusewright.optimizer.measure.latency import time_in_turns
 
@@ -110,8 +111,9 @@ def test_the_control_tells_a_noisy_machine(session, spread, noisy):
 @pytest.mark.parametrize(("ms", "faster"), [(8, True), (10, False), (12, False)])
 def test_only_a_clear_gain_is_faster(session, ms, faster):
     sessions = {"candidate": session(ms, jitter(0.05)), "incumbent": session(10, jitter(0.05))}
-    runtime = SimpleNamespace(open=lambda path, **options: sessions[path])
-    assert latency.is_faster("candidate", "incumbent", [FEED], 1, runtime=runtime) is faster
+    workload = SimpleNamespace(timing_feeds=[FEED])
+    job = SimpleNamespace(open=lambda path, library: sessions[path], workload=workload)
+    assert Job.is_faster(job, "candidate", "incumbent") is faster
 
 
 def test_one_bad_round_does_not_hide_the_lead_of_the_fastest(session):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fusewright.optimizer.process import resources as allowance
+from fusewright.optimizer.process import resources
 
 V2 = "30 20 0:26 {root} {top}/unified rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = "31 20 0:27 {root} {top}/{name} rw,nosuid - cgroup cgroup rw,{name}"
@@ -25,7 +25,7 @@ def container(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(allowance, "_SELF", tmp_path)
+    monkeypatch.setattr(resources, "_SELF", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     return lay_out
 
@@ -57,11 +57,11 @@ def version_1(folder, quota):
 )
 def test_the_cores_follow_the_tightest_quota(container, memberships, files, root, cores):
     container(memberships, files, root)
-    assert allowance.available_cores() == cores
+    assert resources.available_cores() == cores
 
 
 def test_a_system_without_cgroups_goes_by_the_affinity(container):
-    assert allowance.available_cores() == 64
+    assert resources.available_cores() == 64
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_system_without_cgroups_goes_by_the_affinity(container):
 )
 def test_the_memory_follows_the_tightest_limit(container, memberships, files):
     container(memberships, files)
-    assert allowance.available_memory_bytes() == 1 << 28
+    assert resources.available_memory_bytes() == 1 << 28
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from fusewright.optimizer.process import timing_lock as quiet
+from fusewright.optimizer.process import timing_lock
 from fusewright.optimizer.process.clock import Clock
 from fusewright.optimizer.process.timing_lock import TimingLock
 
@@ -42,7 +42,7 @@ def test_a_job_does_not_wait_for_itself(jobs, monkeypatch):
 
 
 def test_a_frozen_job_holds_the_others_up_only_once(jobs, monkeypatch):
-    monkeypatch.setattr(quiet, "_PATIENCE_S", 0.05)
+    monkeypatch.setattr(timing_lock, "_PATIENCE_S", 0.05)
     frozen, other = jobs
     with frozen.timing():
         other.wait()
@@ -54,5 +54,5 @@ def test_waiting_costs_nothing_of_the_time_budget(monkeypatch):
     clock = Clock(100)
     later = time.monotonic() + 70
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    monkeypatch.setattr(quiet.TIMING_LOCK, "waited_s", quiet.TIMING_LOCK.waited_s + 60)
+    monkeypatch.setattr(timing_lock.TIMING_LOCK, "waited_s", timing_lock.TIMING_LOCK.waited_s + 60)
     assert clock.elapsed_s == pytest.approx(10, abs=1)

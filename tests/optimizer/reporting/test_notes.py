@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.findings import OutsideLimit
 from fusewright.optimizer.measure.latency import Timings
-from fusewright.optimizer.report import Fidelity
+from fusewright.optimizer.report import Estimate, Fidelity
 from fusewright.optimizer.reporting.notes import on_the_benchmark
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from tests.optimizer.reports import make_fidelity
 
-MISS = "the expected sqnr_db of 14 misses min_sqnr_db 18"
+MISS = OutsideLimit("min_sqnr_db", 18, Estimate(value=14, interval=(13, 15), samples=20))
 
 
 def notes_on(delivered, **entries):
@@ -25,10 +26,9 @@ def notes_on(delivered, **entries):
         rounds[name] = np.full((9, 1), float(ms))
     timings = Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
     models = {artifacts.MODEL: SimpleNamespace(candidate=candidates[delivered])}
-    delivery = SimpleNamespace(models=models, verdicts={})
-    return " ".join(
-        on_the_benchmark(Benchmark([*candidates.values()], timings, {}), delivery, "int8")
-    )
+    benchmark = Benchmark([*candidates.values()], timings, {})
+    delivery = SimpleNamespace(models=models, findings=[], benchmark=benchmark)
+    return " ".join(on_the_benchmark(delivery, "int8"))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,8 @@ def test_a_float_result_names_what_int8_lost_to(delivered, ms, rival):
 @pytest.mark.parametrize("delivered", ["fused", "careful"])
 def test_the_notes_say_what_a_looser_budget_would_buy(delivered):
     said = notes_on(delivered, careful=(6, 30), wild=(4, 14, MISS))
-    assert f"'wild' is 1.50x as fast as model.onnx, but {MISS}." in said
+    missed = "the expected sqnr_db of 14 misses min_sqnr_db 18"
+    assert f"'wild' is 1.50x as fast as model.onnx, but {missed}." in said
     assert "at any accuracy" not in said
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer.report import Summary
-from fusewright.optimizer.reporting.warnings import _on_fidelity
+from fusewright.optimizer.reporting.warnings import on_fidelity
 from tests.optimizer.reports import make_fidelity, make_summary
 
 
@@ -19,4 +19,4 @@ def test_a_vague_sqnr_asks_for_more_samples(outcome, samples, interval, warned):
     fidelity = make_fidelity(np.mean(interval), samples)
     fidelity["metrics"]["sqnr_db"]["interval"] = interval
     summary = Summary(**make_summary(outcome=outcome, fidelity=fidelity))
-    assert any("Send 100 or more" in warning for warning in _on_fidelity(summary)) == warned
+    assert any("Send 100 or more" in warning for warning in on_fidelity(summary)) == warned

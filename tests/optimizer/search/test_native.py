@@ -9,6 +9,7 @@ import pytest
 from fusewright import optimizer
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
 from fusewright.optimizer.search import native
 from tests.graphs import normal, parse_model
@@ -68,7 +69,7 @@ def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job
 def test_a_layer_goes_to_the_runtime_if_that_is_faster(
     run_job, tmp_path, monkeypatch, whole_model_agrees
 ):
-    monkeypatch.setattr(native, "is_faster", lambda *arguments: whole_model_agrees)
+    monkeypatch.setattr(Job, "is_faster", lambda *arguments: whole_model_agrees)
     report = run_job(lambda name, node: 2 if node.domain and name == "second" else 1)
     assert planned_kernels(tmp_path) == ({"second": "runtime"} if whole_model_agrees else {})
     reasons = [item.reason for item in report.native_verification.declined]

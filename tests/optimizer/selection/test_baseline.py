@@ -10,7 +10,7 @@ from fusewright import optimizer
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.regression import regression_check
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.measure import slowdown as slowdown
+from fusewright.optimizer.measure import slowdown
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.report import Estimate, Regression
 from tests.graphs import normal, parse_model
@@ -24,13 +24,13 @@ def write_net(path, x="x", seed=0):
     return save_model(parse_model(NET.format(x=x), w=normal(8, 4, seed=seed)), path)
 
 
-def script_races(monkeypatch, *ratios):
-    """Each race gives the new model these latencies over the old one's, by round and feed."""
-    races = []
+def script_timed(monkeypatch, *ratios):
+    """Each timing gives the new model these latencies over the old one's, by round and feed."""
+    timed = []
 
     def time_in_turns(sessions, feeds, *_):
-        new = np.array(ratios[min(len(races), len(ratios) - 1)], float).reshape(-1, len(feeds))
-        races.append(sessions)
+        new = np.array(ratios[min(len(timed), len(ratios) - 1)], float).reshape(-1, len(feeds))
+        timed.append(sessions)
         rounds = {
             slowdown.OLD: np.ones_like(new),
             slowdown.CONTROL: np.ones_like(new),
@@ -38,8 +38,8 @@ def script_races(monkeypatch, *ratios):
         }
         return Timings(rounds, {name: times.T.tolist() for name, times in rounds.items()})
 
-    monkeypatch.setattr(slowdown, "race", time_in_turns)
-    return races
+    monkeypatch.setattr(slowdown, "time_in_turns", time_in_turns)
+    return timed
 
 
 def run(folder, **gate):
@@ -52,12 +52,12 @@ def run(folder, **gate):
 def test_a_slower_model_fails_in_every_report(tmp_path, monkeypatch):
     write_net(tmp_path / "old/model.onnx", seed=1)
     (tmp_path / "old/libfusewright_ops.so").write_text("This would not load.")
-    races = script_races(monkeypatch, np.linspace(1.18, 1.22, 9))
+    timed = script_timed(monkeypatch, np.linspace(1.18, 1.22, 9))
     report, check = run(tmp_path, baseline_job="job-1", max_regression_pct=10)
     assert (check.name, check.passed, report.gate.passed) == ("max_regression_pct", False, False)
     assert check.value == pytest.approx(20)
     assert check.interval == pytest.approx((18.5, 21.5))
-    assert (report.regression.job, len(races)) == ("job-1", 1)
+    assert (report.regression.job, len(timed)) == ("job-1", 1)
     junit = ElementTree.parse(tmp_path / "out/junit.xml")
     assert "+18.5% to +21.5%" in junit.find(".//testcase[@name='max_regression_pct']/failure").text
     for name in ("report.md", "report.html"):
@@ -129,17 +129,17 @@ def test_what_noise_may_fail(given, percent, interval, passed, is_in_doubt):
 
 def test_doubt_buys_more_rounds_but_not_for_ever(monkeypatch):
     unsure = np.linspace(0.9, 1.2, 7)
-    script_races(monkeypatch, unsure, [1.0] * 30)
-    assert slowdown.slowdown(slowdown.slowdown(None, None, [{}], 1, 5), 0).samples == 37
-    script_races(monkeypatch, unsure)
-    assert slowdown.slowdown(slowdown.slowdown(None, None, [{}], 1, 5), 0).samples == 21
+    script_timed(monkeypatch, unsure, [1.0] * 30)
+    assert slowdown.slowdown(slowdown.time_pair(None, None, [{}], 1, 5), 0).samples == 37
+    script_timed(monkeypatch, unsure)
+    assert slowdown.slowdown(slowdown.time_pair(None, None, [{}], 1, 5), 0).samples == 21
 
 
 def test_a_gain_at_one_shape_hides_no_loss_at_another(monkeypatch):
     feeds = [{"x": np.zeros((32, 8))}, {"x": np.zeros((1, 8))}]
-    script_races(monkeypatch, [[0.5, 1.3]] * 7)
+    script_timed(monkeypatch, [[0.5, 1.3]] * 7)
     regression = slowdown.regression_in(
-        slowdown.slowdown(None, None, feeds, 1, 5), feeds, 5, "model.onnx", None
+        slowdown.time_pair(None, None, feeds, 1, 5), feeds, 5, "model.onnx", None
     )
     assert (regression.percent.value, regression.shapes) == (pytest.approx(30), {"x": [1, 8]})
 

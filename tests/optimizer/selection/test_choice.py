@@ -4,19 +4,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from fusewright.optimizer.findings import Collapsed, Slower, Withdrawn
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.options import Options
+from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import choose
 
 
-def laps_of(times):
+def timings_of(times):
     rounds = {name: np.broadcast_to(np.asarray(ms, float), (9, 2)) for name, ms in times.items()}
     return Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
 
 
-def pick(precision="auto", keeps_all_outputs=True, **entries):
+def pick(precision="auto", dropped_outputs=(), **entries):
     """Each entry is milliseconds (or a table of them), noise, and how it misses the budget."""
     candidates, times = [], {}
     for name, (ms, noise, *missed) in ({"original": (10, 0), "fused": (10, 0)} | entries).items():
@@ -30,15 +32,26 @@ def pick(precision="auto", keeps_all_outputs=True, **entries):
         format="int8",
         replay=None,
         is_format_demanded=precision != "auto",
-        keeps_all_outputs=keeps_all_outputs,
+        workload=SimpleNamespace(source=SimpleNamespace(dropped_outputs=dropped_outputs)),
     )
-    return choose(job, Benchmark(candidates, laps_of(times), {}))
+    return choose(job, Benchmark(candidates, timings_of(times), {}))
 
 
 def test_the_fastest_within_the_budget_wins():
-    choice = pick(wild=(3, 9, "too noisy"), quick=(5, 2), careful=(7, 1))
+    choice = pick(wild=(3, 9, Collapsed(2)), quick=(5, 2), careful=(7, 1))
     assert choice.portable.name == "quick"
-    assert "too noisy" in choice.verdicts["wild"]
+    verdicts = verdicts_of(SimpleNamespace(choice=choice, findings=[]))
+    assert verdicts["wild"] == "Outside the budget: 2 output channels became constant."
+    assert verdicts["careful"] == "Slower than model.onnx."
+
+
+def test_verdicts_follow_a_withdrawal():
+    choice = pick(quick=(5, 2), careful=(7, 1))
+    found = [Withdrawn("quick", Slower(), "fused")]
+    verdicts = verdicts_of(SimpleNamespace(choice=choice, findings=found))
+    assert verdicts["quick"] == "Withdrawn: timed afresh, it was slower than the original."
+    assert verdicts["careful"] == "Slower than 'quick', which was withdrawn."
+    assert verdicts["fused"].startswith("Delivered in place of")
 
 
 def test_among_near_ties_the_most_accurate_wins():
@@ -61,7 +74,7 @@ def test_int8_must_also_beat_the_fused_model():
 def test_a_fusion_that_is_slower_gives_way_to_the_original():
     assert pick(fused=(11, 0)).portable.name == "original"
     assert pick("fp32", fused=(11, 0)).portable.name == "fused"
-    assert pick(keeps_all_outputs=False, fused=(11, 0)).portable.name == "fused"
+    assert pick(dropped_outputs=["auxiliary"], fused=(11, 0)).portable.name == "fused"
 
 
 def test_int8_on_demand_is_delivered_even_if_slower_or_outside_the_budget():
@@ -83,7 +96,7 @@ def test_when_the_native_model_is_delivered(precision, native, delivered):
 
 
 @pytest.mark.parametrize(
-    ("contest_ms", "rematch_ms", "delivered"),
+    ("first_ms", "second_ms", "delivered"),
     [
         ([[4]] * 4 + [[5.5]] * 5, 4, True),
         ([[4]] * 4 + [[5.5]] * 5, 5, False),
@@ -92,9 +105,9 @@ def test_when_the_native_model_is_delivered(precision, native, delivered):
     ],
     ids=["hidden by noise", "no gain after all", "a small lead", "settled without one"],
 )
-def test_a_native_model_in_doubt_gets_a_rematch(monkeypatch, contest_ms, rematch_ms, delivered):
-    def retime(job, incumbent, challenger):
-        return laps_of({incumbent.name: 5, challenger.name: rematch_ms})
+def test_a_native_model_in_doubt_is_timed_again(monkeypatch, first_ms, second_ms, delivered):
+    def time_again(job, pair):
+        return timings_of({pair[0].name: 5, pair[1].name: second_ms})
 
-    monkeypatch.setattr("fusewright.optimizer.selection.choice.rematch", retime)
-    assert (pick(int8=(5, 1), native=(contest_ms, 1)).native is not None) == delivered
+    monkeypatch.setattr("fusewright.optimizer.selection.choice.time_candidates", time_again)
+    assert (pick(int8=(5, 1), native=(first_ms, 1)).native is not None) == delivered

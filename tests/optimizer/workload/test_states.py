@@ -3,7 +3,7 @@ import pytest
 
 from fusewright.optimizer.workload.states import InputUse, study_inputs
 from tests.graphs import normal, parse_model
-from tests.optimizer.measure.evaluating import examiner_of, fidelity_of, source_and_samples
+from tests.optimizer.measure.evaluating import evaluator_of, fidelity_of, source_and_samples
 
 ZEROS, FRAMES = np.zeros((1, 8), np.float32), normal(40, 1, 8)
 
@@ -86,4 +86,4 @@ def test_an_error_that_piles_up_in_a_stream_counts(tmp_path):
 @pytest.mark.parametrize(("keep", "keeps_errors"), [(0.9, False), (1.0, True)])
 def test_a_state_that_never_forgets_is_noticed(tmp_path, keep, keeps_errors):
     feeds = [{"x": frame, "h": ZEROS} for frame in FRAMES]
-    assert examiner_of(cell(keep=keep), feeds, tmp_path).keeps_errors == keeps_errors
+    assert evaluator_of(cell(keep=keep), feeds, tmp_path).keeps_errors == keeps_errors

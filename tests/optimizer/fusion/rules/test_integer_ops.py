@@ -145,7 +145,7 @@ def test_speed_does_not_excuse_saturation(tmp_path):
     saturates = not np.allclose(
         original, Session(outcome.fused.lossless_path).run(bright)["y"], 0.02
     )
-    assert any("saturate" in note for note in outcome.fused.notes) == saturates
+    assert (outcome.fused.repairs_drift and not outcome.fused.drifts) == saturates
 
 
 @pytest.mark.parametrize(("depth", "fires"), [(33025, True), (33026, False)])

@@ -42,4 +42,4 @@ def test_what_the_runtime_does_to_the_original_too_is_noted(fused):
         coarse=np.float32(0.5),
         z=np.uint8(128),
     )
-    assert "and so do the original's" in outcome.fused.notes[0]
+    assert outcome.fused.drifts

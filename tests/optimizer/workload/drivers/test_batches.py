@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.measure.fidelity import ALONE, IN_BATCHES
 from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.workload.drivers.batches import Batches
+from fusewright.optimizer.workload.drivers.call import Driver
 from tests.graphs import normal, parse_model
-from tests.optimizer.measure.evaluating import examiner_of, fidelity_of
+from tests.optimizer.measure.evaluating import evaluator_of, fidelity_of
 
 EXACT = "r = Identity(x)"
 ROUNDED = "q, scale, zero = DynamicQuantizeLinear(x)  r = DequantizeLinear(q, scale, zero)"
@@ -36,12 +37,12 @@ def feeds(lengths):
 )
 def test_a_scale_that_the_batch_shares_is_judged_in_batches(tmp_path, ending, lengths):
     rounded = encoder(ROUNDED, ending)
-    evaluator = examiner_of(encoder(EXACT, ending), feeds(lengths), tmp_path)
+    evaluator = evaluator_of(encoder(EXACT, ending), feeds(lengths), tmp_path)
     path = save_model(rounded, tmp_path / "rounded.onnx")
     fidelity = evaluator.evaluate(path, rounded).fidelity
     uses = fidelity.sqnr_db_by_use
-    assert uses[ALONE] - 8 < uses[IN_BATCHES] < uses[ALONE] - 3
-    assert fidelity.metrics["sqnr_db"].value == uses[IN_BATCHES]
+    assert uses[Driver.name] - 8 < uses[Batches.name] < uses[Driver.name] - 3
+    assert fidelity.metrics["sqnr_db"].value == uses[Batches.name]
     assert evaluator.moves_in_batches(path, None, CPU)["y"] > 0.05
     assert not evaluator.moves_in_batches(tmp_path / "source.onnx", None, CPU)
 
@@ -49,7 +50,7 @@ def test_a_scale_that_the_batch_shares_is_judged_in_batches(tmp_path, ending, le
 def test_padding_that_the_original_would_read_is_not_added(tmp_path):
     models = encoder(ROUNDED, AVERAGED), encoder(EXACT, AVERAGED)
     uses = fidelity_of(*models, feeds([5, 9]), tmp_path).sqnr_db_by_use
-    assert 15 < uses[IN_BATCHES] < uses[ALONE]
+    assert 15 < uses[Batches.name] < uses[Driver.name]
 
 
 @pytest.mark.parametrize(("ending", "batch"), [(MIXING_ROWS, "batch"), (BY_TOKEN, "1")])
