@@ -165,7 +165,7 @@ def fusion_row(layer: Layer, label: str, folder: Path) -> list[str]:
     benches = {"runtime": (model, feed_of(layer)), "fused": (bench_of(node, lowered), feed)}
     if label == "BN+ReLU":
         # Fused, it is a part of the scale. Apart, it is a pass like any other.
-        steps = [ops.Step("affine", (1.1, 0.3)), ops.Step("clip", (0, 255))]
+        steps = [ops.EpilogueStep("affine", (1.1, 0.3)), ops.EpilogueStep("clip", (0, 255))]
         for attribute in ir.convenience.convert_attributes(ops.step_attributes(steps)):
             node.attributes[attribute.name] = attribute
     times = best_times(benches | {"apart": (bench_of(node, lowered), feed)}, folder)

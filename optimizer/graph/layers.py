@@ -262,7 +262,7 @@ class Dense(Layer):
         return rows[_draw(len(rows), count, random)][None]
 
 
-class Table(Layer):
+class EmbeddingTable(Layer):
     """An embedding table: a Gather of whole rows. Each row is a channel."""
 
     op_types = ("Gather",)
@@ -278,7 +278,7 @@ class Table(Layer):
         return self.weights.T[None]
 
 
-# Those that multiply. A Table is only looked for on request.
+# Those that multiply. An EmbeddingTable is only looked for on request.
 KINDS: tuple[type[Layer], ...] = (Convolution, TransposedConvolution, Dense)
 LAYER_OPS = tuple(op_type for kind in KINDS for op_type in kind.op_types)
 
@@ -308,7 +308,9 @@ def find_groups(model: ir.Model) -> list[FusedGroup]:
 
 def find_layers(model: ir.Model, tables: bool = False) -> dict[str, Layer]:
     """The quantizable layers of the main graph by name, in its order, after any tables."""
-    found: list[Layer] = [Table(n) for n in model.graph if tables and is_op(n, *Table.op_types)]
+    found: list[Layer] = [
+        EmbeddingTable(n) for n in model.graph if tables and is_op(n, *EmbeddingTable.op_types)
+    ]
     for group in find_groups(model):
         layer = layer_at(group.anchor)
         if not is_constant(layer.input):

@@ -14,6 +14,7 @@ from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
+    constant_shape,
     input_at,
     is_constant,
     is_op,
@@ -182,7 +183,7 @@ def make_activations_unsigned(editor: Editor) -> None:
         if len(found) != len(members):
             continue
         for member, signed in zip(members, found, strict=True):
-            shape = np.shape(constant_of(input_at(member, 2) or member.inputs[1]))
+            shape = constant_shape(input_at(member, 2) or member.inputs[1]) or ()
             shifted = (signed.zero_point.astype(np.int16) + 128).astype(np.uint8).reshape(shape)
             member.resize_inputs(3)
             member.replace_input_with(2, editor.constant(shifted, f"{name_of(member)}_zero_point"))

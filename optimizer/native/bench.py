@@ -8,6 +8,8 @@ import onnx_ir as ir
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.query import attribute, constant_of, is_constant, required_input
 from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.catalogue import op_named
+from fusewright.optimizer.native.definitions import output_types
 
 # Names of values and of the nodes that write them.
 FUSED = "fused"
@@ -17,12 +19,9 @@ UNFUSED = "unfused"
 APART = "apart"
 
 
-def has_sums(node: ir.Node) -> bool:
-    return ops.base_op(node) in ops.INTEGER_LAYERS
-
-
-def has_passes(node: ir.Node) -> bool:
-    return has_sums(node) or ops.base_op(node) == ops.FLOAT_CONV
+def fused_outputs(node: ir.Node) -> dict[str, ir.Value]:
+    """By the name of each output of the node in its bench, the value that it stands for."""
+    return {f"{FUSED}{index or ''}": value for index, value in enumerate(node.outputs)}
 
 
 def fed_inputs(node: ir.Node) -> dict[str, ir.Value]:
@@ -42,21 +41,27 @@ def bench_of(node: ir.Node, model: ir.Model) -> ir.Model:
         for index, value in enumerate(node.inputs)
     ]
     attributes = {name: found.value for name, found in node.attributes.items()}
-    graph.outputs.append(_append(graph, node.op_type, inputs, FUSED, attributes))
-    if not has_passes(node):
+    outputs = list(map(ir.val, fused_outputs(node), output_types(node.op_type)))
+    graph.append(
+        ir.node(node.op_type, inputs, attributes, domain=ops.DOMAIN, outputs=outputs, name=FUSED)
+    )
+    graph.outputs.extend(outputs)
+    op = op_named(node.op_type)
+    if not op.is_layer:
         return bench
 
-    op = ops.base_op(node)
-    scale_at = 4 if op == ops.DYNAMIC_MATMUL else 2
+    scale_at = len(op.inputs)
     head, scaling, operands = inputs[:scale_at], inputs[scale_at:][:2], inputs[scale_at + 2 :]
     identity = [editor.constant(np.array([x], np.float32), "identity") for x in (1, 0)]
-    if has_sums(node):
-        graph.outputs.append(_append(graph, f"{op}Sums", head, SUMS, attributes, ir.DataType.INT32))
-    if op in (ops.CONV, ops.MATMUL):
-        first = [_append(graph, f"{op}Sums", head, APART, attributes, ir.DataType.INT32), *scaling]
+    sums = f"{op.name}Sums"
+    if op.exact_sums:
+        graph.outputs.append(_append(graph, sums, head, SUMS, attributes, ir.DataType.INT32))
+    # Sums of a float input lack the scales that the kernel found for it.
+    if op.exact_sums and head[0].dtype != ir.DataType.FLOAT:
+        first = [_append(graph, sums, head, APART, attributes, ir.DataType.INT32), *scaling]
     else:
         bare = attributes | ops.step_attributes([])
-        first = [_append(graph, op + ops.TO_FLOAT, [*head, *scaling], APART, bare), *identity]
+        first = [_append(graph, op.name + ops.TO_FLOAT, [*head, *scaling], APART, bare), *identity]
     graph.outputs.append(_append_passes(graph, node, first, identity, operands))
     return bench
 

@@ -15,14 +15,12 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.bodies.epilogue import epilogue_body
-from fusewright.optimizer.native.bodies.images import IMAGE_BODIES
-from fusewright.optimizer.native.bodies.layers import LAYER_INPUTS, layer_body
-from fusewright.optimizer.native.bodies.transformer import LAYER_NORM_BODY, attention_body
+from fusewright.optimizer.native.catalogue import op_named
+from fusewright.optimizer.native.epilogue_body import epilogue_body
+from fusewright.optimizer.native.native_op import Body, NativeOp, Usage
 
 # The first with metadata on nodes. ONNX Runtime reads it from 1.18 on.
 _MIN_IR_VERSION = 10
-_TRANSPOSED, _MASKED = "transposed", "masked"
 
 
 def native_node(
@@ -34,22 +32,24 @@ def native_node(
     stands_for: str,
 ) -> ir.Node:
     """A native node that is in no graph yet, with its definition added to the editor's model."""
-    model = editor.model
+    model, op = editor.model, op_named(op_type)
     attributes = {"abi": ops.ABI_VERSION, **attributes}
-    traits = (_TRANSPOSED,) if attributes.get("transposed") else ()
-    if op_type.startswith(ops.ATTENTION) and len(inputs) > 3:
-        traits = (_MASKED,)
-    steps = tuple(attributes.get("steps", "").split())
-    definition = _definition(op_type, traits, steps, tuple(attributes), standard_opset(model))
-    variant = _define(model, definition)
+    usage = Usage(attributes, len(inputs), standard_opset(model) or 0)
+    variant = _define(model, _definition(op, op_type, usage))
     model.opset_imports[ops.DOMAIN] = ops.DOMAIN_VERSION
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
 
-    node = editor.node(variant, inputs, name, attributes, domain=ops.DOMAIN)
+    types = output_types(op_type)
+    node = editor.node(variant, inputs, name, attributes, outputs=len(types), domain=ops.DOMAIN)
     node.name = name
-    node.outputs[0].type = ir.TensorType(ops.output_type(op_type))
+    for output, dtype in zip(node.outputs, types, strict=True):
+        output.type = ir.TensorType(dtype)
     node.metadata_props[ops.FUSED_OPS_KEY] = stands_for
     return node
+
+
+def output_types(op_type: str) -> list[ir.DataType]:
+    return [ops.output_type(op_type), *op_named(op_type).further_outputs.values()]
 
 
 def _define(model: ir.Model, definition: onnx.FunctionProto) -> str:
@@ -68,30 +68,25 @@ def _define(model: ir.Model, definition: onnx.FunctionProto) -> str:
     )
 
 
-@cache
-def _definition(
-    op_type: str,
-    traits: tuple[str, ...],
-    steps: tuple[str, ...],
-    attributes: tuple[str, ...],
-    opset: int,
-) -> onnx.FunctionProto:
-    op = op_type.removesuffix(ops.TO_FLOAT)
-    if op in IMAGE_BODIES:
-        inputs, body = "input", IMAGE_BODIES[op]
-    elif op == ops.LAYER_NORM:
-        inputs, body = "input, scale, bias", LAYER_NORM_BODY
-    elif op == ops.ATTENTION:
-        inputs = "queries, keys, values" + (", mask" if _MASKED in traits else "")
-        body = attention_body(_MASKED in traits)
-    else:
-        has_operand = any(step in ops.OPERAND_STEPS for step in steps)
-        inputs = f"{LAYER_INPUTS[op]}, scale, bias" + (", operand" if has_operand else "")
-        sums = layer_body(op, _TRANSPOSED in traits, opset)
-        body = "\n".join([sums, *epilogue_body(steps, to_float=op != op_type)])
-    function = onnx.parser.parse_function(
-        f'<domain: "{ops.DOMAIN}", opset_import: ["": {opset}]>'
-        f"{op_type} <{', '.join(attributes)}> ({inputs}) => (output) {{ {body} }}"
+def _definition(op: NativeOp, op_type: str, usage: Usage) -> onnx.FunctionProto:
+    body = Body(op.body) if isinstance(op.body, str) else op.body(usage)
+    inputs, lines = op.inputs, [body.text]
+    steps = usage.attributes.get("steps", "").split()
+    if "steps" in usage.attributes:
+        inputs += ("scale", "bias", "operand")
+        lines += epilogue_body(steps, to_float=op_type != op.name)
+    signature = (
+        f'<domain: "{ops.DOMAIN}", opset_import: ["": {usage.opset}]> {op_type} '
+        f"<{', '.join(usage.attributes)}> ({', '.join(inputs[: usage.input_count])}) "
+        f"=> ({', '.join(['output', *op.further_outputs])})"
     )
-    function.doc_string = " ".join((op_type, *traits, *steps))
+    return _parse(
+        signature, "\n".join(lines), " ".join(filter(None, [op_type, body.trait, *steps]))
+    )
+
+
+@cache
+def _parse(signature: str, text: str, description: str) -> onnx.FunctionProto:
+    function = onnx.parser.parse_function(f"{signature} {{ {text} }}")
+    function.doc_string = description
     return function

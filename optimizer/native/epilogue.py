@@ -5,7 +5,7 @@ tensor, and the last QuantizeLinear among them. A Q/DQ pair on the way loses its
 its clamp if that may be all that is left of a Relu. The chain ends where another node reads too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
+from fusewright.optimizer.graph.epilogue import links_after, readers_of
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.layers import is_int8_layer
 from fusewright.optimizer.graph.qdq import (
@@ -24,14 +25,13 @@ from fusewright.optimizer.graph.qdq import (
     grid_of,
     real_constant,
 )
-from fusewright.optimizer.graph.query import is_op, other_input, sole_consumer
-from fusewright.optimizer.native.ops import Step
-from fusewright.optimizer.native.products import by_channel
+from fusewright.optimizer.graph.query import is_op, other_input
+from fusewright.optimizer.native.ops import EpilogueStep
 from fusewright.optimizer.native.steps import (
     Steps,
     clamp_of,
+    gate_steps,
     in_units,
-    self_gating,
     then,
     unary_steps,
 )
@@ -56,11 +56,6 @@ class Epilogue:
     operand: ir.Value | None = None
     output_grid: Grid | None = None
     """None where the output stays in float."""
-
-    @property
-    def label(self) -> str:
-        named = [node for node in self.nodes if not is_op(node, QUANTIZE, DEQUANTIZE)]
-        return "+".join(node.op_type for node in named)
 
     @property
     def unit(self) -> float:
@@ -98,6 +93,26 @@ def taking(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     return longer and replace(longer, nodes=(*epilogue.nodes, node), output=node.outputs[0])
 
 
+def op_types_of(nodes: Iterable[ir.Node]) -> list[str]:
+    """For a label, and so without Q and DQ."""
+    return [node.op_type for node in nodes if not is_op(node, QUANTIZE, DEQUANTIZE)]
+
+
+def by_channel(
+    value: ir.Value | None, channels: int, on_images: bool, max_rank: int = 1
+) -> Doubles | None:
+    """A finite constant that varies along the channels at most, as one value for each.
+
+    They are axis 1 of an image, and otherwise the last axis, of at most `max_rank`.
+    """
+    array, axis = real_constant(value), -3 if on_images else -1
+    if array is None or array.ndim > (4 if on_images else max_rank) or not np.isfinite(array).all():
+        return None
+    length = array.shape[axis] if array.ndim >= -axis else 1
+    fits = array.size == length and length in (1, channels)
+    return np.broadcast_to(array.ravel(), channels) if fits else None
+
+
 def _is_one_pixel(value: ir.Value) -> bool:
     return value.shape is not None and tuple(value.shape[2:]) == (1, 1)
 
@@ -121,19 +136,22 @@ def _may_end(epilogue: Epilogue) -> bool:
     return epilogue.output_grid is not None or kinds[-1:] != ["curve"]
 
 
-def _growing(first: Epilogue) -> Iterator[Epilogue]:
-    epilogue: Epilogue | None = first
-    while epilogue:
-        yield epilogue
-        if node := sole_consumer(epilogue.output):
-            epilogue = taking(epilogue, node)
-        elif not epilogue.output_grid and (
-            gating := self_gating(epilogue.output, epilogue.max_constant_rank)
-        ):
-            nodes, steps = (*epilogue.nodes, *gating[0]), then(epilogue.steps, gating[1])
-            epilogue = replace(epilogue, nodes=nodes, output=nodes[-1].outputs[0], steps=steps)
-        else:
+def _growing(epilogue: Epilogue) -> Iterator[Epilogue]:
+    yield epilogue
+    for link in links_after(epilogue.nodes[-1], readers_of):
+        longer = taking(epilogue, link[0]) if len(link) == 1 else _gated(epilogue, link)
+        if longer is None:
             return
+        epilogue = longer
+        yield epilogue
+
+
+def _gated(epilogue: Epilogue, link: list[ir.Node]) -> Epilogue | None:
+    gate = gate_steps(link, epilogue.output, epilogue.max_constant_rank)
+    if epilogue.output_grid or not gate:
+        return None
+    nodes, steps = (*epilogue.nodes, *link), then(epilogue.steps, gate)
+    return replace(epilogue, nodes=nodes, output=link[-1].outputs[0], steps=steps)
 
 
 def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
@@ -194,10 +212,10 @@ def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
         if _is_one_pixel(epilogue.output) and not _is_one_pixel(other):
             return None
     scale, zero_point = (levels.grid.scale, levels.grid.zero_point) if levels else (1.0, 0)
-    steps = [Step("multiply" if is_op(node, "Mul") else "add", (scale, zero_point))]
+    steps = [EpilogueStep("multiply" if is_op(node, "Mul") else "add", (scale, zero_point))]
     if is_op(node, "Sub"):
-        negated = [Step("affine", (-1.0, 0.0)), *steps]
-        steps = [Step("add", (-scale, zero_point))] if is_first else negated
+        negated = [EpilogueStep("affine", (-1.0, 0.0)), *steps]
+        steps = [EpilogueStep("add", (-scale, zero_point))] if is_first else negated
     declare(other, ir.DataType.FLOAT)
     return replace(epilogue, steps=then(epilogue.steps, steps), operand=operand)
 

@@ -1,7 +1,7 @@
-"""The names and attributes of our ops.
+"""What all our ops have in common in a model. Each is defined in operators/.
 
 Delivered models hold these, so they never change their meaning: add an op or a step instead.
-docs/kernels.md describes them, and bodies/ says exactly what each computes.
+docs/kernels.md describes them, and its body says exactly what each computes.
 """
 
 from collections.abc import Sequence
@@ -17,27 +17,15 @@ DOMAIN_VERSION = 1
 # The runtime does not check a custom domain's version, so every node carries this as `abi`.
 ABI_VERSION = 2
 
+# The ops that code outside their own files asks for.
 CONV = "Int8Conv"
-FLOAT_CONV = "Float32Conv"
-MATMUL = "Int8MatMul"
-DYNAMIC_MATMUL = "DynamicMatMul"
 ELEMENTWISE = "Elementwise"
-MAX_POOL = "Int8MaxPool"
-AVERAGE_POOL = "Int8AveragePool"
-GLOBAL_AVERAGE_POOL = "Int8GlobalAveragePool"
-FLOAT_GLOBAL_AVERAGE_POOL = "Float32GlobalAveragePool"
-REPEAT = "RepeatPixels"
 QUANTIZE = "QuantizeToChannelsLast"
-LAYER_NORM = "LayerNorm"
 ATTENTION = "Attention"
 # After an op's name: the output is float. Without it, the output is uint8.
 TO_FLOAT = "ToFloat"
 # The library answers to this many names for one op: Int8Conv, then Int8Conv_2 and so on.
 MAX_VARIANTS = 12
-
-INTEGER_LAYERS = (CONV, MATMUL, DYNAMIC_MATMUL)
-# These add floats in an order of their own, so they are close to their definition, not equal.
-INEXACT = (FLOAT_CONV, FLOAT_GLOBAL_AVERAGE_POOL, LAYER_NORM, ATTENTION)
 
 # Values of an Int8Conv's `algorithm`. Both give the same sums.
 DIRECT, WINOGRAD = "direct", "winograd"
@@ -50,8 +38,6 @@ PANEL_WIDTH = 16
 # Up to this many products of 255 and 128 fit in an int32.
 MAX_DEPTH = 65536
 SLOPE_FRACTION_BITS = 24
-# The scale of a row of zeros, in DynamicMatMul.
-SMALLEST_ROW_SCALE = 2.0**-100
 
 _CURVE = ("scale", "p1", "p3", "p5", "p7", "q2", "q4", "q6")
 # For each kind of step in an epilogue, the names of its arguments.
@@ -69,22 +55,22 @@ OPERAND_STEPS = ("add", "multiply")
 
 
 @dataclass(frozen=True)
-class Step:
+class EpilogueStep:
     kind: str
     arguments: tuple[float, ...]
 
 
-def step_attributes(steps: Sequence[Step]) -> dict[str, Any]:
+def step_attributes(steps: Sequence[EpilogueStep]) -> dict[str, Any]:
     attributes: dict[str, Any] = {"steps": " ".join(step.kind for step in steps)}
     if steps:
         attributes["step_arguments"] = [float(value) for step in steps for value in step.arguments]
     return attributes
 
 
-def steps_of(node: ir.Node) -> list[Step]:
+def steps_of(node: ir.Node) -> list[EpilogueStep]:
     values = iter(attribute(node, "step_arguments", ()))
     return [
-        Step(kind, tuple(next(values) for _ in STEP_ARGUMENTS[kind]))
+        EpilogueStep(kind, tuple(next(values) for _ in STEP_ARGUMENTS[kind]))
         for kind in attribute(node, "steps", "").split()
     ]
 
@@ -97,9 +83,13 @@ def without_variant(op_type: str) -> str:
     return op_type.partition("_")[0]
 
 
-def base_op(node: ir.Node) -> str:
+def base_name(op_type: str) -> str:
     """The op's name, whatever its variant and the type that it writes."""
-    return without_variant(node.op_type).removesuffix(TO_FLOAT)
+    return without_variant(op_type).removesuffix(TO_FLOAT)
+
+
+def base_op(node: ir.Node) -> str:
+    return base_name(node.op_type)
 
 
 def output_type(op_type: str) -> ir.DataType:
@@ -108,11 +98,3 @@ def output_type(op_type: str) -> ir.DataType:
 
 def native_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if node.domain == DOMAIN]
-
-
-def computes_in_int8(model: ir.Model) -> bool:
-    """False for a native model whose layers are all in float."""
-    return any(
-        base_op(node) in INTEGER_LAYERS or node.op_type.endswith(("Linear", "Integer"))
-        for node in model.graph.all_nodes()
-    )

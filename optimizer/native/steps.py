@@ -14,18 +14,11 @@ from fusewright.optimizer.graph.qdq import (
     grid_of,
     real_constant,
 )
-from fusewright.optimizer.graph.query import (
-    attribute,
-    constant_of,
-    input_at,
-    is_op,
-    other_input,
-    sole_consumer,
-)
+from fusewright.optimizer.graph.query import attribute, constant_of, input_at, is_op, other_input
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.ops import Step
+from fusewright.optimizer.native.ops import EpilogueStep
 
-Steps = tuple[Step, ...]
+Steps = tuple[EpilogueStep, ...]
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
@@ -74,76 +67,70 @@ def unary_steps(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
     if node.inputs[0] is not value:
         return None
     if is_op(node, "Relu"):
-        return (Step("clip", (0.0, math.inf)),)
+        return (EpilogueStep("clip", (0.0, math.inf)),)
     if is_op(node, "Clip"):
         low, high = _bound(node, 1, -math.inf), _bound(node, 2, math.inf)
-        return (Step("clip", (low, high)),) if low <= high else None
+        return (EpilogueStep("clip", (low, high)),) if low <= high else None
     if is_op(node, "LeakyRelu"):
         multiplier = round(attribute(node, "alpha", 0.01) * 2**ops.SLOPE_FRACTION_BITS)
-        return (Step("leaky_relu", (multiplier,)),)
+        return (EpilogueStep("leaky_relu", (multiplier,)),)
     if is_op(node, "HardSigmoid"):
         ramp = (attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5))
-        return Step("affine", ramp), Step("clip", (0.0, 1.0))
+        return EpilogueStep("affine", ramp), EpilogueStep("clip", (0.0, 1.0))
     if is_op(node, "HardSwish"):
-        return (Step("hard_gate", (1 / 6, 0.5, 0.0, 1.0)),)
+        return (EpilogueStep("hard_gate", (1 / 6, 0.5, 0.0, 1.0)),)
     if is_op(node, "Sigmoid"):
-        return (Step("curve", _SIGMOID),)
+        return (EpilogueStep("curve", _SIGMOID),)
     if is_op(node, "Gelu"):
-        return (Step("gate", _GELU[attribute(node, "approximate", "none")]),)
+        return (EpilogueStep("gate", _GELU[attribute(node, "approximate", "none")]),)
     return None
 
 
-def self_gating(value: ir.Value, max_rank: int) -> tuple[list[ir.Node], Steps] | None:
-    """The nodes and steps of `value * f(value)`, as SiLU and HardSwish are often spelled."""
-    readers = [use.node for use in value.uses()]
-    if len(readers) != 2 or value.is_graph_output():
-        return None
-    for first, product in (readers, readers[::-1]):
-        branch = _branch(value, first, product, max_rank) if is_op(product, "Mul") else None
-        if branch and (gate := _as_gate(branch[1])):
-            return [*branch[0], product], gate
-    return None
+def gate_steps(link: Sequence[ir.Node], value: ir.Value, max_rank: int) -> Steps | None:
+    """Of `value * f(value)`, as SiLU and HardSwish are often spelled."""
+    branch = _branch(value, link[:-1], max_rank) if is_op(link[-1], "Mul") else None
+    return _as_gate(branch) if branch else None
 
 
 def clamp_of(quantize: ir.Node, grid: Grid) -> Steps:
     """What must remain of a Q/DQ pair."""
-    return () if quantize.meta.get(ONLY_ROUNDS) else (Step("clip", grid.bounds),)
+    return () if quantize.meta.get(ONLY_ROUNDS) else (EpilogueStep("clip", grid.bounds),)
 
 
-def then(steps: Sequence[Step], more: Iterable[Step]) -> Steps:
+def then(steps: Sequence[EpilogueStep], more: Iterable[EpilogueStep]) -> Steps:
     """Two clips in a row are one, and so are two affine steps."""
     joined = list(steps)
     for step in more:
         if joined and joined[-1].kind == step.kind == "clip":
             low, high = step.arguments
             bounds = tuple(min(max(bound, low), high) for bound in joined.pop().arguments)
-            joined.append(Step("clip", bounds))
+            joined.append(EpilogueStep("clip", bounds))
         elif joined and joined[-1].kind == step.kind == "affine":
             (scale, offset), (factor, shift) = joined.pop().arguments, step.arguments
-            joined.append(Step("affine", (scale * factor, offset * factor + shift)))
+            joined.append(EpilogueStep("affine", (scale * factor, offset * factor + shift)))
         else:
             joined.append(step)
     return tuple(joined)
 
 
-def in_units(steps: Iterable[Step], unit: float) -> Steps:
+def in_units(steps: Iterable[EpilogueStep], unit: float) -> Steps:
     """The same steps, for values that count in `unit`."""
     return then((), (each for step in steps for each in _in_units(step, unit)))
 
 
-def _in_units(step: Step, unit: float) -> Steps:
+def _in_units(step: EpilogueStep, unit: float) -> Steps:
     first, *rest = step.arguments
     if step.kind == "clip":
         bounds = (min(max(bound / unit, -_FLOAT_MAX), _FLOAT_MAX) for bound in step.arguments)
-        return (Step("clip", tuple(bounds)),)
+        return (EpilogueStep("clip", tuple(bounds)),)
     if step.kind == "affine":
-        return (Step("affine", (first, rest[0] / unit)),)
+        return (EpilogueStep("affine", (first, rest[0] / unit)),)
     if step.kind == "add":
-        return (Step("add", (first / unit, *rest)),)
+        return (EpilogueStep("add", (first / unit, *rest)),)
     if step.kind in ("hard_gate", "gate"):
-        return (Step(step.kind, (first * unit, *rest)),)
+        return (EpilogueStep(step.kind, (first * unit, *rest)),)
     if step.kind == "curve":
-        return Step("curve", (first * unit, *rest)), Step("affine", (1 / unit, 0.0))
+        return EpilogueStep("curve", (first * unit, *rest)), EpilogueStep("affine", (1 / unit, 0.0))
     if step.kind in ("leaky_relu", "multiply"):
         return (step,)
     # Verification holds a kernel to its definition, and so would not notice a wrong unit.
@@ -159,10 +146,10 @@ def _with_number(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
     if not math.isfinite(number) or (is_op(node, "Div") and not (is_first and number)):
         return None
     if is_op(node, "Mul", "Div"):
-        return (Step("affine", (number if is_op(node, "Mul") else 1 / number, 0.0)),)
+        return (EpilogueStep("affine", (number if is_op(node, "Mul") else 1 / number, 0.0)),)
     if is_op(node, "Sub"):
-        return (Step("affine", (1.0, -number) if is_first else (-1.0, number)),)
-    return (Step("affine", (1.0, number)),)
+        return (EpilogueStep("affine", (1.0, -number) if is_first else (-1.0, number)),)
+    return (EpilogueStep("affine", (1.0, number)),)
 
 
 def _bound(clip: ir.Node, index: int, default: float) -> float:
@@ -173,37 +160,23 @@ def _bound(clip: ir.Node, index: int, default: float) -> float:
     return math.nan if bound is None else float(bound.item())
 
 
-def _branch(
-    value: ir.Value, first: ir.Node, product: ir.Node, max_rank: int
-) -> tuple[list[ir.Node], Steps] | None:
-    """The chain from the value, through `first`, to the product's other input."""
-    nodes: list[ir.Node] = []
+def _branch(value: ir.Value, chain: Iterable[ir.Node], max_rank: int) -> Steps | None:
     steps: Steps = ()
-    node: ir.Node | None = first
-    while node is not product:
-        if node is None or node.graph is not value.graph:
-            return None
+    nodes = iter(chain)
+    for node in nodes:
         if is_op(node, QUANTIZE):
-            grid, restore = grid_of(node), sole_consumer(node.outputs[0])
-            if (
-                not grid
-                or not restore
-                or not is_op(restore, DEQUANTIZE)
-                or grid_of(restore) != grid
-            ):
+            grid, restore = grid_of(node), next(nodes, node)
+            if not grid or not is_op(restore, DEQUANTIZE) or grid_of(restore) != grid:
                 return None
-            nodes += [node, restore]
             follows_curve = bool(steps) and steps[-1].kind == "curve"
             if not (follows_curve and grid.bounds[1] >= _NEARLY_ONE):
                 steps = then(steps, clamp_of(node, grid))
+            value = restore.outputs[0]
         elif more := unary_steps(node, value, max_rank):
-            nodes.append(node)
-            steps = then(steps, more)
+            steps, value = then(steps, more), node.outputs[0]
         else:
             return None
-        value = nodes[-1].outputs[0]
-        node = sole_consumer(value)
-    return nodes, steps
+    return steps
 
 
 def _as_gate(branch: Steps) -> Steps | None:
@@ -213,10 +186,10 @@ def _as_gate(branch: Steps) -> Steps | None:
     kinds = [step.kind for step in branch]
     if kinds == ["curve"] and not offset:
         first, *rest = branch[0].arguments
-        return (Step("gate", (first * scale, *rest)),)
+        return (EpilogueStep("gate", (first * scale, *rest)),)
     if kinds not in (["clip"], ["clip", "affine"]):
         return None
     factor, shift = branch[1].arguments if len(branch) > 1 else (1.0, 0.0)
     bounds = sorted(bound * factor + shift for bound in branch[0].arguments)
     ramp = (scale * factor, offset * factor + shift, *bounds)
-    return (Step("hard_gate", ramp),) if all(map(math.isfinite, ramp)) else None
+    return (EpilogueStep("hard_gate", ramp),) if all(map(math.isfinite, ramp)) else None

@@ -25,10 +25,9 @@ from fusewright.optimizer.native.bench import (
     UNFUSED,
     bench_of,
     fed_inputs,
-    has_passes,
-    has_sums,
+    fused_outputs,
 )
-from fusewright.optimizer.native.reference import exact_sums
+from fusewright.optimizer.native.catalogue import op_named
 from fusewright.optimizer.report import NativeLayerCheck
 from fusewright.optimizer.runtimes.session import (
     Feed,
@@ -75,7 +74,7 @@ class Verifier:
         names = [
             name_of(value)
             for node in ops.native_nodes(model)
-            for value in (*fed_inputs(node).values(), node.outputs[0])
+            for value in (*fed_inputs(node).values(), *node.outputs)
         ]
         session = self._open(with_outputs(model, names), optimize=False)
         return [session.run(feed) for feed in self.feeds]
@@ -83,7 +82,7 @@ class Verifier:
     def _check_alone(
         self, node: ir.Node, model: ir.Model, traces: Sequence[Outputs]
     ) -> NativeLayerCheck:
-        inputs = fed_inputs(node)
+        op, inputs = op_named(node.op_type), fed_inputs(node)
         feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
         error, sums_exact, passes_agree = 0.0, True, True
         try:
@@ -93,10 +92,11 @@ class Verifier:
                 session.run(feeds[0])
             for feed, trace in zip(feeds, traces, strict=True):
                 got = session.run(feed)
-                error = max(error, _error_steps(node, got[FUSED], trace[name_of(node.outputs[0])]))
-                if has_sums(node):
-                    sums_exact &= np.array_equal(got[SUMS], exact_sums(node, feed["input0"]))
-                if has_passes(node):
+                for name, value in fused_outputs(node).items():
+                    error = max(error, _error_steps(got[name], trace[name_of(value)], op.is_exact))
+                if op.exact_sums:
+                    sums_exact &= np.array_equal(got[SUMS], op.exact_sums(node, feed["input0"]))
+                if op.is_layer:
                     passes_agree &= np.array_equal(got[UNFUSED], got[FUSED], equal_nan=True)
         except RuntimeRefusalError as refusal:
             return _not_run(node, f"its kernel refused it: {refusal}")
@@ -109,11 +109,11 @@ class Verifier:
             name=name_of(node),
             op=node.metadata_props[ops.FUSED_OPS_KEY],
             kernel=_kernel_of(node),
-            sums_exact=sums_exact if has_sums(node) else None,
+            sums_exact=sums_exact if op.exact_sums else None,
             max_error_steps=error if np.isfinite(error) else None,
             kernel_ran=True,
             fused_ms=fused_ms,
-            unfused_ms=sum(times.values()) if has_passes(node) else None,
+            unfused_ms=sum(times.values()) if op.is_layer else None,
             passed=problem is None,
             problem=problem,
         )
@@ -167,7 +167,7 @@ def _problem(sums_exact: bool, error: float, passes_agree: bool) -> str | None:
     return None
 
 
-def _error_steps(node: ir.Node, got: NDArray[Any], expected: NDArray[Any]) -> float:
+def _error_steps(got: NDArray[Any], expected: NDArray[Any], is_exact: bool) -> float:
     """A float output's step is float32's own, unless the op is one of the inexact ones."""
     if got.shape != expected.shape:
         return np.inf
@@ -175,7 +175,7 @@ def _error_steps(node: ir.Node, got: NDArray[Any], expected: NDArray[Any]) -> fl
     error = np.abs(got[differs].astype(np.float64) - expected[differs])
     if got.dtype == np.float32:
         peak = np.abs(expected[is_ordinary(expected)]).max(initial=0)
-        floor = _INEXACT_STEP * peak if ops.base_op(node) in ops.INEXACT else 0
+        floor = 0 if is_exact else _INEXACT_STEP * peak
         error /= np.maximum(np.spacing(np.abs(expected[differs])), floor)
     largest = float(error.max(initial=0))
     return np.inf if np.isnan(largest) else largest

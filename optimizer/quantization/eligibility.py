@@ -11,8 +11,8 @@ from fusewright.optimizer.calibration.statistics import TensorStatistics
 from fusewright.optimizer.graph.layers import (
     Convolution,
     Dense,
+    EmbeddingTable,
     Layer,
-    Table,
     TransposedConvolution,
 )
 from fusewright.optimizer.graph.query import attribute, is_op, name_of
@@ -116,12 +116,12 @@ def unstorable_layers(
 
 def storage_forms(layer: Layer, rules: Rules) -> list[LayerPlan]:
     """The forms that a layer's weights may be stored in under `int4`, the smallest first."""
-    if isinstance(layer, Table) and not rules.integer_tables:
+    if isinstance(layer, EmbeddingTable) and not rules.integer_tables:
         return []
     if not rules.int4_by_channel and all(layer.depth % block for block in rules.int4_blocks):
         return [WEIGHTS]
     # Two of a row's weights share a byte.
-    is_packable = isinstance(layer, Table) and layer.depth % 2 == 0
+    is_packable = isinstance(layer, EmbeddingTable) and layer.depth % 2 == 0
     return [INT4, WEIGHTS] if is_packable or isinstance(layer, Dense) else [WEIGHTS]
 
 

@@ -14,7 +14,7 @@ from fusewright.optimizer.calibration.statistics import (
     collect_statistics,
 )
 from fusewright.optimizer.graph.extract import isolate
-from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Table, find_layers
+from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, find_layers
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.options import CalibrationMethod
 from fusewright.optimizer.process.parallel import parallel_map
@@ -227,7 +227,7 @@ class Quantizer:
         return self._weights[key]
 
     def _recovery_of(self, name: str, plan: Plan) -> Recovery:
-        if isinstance(self.layers[name], Table):
+        if isinstance(self.layers[name], EmbeddingTable):
             return Recovery()
         is_fitted = name not in plan.unexercised
         return plan.recovery if is_fitted else Recovery(equalization=plan.recovery.equalization)
@@ -235,7 +235,9 @@ class Quantizer:
     def _round(self, name: str, plan: Plan, width: Width) -> LayerWeights:
         source = self.float_model(plan.recovery.equalization)
         layer = source.layers[name]
-        if isinstance(layer, Table):  # Its rows meet in no sum, so none can make up for another.
+        if isinstance(
+            layer, EmbeddingTable
+        ):  # Its rows meet in no sum, so none can make up for another.
             rounded = round_to_nearest(layer.matrix(), width)
             return LayerWeights(rounded.levels, rounded.scales.ravel(), layer.bias())
         moments, seen = self.statistics.moments[name], self.statistics.tensors[layer.input_name]

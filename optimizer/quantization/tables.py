@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from fusewright.optimizer.graph.editor import Editor, take_over
-from fusewright.optimizer.graph.layers import Table
+from fusewright.optimizer.graph.layers import EmbeddingTable
 from fusewright.optimizer.quantization.plan import Form
 from fusewright.optimizer.quantization.weights import LayerWeights
 
@@ -25,7 +25,7 @@ class TableWriter:
         self._editor = editor
         self._stored: dict[tuple[ir.Value, Form], list[ir.Value]] = {}
 
-    def write(self, table: Table, weights: LayerWeights, form: Form) -> None:
+    def write(self, table: EmbeddingTable, weights: LayerWeights, form: Form) -> None:
         def emit(op_type: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
             stem = f"{table.name}/{op_type.lower()}"
             return self._editor.insert_before(table.node, op_type, inputs, stem, attributes)
@@ -47,7 +47,7 @@ class TableWriter:
             rows = emit("Reshape", rows, shape, allowzero=1)
         take_over(table.output, rows)
 
-    def _store(self, table: Table, weights: LayerWeights, form: Form) -> list[ir.Value]:
+    def _store(self, table: EmbeddingTable, weights: LayerWeights, form: Form) -> list[ir.Value]:
         key = (table.weights_value, form)
         if key not in self._stored:
             levels, scales = weights.levels[0].T, weights.scales.reshape(-1, table.channels).T

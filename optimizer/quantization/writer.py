@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor, take_over
-from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Table, find_layers
+from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, find_layers
 from fusewright.optimizer.graph.qdq import ONLY_ROUNDS
 from fusewright.optimizer.graph.query import constant_of, input_at, is_op, name_of
 from fusewright.optimizer.quantization.dense import DenseWriter
@@ -49,7 +49,7 @@ def write_qdq(
     _write_activations(editor, placement, scales, rules)
     dense_writer, table_writer = DenseWriter(editor, rules), TableWriter(editor)
     for name, layer in layers.items():
-        if isinstance(layer, Table) and forms[name] != Form.FLOAT:
+        if isinstance(layer, EmbeddingTable) and forms[name] != Form.FLOAT:
             table_writer.write(layer, weights_of(name), forms[name])
         elif forms[name] == Form.WEIGHTS:
             _write_weights_only(editor, layer, WIDE if plan.format == "int4" else rules.weights)

@@ -16,6 +16,7 @@ from fusewright.optimizer.graph.flow import values_read_by
 from fusewright.optimizer.graph.layers import INTEGER_LAYER_OPS, LAYER_OPS
 from fusewright.optimizer.graph.query import attribute, is_op, made_by, name_of
 from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.catalogue import find_op
 
 # By what they compute.
 _INTEGER_LAYERS = INTEGER_LAYER_OPS | {
@@ -24,7 +25,6 @@ _INTEGER_LAYERS = INTEGER_LAYER_OPS | {
     "MatMulNBits": "MatMul",
     "QGemm": "Gemm",
 }
-_NATIVE_LAYERS = (*ops.INTEGER_LAYERS, ops.FLOAT_CONV)
 _CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", ops.QUANTIZE}
 _FOUR_BITS = (ir.DataType.INT4, ir.DataType.UINT4)
 _FULL_AND_HALF = {ir.DataType.FLOAT, ir.DataType.FLOAT16}
@@ -130,8 +130,9 @@ def _is_integer_product(value: ir.Value | None) -> bool:
 
 
 def _is_layer(node: ir.Node) -> bool:
-    is_native = node.domain == ops.DOMAIN and ops.base_op(node) in _NATIVE_LAYERS
-    return is_native or node.op_type in LAYER_OPS or node.op_type in _INTEGER_LAYERS
+    if node.domain == ops.DOMAIN and (op := find_op(node.op_type)):
+        return op.is_layer
+    return node.op_type in LAYER_OPS or node.op_type in _INTEGER_LAYERS
 
 
 def _step(node: ir.Node, read: list[Operation], has_constant: bool) -> Operation:
@@ -156,7 +157,7 @@ def _precision(node: ir.Node) -> str | None:
     if node.op_type in _INTEGER_LAYERS or node.op_type.startswith("QLinear"):
         return "int8"
     if node.domain == ops.DOMAIN:
-        return "fp32" if ops.base_op(node) in ops.INEXACT else "int8"
+        return "fp32" if (op := find_op(node.op_type)) and not op.is_exact else "int8"
     restored = [made_by(value, "DequantizeLinear") for value in node.inputs]
     if _is_layer(node) and len(restored) > 1 and (weights := restored[1]):
         if weights.inputs[0] is not None and weights.inputs[0].dtype in _FOUR_BITS:

@@ -14,7 +14,7 @@ from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.profile import Profiler
-from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.catalogue import computes_in_int8
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import Lowering, lower
 from fusewright.optimizer.quantization.plan import Kernel, Plan
@@ -99,7 +99,7 @@ class Builder:
         if assessment.fidelity.collapsed_channels:
             again = self._second_opinion.evaluate(path, None, library, self.job.search_runtime)
             assessment = assessment.also_seen_in(again)
-        is_float = native and not ops.computes_in_int8(model)
+        is_float = native and not computes_in_int8(model)
         name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")

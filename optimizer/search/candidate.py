@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.findings import Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
-from fusewright.optimizer.native.ops import computes_in_int8
+from fusewright.optimizer.native.catalogue import computes_in_int8
 from fusewright.optimizer.quantization.plan import Plan
 from fusewright.optimizer.report import NativeVerification, Outcome
 

@@ -27,7 +27,7 @@ from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_G
 from tests.optimizer.quantization.calibrated import Calibrated
 from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job
 
-CLIP = ops.Step("clip", (-30.5, 41.5))
+CLIP = ops.EpilogueStep("clip", (-30.5, 41.5))
 EPILOGUES = [[], [CLIP], [LEAKY, ADD], [HARD_GATE, AFFINE], [GATE], [CURVE, MULTIPLY]]
 SHAPE = (2, 6, 5, 16)
 # From the lowest that Fusewright writes to the highest that ONNX Runtime 1.18 reads.
@@ -40,8 +40,8 @@ def single_nodes():
     filters, matrix, pads = random_weights(16, 16, 3, 3), random_weights(16, 16), [1, 1, 1, 1]
     for steps, ending in product(EPILOGUES, ("", ops.TO_FLOAT)):
         yield layer(ops.CONV + ending, filters, steps, pads=pads)
-        yield layer(ops.FLOAT_CONV + ending, np.float32(40) * filters, steps, pads=pads)
-        for op, transposed in product((ops.MATMUL, ops.DYNAMIC_MATMUL), (0, 1)):
+        yield layer("Float32Conv" + ending, np.float32(40) * filters, steps, pads=pads)
+        for op, transposed in product(("Int8MatMul", "DynamicMatMul"), (0, 1)):
             yield layer(op + ending, matrix, steps, ir.DataType.FLOAT, transposed=transposed)
         attributes = ops.step_attributes(steps) | ({} if ending else {"output_zero_point": 9})
         operand = UINT8 if {ADD, MULTIPLY} & {*steps} else None
@@ -49,17 +49,17 @@ def single_nodes():
     window = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 1], "pads": [1, 0, 1, 1]}
     mean = {"scale": 1.7, "input_zero_point": 125, "output_zero_point": 90}
     for flag in (0, 1):
-        yield one_node(ops.MAX_POOL, [], window | {"ceil_mode": flag})
-        yield one_node(ops.AVERAGE_POOL, [], window | mean | {"count_include_pad": flag})
-    yield one_node(ops.GLOBAL_AVERAGE_POOL, [], mean)
+        yield one_node("Int8MaxPool", [], window | {"ceil_mode": flag})
+        yield one_node("Int8AveragePool", [], window | mean | {"count_include_pad": flag})
+    yield one_node("Int8GlobalAveragePool", [], mean)
     yield one_node(ops.QUANTIZE, [], {"scale": 0.02, "output_zero_point": 113})
-    yield one_node(ops.REPEAT, [], {"factors": [2, 3]})
+    yield one_node("RepeatPixels", [], {"factors": [2, 3]})
     for op, constants, attributes in (
-        (ops.REPEAT, [], {"factors": [3, 1]}),
-        (ops.FLOAT_GLOBAL_AVERAGE_POOL, [], {}),
+        ("RepeatPixels", [], {"factors": [3, 1]}),
+        ("Float32GlobalAveragePool", [], {}),
         (ops.ATTENTION, [normal(*SHAPE, seed=1)] * 2, {"scale": 0.25}),
         (ops.ATTENTION, [*[normal(*SHAPE, seed=1)] * 2, normal(6, 6)], {"scale": 0.25}),
-        (ops.LAYER_NORM, [normal(16), normal(16, seed=1)], {"epsilon": 1e-5}),
+        ("LayerNorm", [normal(16), normal(16, seed=1)], {"epsilon": 1e-5}),
     ):
         yield one_node(op + ops.TO_FLOAT, constants, attributes, source=ir.DataType.FLOAT)
 
@@ -71,7 +71,7 @@ def every_node(opset):
     model = ir.Model(ir.Graph(fed.values(), [], nodes=[], opset_imports={"": opset}), ir_version=8)
     editor = Editor(model)
     for index, [single] in enumerate(each.graph for each in single_nodes()):
-        if ops.base_op(single) == ops.LAYER_NORM and opset < 17:
+        if ops.base_op(single) == "LayerNorm" and opset < 17:
             continue
         inputs = [
             fed[v.dtype.name] if v.is_graph_input() else editor.constant(constant_of(v), "constant")

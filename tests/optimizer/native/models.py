@@ -104,7 +104,7 @@ def small_resnet(opset=17):
 
 def one_node(op_type, constants, attributes, *, source=None, operand=None):
     """A model of one native node, from `x` (and an `operand` of that type) to `y`."""
-    reads_floats = op_type.startswith((ops.QUANTIZE, ops.FLOAT_CONV, ops.DYNAMIC_MATMUL))
+    reads_floats = op_type.startswith((ops.QUANTIZE, "Float32Conv", "DynamicMatMul"))
     x = ir.val("x", source or (FLOAT if reads_floats else UINT8))
     operands = [ir.val("operand", operand)] if operand else []
     model = ir.Model(ir.Graph([x, *operands], [], nodes=[], opset_imports={"": 17}), ir_version=10)
@@ -119,7 +119,7 @@ def one_node(op_type, constants, attributes, *, source=None, operand=None):
 
 def layer(op_type, weights, steps=(), operand=UINT8, **attributes):
     """A Conv or MatMul node whose outputs spread over the whole of uint8."""
-    is_conv = op_type.startswith((ops.CONV, ops.FLOAT_CONV))
+    is_conv = op_type.startswith((ops.CONV, "Float32Conv"))
     window = {"strides": [1, 1], "dilations": [1, 1], "pads": [0, 0, 0, 0], "group": 1}
     attributes = {
         "input_zero_point": 121,
@@ -131,7 +131,7 @@ def layer(op_type, weights, steps=(), operand=UINT8, **attributes):
     channels = weights.shape[0 if is_conv or attributes["transposed"] else 1]
     depth = weights.size // channels
     scale = (1 + normal(channels, scale=0.2)) / np.float32(30 * np.sqrt(depth))
-    is_dynamic = op_type.startswith(ops.DYNAMIC_MATMUL)
+    is_dynamic = op_type.startswith("DynamicMatMul")
     balance = [normal(depth, seed=2), 1 + normal(depth, seed=3, scale=0.2)] if is_dynamic else []
     constants = [weights, *balance, scale, normal(channels, seed=1, scale=20)]
     has_operand = any(step.kind in ops.OPERAND_STEPS for step in steps)

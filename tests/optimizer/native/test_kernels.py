@@ -9,7 +9,7 @@ from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.bench import SUMS, bench_of
 from fusewright.optimizer.native.library import library_path
-from fusewright.optimizer.native.ops import Step
+from fusewright.optimizer.native.ops import EpilogueStep
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import (
@@ -24,14 +24,14 @@ from tests.optimizer.native.models import (
     run_kernels,
 )
 
-ADD = Step("add", (0.37, 140))
-RELU = Step("clip", (0, 3e38))
-LEAKY = Step("leaky_relu", (round(0.1 * 2**24),))
-MULTIPLY = Step("multiply", (0.01, 100))
-AFFINE = Step("affine", (-0.7, 11.5))
-HARD_GATE = Step("hard_gate", (0.01, 0.5, 0, 1))
+ADD = EpilogueStep("add", (0.37, 140))
+RELU = EpilogueStep("clip", (0, 3e38))
+LEAKY = EpilogueStep("leaky_relu", (round(0.1 * 2**24),))
+MULTIPLY = EpilogueStep("multiply", (0.01, 100))
+AFFINE = EpilogueStep("affine", (-0.7, 11.5))
+HARD_GATE = EpilogueStep("hard_gate", (0.01, 0.5, 0, 1))
 CURVE_ARGUMENTS = (0.005, 3.5, 21.1, 19.2, 1.65, 22.4, 50.6, 16.9)
-GATE, CURVE = Step("gate", CURVE_ARGUMENTS), Step("curve", CURVE_ARGUMENTS)
+GATE, CURVE = EpilogueStep("gate", CURVE_ARGUMENTS), EpilogueStep("curve", CURVE_ARGUMENTS)
 
 
 def assert_close_to_definition(model, feed, folder):
@@ -41,7 +41,7 @@ def assert_close_to_definition(model, feed, folder):
 
 
 def assert_exact_sums(weights, inputs, folder, zero_point=121):
-    model = layer(ops.MATMUL, weights, input_zero_point=zero_point)
+    model = layer("Int8MatMul", weights, input_zero_point=zero_point)
     bench = save_model(bench_of(model.graph[0], model), folder / "bench.onnx")
     session = Session(bench, threads=1, ops_library=library_path())
     for levels in inputs:
@@ -113,7 +113,7 @@ def test_conv_geometry(instruction_set, images, weights, attributes, tmp_path):
     output = assert_matches_definition(model, {"x": random_levels(*images)}, tmp_path)
     assert len(np.unique(output)) > 3
 
-    model = layer(ops.FLOAT_CONV + ops.TO_FLOAT, normal(*weights, scale=1000), **attributes)
+    model = layer("Float32ConvToFloat", normal(*weights, scale=1000), **attributes)
     assert_close_to_definition(model, {"x": normal(*images)}, tmp_path)
 
 
@@ -153,7 +153,7 @@ def test_winograd_gives_way_where_it_would_overflow(inputs, level, zero_point, t
             [LEAKY],
             [ADD, RELU],
             [LEAKY, ADD],
-            [Step("clip", (-30.5, 41.5)), ADD, LEAKY],
+            [EpilogueStep("clip", (-30.5, 41.5)), ADD, LEAKY],
         ),
         *([HARD_GATE, AFFINE], [GATE, ADD], [CURVE, MULTIPLY]),
     ],
@@ -182,7 +182,7 @@ def test_elementwise_scales_by_gates(instruction_set, source, gates, tmp_path):
 @pytest.mark.parametrize("shape", [(3,), (7, 33), (2, 50, 64)])
 def test_dynamic_matmul_scales_each_row(instruction_set, shape, tmp_path):
     weights = random_weights(20, shape[-1])
-    model = layer(ops.DYNAMIC_MATMUL + ops.TO_FLOAT, weights, [GATE, ADD], FLOAT)
+    model = layer("DynamicMatMulToFloat", weights, [GATE, ADD], FLOAT)
     rows = normal(*shape) * 10 ** normal(*shape[:-1], 1, seed=5, scale=2).reshape(*shape[:-1], 1)
     # Less the node's shift, the first row is all zeros, and so has no range.
     rows.reshape(-1, shape[-1])[0] = normal(shape[-1], seed=2)
@@ -193,7 +193,7 @@ def test_dynamic_matmul_scales_each_row(instruction_set, shape, tmp_path):
 @pytest.mark.parametrize("source", [UINT8, FLOAT])
 @pytest.mark.parametrize("factors", [[2, 2], [1, 3], [7, 1]])
 def test_repeat_pixels(source, factors, tmp_path):
-    op_type = ops.REPEAT + (ops.TO_FLOAT if source == FLOAT else "")
+    op_type = "RepeatPixels" + (ops.TO_FLOAT if source == FLOAT else "")
     model = one_node(op_type, [], {"factors": factors}, source=source)
     images = random_levels(2, 3, 5, 6).astype(source.numpy())
     output = assert_matches_definition(model, {"x": images}, tmp_path)
@@ -203,7 +203,7 @@ def test_repeat_pixels(source, factors, tmp_path):
 def test_ties_round_to_even_and_huge_values_saturate(instruction_set, tmp_path):
     constants = [np.int8([[1], [1], [1]]), np.float32([0.5, 3e38, -3e38]), np.zeros(3, np.float32)]
     attributes = {"input_zero_point": 0, "transposed": 1, "steps": "", "output_zero_point": 1}
-    model = one_node(ops.MATMUL, constants, attributes)
+    model = one_node("Int8MatMul", constants, attributes)
     output = assert_matches_definition(model, {"x": np.uint8([[1], [3], [5]])}, tmp_path)
     assert output.tolist() == [[1, 255, 0], [3, 255, 0], [3, 255, 0]]
 
@@ -227,7 +227,7 @@ def test_either_side_of_an_add_broadcasts(instruction_set, images, channels, ope
 @pytest.mark.parametrize("shape", [(21,), (5, 21), (2, 3, 4, 21)])
 def test_matmul_of_any_rank(instruction_set, shape, transposed, tmp_path):
     weights = random_weights(*((19, 21) if transposed else (21, 19)), spread=500)
-    model = layer(ops.MATMUL + ops.TO_FLOAT, weights, transposed=transposed)
+    model = layer("Int8MatMulToFloat", weights, transposed=transposed)
     assert_matches_definition(model, {"x": random_levels(*shape)}, tmp_path)
 
 
@@ -248,7 +248,7 @@ def test_an_empty_batch_gives_an_empty_output(tmp_path):
 )
 def test_max_pool(kernel, strides, dilations, pads, ceil_mode, tmp_path):
     window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads}
-    model = one_node(ops.MAX_POOL, [], {**window, "ceil_mode": ceil_mode})
+    model = one_node("Int8MaxPool", [], {**window, "ceil_mode": ceil_mode})
     assert_matches_definition(model, {"x": random_levels(2, 9, 10, 19)}, tmp_path)
 
 
@@ -265,14 +265,14 @@ def test_average_pool(instruction_set, kernel, strides, pads, count_include_pad,
     window = {"kernel_shape": kernel, "strides": strides, "dilations": [1, 1], "pads": pads}
     scaling = {"scale": 1.7, "input_zero_point": 125, "output_zero_point": 90}
     model = one_node(
-        ops.AVERAGE_POOL, [], {**window, **scaling, "count_include_pad": count_include_pad}
+        "Int8AveragePool", [], {**window, **scaling, "count_include_pad": count_include_pad}
     )
     assert_matches_definition(model, {"x": random_levels(2, 9, 10, 19)}, tmp_path)
 
 
 def test_global_average_pool(tmp_path):
     attributes = {"scale": 9.7, "input_zero_point": 125, "output_zero_point": 40}
-    model = one_node(ops.GLOBAL_AVERAGE_POOL, [], attributes)
+    model = one_node("Int8GlobalAveragePool", [], attributes)
     assert_matches_definition(model, {"x": random_levels(3, 27, 25, 35)}, tmp_path)
 
 

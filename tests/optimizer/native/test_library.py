@@ -79,7 +79,7 @@ def test_weights_that_a_caller_could_replace_are_refused(tmp_path):
     ],
 )
 def test_bad_conv_inputs(images, operand, message, tmp_path):
-    model = layer(ops.CONV, WEIGHTS, [ops.Step("add", (1, 0))])
+    model = layer(ops.CONV, WEIGHTS, [ops.EpilogueStep("add", (1, 0))])
     feed = {"x": random_levels(*images), "operand": random_levels(*operand)}
     with pytest.raises(RuntimeRefusalError, match=message):
         run_kernels(model, feed, tmp_path)
@@ -88,21 +88,21 @@ def test_bad_conv_inputs(images, operand, message, tmp_path):
 def test_a_size_that_would_wrap_is_refused(tmp_path):
     """The sums are 2^11 images of 2^21 by 2^21 pixels and 2^11 channels: 2^64 in all."""
     weights = random_weights(2**11, 1, 2, 2)
-    model = layer(ops.CONV, weights, [ops.Step("add", (1, 0))], pads=[2**20] * 4)
+    model = layer(ops.CONV, weights, [ops.EpilogueStep("add", (1, 0))], pads=[2**20] * 4)
     feed = {"x": random_levels(2**11, 1, 1, 1), "operand": random_levels(2, 1, 1, 1, 1)}
     with pytest.raises(RuntimeRefusalError, match=r"2097152, 2097152, 2048\] is too large"):
         run_kernels(model, feed, tmp_path)
 
 
 def test_an_empty_output_needs_no_sums_however_many_they_are(tmp_path):
-    model = layer(ops.CONV, WEIGHTS, [ops.Step("add", (1, 0))], pads=[2**17] * 4)
+    model = layer(ops.CONV, WEIGHTS, [ops.EpilogueStep("add", (1, 0))], pads=[2**17] * 4)
     output = run_kernels(model, FEED | {"operand": random_levels(0, 1, 1, 1)}, tmp_path)["y"]
     assert output.shape == (0, 2**18 + 3, 2**18 + 3, 6)
 
 
 def test_bad_matmul_input(tmp_path):
     with pytest.raises(RuntimeRefusalError, match="must end in 7 channels"):
-        run_kernels(layer(ops.MATMUL, random_weights(3, 7)), FEED, tmp_path)
+        run_kernels(layer("Int8MatMul", random_weights(3, 7)), FEED, tmp_path)
 
 
 def test_bad_scale(tmp_path):

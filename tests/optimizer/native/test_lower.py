@@ -27,7 +27,7 @@ def test_a_resnet_is_channels_last_from_its_input_to_its_classifier(opset, tmp_p
         "shortcut": "Conv+Add+Relu",
         "y": "Gemm",
     }
-    run = [ops.QUANTIZE, ops.CONV, ops.MAX_POOL, ops.CONV, ops.CONV, ops.GLOBAL_AVERAGE_POOL]
+    run = [ops.QUANTIZE, ops.CONV, "Int8MaxPool", ops.CONV, ops.CONV, "Int8GlobalAveragePool"]
     assert op_types(lowering.model)[:7] == [*run, "Transpose"]
     assert op_types(lowering.model).count("Transpose") == 1
     assert lowering.declined == ()
@@ -76,7 +76,7 @@ def test_epilogues(body, label, steps, tmp_path):
 
 def test_a_slope_becomes_a_fixed_point_multiplier():
     lowered = lower(after_conv("y = LeakyRelu<alpha=0.1>(conv)")).model
-    assert ops.steps_of(lowered.graph.node("conv")) == [ops.Step("leaky_relu", (1677722,))]
+    assert ops.steps_of(lowered.graph.node("conv")) == [ops.EpilogueStep("leaky_relu", (1677722,))]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_branches_stay_channels_last_through_a_concat(axis, count_include_pad, t
         largest = MaxPool<kernel_shape=[2,2]>(c)
         y = QDQ[0.05, 128](largest)""")
     lowered = op_types(lower_and_compare(model, IMAGES, tmp_path).model)
-    assert {ops.AVERAGE_POOL, ops.MAX_POOL} <= set(lowered)
+    assert {"Int8AveragePool", "Int8MaxPool"} <= set(lowered)
     assert lowered.count("Transpose") == 1
 
 

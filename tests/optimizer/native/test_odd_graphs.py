@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.native.lower import lower
 from tests.graphs import normal, op_types
@@ -37,8 +36,8 @@ def test_types_are_known_past_an_op_that_stops_inference(between, tmp_path, capl
         e = com.microsoft.Gelu(x)  a = Conv(e, v)  b = {between}
         c = Resize(b, , twice)  d = Conv(c, v)  m = GlobalAveragePool(b)  y = Max(d, m)""")
     lowered = op_types(lower_and_compare(model, FEED, tmp_path).model)
-    assert ops.REPEAT + ops.TO_FLOAT in lowered
-    assert ops.FLOAT_GLOBAL_AVERAGE_POOL + ops.TO_FLOAT in lowered
+    assert "RepeatPixelsToFloat" in lowered
+    assert "Float32GlobalAveragePoolToFloat" in lowered
     assert not caplog.records
 
 

@@ -38,7 +38,7 @@ CONSTANTS = {
             ops.ELEMENTWISE,
         ),
         ("p = GlobalMaxPool(a) s = Conv(p, v) g = Sigmoid(s) b = Mul(a, g)", ops.ELEMENTWISE),
-        ("b = Resize(a, , twice)", ops.REPEAT),
+        ("b = Resize(a, , twice)", "RepeatPixels"),
         ("l, r = Split<axis=1>(a, sizes) b = Concat<axis=1>(r, l)", None),
         ("l = Slice(a, zero, four, one) b = Concat<axis=-3>(l, l)", None),
         ("s = Softplus(a) t = Tanh(s) b = Div(t, gain)", None),
@@ -73,7 +73,7 @@ def test_ops_that_only_move_values_work_on_levels(tmp_path):
         joined = Concat<axis=1>(r, l)  c = QDQ[0.04, 128](joined)
         y = Conv(c, w)"""
     lowering = lower_and_compare(after_conv(body, **CONSTANTS), IMAGES, tmp_path)
-    run = [ops.QUANTIZE, ops.CONV, ops.REPEAT, "Split", "Concat", ops.CONV + ops.TO_FLOAT]
+    run = [ops.QUANTIZE, ops.CONV, "RepeatPixels", "Split", "Concat", ops.CONV + ops.TO_FLOAT]
     assert op_types(lowering.model) == [*run, "Transpose"]
 
 
@@ -93,7 +93,7 @@ def test_a_mixed_plan_converts_in_its_kernels_and_rounds_only_where_it_must(tmp_
     build = build_native(portable, net.feeds[:2], tmp_path, threads=1)
 
     to_float = ops.CONV + ops.TO_FLOAT
-    run = [ops.QUANTIZE, ops.CONV, to_float, ops.FLOAT_CONV, to_float, "Transpose"]
+    run = [ops.QUANTIZE, ops.CONV, to_float, "Float32Conv", to_float, "Transpose"]
     assert op_types(build.model) == run
     assert all(check.passed for check in build.verification.layers)
     assert fused(lower(portable))["a.node"] == "Conv+HardSwish"
@@ -113,8 +113,8 @@ def test_a_pointwise_conv_can_scale_each_pixel_and_channel(tmp_path):
     build = build_native(net.build({"a": FLOAT, "b": BALANCED}), net.feeds[:2], tmp_path, threads=1)
     checks = [(c.op, c.kernel, c.passed) for c in build.verification.layers]
     assert checks == [
-        ("Conv", ops.FLOAT_CONV, True),
-        ("Conv+Add+HardSwish", ops.DYNAMIC_MATMUL, True),
+        ("Conv", "Float32Conv", True),
+        ("Conv+Add+HardSwish", "DynamicMatMul", True),
     ]
     assert net.sqnr(build.model) > net.sqnr(lower(net.build({"a": FLOAT})).model) + 3
 

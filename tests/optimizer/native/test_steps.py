@@ -106,4 +106,4 @@ def test_a_fused_activation_does_not_hide_a_nan(instruction_set, activation, tmp
 
 def test_a_new_step_is_not_assumed_to_work_in_any_unit():
     with pytest.raises(NotImplementedError, match="square"):
-        in_units([ops.Step("square", (1.0,))], 0.05)
+        in_units([ops.EpilogueStep("square", (1.0,))], 0.05)

@@ -1,46 +1,41 @@
-"""Reads LayerNormalization, and attention from its Transposes on, as single float ops."""
+"""Attention: from the Transposes that split the heads to the one that joins them, in float."""
 
 import math
 
-import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
-    input_at,
     is_op,
     made_by,
-    name_of,
     required_input,
     sole_consumer,
 )
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.match import Match
+from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
 
 _HEADS_FIRST, _KEYS_LAST = (0, 2, 1, 3), (0, 2, 3, 1)
 
 
-def read_layer_norm(node: ir.Node, editor: Editor) -> Match | None:
-    source, scale = required_input(node, 0), constant_of(node.inputs[1])
-    if scale is None or scale.ndim != 1 or scale.size < 2 or scale.dtype != np.float32:
-        return None
-    bias = constant_of(node.inputs[2]) if input_at(node, 2) else np.zeros_like(scale)
-    if bias is None or bias.shape != scale.shape or not np.isfinite([scale, bias]).all():
-        return None
-    last_axis = (-1,) if source.shape is None else (-1, len(source.shape) - 1)
-    epsilon = attribute(node, "epsilon", 1e-5)
-    if attribute(node, "axis", -1) not in last_axis or len(node.outputs) != 1 or epsilon <= 0:
-        return None
-    declare(source, ir.DataType.FLOAT)
-    constants = [editor.constant(array, f"{name_of(node)}_constant") for array in (scale, bias)]
-    op_type = ops.LAYER_NORM + ops.TO_FLOAT
-    return Match(op_type, [node], [source, *constants], {"epsilon": epsilon})
+def _body(usage: Usage) -> Body:
+    has_mask = usage.input_count > 3
+    text = f"""
+        asking = Transpose <perm = [0, 2, 1, 3]> (queries)
+        answering = Transpose <perm = [0, 2, 3, 1]> (keys)
+        offered = Transpose <perm = [0, 2, 1, 3]> (values)
+        products = MatMul (asking, answering)
+        factor = Constant <value_float: float = @scale> ()
+        scores = Mul (products, factor)
+        masked = {"Add (scores, mask)" if has_mask else "Identity (scores)"}
+        shares = Softmax <axis = -1> (masked)
+        mixed = MatMul (shares, offered)
+        output = Transpose <perm = [0, 2, 1, 3]> (mixed)
+    """
+    return Body(text, "masked" if has_mask else "")
 
 
-def read_attention(softmax: ir.Node) -> Match | None:
+def _match(softmax: ir.Node, context: Context) -> Match | None:
     """Softmax(scale * Q K' + mask) V, where each of Q, K and V is transposed into heads."""
     mix = sole_consumer(softmax.outputs[0])
     merge = sole_consumer(mix.outputs[0]) if mix and is_op(mix, "MatMul") else None
@@ -71,8 +66,7 @@ def read_attention(softmax: ir.Node) -> Match | None:
         inputs.append(required_input(split, 0))
     if not 0 < scale < math.inf or not _are_plain(inputs, mask):
         return None
-    op_type = ops.ATTENTION + ops.TO_FLOAT
-    return Match(op_type, [*nodes, merge], [*inputs, *mask], {"scale": scale}, "Attention")
+    return Match([*nodes, merge], [*inputs, *mask], {"scale": scale}, "Attention", to_float=True)
 
 
 def _are_plain(inputs: list[ir.Value], mask: list[ir.Value]) -> bool:
@@ -96,3 +90,13 @@ def _unscaled(value: ir.Value, nodes: list[ir.Node]) -> tuple[ir.Value, float]:
         return value, 1.0
     nodes.append(node)
     return required_input(node, 0), number.item() if is_op(node, "Mul") else 1 / number.item()
+
+
+OP = NativeOp(
+    ops.ATTENTION,
+    _body,
+    lambda node: is_op(node, "Softmax"),
+    _match,
+    inputs=("queries", "keys", "values", "mask"),
+    is_exact=False,
+)

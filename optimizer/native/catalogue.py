@@ -1,0 +1,50 @@
+"""Every native op. A node goes to the first that starts at it, so a new op is one line here."""
+
+import onnx_ir as ir
+
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.native_op import NativeOp
+from fusewright.optimizer.native.operators import (
+    attention,
+    conv,
+    dynamic_matmul,
+    elementwise,
+    layer_norm,
+    matmul,
+    pooling,
+    quantize,
+    repeat_pixels,
+)
+
+OPS: list[NativeOp] = [
+    conv.INT8,
+    conv.FLOAT32,
+    matmul.OP,
+    dynamic_matmul.OP,
+    layer_norm.OP,
+    attention.OP,
+    *pooling.OPS,
+    repeat_pixels.OP,
+    quantize.OP,
+    elementwise.OP,  # Last, since it starts at any node.
+]
+
+
+def find_op(op_type: str) -> NativeOp | None:
+    return next((op for op in OPS if op.name == ops.base_name(op_type)), None)
+
+
+def op_named(op_type: str) -> NativeOp:
+    if (op := find_op(op_type)) is None:
+        raise ValueError(f"{op_type} is not in the catalogue of native ops")
+    return op
+
+
+def computes_in_int8(model: ir.Model) -> bool:
+    """False for a native model whose layers are all in float."""
+    return any(
+        op.exact_sums
+        if (op := find_op(node.op_type))
+        else node.op_type.endswith(("Linear", "Integer"))
+        for node in model.graph.all_nodes()
+    )

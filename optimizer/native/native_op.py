@@ -1,0 +1,87 @@
+"""What a native op consists of. Files in operators/ make them, and catalogue.py lists them.
+
+A body holds only ops that mean the same from opset 13 on, and that are exact on every CPU. It
+rounds in the same places as the kernel, so unless the op says otherwise the two agree bit for bit.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.native.epilogue import Epilogue
+
+if TYPE_CHECKING:
+    from fusewright.optimizer.native.layout import Layout
+
+
+@dataclass(frozen=True)
+class Context:
+    """The model that is being lowered."""
+
+    editor: Editor
+    layout: "Layout"
+    winograd: Collection[str]
+    """The Convs that are to use that algorithm."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """Nodes that one native node can replace. Its first output is that of the last."""
+
+    nodes: Sequence[ir.Node]
+    inputs: Sequence[ir.Value]
+    attributes: dict[str, Any]
+    label: str = ""
+    """What it stands for, if that is more than the first node's op."""
+    to_float: bool = False
+    """Its first output is float, and not uint8. An epilogue decides that by itself."""
+    constants: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The inputs after `inputs`, by role."""
+    epilogue: Epilogue | None = None
+    further_outputs: Sequence[ir.Value] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the body for one node may depend on."""
+
+    attributes: Mapping[str, Any]
+    input_count: int
+    opset: int
+
+
+@dataclass(frozen=True)
+class Body:
+    text: str
+    trait: str = ""
+    """A word that tells it from the op's other bodies at one opset."""
+
+
+@dataclass(frozen=True)
+class NativeOp:
+    name: str
+    """Delivered models hold it, so it never changes its meaning. Without ToFloat."""
+    body: str | Callable[[Usage], Body]
+    """In ONNX's text syntax. It writes `output`, or `unscaled` floats for an epilogue."""
+    starts_at: Callable[[ir.Node], bool] = lambda node: False
+    """Whether to try `match` at a node."""
+    match: Callable[[ir.Node, Context], Match | None] = lambda node, context: None
+    """Raises DeclinedError where the report should say why there is none."""
+    inputs: tuple[str, ...] = ("input",)
+    """Without those of an epilogue. A node may leave off the last ones."""
+    further_outputs: Mapping[str, ir.DataType] = field(default_factory=dict)
+    is_layer: bool = False
+    """It has weights and an epilogue. Layers are lowered first, and without one nothing else is."""
+    on_images: bool = False
+    """Its first input and output are channels-last, so it is only taken within a native run."""
+    is_exact: bool = True
+    """False if the kernel adds floats in an order of its own, and so is only close to the body."""
+    exact_sums: Callable[[ir.Node, NDArray[Any]], NDArray[Any]] | None = None
+    """An integer layer's sums from its first input, with no code of the kernels or the runtime.
+
+    In float64, which holds every int32 exactly and, unlike int64, is multiplied by BLAS.
+    """

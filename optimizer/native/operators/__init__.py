@@ -1,0 +1,1 @@
+"""Our ops, each with its body, its match and how it is verified."""
