@@ -1,10 +1,12 @@
 """Each check must be able to fail, and what fails must not be shipped."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 import pytest
 
-from fusewright.optimizer.native import ops, verify
+from fusewright.optimizer.native import catalogue, ops, verify
 from fusewright.optimizer.native.bench import FUSED, SUMS, UNFUSED, bench_of
 from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.native.library import library_path
@@ -88,7 +90,9 @@ def test_a_silent_fallback_on_the_definition_is_caught(monkeypatch, tmp_path):
         lambda node, model: pool_bench if node is pool else bench_of(node, model),
     )
     definition = lowered.functions.pop(pool.op_identifier())
-    pool.op_type = definition.name = "UnknownToTheLibrary"
+    unknown = replace(catalogue.op_named(pool.op_type), name="UnknownToTheLibrary")
+    monkeypatch.setattr(catalogue, "OPS", [*catalogue.OPS, unknown])
+    pool.op_type = definition.name = unknown.name
     lowered.functions[definition.identifier()] = definition
 
     checks = verify.Verifier(library_path(), [feed], tmp_path, threads=1).check(lowered)
