@@ -26,6 +26,12 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
     for name, model in delivery.lossy.items():
         uses = model.fidelity.sqnr_db_by_use
         alone, streamed = uses.get(Driver.name, AMPLE_DB), uses.get(Stream.name, AMPLE_DB)
+        if use.feedback and Stream.name not in uses:
+            yield (
+                f"{name} was not judged as a stream: its state {listed(use.feedback.values())} "
+                "grows with every step, or the original does not run on its own. The figures hold "
+                "for single steps, and errors may pile up. Try a stream of yours."
+            )
         if streamed < AMPLE_DB and (model.keeps_errors or streamed < alone - _PILING_UP_DB):
             yield (
                 f"Errors can pile up in the state of {name}, which forgets slowly or never. It has "

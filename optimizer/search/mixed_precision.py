@@ -82,6 +82,7 @@ def search(builder: Builder) -> SearchResult:
     if improved := _recovered_further(plan, tried, recoverer):
         tried = descend(improved, costs, builder, native=False)
         plan = improved
+        uniform = [builder.attempt(plan.with_layers(c.plan.layers)) for c in uniform if c.plan]
     result = SearchResult(
         distinct([*finalists(tried), *uniform]), [], reasons, cost_model, [*recoverer.findings()]
     )

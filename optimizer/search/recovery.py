@@ -1,4 +1,4 @@
-"""Tries the steps that win accuracy back, and keeps each one only where held-out data agrees."""
+"""Tries the methods that win accuracy back, and keeps each one only where held-out data agrees."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +9,11 @@ from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.quantization.plan import Form, Plan
 from fusewright.optimizer.search.builder import Builder
 
-# A step must lower the noise by more than chance would.
+# A method must lower the noise by more than chance would.
 _WORTHWHILE_DB = 0.1
 _EQUALIZATION = 0.5
 _BIAS_CORRECTION, _ROUNDING = "bias correction", "error-compensated rounding"
+_NO_CLIPPING = "ranges that clip nothing"
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ WEIGHT_METHODS = (
 METHODS = (
     *WEIGHT_METHODS,
     Method("cross-layer equalization", _equalize),
-    Method("ranges that clip nothing", _stop_clipping),
+    Method(_NO_CLIPPING, _stop_clipping),
 )
 
 
 class Recoverer:
-    """A step that gains nothing while a few layers drown it out gets a second try without them."""
+    """A method whose gain a few layers drown out gets a second try without them."""
 
     def __init__(self, builder: Builder, methods: Sequence[Method] = METHODS) -> None:
         self._builder = builder
@@ -74,7 +75,7 @@ class Recoverer:
         self._tried: dict[str, None] = {}
 
     def recover(self, plan: Plan, phase: Phase) -> Plan:
-        """Try each step that has not been kept yet."""
+        """Try each method that has not been kept yet."""
         builder = self._builder
         noise = builder.attempt(plan).noise
         for method in (method for method in self._methods if method.name not in self._gains_db):
@@ -88,6 +89,8 @@ class Recoverer:
             new_noise = builder.attempt(changed).noise
             gain_db = 10 * math.log10(noise / max(new_noise, noise * 1e-6))
             if gain_db >= _WORTHWHILE_DB:
+                if changed.tensors != plan.tensors:  # New ranges undo that method: it is due again.
+                    self._gains_db.pop(_NO_CLIPPING, None)
                 plan, noise, self._gains_db[method.name] = changed, new_noise, gain_db
             if phase == Phase.RECOVERY:
                 builder.job.tracker.advance(

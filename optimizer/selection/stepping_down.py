@@ -26,7 +26,8 @@ def step_down(
     """
     fidelity = judge(winner).fidelity
     # A default limit that only an interval reaches would pass the gate, but is worth a step too.
-    limits = [replace(x, strict=True) for x in job.limits if x.metric in fidelity.metrics]
+    measured = fidelity.metrics.keys() - (() if fidelity.has_float_output else ["sqnr_db"])
+    limits = [replace(x, strict=True) for x in job.limits if x.metric in measured]
     fault = failed_checks(fidelity, limits)
     if not fault:
         return winner, benchmark, []

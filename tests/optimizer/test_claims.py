@@ -30,11 +30,11 @@ def job_on(model, feeds, folder, **options):
     )
 
 
-def outputs_in_use(session, feeds):
+def outputs_in_use(session, feeds, streams):
     state, results = {}, []
     for feed in feeds:
         results.append(session.run(feed | state))
-        state = {"memory": results[-1]["carry"]} if "memory" in feed else {}
+        state = {"memory": results[-1]["carry"]} if streams and "memory" in feed else {}
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 
@@ -43,14 +43,15 @@ def broken_claims(workload, folder, **options):
     out, original = folder / "out", Session(folder / "source.onnx", optimize=False)
     claims = {artifacts.MODEL: report.summary, artifacts.NATIVE_MODEL: report.summary.native}
     for (name, claim), shape in itertools.product(claims.items(), [(1, 8), (1, 37), (5, 3)]):
-        is_owned_up = any(f"pile up in the state of {name}," in each for each in report.warnings)
-        if claim is None or claim.outcome != "quantized" or is_owned_up:
+        # Where the report owns up to errors that pile up, its claim is for single steps.
+        streams = not any(f"pile up in the state of {name}," in each for each in report.warnings)
+        if claim is None or claim.outcome != "quantized":
             continue
         library = out / artifacts.NATIVE_LIBRARY if name == artifacts.NATIVE_MODEL else None
         feeds = [workload.draw(*shape) for _ in range(100)]
-        got = outputs_in_use(Session(out / name, ops_library=library), feeds)
+        got = outputs_in_use(Session(out / name, ops_library=library), feeds, streams)
         least = claim.fidelity.metrics["sqnr_db"].interval[0] - SLACK_DB
-        for output, want in outputs_in_use(original, feeds).items():
+        for output, want in outputs_in_use(original, feeds, streams).items():
             found = 10 * np.log10(want.var(axis=0).mean() / np.square(got[output] - want).mean())
             if found < least:
                 yield f"'{output}' of {name} has {found:.1f} dB at {shape}, not {least:.1f}"
@@ -134,3 +135,15 @@ def test_scores_that_depend_on_the_batch_get_a_warning(tmp_path):
     (warning,) = (each for each in report.warnings if "depend on the batch" in each)
     assert "of model.onnx" in warning
     assert "in padded batches" in report.summary.fidelity.sqnr_db_by_use
+
+
+def test_a_state_that_grows_is_said_not_to_have_been_streamed(tmp_path):
+    model = parse_model(
+        """g (float[1, 1, 16] x, float[1, T, 16] past) => (float[1, U, 16] present) {
+            key = MatMul(x, w)  present = Concat<axis = 1>(past, key)
+        }""",
+        w=normal(16, 16),
+    )
+    feeds = [{"x": x[:, :1], "past": x[:, 1:]} for x in normal(40, 1, 4, 16)]
+    report = job_on(model, feeds, tmp_path, native=False)
+    assert any("not judged as a stream: its state 'past'" in each for each in report.warnings)

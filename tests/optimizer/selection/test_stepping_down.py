@@ -83,3 +83,17 @@ def test_figures_that_agree_get_no_caution(tmp_path):
     report, *_ = job(tmp_path, 1, native=False)
     assert [layer.precision for layer in report.layers] == ["int8"] * 3
     assert not report.cautions
+
+
+def test_a_model_without_float_outputs_is_not_held_to_an_sqnr(tmp_path):
+    graph = """g (float[1, 16, 6, 6] x) => (bool[1, 16, 6, 6] y) {
+        a = Conv(x, w)  b = Conv(a, w)  y = Greater(b, zero)
+    }"""
+    model = parse_model(graph, w=normal(16, 16, 1, 1, scale=0.25), zero=0.0)
+    np.savez(tmp_path / "c.npz", x=normal(60, 16, 6, 6))
+    source, out = save_model(model, tmp_path / "source.onnx"), tmp_path / "out"
+    report = optimizer.optimize(
+        source, out, calibration=tmp_path / "c.npz", options={"native": False}
+    )
+    assert report.summary.outcome == "quantized"
+    assert not any("min_sqnr_db" in note for note in report.notes)
