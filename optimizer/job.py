@@ -30,17 +30,6 @@ _TIMING_SHARE_OF_BUDGET = 0.03
 
 
 @dataclass(frozen=True)
-class Request:
-    model: Path
-    calibration: Path | None
-    evaluation: Path | None
-    plan: Path | None
-    options: Options
-    metric: CustomMetric | None
-    baseline: Path | None = None
-
-
-@dataclass(frozen=True)
 class Job:
     options: Options
     target: Target
@@ -98,10 +87,8 @@ class Job:
 
     def is_faster(self, candidate: Path, incumbent: Path, ops_library: Path | None = None) -> bool:
         """A quick answer, for a choice along the way."""
-        sessions = {
-            "new": self.open(candidate, ops_library),
-            "old": self.open(incumbent, ops_library),
-        }
+        paths = {"new": candidate, "old": incumbent}
+        sessions = {name: self.open(path, ops_library) for name, path in paths.items()}
         timings = time_in_turns(sessions, self.workload.timing_feeds, seconds=2)
         return timings.of("new", "old").speedup_ci[0] > 1
 
@@ -119,30 +106,27 @@ class Job:
         return [limit for limit in limits if has_labels or limit.metric != "top1_drop"]
 
 
-def take_in(request: Request, scratch: Path, tracker: Tracker) -> Job:
+def take_in(
+    model: Path,
+    sample_files: Sequence[Path | None],
+    options: Options,
+    scratch: Path,
+    tracker: Tracker,
+    plan: Path | None = None,
+    metric: CustomMetric | None = None,
+    baseline: Path | None = None,
+) -> Job:
     """Read and check all that the user sent, before any slow work begins."""
-    options, clock = request.options, Clock(request.options.time_budget_s)
+    clock = Clock(options.time_budget_s)
     TIME_BUDGET_S.set(options.time_budget_s)
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
     target = TARGETS[options.target]
     runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
-    tracker.start(Stage.INTAKE, f"Reading {request.model.name}")
-    replay = PlanFile.read(request.plan) if request.plan else None
-    files, seed = (request.calibration, request.evaluation), (replay or options).seed
-    workload = read_workload(request.model, files, options, seed, scratch)
-    job = Job(
-        options,
-        target,
-        runtime,
-        workload,
-        request.metric,
-        replay,
-        scratch,
-        clock,
-        tracker,
-        request.baseline,
-    )
+    tracker.start(Stage.INTAKE, f"Reading {model.name}")
+    replay = PlanFile.read(plan) if plan else None
+    workload = read_workload(model, sample_files, options, (replay or options).seed, scratch)
+    job = Job(options, target, runtime, workload, metric, replay, scratch, clock, tracker, baseline)
     if not workload.roles.have_labels and any(
         limit.strict and limit.metric == "top1_drop" for limit in job.gate_limits
     ):

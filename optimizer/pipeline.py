@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Mapping
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.errors import OutOfMemoryError
 from fusewright.optimizer.fusion.fuse import Fused, fuse
 from fusewright.optimizer.graph.files import weight_files
-from fusewright.optimizer.job import Job, Request, take_in
+from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options, parse_options
 from fusewright.optimizer.process.output import refuse_overwriting, staged
@@ -56,14 +55,14 @@ def optimize(
     )
     options = parse_options(options)
     check_baseline(baseline, options)
-    request = Request(Path(model), calibration, evaluation, plan, options, metric, baseline)
-    refuse_overwriting(Path(out), [request.model, calibration, evaluation])
+    source, samples, tracker = Path(model), (calibration, evaluation), Tracker(on_progress)
+    refuse_overwriting(Path(out), [source, *samples])
     try:
         with (
             staged(Path(out)) as folder,
             tempfile.TemporaryDirectory(prefix="fusewright-") as scratch,
         ):
-            job = take_in(request, Path(scratch), Tracker(on_progress))
+            job = take_in(source, samples, options, Path(scratch), tracker, plan, metric, baseline)
             refuse_overwriting(Path(out), weight_files(job.workload.source.model))
             return _run(job, folder)
     except MemoryError as error:
@@ -82,9 +81,8 @@ def _run(job: Job, folder: Path) -> Report:
     _write_plan(job, report, delivery, measured_fusions, folder)
     write_reports(report, folder)
     for name, script in job.target.scripts.items():
-        (folder / name).write_text(
-            script(job.workload.source.model, job.workload.timing_feeds), "utf-8"
-        )
+        text = script(job.workload.source.model, job.workload.timing_feeds)
+        (folder / name).write_text(text, "utf-8")
     job.tracker.advance(1.0, report.verdict)
     return report
 
@@ -102,12 +100,11 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
             answers.append(job.runtime.guides_search and job.is_faster(candidate, incumbent))
         return answers[-1]
 
-    is_small = job.workload.source.size_bytes < _SMALL_MODEL_BYTES
+    source = job.workload.source
+    is_small = source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
-    feeds = list(islice(feeds_of(job.workload.roles.held_out), count))
-    return fuse(
-        job.workload.source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU
-    ), answers
+    feeds = list(feeds_of(job.workload.roles.held_out[:count]))
+    return fuse(source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU), answers
 
 
 def _write_plan(

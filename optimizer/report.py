@@ -14,6 +14,8 @@ from fusewright.optimizer.sample_size import samples_to_settle
 SCHEMA_VERSION = 1
 # The cap on an SQNR, which stands for no error at all: JSON has no infinity.
 MAX_DB = 150.0
+ORIGINAL = "original"
+"""The name of the uploaded model, among candidates and timings."""
 
 Outcome = Literal["quantized", "fused", "unchanged", "compared"]
 Precision = Literal["fp32", "fp16", "int8", "int4", "mixed"]

@@ -1,7 +1,6 @@
 """Puts a comparison's report together. A takes the original's place, and B that of model.onnx."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.comparison.measurements import Measurements
@@ -9,9 +8,14 @@ from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
 from fusewright.optimizer.fusion.normalize import working_copy
 from fusewright.optimizer.gate.checks import accuracy_checks, judge_gate
 from fusewright.optimizer.intake.uploads import listed
-from fusewright.optimizer.measure.slowdown import CONTROL, NEW, OLD, regression_in
+from fusewright.optimizer.measure.slowdown import regression_in
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.report import Candidate, Report, SampleCounts, ShapeTiming, Summary
+from fusewright.optimizer.report import (
+    ORIGINAL,
+    Candidate,
+    Report,
+    Summary,
+)
 from fusewright.optimizer.reporting.cautions import (
     misses_beside_the_gate,
     on_non_finite,
@@ -20,107 +24,72 @@ from fusewright.optimizer.reporting.cautions import (
 from fusewright.optimizer.reporting.graphs import describe_graphs
 from fusewright.optimizer.reporting.inventory import overall_precision, take_inventory
 from fusewright.optimizer.reporting.models import describe_model
+from fusewright.optimizer.reporting.summary import report_of, summarize, timings_by_case
 from fusewright.optimizer.reporting.verdicts import comparison_verdict
-from fusewright.optimizer.runtimes.environment import describe_environment
-from fusewright.optimizer.runtimes.session import shapes_of
-from fusewright.optimizer.search.candidate import ORIGINAL
 from fusewright.optimizer.text import NON_FINITE
 
 _ONLY_FOR_OPTIMIZING = {"precision", "calibration_method", "exclude"}
 
 
 def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
-    job, timings = pair.job, measured.timings
+    job, timings, feeds = pair.job, measured.timings, pair.job.workload.timing_feeds
     job.tracker.start(Stage.REPORT, "Writing the report")
     summary = _summarize(pair, measured)
     regression, limit = None, job.options.gate.max_regression_pct
     if limit is not None:
-        regression = regression_in(
-            timings, job.workload.timing_feeds, limit, pair.b.file_name, None
-        )
+        regression = regression_in(timings, feeds, limit, pair.b.file_name, None)
     gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
-    cautions = [
-        *on_non_finite({B: summary}, A),
-        *on_the_budget(B, misses, summary.fidelity),
-    ]
-    return Report(
+    cautions = [*on_non_finite({B: summary}, A), *on_the_budget(B, misses, summary.fidelity)]
+    return report_of(
+        job,
+        summary,
+        cautions,
         kind="comparison",
-        created_at=datetime.now(UTC),
-        duration_s=job.clock.elapsed_s,
         verdict=comparison_verdict(
             summary, gate, job.workload.task, job.workload.roles.generated, [B] if misses else []
         ),
-        summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
         notes=[*_notes(pair, measured)],
-        warnings=[*job.workload.sample_warnings, *_warnings(pair, measured, summary), *cautions],
-        cautions=cautions,
-        task=job.workload.task,
-        options=job.options.model_dump(mode="json"),
+        warnings=[*job.workload.sample_warnings, *_warnings(pair, measured, summary)],
         model=describe_model(pair.a),
         compared=describe_model(pair.b),
-        samples=SampleCounts(
-            calibration=0,
-            held_out=0,
-            evaluation=len(job.workload.roles.evaluation),
-            generated=job.workload.roles.generated,
-        ),
+        samples=job.workload.roles.counts(0).model_copy(update={"held_out": 0}),
         fusions=[],
         candidates=[_candidate(pair, measured, name) for name in (A, B)],
-        shapes=[
-            ShapeTiming(
-                name=case,
-                shapes=shapes_of(feed),
-                timings={
-                    ORIGINAL: timings.of(OLD, OLD, index),
-                    artifacts.MODEL: timings.of(NEW, OLD, index),
-                },
-            )
-            for index, (case, feed) in enumerate(job.workload.cases.items())
-        ],
+        shapes=timings_by_case(job, timings, [artifacts.MODEL]),
         layers=[],
         native_verification=None,
-        environment=describe_environment(job.options.threads),
         regression=regression,
         graphs=describe_graphs(pair.a.model, pair.b.model),
     )
 
 
 def _summarize(pair: Pair, measured: Measurements) -> Summary:
-    baseline, timing = measured.timings.of(OLD, OLD), measured.timings.of(NEW, OLD)
-    return Summary(
+    second = summarize(
+        pair.job,
+        artifacts.MODEL,
+        measured.timings,
+        measured.fidelity[B],
+        pair.b.size_bytes,
         outcome="compared",
-        baseline_ms=baseline.p50_ms,
-        optimized_ms=timing.p50_ms,
-        speedup=timing.speedup,
-        speedup_ci=timing.speedup_ci,
-        sqnr_db=measured.fidelity[B].metrics["sqnr_db"].value,
-        size_ratio=pair.b.size_bytes / pair.a.size_bytes,
-        verified_on=pair.job.runtime.describe(),
         candidate=B,
-        baseline_p95_ms=baseline.p95_ms,
-        optimized_p95_ms=timing.p95_ms,
-        speedup_over_unoptimized=None,
-        noisy=measured.timings.is_noisy(CONTROL, OLD),
-        size_bytes=pair.b.size_bytes,
+        verified_on=pair.job.runtime.describe(),
         peak_memory_mb=measured.peak_memory_mb[B],
-        fidelity=measured.fidelity[B],
-        timed_shapes=[shapes_of(feed) for feed in pair.job.workload.timing_feeds],
-        native=None,
     )
+    return Summary(**dict(second), native=None)
 
 
 def _candidate(pair: Pair, measured: Measurements, name: str) -> Candidate:
-    model, key = (pair.a, OLD) if name == A else (pair.b, NEW)
+    model, key = (pair.a, ORIGINAL) if name == A else (pair.b, artifacts.MODEL)
     forms = take_inventory(working_copy(model)).precisions.values()
     return Candidate(
         name=name,
         precision=overall_precision(forms),
         native=library_for(model) is not None,
         quantized_layers=sum(form.startswith("int") for form in forms),
-        timing=measured.timings.of(key, OLD),
+        timing=measured.timings.of(key, ORIGINAL),
         size_bytes=model.size_bytes,
         size_ratio=model.size_bytes / pair.a.size_bytes,
         peak_memory_mb=measured.peak_memory_mb[name],

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from fusewright.optimizer.artifacts import MODEL
 from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
 from fusewright.optimizer.errors import InvalidModelError
 from fusewright.optimizer.measure.insides import Insides, find_insides
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.measure.memory import peak_memory_mb
-from fusewright.optimizer.measure.slowdown import NEW, OLD, time_pair
+from fusewright.optimizer.measure.slowdown import time_pair
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.report import Fidelity
+from fusewright.optimizer.report import ORIGINAL, Fidelity
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 
 
@@ -24,7 +25,7 @@ class Measurements:
 
 
 def measure_pair(pair: Pair) -> Measurements:
-    job, threads = pair.job, pair.job.options.threads
+    job, feeds = pair.job, pair.job.workload.timing_feeds
     own = find_insides(pair.a.model)
     shared = own.shared_with(find_insides(pair.b.model))
     fidelity = _judge(pair, shared)
@@ -32,15 +33,11 @@ def measure_pair(pair: Pair) -> Measurements:
     models = [(each.path, library_for(each)) for each in (pair.a, pair.b)]
     old, new = (job.open(path, library) for path, library in models)
     limit = job.options.gate.max_regression_pct
-    timings = time_pair(
-        old, new, job.workload.timing_feeds, job.timing_seconds, limit, job.tracker.advance
-    )
-    if pair.is_one_model:  # Any difference is noise.
-        timings = Timings(
-            timings.rounds | {NEW: timings.rounds[OLD]}, timings.calls | {NEW: timings.calls[OLD]}
-        )
+    timings = time_pair(old, new, feeds, job.timing_seconds, limit, job.tracker.advance)
+    if pair.is_one_model:
+        timings = timings.with_same_times(MODEL, ORIGINAL)
     del old, new  # Their memory is needed for what follows.
-    peaks = peak_memory_mb(models, job.workload.timing_feeds[0], threads)
+    peaks = peak_memory_mb(models, feeds[0], job.options.threads)
     unmatched = [name for name in own.tensors if name not in shared.tensors]
     return Measurements(fidelity, timings, dict(zip((A, B), peaks, strict=True)), unmatched)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from fusewright.optimizer.errors import InvalidModelError, UnsupportedModelError
 from fusewright.optimizer.intake.interfaces import input_mismatch, output_mismatch
 from fusewright.optimizer.intake.model import load_model
-from fusewright.optimizer.job import Job, Request, take_in
+from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.options import Options
@@ -45,7 +45,7 @@ def take_in_pair(
     a: Path, b: Path, evaluation: Path | None, options: Options, scratch: Path, tracker: Tracker
 ) -> Pair:
     with _blaming(A):
-        job = take_in(Request(a, None, evaluation, None, options, None), scratch, tracker)
+        job = take_in(a, (None, evaluation), options, scratch, tracker)
     tracker.advance(0.5, f"Reading {b.name}")
     with _blaming(B):
         pair = Pair(job, load_model(b, scratch / "b", None))

@@ -14,6 +14,8 @@ from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.report import Timing
 from fusewright.optimizer.runtimes.session import Feed, Runner
 
+CONTROL, UNOPTIMIZED = "control", "unoptimized"
+"""The original a second time, and the original without the runtime's optimizations."""
 WIN = 1.02
 """A speed-up counts once its interval's lower bound is above this."""
 PROMISING = 1.08
@@ -51,6 +53,12 @@ class Timings:
             speedup=float(np.median(base / own)),
             speedup_ci=median_interval(base / own),
             rounds=len(own),
+        )
+
+    def with_same_times(self, name: str, twin: str) -> "Timings":
+        """For two names of one file, between whose times any difference is noise."""
+        return Timings(
+            self.rounds | {name: self.rounds[twin]}, self.calls | {name: self.calls[twin]}
         )
 
     def is_noisy(self, control: str, baseline: str) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.optimizer.measure.latency import Timings, time_in_turns
-from fusewright.optimizer.report import Estimate, Regression
+from fusewright.optimizer.artifacts import MODEL
+from fusewright.optimizer.measure.latency import CONTROL, Timings, time_in_turns
+from fusewright.optimizer.report import ORIGINAL, Estimate, Regression
 from fusewright.optimizer.runtimes.session import Feed, Runner, shapes_of
 
-OLD, CONTROL, NEW = "old", "control", "new"
 _MAX_REPEATS = 3
 
 
@@ -20,8 +20,11 @@ def time_pair(
     limit_pct: float | None,
     on_round: Callable[[float], None] = lambda share: None,
 ) -> Timings:
-    """While the slowdown's interval holds the limit, they run again, and all rounds count."""
-    sessions = {OLD: old, CONTROL: old, NEW: new}
+    """While the slowdown's interval holds the limit, they run again, and all rounds count.
+
+    The old model is timed under the original's name, and the new one under that of model.onnx.
+    """
+    sessions = {ORIGINAL: old, CONTROL: old, MODEL: new}
     timings = time_in_turns(sessions, feeds, seconds, on_round)
     for _ in range(_MAX_REPEATS - 1):
         low, high = slowdown(timings, _worst_feed(timings, limit_pct)).interval
@@ -40,16 +43,16 @@ def regression_in(
         job=job,
         artifact=artifact,
         percent=slowdown(timings, worst),
-        before=timings.of(OLD, OLD, worst),
-        after=timings.of(NEW, OLD, worst),
+        before=timings.of(ORIGINAL, ORIGINAL, worst),
+        after=timings.of(MODEL, ORIGINAL, worst),
         shapes=shapes_of(feeds[worst]),
-        noisy=timings.is_noisy(CONTROL, OLD),
+        noisy=timings.is_noisy(CONTROL, ORIGINAL),
     )
 
 
 def slowdown(timings: Timings, feed: int) -> Estimate:
     """In percent of the old model's latency, from the ratio within each round."""
-    ratio = timings.of(OLD, NEW, feed)
+    ratio = timings.of(ORIGINAL, MODEL, feed)
     value, low, high = (100 * (each - 1) for each in (ratio.speedup, *ratio.speedup_ci))
     return Estimate(value=value, interval=(low, high), samples=ratio.rounds)
 
@@ -61,7 +64,7 @@ def _worst_feed(timings: Timings, limit_pct: float | None) -> int:
         percent = slowdown(timings, feed)
         return limit_pct is not None and percent.interval[0] > limit_pct, percent.value
 
-    return max(range(len(timings.calls[NEW])), key=badness)
+    return max(range(len(timings.calls[MODEL])), key=badness)
 
 
 def _pooled(first: Timings, second: Timings) -> Timings:

@@ -1,15 +1,22 @@
 """Puts the report together."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.gate.checks import judge_gate
 from fusewright.optimizer.graph.files import saved_size
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.report import Layer, ModelSummary, Report, ShapeTiming, Summary, Totals
+from fusewright.optimizer.report import (
+    ORIGINAL,
+    Layer,
+    ModelSummary,
+    Report,
+    Summary,
+    Totals,
+)
 from fusewright.optimizer.reporting import notes, usage, warnings
 from fusewright.optimizer.reporting.candidates import describe_candidates
 from fusewright.optimizer.reporting.cautions import (
@@ -21,18 +28,20 @@ from fusewright.optimizer.reporting.disagreement import disagreements
 from fusewright.optimizer.reporting.graphs import graphs_of_job
 from fusewright.optimizer.reporting.layers import describe_layers
 from fusewright.optimizer.reporting.models import describe_model
+from fusewright.optimizer.reporting.summary import report_of, summarize, timings_by_case
 from fusewright.optimizer.reporting.verdicts import job_verdict
-from fusewright.optimizer.runtimes.environment import describe_environment
 from fusewright.optimizer.runtimes.session import shapes_of
-from fusewright.optimizer.search.candidate import ORIGINAL
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.baseline import time_against_baseline
-from fusewright.optimizer.selection.delivery import CONTROL, UNOPTIMIZED, Delivery
+from fusewright.optimizer.selection.delivery import Delivery
 
 
 def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: Delivery) -> Report:
     job.tracker.start(Stage.REPORT, "Writing the report")
-    summaries = {name: _summarize(job, name, delivery) for name in delivery.models}
+    timings, portable = delivery.timings, delivery.models[artifacts.MODEL]
+    if timings and portable.candidate.outcome == "unchanged":
+        timings = timings.with_same_times(artifacts.MODEL, ORIGINAL)
+    summaries = {name: _summarize(job, name, delivery, timings) for name in delivery.models}
     summary = Summary(
         **dict(summaries[artifacts.MODEL]), native=summaries.get(artifacts.NATIVE_MODEL)
     )
@@ -45,13 +54,15 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
     cautions = [*on_non_finite(summaries, "the original"), *disagreements(delivery)]
     for name, missed in misses.items():
         cautions += on_the_budget(name, missed, summaries[name].fidelity)
-    layers, totals = describe_layers(job, fused, searched, delivery.models[artifacts.MODEL])
+    layers, totals = describe_layers(job, fused, searched, portable)
     found = [*searched.findings, *delivery.benchmark.dropped, *delivery.findings]
     native = delivery.models.get(artifacts.NATIVE_MODEL)
     verification = (native and native.candidate.verification) or searched.verification
-    return Report(
-        created_at=datetime.now(UTC),
-        duration_s=job.clock.elapsed_s,
+    calibrated_on = searched.quantizer.statistics.samples if searched.quantizer else 0
+    return report_of(
+        job,
+        summary,
+        cautions,
         verdict=job_verdict(
             summary,
             gate,
@@ -61,7 +72,6 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
             has_samples=bool(job.workload.roles.calibration),
             over_budget=[name for name in misses if misses[name]],
         ),
-        summary=summary.model_copy(update={"cautions": cautions}),
         gate=gate,
         notes=[
             *notes.on_what_was_tried(job, delivery.benchmark, layers),
@@ -82,23 +92,16 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
             *warnings.on_fidelity(summary),
             *warnings.on_the_original(job, delivery.benchmark, summary),
             *usage.warnings(job, delivery),
-            *cautions,
         ],
-        cautions=cautions,
-        task=job.workload.task,
-        options=job.options.model_dump(mode="json"),
         model=describe_model(job.workload.source, fused_nodes=len(fused.lossless.graph)),
-        samples=job.workload.roles.counts(
-            searched.quantizer.statistics.samples if searched.quantizer else 0
-        ),
+        samples=job.workload.roles.counts(calibrated_on),
         fusions=fused.fusions,
         candidates=describe_candidates(job, fused, delivery),
-        shapes=_timings_by_shape(job, delivery),
+        shapes=timings_by_case(job, timings, [*summaries]) if timings else [],
         sample_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds],
         layers=layers,
         totals=totals,
         native_verification=verification,
-        environment=describe_environment(job.options.threads),
         regression=regression,
         graphs=graphs_of_job(job, fused, delivery, layers),
     )
@@ -110,50 +113,16 @@ def _share_in_format(job: Job, layers: Sequence[Layer], totals: Totals) -> float
     return held / totals.before_bytes if totals.before_bytes else 1.0
 
 
-def _summarize(job: Job, artifact: str, delivery: Delivery) -> ModelSummary:
-    model, timings = delivery.models[artifact], delivery.timings
-    key = _timed_as(artifact, delivery)
-    baseline, timing = (timings.of(name, ORIGINAL) if timings else None for name in (ORIGINAL, key))
-    plain = timings.of(key, UNOPTIMIZED) if timings and UNOPTIMIZED in timings.rounds else None
-    size = saved_size(model.path)
-    return ModelSummary(
+def _summarize(job: Job, name: str, delivery: Delivery, timings: Timings | None) -> ModelSummary:
+    model = delivery.models[name]
+    return summarize(
+        job,
+        name,
+        timings,
+        model.fidelity,
+        saved_size(model.path),
         outcome=model.candidate.outcome,
-        baseline_ms=baseline.p50_ms if baseline else None,
-        optimized_ms=timing.p50_ms if timing else None,
-        speedup=timing.speedup if timing else None,
-        speedup_ci=timing.speedup_ci if timing else None,
-        sqnr_db=model.fidelity.metrics["sqnr_db"].value,
-        size_ratio=size / job.workload.source.size_bytes,
-        verified_on=model.verified_on,
         candidate=model.candidate.name,
-        baseline_p95_ms=baseline.p95_ms if baseline else None,
-        optimized_p95_ms=timing.p95_ms if timing else None,
-        speedup_over_unoptimized=plain.speedup if plain else None,
-        noisy=timings is not None and timings.is_noisy(CONTROL, ORIGINAL),
-        size_bytes=size,
+        verified_on=model.verified_on,
         peak_memory_mb=delivery.benchmark.peak_memory_mb.get(model.candidate.name),
-        fidelity=model.fidelity,
-        timed_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds] if timings else [],
     )
-
-
-def _timed_as(name: str, delivery: Delivery) -> str:
-    """An unchanged file is the original, so any difference between their times is noise."""
-    model = delivery.models.get(name)
-    return ORIGINAL if model and model.candidate.outcome == "unchanged" else name
-
-
-def _timings_by_shape(job: Job, delivery: Delivery) -> list[ShapeTiming]:
-    if delivery.timings is None:
-        return []
-    return [
-        ShapeTiming(
-            name=case,
-            shapes=shapes_of(feed),
-            timings={
-                name: delivery.timings.of(_timed_as(name, delivery), ORIGINAL, index)
-                for name in (ORIGINAL, *delivery.models)
-            },
-        )
-        for index, (case, feed) in enumerate(job.workload.cases.items())
-    ]

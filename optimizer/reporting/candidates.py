@@ -8,9 +8,10 @@ from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.graph.files import saved_size
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import WIN
+from fusewright.optimizer.report import ORIGINAL
 from fusewright.optimizer.reporting.inventory import overall_precision, take_inventory
 from fusewright.optimizer.reporting.wording import clause
-from fusewright.optimizer.search.candidate import ORIGINAL, Candidate
+from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.choice import Choice, beats
 from fusewright.optimizer.selection.delivery import Delivery
 

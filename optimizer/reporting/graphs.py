@@ -8,11 +8,10 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.job import Job
-from fusewright.optimizer.report import Graph, GraphNode, Graphs, Layer
+from fusewright.optimizer.report import ORIGINAL, Graph, GraphNode, Graphs, Layer
 from fusewright.optimizer.reporting.step_groups import group_steps
 from fusewright.optimizer.reporting.step_matches import match_steps
 from fusewright.optimizer.reporting.steps import Operation, find_steps
-from fusewright.optimizer.search.candidate import ORIGINAL
 from fusewright.optimizer.selection.delivery import Delivery
 from fusewright.optimizer.selection.verification import Delivered
 

@@ -10,12 +10,12 @@ from fusewright.optimizer.graph.query import name_of, standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.quantization.plan import Format
-from fusewright.optimizer.report import Layer, Totals
+from fusewright.optimizer.report import ORIGINAL, Layer, Totals
 from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.reporting.reasons import ALREADY
 from fusewright.optimizer.reporting.render.precisions import coverage
 from fusewright.optimizer.reporting.wording import clause, note
-from fusewright.optimizer.search.candidate import ORIGINAL, Candidate
+from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import beats
 from fusewright.optimizer.selection.delivery import Delivery

@@ -4,8 +4,8 @@ from typing import assert_never
 
 from fusewright.optimizer import artifacts, findings
 from fusewright.optimizer.job import Job
-from fusewright.optimizer.report import MAX_DB
-from fusewright.optimizer.search.candidate import FUSED, ORIGINAL
+from fusewright.optimizer.report import MAX_DB, ORIGINAL
+from fusewright.optimizer.search.candidate import FUSED
 
 
 def clause(fault: findings.Fault) -> str:

@@ -9,14 +9,16 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
 from fusewright.optimizer.graph.files import save_model, weight_files
-from fusewright.optimizer.runtimes.runtime import CPU, Runtime
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime, SessionOptions
 from fusewright.optimizer.runtimes.session import (
     CPU_PROVIDER,
     Feed,
@@ -76,31 +78,16 @@ class Gpu(Runtime):
     def caching_in(self, folder: Path) -> Runtime:
         return replace(self, cache=folder)
 
-    def open(
-        self,
-        path: Path,
-        *,
-        threads: int | None = None,
-        optimize: bool = True,
-        ops_library: Path | None = None,
-        profile_in: Path | None = None,
-    ) -> Runner:
+    def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
+        session = partial(
+            Session, path, threads=how.get("threads"), profile_in=how.get("profile_in")
+        )
         if self.provider == CUDA:
             # The runtime's Q/DQ rewrites would move float layers to integers for its CPU kernels.
-            settings = {"session.disable_quant_qdq": "1"}
-            return Session(
-                path,
-                threads=threads,
-                profile_in=profile_in,
-                settings=settings,
-                providers={CUDA: {}},
-            )
+            return session(settings={"session.disable_quant_qdq": "1"}, providers={CUDA: {}})
         # TensorRT must see the graph as trtexec would. What it cannot take falls to CUDA.
         # The network is strongly typed only while trt_fp16_enable and trt_int8_enable are off.
-        providers = {TENSORRT: self._cache_options(path), CUDA: {}}
-        return Session(
-            path, threads=threads, optimize=False, profile_in=profile_in, providers=providers
-        )
+        return session(optimize=False, providers={TENSORRT: self._cache_options(path), CUDA: {}})
 
     def _cache_options(self, path: Path) -> dict[str, object]:
         """The provider cannot tell when a model's weights have changed, so each has a folder."""

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from fusewright.optimizer.process.resources import available_cores
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.runtimes.environment import cpu_name
-from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.runtime import Runtime, SessionOptions
 from fusewright.optimizer.runtimes.session import (
     Feed,
     KernelCall,
@@ -45,16 +45,9 @@ class OpenVino(Runtime):
     def describe(self) -> str:
         return f"OpenVINO {_openvino.get_version().partition('-')[0]} on {cpu_name()}"
 
-    def open(
-        self,
-        path: Path,
-        *,
-        threads: int | None = None,
-        optimize: bool = True,
-        ops_library: Path | None = None,
-        profile_in: Path | None = None,
-    ) -> Runner:
-        return _Request(path, threads or available_cores(), profiles=profile_in is not None)
+    def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
+        threads = how.get("threads") or available_cores()
+        return _Request(path, threads, profiles=how.get("profile_in") is not None)
 
 
 class _Request:

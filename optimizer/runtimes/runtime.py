@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 import onnxruntime as ort
 
 from fusewright.optimizer.runtimes.environment import cpu_name
 from fusewright.optimizer.runtimes.session import Feed, Runner, Session
+
+
+class SessionOptions(TypedDict, total=False):
+    """As `Session` takes them. Another runtime ignores those that it has no use for."""
+
+    threads: int | None
+    optimize: bool
+    ops_library: Path | None
+    profile_in: Path | None
 
 
 class Runtime:
@@ -33,19 +43,9 @@ class Runtime:
         """The same runtime, which may keep what it compiles there."""
         return self
 
-    def open(
-        self,
-        path: Path,
-        *,
-        threads: int | None = None,
-        optimize: bool = True,
-        ops_library: Path | None = None,
-        profile_in: Path | None = None,
-    ) -> Runner:
+    def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
         """Raises RuntimeRefusalError."""
-        return Session(
-            path, threads=threads, optimize=optimize, ops_library=ops_library, profile_in=profile_in
-        )
+        return Session(path, **how)
 
 
 CPU = Runtime()

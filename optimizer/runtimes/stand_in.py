@@ -8,6 +8,7 @@
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 import onnx_ir as ir
 import onnxruntime as ort
@@ -25,7 +26,7 @@ from fusewright.optimizer.graph.float16 import (
 )
 from fusewright.optimizer.graph.query import attribute, is_op
 from fusewright.optimizer.runtimes.environment import cpu_name
-from fusewright.optimizer.runtimes.runtime import Runtime
+from fusewright.optimizer.runtimes.runtime import Runtime, SessionOptions
 from fusewright.optimizer.runtimes.session import Runner, Session
 
 _EXACT_SUMS = {"session.x64quantprecision": "1"}
@@ -51,15 +52,8 @@ class StandIn(Runtime):
             f"with {how}"
         )
 
-    def open(
-        self,
-        path: Path,
-        *,
-        threads: int | None = None,
-        optimize: bool = True,
-        ops_library: Path | None = None,
-        profile_in: Path | None = None,
-    ) -> Runner:
+    def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
+        threads = how.get("threads")
         settings = _EXACT_SUMS | (_AS_WRITTEN if self.as_written else {})
         if not (self.rounds_float16 and holds_float16(path)):
             return Session(path, threads=threads, settings=settings)

@@ -9,9 +9,8 @@ from fusewright.optimizer.findings import Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
 from fusewright.optimizer.native.catalogue import computes_in_int8
 from fusewright.optimizer.quantization.plan import Plan
-from fusewright.optimizer.report import NativeVerification, Outcome
+from fusewright.optimizer.report import ORIGINAL, NativeVerification, Outcome
 
-ORIGINAL = "original"
 FUSED = "fused"
 
 

@@ -14,8 +14,9 @@ from fusewright.optimizer.measure.fidelity import Assessment
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.measure.memory import peak_memory_mb
 from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.report import ORIGINAL
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
-from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
+from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.compatibility import (
     fusion_fault,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import PROMISING, WIN, Timings
-from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
+from fusewright.optimizer.report import ORIGINAL
+from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark, time_candidates
 
 

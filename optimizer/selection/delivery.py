@@ -18,8 +18,9 @@ from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
-from fusewright.optimizer.measure.latency import WIN, Timings
-from fusewright.optimizer.search.candidate import FUSED, ORIGINAL, Candidate
+from fusewright.optimizer.measure.latency import CONTROL, UNOPTIMIZED, WIN, Timings
+from fusewright.optimizer.report import ORIGINAL
+from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import Choice, lossless_choice
@@ -27,9 +28,6 @@ from fusewright.optimizer.selection.compatibility import fusion_fault
 from fusewright.optimizer.selection.stepping_down import step_down
 from fusewright.optimizer.selection.verification import Delivered, verify
 from fusewright.optimizer.targets.admission import check_loadable
-
-CONTROL = "control"
-UNOPTIMIZED = "unoptimized"
 
 
 @dataclass(frozen=True)

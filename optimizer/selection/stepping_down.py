@@ -6,7 +6,8 @@ from dataclasses import replace
 from fusewright.optimizer.findings import Finding, SaferPlanTried, SteppedDown, TooFewSamples
 from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.job import Job
-from fusewright.optimizer.search.candidate import ORIGINAL, Candidate
+from fusewright.optimizer.report import ORIGINAL
+from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.safer_plans import SaferPlans
 from fusewright.optimizer.selection.benchmark import Benchmark, joined_by
 from fusewright.optimizer.selection.choice import beats, lossless_choice

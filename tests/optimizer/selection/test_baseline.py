@@ -32,9 +32,9 @@ def script_timed(monkeypatch, *ratios):
         new = np.array(ratios[min(len(timed), len(ratios) - 1)], float).reshape(-1, len(feeds))
         timed.append(sessions)
         rounds = {
-            slowdown.OLD: np.ones_like(new),
-            slowdown.CONTROL: np.ones_like(new),
-            slowdown.NEW: new,
+            "original": np.ones_like(new),
+            "control": np.ones_like(new),
+            "model.onnx": new,
         }
         return Timings(rounds, {name: times.T.tolist() for name, times in rounds.items()})
 
@@ -147,7 +147,7 @@ def test_a_gain_at_one_shape_hides_no_loss_at_another(monkeypatch):
 def test_a_noisy_shape_does_not_hide_one_that_is_surely_slower():
     old = np.full((9, 2), 10.0)
     new = np.column_stack([np.full(9, 12.0), np.linspace(8, 17, 9)])
-    rounds = {slowdown.OLD: old, slowdown.CONTROL: old, slowdown.NEW: new}
+    rounds = {"original": old, "control": old, "model.onnx": new}
     timings = Timings(rounds, {name: each.T.tolist() for name, each in rounds.items()})
     percent = slowdown.regression_in(timings, [{}, {}], 5, "model.onnx", None).percent
     assert percent.interval == pytest.approx((20, 20))

@@ -1,0 +1,69 @@
+"""The parts that the report of a job and that of a comparison fill in alike."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import CONTROL, UNOPTIMIZED, Timings
+from fusewright.optimizer.report import (
+    ORIGINAL,
+    Fidelity,
+    ModelSummary,
+    Report,
+    ShapeTiming,
+    Summary,
+)
+from fusewright.optimizer.runtimes.environment import describe_environment
+from fusewright.optimizer.runtimes.session import shapes_of
+
+
+def summarize(
+    job: Job, name: str, timings: Timings | None, fidelity: Fidelity, size: int, **facts: Any
+) -> ModelSummary:
+    """Of the model that was timed under this name. `facts` are the summary's other fields."""
+    baseline, timing = (timings.of(key, ORIGINAL) if timings else None for key in (ORIGINAL, name))
+    plain = timings.of(name, UNOPTIMIZED) if timings and UNOPTIMIZED in timings.rounds else None
+    return ModelSummary(
+        baseline_ms=baseline.p50_ms if baseline else None,
+        optimized_ms=timing.p50_ms if timing else None,
+        speedup=timing.speedup if timing else None,
+        speedup_ci=timing.speedup_ci if timing else None,
+        sqnr_db=fidelity.metrics["sqnr_db"].value,
+        size_ratio=size / job.workload.source.size_bytes,
+        baseline_p95_ms=baseline.p95_ms if baseline else None,
+        optimized_p95_ms=timing.p95_ms if timing else None,
+        speedup_over_unoptimized=plain.speedup if plain else None,
+        noisy=timings is not None and timings.is_noisy(CONTROL, ORIGINAL),
+        size_bytes=size,
+        fidelity=fidelity,
+        timed_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds] if timings else [],
+        **facts,
+    )
+
+
+def timings_by_case(job: Job, timings: Timings, models: Sequence[str]) -> list[ShapeTiming]:
+    return [
+        ShapeTiming(
+            name=case,
+            shapes=shapes_of(feed),
+            timings={name: timings.of(name, ORIGINAL, index) for name in (ORIGINAL, *models)},
+        )
+        for index, (case, feed) in enumerate(job.workload.cases.items())
+    ]
+
+
+def report_of(
+    job: Job, summary: Summary, cautions: list[str], warnings: list[str], **sections: Any
+) -> Report:
+    return Report(
+        created_at=datetime.now(UTC),
+        duration_s=job.clock.elapsed_s,
+        summary=summary.model_copy(update={"cautions": cautions}),
+        warnings=[*warnings, *cautions],
+        cautions=cautions,
+        task=job.workload.task,
+        options=job.options.model_dump(mode="json"),
+        environment=describe_environment(job.options.threads),
+        **sections,
+    )
