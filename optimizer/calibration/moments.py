@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from fusewright.optimizer.graph.layers import Floats
 
 # A product of fewer rows would be bound by memory traffic on the covariance.
 _ROWS_PER_UPDATE = 512

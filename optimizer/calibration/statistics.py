@@ -13,9 +13,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.calibration.histogram import Histogram
-from fusewright.optimizer.calibration.moments import Floats, MomentAccumulator, Moments
+from fusewright.optimizer.calibration.moments import MomentAccumulator, Moments
 from fusewright.optimizer.calibration.padding import real_tokens, without_padding
-from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.layers import Floats, Layer
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.process.parallel import workers
 from fusewright.optimizer.runtimes.session import Feed

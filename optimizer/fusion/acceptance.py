@@ -65,17 +65,17 @@ class Acceptance:
             if rule.id in skipped or (keep is Keep.IF_IT_REPAIRS and not best.verdict.drifts):
                 continue
             rewriter = rewriter or Rewriter(best.draft.model.clone(), self._scratch)
-            trial = Draft(rewriter.model)
+            tried = Draft(rewriter.model)
             try:
                 with contained_failures():
-                    apply_rules(trial, rewriter, [rule])
+                    apply_rules(tried, rewriter, [rule])
             except RuleFailedError as error:
                 best.draft.left_out[rule.id], rewriter = str(error), None
                 continue
-            best.draft.declined[rule.id] = trial.declined[rule.id]
-            if trial.fired[rule.id]:
+            best.draft.declined[rule.id] = tried.declined[rule.id]
+            if tried.fired[rule.id]:
                 rewriter.shapes.annotate()
-                best, rewriter = self._better_of(best, trial, rule, keep), None
+                best, rewriter = self._better_of(best, tried, rule, keep), None
         return best
 
     def _with_attention_fused(self, shared: Verified) -> Verified:
@@ -113,20 +113,20 @@ class Acceptance:
         blocks = self._count_attention(path) if self._attention_blocks else 0
         return Verified(draft, path, verdict, blocks)
 
-    def _better_of(self, best: Verified, trial: Draft, rule: Rule, keep: Keep) -> Verified:
-        record, sites = best.draft, trial.fired[rule.id]
-        path = self._save(trial, rule.id)
-        # Most such trials lose, and then need no check.
+    def _better_of(self, best: Verified, tried: Draft, rule: Rule, keep: Keep) -> Verified:
+        record, sites = best.draft, tried.fired[rule.id]
+        path = self._save(tried, rule.id)
+        # Most such rules lose, and then need no check.
         if keep is Keep.IF_FASTER and self._is_no_faster(path, best.path):
             record.declined[rule.id].update(dict.fromkeys(sites, "it measured no faster"))
-        elif isinstance(outcome := self._verify(trial, path), str):
+        elif isinstance(outcome := self._verify(tried, path), str):
             record.left_out[rule.id] = outcome
         elif objection := self._objection(outcome, best, keep):
             record.declined[rule.id].update(dict.fromkeys(sites, objection))
         else:
             shutil.rmtree(best.path.parent)
             record.fired[rule.id] = sites
-            return replace(outcome, draft=replace(record, model=trial.model))
+            return replace(outcome, draft=replace(record, model=tried.model))
         shutil.rmtree(path.parent)
         return best
 

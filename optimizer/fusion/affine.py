@@ -1,4 +1,4 @@
-"""Reads BatchNorm, and arithmetic with a constant, as the one thing they are: x * scale + shift."""
+"""A node as x * scale + shift, for folding. That is done in float64, and rounded once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,15 +7,17 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import constant_of, is_constant, is_op, required_input
+from fusewright.optimizer.graph.scaling import (
+    Doubles,
+    arithmetic_scaling,
+    batchnorm_scaling,
+    is_in_training,
+)
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 FLOAT_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
-
-# All folding is done in float64, and rounded once.
-Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -57,26 +59,16 @@ def batchnorm_terms(node: ir.Node) -> tuple[Doubles, Doubles]:
     parameters = [doubles_of(value) for value in node.inputs[1:]]
     if parameters[0].ndim != 1:
         raise DeclinedError("the BatchNorm has statistics for each position")
-    return scale_and_shift(node, parameters)
+    return batchnorm_scaling(node, parameters)
 
 
 def _arithmetic(node: ir.Node) -> Affine | None:
     left, right = required_input(node, 0), required_input(node, 1)
-    constant_first = is_constant(left)
-    operand, fixed = (right, left) if constant_first else (left, right)
+    operand, fixed = (right, left) if is_constant(left) else (left, right)
     if is_constant(operand) or not is_constant(fixed) or fixed.dtype not in FLOAT_TYPES:
         return None
-    constant = doubles_of(fixed)
-    one, zero = np.ones_like(constant), np.zeros_like(constant)
-    match node.op_type:
-        case "Add":
-            return Affine(operand, one, constant)
-        case "Sub":
-            return Affine(operand, *((-one, constant) if constant_first else (one, -constant)))
-        case "Mul":
-            return Affine(operand, constant, zero)
-    with np.errstate(all="ignore"):
-        return None if constant_first else Affine(operand, np.asarray(one / constant), zero)
+    scaling = arithmetic_scaling(node, operand, doubles_of(fixed))
+    return Affine(operand, *scaling) if scaling else None
 
 
 def doubles_of(value: ir.Value | None) -> Doubles:

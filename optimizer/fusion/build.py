@@ -19,9 +19,9 @@ def build(original: ir.Model, enabled: Collection[str], scratch: Path) -> Draft:
         return [rule for rule in rules if rule.id in enabled]
 
     draft = Draft(original.clone())
-    for step in catalogue.STEPS:
-        if step.id in enabled:
-            draft.fired[step.id] += step.apply(draft)
+    for whole_pass in catalogue.PASSES:
+        if whole_pass.id in enabled:
+            draft.fired[whole_pass.id] += whole_pass.apply(draft)
 
     rewriter = Rewriter(draft.model, scratch)
     apply_rules(draft, rewriter, chosen(catalogue.CLEANUP))

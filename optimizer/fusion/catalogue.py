@@ -31,7 +31,7 @@ class Keep(Enum):
     """Tried only where the runtime's own optimizations take the model out of tolerance."""
 
 
-STEPS: tuple[Pass, ...] = (
+PASSES: tuple[Pass, ...] = (
     normalize.INLINE_FUNCTIONS,
     normalize.FREEZE_WEIGHTS,
     normalize.DEAD_CODE,
@@ -43,9 +43,9 @@ PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
 FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *selection.RULES, *operands.RULES)
 
 # What the float model and the quantized ones have in common.
-SHARED: tuple[Pass | Rule, ...] = (*STEPS, *CLEANUP, *PATTERNS, *FOLDS)
+SHARED: tuple[Pass | Rule, ...] = (*PASSES, *CLEANUP, *PATTERNS, *FOLDS)
 
-# Only for the float model, each on trial by itself.
+# Only for the float model, each tried by itself.
 FINAL: tuple[tuple[Rule, Keep], ...] = (
     (fold_forward.BATCHNORM_INTO_NEXT, Keep.ALWAYS),
     (fold_forward.ARITHMETIC_INTO_NEXT, Keep.ALWAYS),

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.fusion.affine import FLOAT_TYPES, Doubles, doubles_of, rounded
+from fusewright.optimizer.fusion.affine import FLOAT_TYPES, doubles_of, rounded
 from fusewright.optimizer.fusion.rewriter import Rewriter
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.layers import (
@@ -19,6 +19,7 @@ from fusewright.optimizer.graph.layers import (
 )
 from fusewright.optimizer.graph.qdq import DEQUANTIZE
 from fusewright.optimizer.graph.query import is_constant, is_op, made_by, sole_consumer
+from fusewright.optimizer.graph.scaling import Doubles
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
+from fusewright.optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE, producer_of, standard_opset
+
 
 class Editor:
     """Keep one for a whole pass: it reads every name in the model when it is made."""
@@ -39,6 +41,12 @@ class Editor:
         self.model.graph.register_initializer(value)
         return value
 
+    def reduced_axes(self, axes: list[int], stem: str) -> tuple[list[ir.Value], dict[str, Any]]:
+        """The further inputs and the attributes that give a reduction these axes."""
+        if (standard_opset(self.model) or 0) < REDUCE_AXES_AS_INPUT_SINCE:
+            return [], {"axes": axes}
+        return [self.constant(np.array(axes, np.int64), stem)], {}
+
     def node(
         self,
         op_type: str,
@@ -52,14 +60,7 @@ class Editor:
         """A new node that is in no graph yet."""
         name = self.fresh_name(stem)
         results = [ir.val(self.fresh_name(f"{name}_out")) for _ in range(outputs)]
-        return ir.node(
-            op_type,
-            inputs,
-            attributes,
-            domain=domain,
-            outputs=results,
-            name=name,
-        )
+        return ir.node(op_type, inputs, attributes, domain=domain, outputs=results, name=name)
 
     def insert_before(
         self,
@@ -72,6 +73,20 @@ class Editor:
         """Put a standard op ahead of `anchor` and return its output."""
         node = self.node(op_type, inputs, stem, attributes)
         anchor.prepend(node)
+        return node.outputs[0]
+
+    def insert_after(
+        self,
+        result: ir.Value,
+        op_type: str,
+        others: Sequence[ir.Value],
+        stem: str,
+        **attributes: Any,
+    ) -> ir.Value:
+        """Apply a standard op to a node's result. Its output takes over the name and readers."""
+        node = self.node(op_type, [result, *others], stem, attributes)
+        producer_of(result).append(node)
+        take_over(result, node.outputs[0], node)
         return node.outputs[0]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.query import constant_of, is_op, name_of
 from fusewright.optimizer.graph.shapes import Shapes
 
@@ -46,12 +46,9 @@ def converted(editor: Editor, value: ir.Value, reader: ir.Node, dtype: ir.DataTy
 
 def retype(editor: Editor, result: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Let a node's result have another type. A Cast back takes its name and its readers."""
-    writer, before = result.producer(), result.dtype
-    if writer is None or before is None:
-        raise ValueError(f"{result} is no typed result of a node")
+    if (before := result.dtype) is None:
+        raise ValueError(f"{result} has no type")
     stem = f"{name_of(result)}/{before.short_name()}"
-    cast = editor.node("Cast", [result], stem, {"to": before.value})
-    writer.append(cast)
-    take_over(result, cast.outputs[0], cast)
+    restored = editor.insert_after(result, "Cast", [], stem, to=before.value)
     result.type = ir.TensorType(dtype)
-    return cast.outputs[0]
+    return restored

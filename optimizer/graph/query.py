@@ -70,6 +70,10 @@ def constant_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     return None if tensor is None else tuple(tensor.shape.numpy())
 
 
+def known_rank(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
 def sole_consumer(value: ir.Value) -> ir.Node | None:
     """The one node that reads the value, where no output or subgraph needs it too."""
     uses = value.uses()

@@ -42,9 +42,8 @@ def op_named(op_type: str) -> NativeOp:
 
 def computes_in_int8(model: ir.Model) -> bool:
     """False for a native model whose layers are all in float."""
+    integer = {op.name for op in OPS if op.exact_sums}
     return any(
-        op.exact_sums
-        if (op := find_op(node.op_type))
-        else node.op_type.endswith(("Linear", "Integer"))
+        ops.base_op(node) in integer or node.op_type.endswith(("Linear", "Integer"))
         for node in model.graph.all_nodes()
     )

@@ -10,14 +10,13 @@ from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.qdq import QUANTIZE, activation_behind, grid_of
 from fusewright.optimizer.graph.query import (
-    REDUCE_AXES_AS_INPUT_SINCE,
     attribute,
     constant_of,
     input_at,
     is_op,
+    known_rank,
     name_of,
     sole_consumer,
-    standard_opset,
 )
 from fusewright.optimizer.native.layout import Layout, channels_last_axis
 
@@ -72,8 +71,7 @@ def _as_levels(
 def _fits(value: ir.Value | None, layout: Layout) -> bool:
     if (array := constant_of(value)) is not None:
         return array.ndim <= 4
-    is_image = value is not None and value.shape is not None and len(value.shape) == 4
-    return is_image or layout.is_native(value)
+    return known_rank(value) == 4 or layout.is_native(value)
 
 
 def _entered(
@@ -94,11 +92,8 @@ def _arguments(
     attributes = {name: found.value for name, found in node.attributes.items()}
     others = [] if is_op(node, *_JOINING) else list(node.inputs[1:])
     if is_op(node, "Concat", "Split"):
-        return (
-            node.op_type,
-            others,
-            attributes | {"axis": channels_last_axis(attributes.get("axis", 0))},
-        )
+        attributes["axis"] = channels_last_axis(attributes.get("axis", 0))
+        return node.op_type, others, attributes
     if is_op(node, *_UNARY, *_JOINING) or (is_op(node, QUANTIZE) and grid_of(node)):
         return node.op_type, others, attributes
     if is_op(node, "Slice") and (axes := constant_of(input_at(node, 3))) is not None:
@@ -119,6 +114,4 @@ def _reduction(
     op_type: str, axes: Sequence[int], node: ir.Node, editor: Editor
 ) -> tuple[str, list[ir.Value], dict[str, Any]]:
     moved = sorted(channels_last_axis(axis) for axis in axes)
-    if (standard_opset(editor.model) or 0) < REDUCE_AXES_AS_INPUT_SINCE:
-        return op_type, [], {"axes": moved}
-    return op_type, [editor.constant(np.array(moved, np.int64), f"{name_of(node)}_axes")], {}
+    return op_type, *editor.reduced_axes(moved, f"{name_of(node)}_axes")

@@ -80,9 +80,8 @@ def _definition(op: NativeOp, op_type: str, usage: Usage) -> onnx.FunctionProto:
         f"<{', '.join(usage.attributes)}> ({', '.join(inputs[: usage.input_count])}) "
         f"=> ({', '.join(['output', *op.further_outputs])})"
     )
-    return _parse(
-        signature, "\n".join(lines), " ".join(filter(None, [op_type, body.trait, *steps]))
-    )
+    description = " ".join(filter(None, [op_type, body.trait, *steps]))
+    return _parse(signature, "\n".join(lines), description)
 
 
 @cache

@@ -10,9 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.batchnorm import is_in_training, scale_and_shift
 from fusewright.optimizer.graph.epilogue import links_after, readers_of
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.layers import is_int8_layer
@@ -20,12 +18,19 @@ from fusewright.optimizer.graph.qdq import (
     DEQUANTIZE,
     ONLY_ROUNDS,
     QUANTIZE,
+    Activation,
     Grid,
     activation_behind,
     grid_of,
     real_constant,
 )
-from fusewright.optimizer.graph.query import is_op, other_input
+from fusewright.optimizer.graph.query import is_op, known_rank, other_input
+from fusewright.optimizer.graph.scaling import (
+    Doubles,
+    arithmetic_scaling,
+    batchnorm_scaling,
+    is_in_training,
+)
 from fusewright.optimizer.native.ops import EpilogueStep
 from fusewright.optimizer.native.steps import (
     Steps,
@@ -35,8 +40,6 @@ from fusewright.optimizer.native.steps import (
     then,
     unary_steps,
 )
-
-Doubles = NDArray[np.float64]
 
 _IMAGE_RANK = 4
 
@@ -65,7 +68,7 @@ class Epilogue:
     @property
     def max_constant_rank(self) -> int:
         """With more axes, a constant could raise the output's rank."""
-        return _IMAGE_RANK if self.on_images else _rank(self.output) or 1
+        return _IMAGE_RANK if self.on_images else known_rank(self.output) or 1
 
     def kernel_steps(self) -> Steps:
         """The steps in the kernel's unit, less a last clip that saturation does anyway."""
@@ -182,19 +185,14 @@ def _linear(epilogue: Epilogue, node: ir.Node) -> tuple[Doubles, Doubles] | None
         return None
     other, channels = other_input(node, epilogue.output), len(epilogue.scale)
     values = by_channel(other, channels, epilogue.on_images, epilogue.max_constant_rank)
-    if values is None:
-        return None
-    ones = np.ones(1)
-    if is_op(node, "Sub"):
-        return (ones, -values) if is_first else (-ones, values)
-    return (values, 0 * ones) if is_op(node, "Mul") else (ones, values)
+    return None if values is None else arithmetic_scaling(node, epilogue.output, values)
 
 
 def _normalization(node: ir.Node, channels: int) -> tuple[Doubles, Doubles] | None:
     parts = [a for a in map(real_constant, node.inputs[1:]) if a is not None and a.size == channels]
     if len(parts) != 4 or is_in_training(node):
         return None
-    return scale_and_shift(node, (part.ravel() for part in parts))
+    return batchnorm_scaling(node, (part.ravel() for part in parts))
 
 
 def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
@@ -202,23 +200,18 @@ def _with_operand(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:
     other = other_input(node, epilogue.output)
     if epilogue.operand is not None or other is epilogue.output:
         return None
-    levels = activation_behind(other)
-    operand = levels.levels if levels else other
+    stored = activation_behind(other) or Activation(other, Grid(1.0, 0))
+    operand, scale, zero_point = stored.levels, stored.grid.scale, stored.grid.zero_point
     if epilogue.on_images:
         # The kernel broadcasts sizes as ONNX does, but only 4 axes can be put channels-last.
-        if (_rank(other) or _rank(operand)) != _IMAGE_RANK:
+        if (known_rank(other) or known_rank(operand)) != _IMAGE_RANK:
             return None
         # The gates of a squeeze-and-excite block are better off as the image's operand.
         if _is_one_pixel(epilogue.output) and not _is_one_pixel(other):
             return None
-    scale, zero_point = (levels.grid.scale, levels.grid.zero_point) if levels else (1.0, 0)
     steps = [EpilogueStep("multiply" if is_op(node, "Mul") else "add", (scale, zero_point))]
     if is_op(node, "Sub"):
         negated = [EpilogueStep("affine", (-1.0, 0.0)), *steps]
         steps = [EpilogueStep("add", (-scale, zero_point))] if is_first else negated
     declare(other, ir.DataType.FLOAT)
     return replace(epilogue, steps=then(epilogue.steps, steps), operand=operand)
-
-
-def _rank(value: ir.Value) -> int | None:
-    return None if value.shape is None else len(value.shape)

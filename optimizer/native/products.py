@@ -9,9 +9,10 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.layers import Layer
 from fusewright.optimizer.graph.qdq import Activation, Weights, activation_behind
 from fusewright.optimizer.graph.query import is_constant, is_op
+from fusewright.optimizer.graph.scaling import Doubles
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.epilogue import Doubles, Epilogue, by_channel, longest, op_types_of
-from fusewright.optimizer.native.native_op import Context, Match
+from fusewright.optimizer.native.epilogue import Epilogue, by_channel, longest, op_types_of
+from fusewright.optimizer.native.native_op import Body, Context, Match, Usage
 
 INPUT_ZERO = """
     wide_input_zero = Constant <value_int: int = @input_zero_point> ()
@@ -19,9 +20,10 @@ INPUT_ZERO = """
 """
 
 
-def unsigned_weights(transposed: bool = False) -> str:
+def integer_body(usage: Usage, sums: str) -> Body:
     """Products of uint8 and int8 saturate on some CPUs, but those of uint8 and uint8 never do."""
-    return f"""
+    transposed = usage.attributes.get("transposed")
+    weights = f"""
         matrix = {"Transpose" if transposed else "Identity"} (weights)
         wide_weights = Cast <to = 6> (matrix)
         middle = Constant <value = int32 {{128}}> ()
@@ -29,6 +31,7 @@ def unsigned_weights(transposed: bool = False) -> str:
         unsigned_weights = Cast <to = 2> (shifted_weights)
         weight_zero = Cast <to = 2> (middle)
     """
+    return Body(weights + sums, "transposed" if transposed else "")
 
 
 def match_product(product: Match, scale: Doubles, bias: Doubles, context: Context) -> Match:

@@ -15,6 +15,7 @@ from fusewright.optimizer.graph.qdq import (
     real_constant,
 )
 from fusewright.optimizer.graph.query import attribute, constant_of, input_at, is_op, other_input
+from fusewright.optimizer.graph.scaling import arithmetic_scaling
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.ops import EpilogueStep
 
@@ -138,18 +139,13 @@ def _in_units(step: EpilogueStep, unit: float) -> Steps:
 
 
 def _with_number(node: ir.Node, value: ir.Value, max_rank: int) -> Steps | None:
-    is_first = node.inputs[0] is value
     constant = real_constant(other_input(node, value))
     if constant is None or constant.size != 1 or constant.ndim > max_rank:
         return None
-    number = constant.item()
-    if not math.isfinite(number) or (is_op(node, "Div") and not (is_first and number)):
+    if not np.isfinite(constant).all() or (is_op(node, "Div") and not constant.any()):
         return None
-    if is_op(node, "Mul", "Div"):
-        return (EpilogueStep("affine", (number if is_op(node, "Mul") else 1 / number, 0.0)),)
-    if is_op(node, "Sub"):
-        return (EpilogueStep("affine", (1.0, -number) if is_first else (-1.0, number)),)
-    return (EpilogueStep("affine", (1.0, number)),)
+    scaling = arithmetic_scaling(node, value, constant)
+    return (EpilogueStep("affine", tuple(each.item() for each in scaling)),) if scaling else None
 
 
 def _bound(clip: ir.Node, index: int, default: float) -> float:

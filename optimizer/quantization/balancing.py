@@ -7,8 +7,9 @@ bias take the inverse, so the product is unchanged.
 
 import numpy as np
 
-from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.calibration.moments import Moments
 from fusewright.optimizer.calibration.statistics import TensorStatistics
+from fusewright.optimizer.graph.layers import Floats
 from fusewright.optimizer.quantization.weights import InputMap
 
 # 1 would move all of the difficulty into the weights, and 0 none of it.
@@ -23,7 +24,7 @@ def balance(seen: TensorStatistics, moments: Moments) -> InputMap | None:
     typical = np.median(spread)
     if not typical > 0:
         return None
-    # Quiet channels are left alone: amplified, they would blow up on unseen inputs.
+    # Small channels are left alone: amplified, they would blow up on unseen inputs.
     scale = np.maximum(spread / typical, 1) ** _STRENGTH
     low, high = ((end - centre) / scale for end in (seen.channel_low, seen.channel_high))
     ends = (float(low.min(initial=0)), float(high.max(initial=0)))

@@ -11,14 +11,9 @@ A pointwise Conv can be dynamic too. The runtime is slow at that, so only native
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.calibration.moments import Floats
 from fusewright.optimizer.graph.editor import Editor, take_over
-from fusewright.optimizer.graph.layers import Convolution, Dense, Layer
-from fusewright.optimizer.graph.query import (
-    REDUCE_AXES_AS_INPUT_SINCE,
-    is_op,
-    standard_opset,
-)
+from fusewright.optimizer.graph.layers import Convolution, Dense, Floats, Layer
+from fusewright.optimizer.graph.query import is_op
 from fusewright.optimizer.quantization.plan import Form, TensorPlan
 from fusewright.optimizer.quantization.qdq import dequantized_constant, quantize_pair, with_bias
 from fusewright.optimizer.quantization.rules import Rules
@@ -117,11 +112,8 @@ class DenseWriter:
         """The rows, each with a peak of 1, and their peaks."""
         if ("normalized", rows) not in self._prepared:
             magnitudes = self._emit(layer, "Abs", rows)
-            if (standard_opset(self._editor.model) or 0) >= REDUCE_AXES_AS_INPUT_SINCE:
-                axes = self._editor.constant(np.array([-1], np.int64), f"{layer.name}/axes")
-                peaks = self._emit(layer, "ReduceMax", magnitudes, axes)
-            else:
-                peaks = self._emit(layer, "ReduceMax", magnitudes, axes=[-1])
+            axes, attributes = self._editor.reduced_axes([-1], f"{layer.name}/axes")
+            peaks = self._emit(layer, "ReduceMax", magnitudes, *axes, **attributes)
             floor = self._editor.constant(np.float32(1e-20), f"{layer.name}/smallest_peak")
             peaks = self._emit(layer, "Max", peaks, floor)
             self._prepared["normalized", rows] = [self._emit(layer, "Div", rows, peaks), peaks]

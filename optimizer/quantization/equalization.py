@@ -13,10 +13,9 @@ import numpy as np
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
-from fusewright.optimizer.calibration.moments import Floats
 from fusewright.optimizer.calibration.statistics import TensorStatistics
 from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.layers import Convolution, Layer, find_layers
+from fusewright.optimizer.graph.layers import Convolution, Floats, Layer, find_layers
 from fusewright.optimizer.graph.query import is_op, name_of
 
 _COMMUTING = (

@@ -41,7 +41,7 @@ def reached_by_large_constants(model: ir.Model) -> set[ir.Node]:
             large.update(
                 result
                 for result in node.outputs
-                if makes_one or any(_carries(node, value, result) for value in operands)
+                if makes_one or any(_hands_on(node, value, result) for value in operands)
             )
     return reached
 
@@ -73,7 +73,7 @@ def _exceeds(array: NDArray[Any]) -> bool:
     return float(low) < _LOWEST or float(high) > _LARGEST
 
 
-def _carries(node: ir.Node, operand: ir.Value, result: ir.Value) -> bool:
+def _hands_on(node: ir.Node, operand: ir.Value, result: ir.Value) -> bool:
     """A comparison's or an ArgMax's result has another type, and so has what an index selects."""
     if is_op(node, "Cast", "CastLike"):
         return result.dtype != ir.DataType.BOOL

@@ -35,7 +35,7 @@ MOVING_OPS = (
 )
 _COMPUTING_OPS = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid")
 _JOINING_OPS = ("Add", "Concat", "Mul")
-CARRIER_OPS = (*MOVING_OPS, *_COMPUTING_OPS, *_JOINING_OPS)
+WEIGHTLESS_INT8_OPS = (*MOVING_OPS, *_COMPUTING_OPS, *_JOINING_OPS)
 _FUSED_BY_COMPILERS = ("LeakyRelu", "Mul", "Sigmoid")
 CLAMPS = ("Relu", "Clip")
 
@@ -67,7 +67,7 @@ def place(
     for node in model.graph:
         if rules.fuses_epilogues and is_op(node, *_FUSED_BY_COMPILERS):
             continue
-        if node not in in_layers and node.name not in float_nodes and _can_carry(node, quantized):
+        if node not in in_layers and node.name not in float_nodes and _can_join(node, quantized):
             possible.append(node)
             quantized.update(node.outputs)
     integer = set(in_layers)
@@ -105,9 +105,9 @@ def shared_scales(
     return shared
 
 
-def _can_carry(node: ir.Node, quantized: Collection[ir.Value]) -> bool:
+def _can_join(node: ir.Node, quantized: Collection[ir.Value]) -> bool:
     return (
-        is_op(node, *CARRIER_OPS)
+        is_op(node, *WEIGHTLESS_INT8_OPS)
         and (len(node.outputs) == 1 or is_op(node, "Split"))
         and all(value in quantized for value in data_inputs(node))
     )

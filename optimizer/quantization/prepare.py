@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from fusewright.optimizer.graph.editor import Editor, take_over
+from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.extract import isolate
 from fusewright.optimizer.graph.float16 import FLOAT16, FLOAT32, converted, retype
 from fusewright.optimizer.graph.layers import LAYER_OPS
@@ -21,9 +21,9 @@ from fusewright.optimizer.graph.query import (
     input_at,
     is_constant,
     is_op,
-    required_input,
+    made_by,
 )
-from fusewright.optimizer.quantization.placement import CARRIER_OPS
+from fusewright.optimizer.quantization.placement import WEIGHTLESS_INT8_OPS
 from fusewright.optimizer.runtimes.tap import open_model
 
 
@@ -31,7 +31,7 @@ def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
     model = model.clone()
     editor = Editor(model)
     for node in list(model.graph):
-        if is_op(node, *LAYER_OPS) and not _is_dequantized(required_input(node, 0)):
+        if is_op(node, *LAYER_OPS) and not made_by(node.inputs[0], "DequantizeLinear"):
             _dequantize_weights(editor, node, scratch)
             _split_off_addend(editor, node)
         elif is_op(node, "AveragePool") and set(attribute(node, "dilations", ())) == {1}:
@@ -40,10 +40,6 @@ def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
     RemoveUnusedNodesPass()(model)
     # The body of a removed node still counts as a reader here, but would not in a copy.
     return model.clone()
-
-
-def _is_dequantized(value: ir.Value) -> bool:
-    return is_op(value.producer(), "DequantizeLinear")
 
 
 def _dequantize_weights(editor: Editor, node: ir.Node, scratch: Path) -> None:
@@ -64,19 +60,17 @@ def _split_off_addend(editor: Editor, node: ir.Node) -> None:
     if not is_constant(node.inputs[1]) or (array is not None and array.shape[:-1] in ((), (1,))):
         return
     node.resize_inputs(2)
-    add = editor.node("Add", [node.outputs[0], addend], f"{node.name}/addend")
-    node.append(add)
-    take_over(node.outputs[0], add.outputs[0], add)
+    editor.insert_after(node.outputs[0], "Add", [addend], f"{node.name}/addend")
 
 
 def _constant_chain(value: ir.Value | None) -> list[ir.Node]:
     """The nodes from a constant's DequantizeLinear to this value, if that is how it is made."""
     chain: list[ir.Node] = []
     while value is not None and (writer := value.producer()) is not None:
-        carries = is_op(
+        only_converts = is_op(
             writer, "Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Transpose"
         )
-        if not carries or not all(
+        if not only_converts or not all(
             other is None or is_constant(other) for other in writer.inputs[1:]
         ):
             return []
@@ -90,7 +84,9 @@ def _widen_float16(editor: Editor) -> None:
     for node in list(editor.model.graph):
         weights = constant_of(node.inputs[1]) if is_op(node, *LAYER_OPS) else None
         is_layer = weights is not None and weights.dtype == np.float16
-        follows_one = is_op(node, "Clip", *CARRIER_OPS) and any(v in wide for v in node.inputs)
+        follows_one = is_op(node, "Clip", *WEIGHTLESS_INT8_OPS) and any(
+            v in wide for v in node.inputs
+        )
         is_typed = all(value is None or value.dtype is not None for value in node.inputs)
         if not ((is_layer or (follows_one and is_typed)) and len(node.outputs) == 1):
             continue

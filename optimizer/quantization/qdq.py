@@ -7,9 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.calibration.moments import Floats
 from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.layers import Floats, Layer
 from fusewright.optimizer.quantization.plan import MIDDLE, TensorPlan
 from fusewright.optimizer.quantization.rules import Activations, Rules
 from fusewright.optimizer.quantization.weights import LayerWeights

@@ -34,8 +34,10 @@ def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
                 add.replace_input_with(side, clipped)
                 branch.name, clipped.name = clipped.name, branch.name
     for node in [node for node in model.graph if is_op(node, "Conv", "Add")]:
-        if node.outputs[0].dtype == ir.DataType.FLOAT and (lowest := _floor_after(node)):
-            _raise_to(lowest, node, editor)
+        value, stem = node.outputs[0], name_of(node.outputs[0])
+        if value.dtype == ir.DataType.FLOAT and (lowest := _floor_after(node)):
+            floor = editor.constant(np.float32(lowest), f"{stem}/floor")
+            editor.insert_after(value, "Max", [floor], f"{stem}/raised")
     return model
 
 
@@ -45,14 +47,3 @@ def _floor_after(node: ir.Node) -> float | None:
     if link is None or is_op(link[0], "HardSigmoid"):
         return None
     return _FLOORS.get(name_of_nodes(link))
-
-
-def _raise_to(lowest: float, writer: ir.Node, editor: Editor) -> None:
-    value = writer.outputs[0]
-    uses, stem = list(value.uses()), name_of(value)
-    floor = editor.constant(np.array(lowest, np.float32), f"{stem}/floor")
-    node = editor.node("Max", [value, floor], f"{stem}/raised")
-    writer.append(node)
-    for reader, index in uses:
-        reader.replace_input_with(index, node.outputs[0])
-    value.name, node.outputs[0].name = node.outputs[0].name, value.name

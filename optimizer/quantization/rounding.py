@@ -8,7 +8,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.calibration.moments import Moments
+from fusewright.optimizer.graph.layers import Floats
 from fusewright.optimizer.quantization.plan import MIN_SCALE
 
 _BLOCK = 64

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fusewright.optimizer.calibration.moments import Floats, Moments
+from fusewright.optimizer.calibration.moments import Moments
 from fusewright.optimizer.calibration.ranges import Range
-from fusewright.optimizer.graph.layers import Layer
+from fusewright.optimizer.graph.layers import Floats, Layer
 from fusewright.optimizer.quantization.plan import Recovery
 from fusewright.optimizer.quantization.rounding import (
     SAFE,

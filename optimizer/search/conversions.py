@@ -11,7 +11,7 @@ from fusewright.optimizer.calibration.statistics import TensorStatistics
 from fusewright.optimizer.graph.layers import Convolution, Layer
 from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.measure.latency import time_in_turns
-from fusewright.optimizer.quantization.placement import CARRIER_OPS, data_inputs
+from fusewright.optimizer.quantization.placement import WEIGHTLESS_INT8_OPS, data_inputs
 from fusewright.optimizer.runtimes.tap import open_model
 
 FLOAT_CODE = ""
@@ -49,7 +49,7 @@ def converted_elements(
     for node in reversed(model.graph):
         if node in owner:
             reached = {owner[node]}
-        elif is_op(node, *CARRIER_OPS):
+        elif is_op(node, *WEIGHTLESS_INT8_OPS):
             reached = set().union(*(readers[value] for value in node.outputs)) or {FLOAT_CODE}
         else:
             reached = set() if is_op(node, "Shape") else {FLOAT_CODE}

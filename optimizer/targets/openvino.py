@@ -32,5 +32,5 @@ TARGET = Target(
         checks.residuals_fuse,
     ),
     find_runtime=_find_runtime,
-    needs="OpenVINO (pip install 'fusewright[openvino]')",
+    needs="OpenVINO (pip install openvino)",
 )

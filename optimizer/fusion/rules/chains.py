@@ -13,7 +13,6 @@ import onnx_ir as ir
 from fusewright.optimizer.fusion.affine import (
     ARITHMETIC,
     Affine,
-    Doubles,
     affine_of,
     batchnorm_terms,
     doubles_of,
@@ -29,6 +28,7 @@ from fusewright.optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
+from fusewright.optimizer.graph.scaling import Doubles
 
 # A run is merged as it grows, so it never holds more than a Mul, an Add and the newest node.
 _MAX_RUN = 3

@@ -17,7 +17,6 @@ import onnx_ir as ir
 from fusewright.optimizer.fusion.affine import (
     ARITHMETIC,
     Affine,
-    Doubles,
     affine_of,
     batchnorm_terms,
     rounded,
@@ -34,6 +33,7 @@ from fusewright.optimizer.fusion.rule import Rule
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.layers import Layer, matmul_biased_by
 from fusewright.optimizer.graph.query import attribute, is_op, required_input, sole_consumer
+from fusewright.optimizer.graph.scaling import Doubles
 
 _BATCHNORM = ("BatchNormalization",)
 

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.layers import Convolution, is_int8_layer
-from fusewright.optimizer.graph.qdq import (
-    weights_behind,
-)
+from fusewright.optimizer.graph.qdq import weights_behind
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -27,16 +25,15 @@ from fusewright.optimizer.native.products import (
     INPUT_ZERO,
     bias_of,
     int8_input,
+    integer_body,
     match_int8,
     match_product,
-    unsigned_weights,
 )
 from fusewright.optimizer.native.windows import window_attributes
 
 _WINDOW = """<strides: ints = @strides, dilations: ints = @dilations, pads: ints = @pads,
     group: int = @group>"""
-_INT8_BODY = f"""
-    {unsigned_weights()} {INPUT_ZERO}
+_INT8_SUMS = f"""
     images = Transpose <perm = [0, 3, 1, 2]> (input)
     planes = ConvInteger {_WINDOW} (images, unsigned_weights, input_zero, weight_zero)
     sums = Transpose <perm = [0, 2, 3, 1]> (planes)
@@ -102,7 +99,7 @@ def _exact_sums(node: ir.Node, levels: NDArray[Any]) -> NDArray[Any]:
 
 INT8 = NativeOp(
     ops.CONV,
-    _INT8_BODY,
+    lambda usage: integer_body(usage, INPUT_ZERO + _INT8_SUMS),
     lambda node: is_op(node, "Conv") and is_int8_layer(node),
     _match_int8,
     inputs=("input", "weights"),

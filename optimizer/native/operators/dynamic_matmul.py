@@ -29,7 +29,7 @@ from fusewright.optimizer.graph.query import (
 from fusewright.optimizer.native.epilogue import by_channel
 from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
 from fusewright.optimizer.native.operators.matmul import times_weights
-from fusewright.optimizer.native.products import check_depth, match_product, unsigned_weights
+from fusewright.optimizer.native.products import check_depth, integer_body, match_product
 
 _ODD_SCALING = "its sums are not simply scaled back to float"
 # The scale of a row of zeros.
@@ -75,9 +75,7 @@ _SUMS = f"""
 def _body(usage: Usage) -> Body:
     axes_are_input = usage.opset >= REDUCE_AXES_AS_INPUT_SINCE
     along = "(even, last_axis)" if axes_are_input else "<axes = [-1]> (even)"
-    transposed = usage.attributes["transposed"]
-    text = unsigned_weights(transposed) + _SUMS.replace("ALONG_ROWS", along)
-    return Body(text, "transposed" if transposed else "")
+    return integer_body(usage, _SUMS.replace("ALONG_ROWS", along))
 
 
 def _is_dynamic_layer(node: ir.Node) -> bool:

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.qdq import (
-    QUANTIZE,
-    activation_behind,
-)
+from fusewright.optimizer.graph.qdq import QUANTIZE, activation_behind
 from fusewright.optimizer.graph.query import is_op
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.epilogue import Epilogue, longest, op_types_of, taking

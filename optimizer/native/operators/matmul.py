@@ -10,25 +10,13 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.layers import Dense, is_int8_layer
 from fusewright.optimizer.graph.qdq import weights_behind
 from fusewright.optimizer.graph.query import attribute, constant_of, is_op
-from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
-from fusewright.optimizer.native.products import (
-    INPUT_ZERO,
-    int8_input,
-    match_int8,
-    unsigned_weights,
-)
+from fusewright.optimizer.native.native_op import Context, Match, NativeOp
+from fusewright.optimizer.native.products import INPUT_ZERO, int8_input, integer_body, match_int8
 
 _SUMS = """
     sums = MatMulInteger (input, unsigned_weights, input_zero, weight_zero)
     unscaled = Cast <to = 1> (sums)
 """
-
-
-def _body(usage: Usage) -> Body:
-    transposed = usage.attributes["transposed"]
-    return Body(
-        unsigned_weights(transposed) + INPUT_ZERO + _SUMS, "transposed" if transposed else ""
-    )
 
 
 def _match(node: ir.Node, context: Context) -> Match:
@@ -52,7 +40,7 @@ def times_weights(rows: NDArray[np.float64], node: ir.Node) -> NDArray[Any]:
 
 OP = NativeOp(
     "Int8MatMul",
-    _body,
+    lambda usage: integer_body(usage, INPUT_ZERO + _SUMS),
     lambda node: is_op(node, *Dense.op_types) and is_int8_layer(node),
     _match,
     inputs=("input", "weights"),

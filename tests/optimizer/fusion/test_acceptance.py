@@ -57,7 +57,7 @@ def test_each_faulty_rule_is_found_and_the_others_stay(
     cleanup, folds = (early, *catalogue.CLEANUP), (*catalogue.FOLDS, late)
     monkeypatch.setattr(catalogue, "CLEANUP", cleanup)
     monkeypatch.setattr(catalogue, "FOLDS", folds)
-    monkeypatch.setattr(catalogue, "SHARED", (*catalogue.STEPS, *cleanup, *folds))
+    monkeypatch.setattr(catalogue, "SHARED", (*catalogue.PASSES, *cleanup, *folds))
     outcome = fuse_model(block, tmp_path)
     assert list(outcome.left_out) == ["early", "late"]
     assert reason in outcome.left_out["late"]
