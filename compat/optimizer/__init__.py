@@ -37,5 +37,9 @@ _aliases.forward(
         # Modules that the release's docs name, and that have moved since.
         "optimizer.measure.duel": "fusewright.optimizer.measure.slowdown",
         "optimizer.render": "fusewright.optimizer.reporting.render",
-    }
+    },
+    renamed={
+        "optimizer.measure.duel": {"duel": "time_pair"},
+        "optimizer.quantization.rules": {"Layout": "PairLayout"},
+    },
 )

@@ -31,6 +31,17 @@ assert fusewright_client.errors.InputError is InputError is fusewright.client.In
     python(tmp_path, "-c", program)
 
 
+def test_what_was_renamed_keeps_its_old_name(tmp_path):
+    program = """
+from optimizer.measure.duel import duel
+from optimizer.quantization.rules import Layout, Rules
+from fusewright.optimizer.quantization import rules
+
+assert Rules is rules.Rules and isinstance(Rules.layout, Layout) and callable(duel)
+"""
+    python(tmp_path, "-c", program)
+
+
 def test_the_old_names_stay_light(tmp_path):
     program = "import optimizer.render.page, fusewright_client, sys; print(*sys.modules)"
     assert not {"numpy", "onnx", "onnxruntime"} & set(python(tmp_path, "-c", program).split())
