@@ -33,7 +33,8 @@ test-production: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --stack production \
 		tests/app tests/service tests/store tests/worker
 
-# Installs from a wheel, from a git URL and by the Dockerfile's steps, and runs a job on each.
+# Installs from a wheel at the lowest dependencies, from a git URL, by the Dockerfile's steps and as
+# the client alone, and runs a job on each.
 test-install: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m packaging tests/deployment tests/packaging
 
@@ -77,9 +78,9 @@ format: install
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CPP_FILES)
 
-# Needs uv. Run it after changing a dependency in pyproject.toml.
+# Run it after changing a dependency in pyproject.toml. It keeps the releases that still fit.
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	$(or $(wildcard $(BIN)/uv),uv) pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 clean:

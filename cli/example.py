@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fusewright.cli.exits import ExitCode, fail
+from fusewright.cli.exits import ExitCode, fail, require_full_install
 
 
 def example(
@@ -19,6 +19,7 @@ def example(
     ] = False,
 ) -> None:
     """Write a small model and samples to try."""
+    require_full_install("example")
     from fusewright.optimizer.workload.example import MODEL_FILE, SAMPLES_FILE, write_example
 
     try:

@@ -5,6 +5,8 @@ from typing import NoReturn
 
 import typer
 
+from fusewright import _install
+
 
 class ExitCode(IntEnum):
     FAILED = 1
@@ -18,3 +20,8 @@ def fail(message: str, code: ExitCode, *advice: str) -> NoReturn:
 
     typer.echo("Error: " + "\n  ".join(map(printable, (message, *advice))), err=True)
     raise typer.Exit(code)
+
+
+def require_full_install(command: str) -> None:
+    if not _install.is_full():
+        fail(_install.lacks(f"`fusewright {command}`"), ExitCode.BAD_INPUT)

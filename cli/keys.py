@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fusewright.cli.exits import ExitCode, fail
+from fusewright.cli.exits import ExitCode, fail, require_full_install
 from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 keys = typer.Typer(name="keys", help="Create, list and revoke API keys.", no_args_is_help=True)
+
+
+@keys.callback()
+def _before_any() -> None:
+    require_full_install("keys")
 
 
 @keys.command()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from fusewright import _install
 from fusewright.cli.exits import ExitCode, fail
 
 if TYPE_CHECKING:
@@ -34,7 +35,6 @@ def conclude(report: "Report", out: Path, as_json: bool) -> None:
 @contextmanager
 def running_a_job(context: typer.Context, as_json: bool, out: Path) -> Iterator[None]:
     """Failures become exits. Only an unforeseen fault of ours shows its traceback."""
-    from fusewright.cli.stopping import go_on_in_a_fork
     from fusewright.optimizer.errors import BadInputError, ErrorCode, OptimizerError, is_full_disk
     from fusewright.optimizer.text import printable_traceback
 
@@ -43,6 +43,12 @@ def running_a_job(context: typer.Context, as_json: bool, out: Path) -> Iterator[
         if as_json:
             typer.echo(json.dumps({"error": {"code": code, "message": message}}))
         fail(message, exit_code)
+
+    if not _install.is_full():
+        remote = "Or send the job to a server, with `submit` or `compare --server`."
+        problem = _install.lacks("A job on this machine")
+        end(ErrorCode.INVALID_OPTIONS, f"{problem} {remote}", ExitCode.BAD_INPUT)
+    from fusewright.cli.stopping import go_on_in_a_fork
 
     try:
         if context.obj is OWNS_THE_PROCESS:

@@ -2,11 +2,11 @@
 
 import io
 import sys
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from fusewright import _install
 from fusewright.cli.compare import compare
 from fusewright.cli.example import example
 from fusewright.cli.jobs import jobs
@@ -34,7 +34,7 @@ app.add_typer(keys)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"fusewright {metadata.version('fusewright')}")
+        typer.echo(f"fusewright {_install.version()}")
         raise typer.Exit
 
 

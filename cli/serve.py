@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fusewright.cli.exits import require_full_install
 from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 # Longer than its workers may take.
@@ -20,6 +21,7 @@ def serve(
     ] = 1,
 ) -> None:
     """Start the API and its workers. Ctrl-C stops them all."""
+    require_full_install("serve")
     from fusewright.app.guard import is_loopback
     from fusewright.app.main import create_app
     from fusewright.app.server import Server, listen, require_a_key, url_of

@@ -2,11 +2,13 @@
 
 import typer
 
+from fusewright.cli.exits import require_full_install
 from fusewright.cli.setup import DataDir, settings_and_logging, store_errors_as_exits
 
 
 def worker(data_dir: DataDir = None) -> None:
     """Run queued jobs, one at a time. Ctrl-C hands a running job back."""
+    require_full_install("worker")
     from fusewright.store.backends import open_backends
     from fusewright.worker.main import run_worker
     from fusewright.worker.presence import describe_worker

@@ -1,9 +1,10 @@
-"""Fusewright as a library: `optimizer.optimize(model, out, calibration=samples)`."""
+"""Fusewright as a library: `fusewright.optimize(model, out, calibration=samples)`."""
 
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fusewright import _install
 from fusewright.optimizer.errors import ErrorCode, OptimizerError
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.resources import hold_libraries_to_the_quota
@@ -37,6 +38,8 @@ _HEAVY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HEAVY:
-        return getattr(import_module(_HEAVY[name]), name)
-    raise AttributeError(f"module 'optimizer' has no attribute {name!r}")
+    if name not in _HEAVY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not _install.is_full():
+        raise ImportError(_install.lacks(f"fusewright.{name}"))
+    return getattr(import_module(_HEAVY[name]), name)

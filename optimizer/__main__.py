@@ -1,4 +1,4 @@
-"""`python -m optimizer`: a job's child process. People want `fusewright optimize` instead."""
+"""`python -m fusewright.optimizer`: a job's child process. People want `fusewright optimize`."""
 
 import gc
 import os

@@ -14,8 +14,8 @@ from testbed.waiting import eventually
 PROGRAM = """
 import ctypes, os, signal, subprocess, tempfile, time
 from fusewright import optimizer
-from cli.main import main
-from optimizer.output import staged
+from fusewright.cli.main import main
+from fusewright.optimizer.process.output import staged
 
 def job(*files, **_):
     with staged(files[-1]) as folder, tempfile.TemporaryDirectory():
