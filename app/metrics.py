@@ -17,13 +17,13 @@ from sqlalchemy.orm import Session
 from fusewright.app.traffic import Traffic
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.process.progress import Stage
-from fusewright.store import jobs, leases, outbox, tallies, workers
+from fusewright.store import counters, jobs, leases, outbox, workers
+from fusewright.store.counters import STAGE_BUCKETS_S, Counted
 from fusewright.store.database import Database, clock
 from fusewright.store.errors import UnavailableError
 from fusewright.store.tables import TARGETS, Status, WebhookStatus
-from fusewright.store.tallies import STAGE_BUCKETS_S, Counted
 
-_Tallies = Mapping[tuple[str, str], float]
+_Counts = Mapping[tuple[str, str], float]
 
 # Every label is listed, so that a series exists before its first event and `rate` sees that.
 _COUNTERS: dict[Counted, tuple[str, str, str, Iterable[str]]] = {
@@ -45,7 +45,7 @@ class _Snapshot:
 def render(database: Database, traffic: Traffic) -> bytes:
     try:
         with database.transaction() as session:
-            counts = tallies.every(session)
+            counts = counters.every(session)
             stored = [*_gauges(session), *_counters(counts), _stage_times(counts)]
     except UnavailableError:
         stored = []
@@ -62,9 +62,10 @@ def _gauges(session: Session) -> Iterator[Metric]:
         depth.add_metric([target], queued.jobs if queued else 0)
         age.add_metric([target], (time - queued.oldest).total_seconds() if queued else 0)
     yield from (depth, age)
+    online = sum(worker.status != "offline" for worker in workers.every(session))
     for name, meaning, value in (
         ("jobs_running", "Jobs that a worker holds", len(leases.held(session))),
-        ("workers_online", "Workers", sum(seen.is_online for seen in workers.every(session))),
+        ("workers_online", "Workers", online),
         ("webhooks_waiting", "Not yet delivered, of ended jobs", outbox.count_waiting(session)),
     ):
         yield GaugeMetricFamily(f"fusewright_{name}", meaning, value)
@@ -74,7 +75,7 @@ def _gauge(name: str, meaning: str, label: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"fusewright_{name}", meaning, labels=[label])
 
 
-def _counters(counts: _Tallies) -> Iterator[Metric]:
+def _counters(counts: _Counts) -> Iterator[Metric]:
     for counted, (name, meaning, label, values) in _COUNTERS.items():
         counter = CounterMetricFamily(f"fusewright_{name}", meaning, labels=[label])
         for value in values:
@@ -82,10 +83,12 @@ def _counters(counts: _Tallies) -> Iterator[Metric]:
         yield counter
 
 
-def _stage_times(counts: _Tallies) -> Metric:
+def _stage_times(counts: _Counts) -> Metric:
     times = HistogramMetricFamily("fusewright_stage_seconds", "A job's stages", labels=["stage"])
     for stage in Stage:
-        runs = (counts[Counted.STAGE_RUNS, tallies.bucket_label(stage, s)] for s in STAGE_BUCKETS_S)
+        runs = (
+            counts[Counted.STAGE_RUNS, counters.bucket_label(stage, s)] for s in STAGE_BUCKETS_S
+        )
         buckets = list(zip(map(floatToGoString, STAGE_BUCKETS_S), accumulate(runs), strict=True))
         times.add_metric([str(stage)], buckets, counts[Counted.STAGE_SECONDS, stage])
     return times

@@ -1,13 +1,12 @@
 """What the API answers with, beside a job. A released field keeps its name and its meaning."""
 
 from datetime import datetime
-from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
 from fusewright.optimizer.options import Label
 from fusewright.optimizer.process.progress import Stage
-from fusewright.store import workers
+from fusewright.store import jobs, workers
 from fusewright.store.tables import Role, Status
 from fusewright.store.views import Job, View
 
@@ -46,35 +45,9 @@ class Health(View):
     status: str = "ok"
 
 
-class Worker(View):
-    id: str = Field(description="Its host and process")
-    status: Literal["idle", "busy", "offline"]
-    job_id: str | None
-    cpu: str
-    cores: int
-    job_memory_mb: int
-    targets: list[str] = Field(description="Those that it runs on real hardware")
-    version: str
-    started_at: datetime
-    heartbeat_at: datetime
-
-    @classmethod
-    def of(cls, seen: workers.Sighting) -> Self:
-        status = "offline" if not seen.is_online else "busy" if seen.job_id else "idle"
-        derived = {"status": status, "job_id": seen.job_id}
-        stored = {key: getattr(seen.worker, key) for key in cls.model_fields if key not in derived}
-        return cls.model_validate(stored | derived)
-
-
-class Backlog(View):
-    target: str
-    jobs: int
-    oldest: datetime
-
-
 class Workers(View):
-    items: list[Worker]
-    queue: list[Backlog] = Field(description="The queued jobs, by target")
+    items: list[workers.Worker]
+    queue: list[jobs.Backlog] = Field(description="The queued jobs, by target")
 
 
 class KeyRequest(BaseModel, extra="forbid"):

@@ -26,8 +26,7 @@ def serve(
     from fusewright.app.main import create_app
     from fusewright.app.server import Server, listen, require_a_key, url_of
     from fusewright.store.backends import open_backends, open_database
-    from fusewright.worker.chores import doing
-    from fusewright.worker.farewell import exit_at_the_latest
+    from fusewright.worker.background import exit_at_the_latest, repeating
     from fusewright.worker.pool import running_workers
     from fusewright.worker.supervisor import hide_from_children
     from fusewright.worker.sweeper import sweeping
@@ -47,7 +46,7 @@ def serve(
         server.stopped_by_signals(),
         running_workers(workers, settings.data_dir, stopping),
         # So that a job does not show as running when all the workers have died.
-        doing([sweeping(backends)]),
+        repeating([sweeping(backends)]),
     ):
         typer.echo(f"Fusewright is at {url_of(listener)}, with its records in {backends.database}")
         server.run([listener])

@@ -11,7 +11,7 @@ def worker(data_dir: DataDir = None) -> None:
     require_full_install("worker")
     from fusewright.store.backends import open_backends
     from fusewright.worker.main import run_worker
-    from fusewright.worker.presence import describe_worker
+    from fusewright.worker.registration import describe_worker
 
     with store_errors_as_exits():
         settings = settings_and_logging(data_dir)

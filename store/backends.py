@@ -1,22 +1,25 @@
 """Opens the database, the blobs and the queue that the settings name."""
 
 import fcntl
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
-from sqlalchemy import URL
+from sqlalchemy import URL, select
 
 from fusewright.store.blobs import Blobs
-from fusewright.store.database import Database
+from fusewright.store.database import Database, insert_into
 from fusewright.store.disk import check_room
 from fusewright.store.errors import AccessDeniedError, SetupError, UnavailableError
 from fusewright.store.logs import cause_of
-from fusewright.store.pairing import check_pairing
 from fusewright.store.queue import Queue
 from fusewright.store.settings import Settings
+from fusewright.store.tables import Marker
+
+_MARKER_PLACE = "blobs"
 
 log = structlog.get_logger()
 
@@ -30,7 +33,7 @@ class Backends:
 
     def check_blobs(self) -> None:
         """Raises StoreError unless the blob store answers, and is this database's."""
-        check_pairing(self.database, self.blobs)
+        _check_marker(self.database, self.blobs)
 
     def check_room(self) -> None:
         """Raises DiskFullError."""
@@ -92,7 +95,7 @@ def _alone_in(settings: Settings) -> Iterator[None]:
 def _check_unless_down(database: Database, blobs: Blobs) -> None:
     """A store that is down is no reason not to start. Workers check again before each job."""
     try:
-        check_pairing(database, blobs)
+        _check_marker(database, blobs)
         blobs.check_missing_keys()
     except AccessDeniedError as error:
         raise SetupError(
@@ -101,6 +104,29 @@ def _check_unless_down(database: Database, blobs: Blobs) -> None:
         ) from None
     except UnavailableError as error:
         log.warning("The blob store is unavailable", error=cause_of(error))
+
+
+def _check_marker(database: Database, blobs: Blobs) -> None:
+    """Ties the first blob store that a database meets to it, by an empty file whose name it knows.
+
+    Otherwise one worker with a wrong URL would fail every queued job as having lost its files.
+    """
+    known = select(Marker.name).where(Marker.place == _MARKER_PLACE)
+    with database.transaction() as session:
+        name = session.scalar(known)
+    if name is None:
+        proposal = f"database-{uuid.uuid4().hex}"
+        blobs.put_marker(proposal)
+        with database.transaction() as session:
+            row = insert_into(session, Marker).values(place=_MARKER_PLACE, name=proposal)
+            session.execute(row.on_conflict_do_nothing())
+            name = session.scalars(known).one()
+    if not blobs.has_marker(name):
+        raise SetupError(
+            "The blob store is not the one that this database's files are in. Give every process "
+            "the same FUSEWRIGHT_BLOB_URL. If you mean to go on with this one, put an empty file "
+            f"called {name} at its top."
+        )
 
 
 def _sqlite(path: Path) -> str:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
 from fusewright.optimizer.text import printable
-from fusewright.store import tallies
+from fusewright.store import counters
 from fusewright.store.database import clock
 from fusewright.store.tables import Event, Job, Status
 
@@ -38,7 +38,7 @@ def end(
     changes |= {"status": status, "finished_at": clock(session), "lease_expires_at": None}
     ended = transition(session, job_id, condition, message, **changes)
     if ended:
-        tallies.add(session, tallies.Counted.ENDINGS, status)
+        counters.add(session, counters.Counted.ENDINGS, status)
     return ended
 
 

@@ -9,24 +9,13 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from sqlalchemy import (
-    ColumnElement,
-    Select,
-    Text,
-    cast,
-    exists,
-    func,
-    or_,
-    select,
-    union_all,
-    update,
-)
+from sqlalchemy import Select, Text, cast, exists, func, select, union_all, update
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
 from sqlalchemy.orm.interfaces import ORMOption
 
 from fusewright.optimizer.options import Label
-from fusewright.store import blob_gc
+from fusewright.store import blob_gc, workers
 from fusewright.store.errors import ConflictError, NotFoundError
 from fusewright.store.events import end
 from fusewright.store.paging import Page, PageQuery, page_of, window
@@ -99,7 +88,7 @@ def search(session: Session, query: JobQuery, *loading: ORMOption) -> Page[Job]:
     statuses: list[Status | None] = [*set(query.status)] or [None]
     newest = (select(_newest_ids(query, status).subquery()) for status in statuses)
     matches = select(Job).where(Job.id.in_(union_all(*newest))).options(*loading)
-    return page_of(session, matches, Job.created_at, Job.id, query)
+    return page_of(session, Job, matches, query)
 
 
 def _newest_ids(query: JobQuery, status: Status | None) -> Select[str]:
@@ -118,22 +107,18 @@ def _newest_ids(query: JobQuery, status: Status | None) -> Select[str]:
         created_at, job_id = first.created_at, first.job_id
     matches = matches.where(*(exists().where(Tag.job_id == Job.id, Tag.tag == t) for t in tags))
     if query.q:
-        matches = matches.where(_mentions(query.q))
+        files = select(Upload.id).where(Upload.name.icontains(query.q, autoescape=True))
+        matches = matches.where(
+            Job.id.startswith(query.q, autoescape=True)
+            | Job.name.icontains(query.q, autoescape=True)
+            | Job.version.icontains(query.q, autoescape=True)
+            | Job.model_id.in_(files)
+        )
     if query.created_after:
         matches = matches.where(created_at >= query.created_after)
     if query.created_before:
         matches = matches.where(created_at < query.created_before)
     return window(matches, created_at, job_id, query)
-
-
-def _mentions(text: str) -> ColumnElement[bool]:
-    files = select(Upload.id).where(Upload.name.icontains(text, autoescape=True))
-    return or_(
-        Job.id.startswith(text, autoescape=True),
-        Job.name.icontains(text, autoescape=True),
-        Job.version.icontains(text, autoescape=True),
-        Job.model_id.in_(files),
-    )
 
 
 def backlog(session: Session) -> list[Backlog]:
@@ -175,3 +160,14 @@ def _no_such_job(session: Session, job_id: str) -> NotFoundError:
     if ids := ids_starting_with(session, job_id):
         return NotFoundError(f"'{job_id}' is only the start of a job's id. Use {ids[0]}.")
     return NotFoundError(f"No job has the id '{job_id:.80}'. Look it up in the list of jobs.")
+
+
+def head_of_queue(session: Session, limit: int) -> list[Job]:
+    queued = select(Job).where(Job.status == Status.QUEUED).order_by(Job.created_at, Job.id)
+    return list(session.scalars(queued.limit(limit)))
+
+
+def queued_before(session: Session, job: Job) -> int:
+    earlier = (Job.status == Status.QUEUED, Job.created_at < job.created_at)
+    competing = workers.competing_with(session, job)
+    return session.scalars(select(func.count()).where(*earlier, competing)).one()

@@ -17,6 +17,7 @@ from fusewright.store.tables import Key, Login, Role, now
 LOGIN_LIFETIME = timedelta(days=14)
 # A write for every request would cost more than the request.
 _LAST_USE_GRAIN = timedelta(minutes=1)
+_IN_USE = Key.revoked_at.is_(None)
 
 
 def create(session: Session, name: str, role: Role) -> tuple[Key, str]:
@@ -39,7 +40,7 @@ def every(session: Session) -> list[Key]:
 
 
 def revoke(session: Session, id_or_name: str) -> Key:
-    named = or_(Key.id == id_or_name, (Key.name == id_or_name) & Key.revoked_at.is_(None))
+    named = or_(Key.id == id_or_name, (Key.name == id_or_name) & _IN_USE)
     found = session.scalars(select(Key).where(named)).all() if id_or_name.isprintable() else []
     if not found:
         raise NotFoundError(
@@ -54,13 +55,11 @@ def revoke(session: Session, id_or_name: str) -> Key:
 
 
 def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
-    return set(
-        session.scalars(select(Key.id).where(Key.id.in_(key_ids), Key.revoked_at.is_not(None)))
-    )
+    return set(session.scalars(select(Key.id).where(Key.id.in_(key_ids), ~_IN_USE)))
 
 
 def for_secret(session: Session, secret: str) -> Key | None:
-    return _if_in_use(session.scalar(select(Key).where(Key.sha256 == _hash(secret))))
+    return session.scalar(select(Key).where(Key.sha256 == _hash(secret), _IN_USE))
 
 
 def log_in(session: Session, key: Key) -> str:
@@ -77,7 +76,7 @@ def log_out(session: Session, token: str) -> None:
 
 def for_login(session: Session, token: str) -> Key | None:
     login = select(Key).join(Login).where(Login.sha256 == _hash(token), Login.expires_at > now())
-    return _if_in_use(session.scalar(login))
+    return session.scalar(login.where(_IN_USE))
 
 
 def is_use_worth_noting(key: Key) -> bool:
@@ -86,10 +85,6 @@ def is_use_worth_noting(key: Key) -> bool:
 
 def note_use(session: Session, key: Key) -> None:
     session.execute(update(Key).where(Key.id == key.id).values(last_used_at=now()))
-
-
-def _if_in_use(key: Key | None) -> Key | None:
-    return key if key and not key.revoked_at else None
 
 
 def _hash(secret: str) -> str:

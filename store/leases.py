@@ -19,10 +19,10 @@ from sqlalchemy.orm import Session
 
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.report import Report
-from fusewright.store import blob_gc, tallies, workers
+from fusewright.store import blob_gc, counters, workers
 from fusewright.store.database import clock
 from fusewright.store.events import end, transition
-from fusewright.store.figures import figures_of
+from fusewright.store.measurements import rows_of
 from fusewright.store.tables import Artifact, Event, Job, Status
 
 # Only the head of the queue is woken again, so that a backlog does not flood the broker.
@@ -107,7 +107,7 @@ def succeed(session: Session, lease: Lease, report: Report, artifacts: list[Arti
     )
     if held:
         blob_gc.confirm(session, (row.sha256 for row in artifacts if row.bundle_format is None))
-        session.add_all([*artifacts, *figures_of(lease.job_id, report)])
+        session.add_all([*artifacts, *rows_of(lease.job_id, report)])
     return held
 
 
@@ -178,7 +178,7 @@ def _requeue(
     changes |= {"status": Status.QUEUED, "progress": 0.0, **forgotten}
     requeued = transition(session, job_id, condition, message, **changes)
     if requeued:
-        tallies.add(session, tallies.Counted.RESTARTS, reason)
+        counters.add(session, counters.Counted.RESTARTS, reason)
     return requeued
 
 
@@ -188,5 +188,5 @@ def _fail(
     error = {"error_code": code, "error_message": message}
     failed = end(session, job_id, condition, Status.FAILED, f"{code}: {message}", **error)
     if failed:
-        tallies.add(session, tallies.Counted.FAILURES, code)
+        counters.add(session, counters.Counted.FAILURES, code)
     return failed

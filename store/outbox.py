@@ -8,7 +8,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from fusewright.optimizer.errors import InvalidOptionsError
-from fusewright.store import tallies
+from fusewright.store import counters
 from fusewright.store.database import clock
 from fusewright.store.tables import Job, Webhook, WebhookStatus
 
@@ -77,4 +77,4 @@ def settle(session: Session, attempt: Attempt, error: str | None, may_retry: boo
         .where(Webhook.job_id == attempt.job_id, Webhook.attempts == attempt.number)
         .values(status=status, last_error=error, due_at=clock(session, pause_s))
     )
-    tallies.add(session, tallies.Counted.WEBHOOK_ATTEMPTS, status)
+    counters.add(session, counters.Counted.WEBHOOK_ATTEMPTS, status)

@@ -31,14 +31,9 @@ class Page(Generic[Row]):
 
 
 def page_of(
-    session: Session,
-    matches: Select[Row],
-    created_at: InstrumentedAttribute[datetime],
-    row_id: InstrumentedAttribute[str],
-    query: PageQuery,
+    session: Session, table: type[Row], matches: Select[Row], query: PageQuery
 ) -> Page[Row]:
-    """The two columns hold each row's time and id, in a table that has an index on them."""
-    rows = list(session.scalars(window(matches, created_at, row_id, query)))
+    rows = list(session.scalars(window(matches, table.created_at, table.id, query)))
     items = rows[: query.limit]
     return Page(items, _encode(items[-1]) if len(rows) > len(items) else None)
 
@@ -49,7 +44,7 @@ def window(
     row_id: InstrumentedAttribute[str],
     query: PageQuery,
 ) -> Select[Selected]:
-    """The page's rows, and one more if there is another page."""
+    """The page's rows, and one more if there is another page. The two columns need an index."""
     if query.cursor:
         time, last_id = _decode(query.cursor)
         # The first comparison alone lets the database seek in its index.

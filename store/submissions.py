@@ -36,7 +36,7 @@ class Submission:
         options = parse_options(job.options)
         return cls(job.uploads, options, job.plan_sha256, job.plan_name, job.retry_of)
 
-    def essence(self) -> tuple[object, ...]:
+    def fingerprint(self) -> tuple[object, ...]:
         """Equal for submissions of the same bytes and options, however they were sent."""
         files = {role: upload.sha256 for role, upload in self.uploads.items()}
         return files, self.plan_sha256, self.options.model_dump(), self.retry_of
@@ -115,7 +115,7 @@ def admit(
         # A key's submissions take turns from here, so that together they cannot pass its limit.
         session.execute(update(Key).where(Key.id == sender.key_id).values(name=Key.name))
     if earlier := _earlier(session, sender):
-        if Submission.of(earlier).essence() != submission.essence():
+        if Submission.of(earlier).fingerprint() != submission.fingerprint():
             raise InvalidRequestError(
                 f"This Idempotency-Key made the job {earlier.id}, with other files or options. "
                 "Use a new key for a new job."

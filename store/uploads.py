@@ -1,17 +1,19 @@
 """Stored models and datasets."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import IO
 
 from pydantic import Field
 from sqlalchemy import delete as delete_rows
-from sqlalchemy import or_, select
+from sqlalchemy import exists, func, or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from fusewright.optimizer.artifacts import weights_of
 from fusewright.optimizer.options import Label
-from fusewright.store import blob_gc
+from fusewright.store import artifacts, blob_gc
 from fusewright.store.backends import Backends
 from fusewright.store.blobs import Digest
 from fusewright.store.database import insert_into
@@ -20,6 +22,8 @@ from fusewright.store.paging import Page, PageQuery, page_of
 from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind, now
 
 NAMED_BY = [getattr(Job, f"{role}_id") for role in UPLOAD_ROLES]
+# A job that names one file in both roles counts once.
+_SAME_KIND = {"candidate_id": Job.model_id, "evaluation_id": Job.calibration_id}
 
 
 class UploadQuery(PageQuery):
@@ -61,20 +65,26 @@ def get(session: Session, kind: UploadKind, upload_id: str) -> Upload:
     return upload
 
 
-def search(session: Session, kind: UploadKind, query: UploadQuery) -> Page[Upload]:
-    conditions = [Upload.kind == kind]
-    if query.sha256:
-        conditions.append(Upload.sha256 == query.sha256)
-    if query.name:
-        conditions.append(Upload.name == query.name)
-    return page_of(session, select(Upload).where(*conditions), Upload.created_at, Upload.id, query)
+def search(
+    session: Session, kind: UploadKind, query: UploadQuery, text: str | None = None
+) -> Page[Upload]:
+    """`text` is part of a file's name, or the start of its id or its SHA-256."""
+    exact = ((Upload.kind, kind), (Upload.sha256, query.sha256), (Upload.name, query.name))
+    matches = select(Upload).where(*(column == value for column, value in exact if value))
+    if text:
+        matches = matches.where(
+            Upload.name.icontains(text, autoescape=True)
+            | Upload.id.startswith(text, autoescape=True)
+            | Upload.sha256.startswith(text, autoescape=True)
+        )
+    return page_of(session, Upload, matches, query)
 
 
 def delete(session: Session, kind: UploadKind, upload_id: str) -> None:
     """Refused while any job names it, since a job can be retried for as long as it is kept."""
     upload = get(session, kind, upload_id)
-    uses = or_(*(column == upload_id for column in NAMED_BY))
-    if users := session.scalars(select(Job.id).where(uses).limit(3)).all():
+    is_user = or_(*(column == upload_id for column in NAMED_BY))
+    if users := session.scalars(select(Job.id).where(is_user).limit(3)).all():
         raise ConflictError(
             f"The {kind} is in use. Delete its jobs first, such as {', '.join(users)}."
         )
@@ -83,3 +93,34 @@ def delete(session: Session, kind: UploadKind, upload_id: str) -> None:
     except IntegrityError:
         raise ConflictError(f"The {kind} is in use by a job that has just come in.") from None
     blob_gc.release(session, [upload.sha256])
+
+
+def uses(session: Session, upload_ids: Collection[str]) -> Counter[str]:
+    """How many jobs name each file."""
+    counts: Counter[str] = Counter()
+    for column in NAMED_BY:
+        named = select(column, func.count()).where(column.in_(upload_ids)).group_by(column)
+        if column.key in _SAME_KIND:
+            named = named.where(column.is_distinct_from(_SAME_KIND[column.key]))
+        counts.update(dict(session.execute(named).all()))
+    return counts
+
+
+def originals(session: Session, upload_ids: Collection[str]) -> set[str]:
+    """Those that are some job's `model`, the one role by which jobs can be listed."""
+    is_named = exists().where(Job.model_id == Upload.id)
+    return set(session.scalars(select(Upload.id).where(Upload.id.in_(upload_ids), is_named)))
+
+
+def adopt(session: Session, job: Job, name: str) -> Upload:
+    """Make a model that a job delivered a stored one. Both name one blob, so nothing is copied."""
+    artifact = artifacts.find(job, name)
+    if any(other.name == weights_of(name) for other in job.artifacts):
+        raise ConflictError(
+            f"The {name} of job {job.id[:8]} has its weights in a second file. "
+            "Download both, and upload them as one archive."
+        )
+    blob = Digest(sha256=artifact.sha256, size=artifact.size, crc32=artifact.crc32)
+    upload = add(session, UploadKind.MODEL, f"{job.id[:8]}-{name}", blob)
+    blob_gc.confirm(session, [artifact.sha256])
+    return upload

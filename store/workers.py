@@ -3,12 +3,15 @@
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from typing import Literal
 
+from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from fusewright.store.database import clock, insert_into
-from fusewright.store.tables import ANY_CPU, Job, Status, Worker
+from fusewright.store.tables import ANY_CPU, Job, Status
+from fusewright.store.tables import Worker as WorkerRow
 
 _FORGOTTEN_AFTER_S = 24 * 3600
 
@@ -26,11 +29,17 @@ class Profile:
     started_at: datetime
 
 
-@dataclass(frozen=True)
-class Sighting:
-    worker: Worker
-    is_online: bool
+class Worker(BaseModel):
+    id: str = Field(description="Its host and process")
+    status: Literal["idle", "busy", "offline"]
     job_id: str | None
+    cpu: str
+    cores: int
+    job_memory_mb: int
+    targets: list[str] = Field(description="Those that it runs on real hardware")
+    version: str
+    started_at: datetime
+    heartbeat_at: datetime
 
 
 def announce(session: Session, profile: Profile, valid_for_s: float) -> None:
@@ -38,37 +47,41 @@ def announce(session: Session, profile: Profile, valid_for_s: float) -> None:
     awaited_until = clock(session, 2 * valid_for_s)
     if not _is_anyone_online(session):
         # All were away, as in a backup or an outage. The first one back waits for the others.
-        session.execute(update(Worker).values(awaited_until=awaited_until))
+        session.execute(update(WorkerRow).values(awaited_until=awaited_until))
     values = asdict(profile) | {
         "heartbeat_at": clock(session),
         "online_until": clock(session, valid_for_s),
         "awaited_until": awaited_until,
         "stopped_at": None,
     }
-    row = insert_into(session, Worker).values(values)
+    row = insert_into(session, WorkerRow).values(values)
     session.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
 def withdraw(session: Session, worker_id: str) -> None:
-    session.execute(update(Worker).where(Worker.id == worker_id).values(stopped_at=clock(session)))
+    session.execute(
+        update(WorkerRow).where(WorkerRow.id == worker_id).values(stopped_at=clock(session))
+    )
 
 
-def forget_the_dead(session: Session) -> None:
-    session.execute(delete(Worker).where(Worker.online_until < clock(session, -_FORGOTTEN_AFTER_S)))
+def forget_offline(session: Session) -> None:
+    session.execute(
+        delete(WorkerRow).where(WorkerRow.online_until < clock(session, -_FORGOTTEN_AFTER_S))
+    )
 
 
-def every(session: Session) -> list[Sighting]:
+def every(session: Session) -> list[Worker]:
     """Those that are online come first."""
     running = select(Job.worker, Job.id).where(Job.status == Status.RUNNING)
     job_of = dict(session.execute(running).all())
-    time = clock(session)
-    found = [
-        Sighting(worker, worker.online_until > time, job_of.get(worker.id))
-        for worker in session.scalars(
-            select(Worker).where(Worker.stopped_at.is_(None)).order_by(Worker.id)
-        )
-    ]
-    return sorted(found, key=lambda sighting: not sighting.is_online)
+    is_offline = WorkerRow.online_until <= clock(session)
+    listed = select(WorkerRow, is_offline).where(WorkerRow.stopped_at.is_(None))
+    found = []
+    for row, offline in session.execute(listed.order_by(is_offline, WorkerRow.id)):
+        job_id = job_of.get(row.id)
+        status = "offline" if offline else "busy" if job_id else "idle"
+        found.append(Worker.model_validate(vars(row) | {"status": status, "job_id": job_id}))
+    return found
 
 
 def online_targets(session: Session) -> set[str]:
@@ -92,7 +105,7 @@ def routed_to(session: Session, targets: Collection[str]) -> ColumnElement[bool]
     return own | (~Job.real_hardware & Job.target.not_in(online_targets(session)))
 
 
-def rivals_of(session: Session, job: Job) -> ColumnElement[bool]:
+def competing_with(session: Session, job: Job) -> ColumnElement[bool]:
     """The jobs that go to the same workers as this one."""
     wanted = route(job.target, job.real_hardware, online_targets(session)) or job.target
     takers = [targets for targets in _targets_by_worker(session) if wanted in targets]
@@ -100,9 +113,9 @@ def rivals_of(session: Session, job: Job) -> ColumnElement[bool]:
 
 
 def _targets_by_worker(session: Session) -> list[list[str]]:
-    awaited = select(Worker.targets).where(Worker.awaited_until > clock(session))
+    awaited = select(WorkerRow.targets).where(WorkerRow.awaited_until > clock(session))
     return list(session.scalars(awaited))
 
 
 def _is_anyone_online(session: Session) -> bool:
-    return bool(session.scalar(select(exists().where(Worker.online_until > clock(session)))))
+    return bool(session.scalar(select(exists().where(WorkerRow.online_until > clock(session)))))

@@ -1,1 +1,1 @@
-"""Runs jobs: the Celery task, the supervisor of its child process, and the chores beside it."""
+"""Runs jobs: the Celery task, the supervisor of its child process, and periodic tasks."""

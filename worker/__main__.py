@@ -11,7 +11,7 @@ from fusewright.store.errors import SetupError
 from fusewright.store.logs import configure_logging
 from fusewright.store.settings import load_settings
 from fusewright.worker.main import run_worker
-from fusewright.worker.presence import describe_worker
+from fusewright.worker.registration import describe_worker
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]), signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""A worker process: a Celery consumer that runs one job at a time, and its chores."""
+"""A worker process: a Celery consumer that runs one job at a time, and its periodic tasks."""
 
 import threading
 import warnings
@@ -14,16 +14,17 @@ from fusewright.store.errors import StoreError
 from fusewright.store.logs import cause_of
 from fusewright.store.queue import RUN_JOB, queue_of
 from fusewright.store.workers import Profile
-from fusewright.worker.chores import Chore, doing
-from fusewright.worker.farewell import exit_at_the_latest
-from fusewright.worker.presence import present
-from fusewright.worker.runner import Runner
+from fusewright.worker.background import PeriodicTask, exit_at_the_latest, repeating
+from fusewright.worker.registration import registered
+from fusewright.worker.runner import JobRunner
 from fusewright.worker.supervisor import hide_from_children
-from fusewright.worker.sweeper import cleaning, sweeping
-from fusewright.worker.webhooks import sending_webhooks
+from fusewright.worker.sweeper import clean, sweeping
+from fusewright.worker.webhooks import send_due
 
 _STOP_S = 9
 _BROKER_CHECK_S = 5
+_CLEAN_S = 60
+_WEBHOOKS_S = 1
 
 log = structlog.get_logger()
 
@@ -33,7 +34,7 @@ def run_worker(backends: Backends, profile: Profile) -> int:
     hide_from_children()
     stopping, working = threading.Event(), threading.Lock()
     exit_at_the_latest(_STOP_S, after=stopping)
-    runner = Runner(backends, profile, stopping)
+    runner = JobRunner(backends, profile, stopping)
 
     def work() -> None:
         """Whichever job a wake-up is for, the oldest goes first, so a lost one costs no place."""
@@ -48,9 +49,14 @@ def run_worker(backends: Backends, profile: Profile) -> int:
         if not backends.queue.is_up():
             work()
 
-    chores = [sweeping(backends), cleaning(backends), sending_webhooks(backends)]
-    chores.append(Chore("Looking for work", _BROKER_CHECK_S, work_without_the_broker))
-    with present(backends, profile), doing(chores):
+    clean_s = min(_CLEAN_S, backends.settings.blob_grace_s)
+    tasks = [
+        sweeping(backends),
+        PeriodicTask("Cleaning", clean_s, lambda: clean(backends)),
+        PeriodicTask("Sending webhooks", _WEBHOOKS_S, lambda: send_due(backends)),
+        PeriodicTask("Looking for work", _BROKER_CHECK_S, work_without_the_broker),
+    ]
+    with registered(backends, profile), repeating(tasks):
         try:
             return _consume(backends, profile, work, stopping)
         finally:

@@ -10,22 +10,22 @@ from contextlib import suppress
 import psutil
 
 # Finding a process's children means reading all of /proc.
-_CENSUS_S = 1
+_RESCAN_S = 1
 
 
 class MemoryGauge:
     """Of a process and those that it has started."""
 
     def __init__(self, pid: int) -> None:
-        self._family = [psutil.Process(pid)]
+        self._processes = [psutil.Process(pid)]
         self._counted_at = time.monotonic()
 
     def read_mb(self) -> int:
-        if time.monotonic() - self._counted_at > _CENSUS_S:
+        if time.monotonic() - self._counted_at > _RESCAN_S:
             self._counted_at = time.monotonic()
             with suppress(psutil.Error):
-                self._family[1:] = self._family[0].children(recursive=True)
-        return sum(map(_private_bytes, self._family)) >> 20
+                self._processes[1:] = self._processes[0].children(recursive=True)
+        return sum(map(_private_bytes, self._processes)) >> 20
 
 
 def _private_bytes(process: psutil.Process) -> int:

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import IO, Protocol
+from typing import IO
 
 from pydantic import ValidationError
 
 from fusewright.optimizer.process.child import MESSAGE, Advanced, Failed, Succeeded
-from fusewright.optimizer.process.progress import Progress
 from fusewright.optimizer.text import printable
+from fusewright.worker.heartbeat import Heartbeat
 
 MAX_LOG_LINES = 2000
 _MAX_LINE_CHARACTERS = 4000
@@ -16,17 +16,11 @@ _MAX_MESSAGE_BYTES = 1 << 20
 _LAST_LINES = 50
 
 
-class Listener(Protocol):
-    def advance(self, progress: Progress) -> None: ...
-
-    def log(self, line: str) -> None: ...
-
-
 class Output:
-    def __init__(self, listener: Listener, hide_paths: Callable[[str], str]) -> None:
+    def __init__(self, heartbeat: Heartbeat, hide_paths: Callable[[str], str]) -> None:
         self.ending: Succeeded | Failed | None = None
         self.last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-        self._listener = listener
+        self._heartbeat = heartbeat
         self._hide_paths = hide_paths
 
     def read_messages(self, pipe: IO[bytes]) -> None:
@@ -41,7 +35,7 @@ class Output:
             if isinstance(message, Advanced | Failed) and message.message is not None:
                 message = message.model_copy(update={"message": self._clean(message.message)})
             if isinstance(message, Advanced):
-                self._listener.advance(message)
+                self._heartbeat.advance(message)
             else:
                 self.ending = message
 
@@ -54,7 +48,7 @@ class Output:
             if surplus <= 0:
                 self._log(line)
         if surplus > _LAST_LINES:
-            self._listener.log(f"({surplus - _LAST_LINES} lines left out)")
+            self._heartbeat.log(f"({surplus - _LAST_LINES} lines left out)")
         if surplus > 0:
             for line in list(self.last_lines)[-surplus:]:
                 self._log(line)
@@ -64,7 +58,7 @@ class Output:
 
     def _log(self, line: str) -> None:
         """Marked, since a library may print a name that holds a line break and mimics our lines."""
-        self._listener.log(f"| {line}")
+        self._heartbeat.log(f"| {line}")
 
 
 def _lines(pipe: IO[bytes]) -> Iterator[str]:

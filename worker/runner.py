@@ -13,7 +13,7 @@ from fusewright.optimizer.artifacts import REPORT_JSON
 from fusewright.optimizer.errors import BadInputError, ErrorCode
 from fusewright.optimizer.process.child import Failed, Succeeded
 from fusewright.optimizer.report import Report
-from fusewright.store import artifacts, jobs, leases, tallies
+from fusewright.store import artifacts, counters, jobs, leases
 from fusewright.store.backends import Backends
 from fusewright.store.errors import StoreError, UnavailableError, noticing_full_disk
 from fusewright.store.logs import cause_of
@@ -46,7 +46,7 @@ class _StoppedError(Exception):
 
 
 @dataclass(frozen=True)
-class Runner:
+class JobRunner:
     backends: Backends
     profile: Profile
     stopping: threading.Event
@@ -72,7 +72,7 @@ class Runner:
             with Heartbeat(database, lease, lease_s) as heartbeat:
                 ending = self._attempt(job, lease, heartbeat)
             try:
-                self._patiently(lambda: self._record(job, lease, heartbeat, ending))
+                self._retrying(lambda: self._record(job, lease, heartbeat, ending))
             except UnavailableError:
                 raise
             except Exception as error:
@@ -93,7 +93,7 @@ class Runner:
         try:
             with noticing_full_disk(), scratch_for(settings.scratch_dir, lease) as scratch:
                 ending = supervise(
-                    self._patiently(lambda: prepare(backends, job, scratch, check), check),
+                    self._retrying(lambda: prepare(backends, job, scratch, check), check),
                     scratch,
                     heartbeat,
                     timeout_s=settings.job_timeout_s,
@@ -103,7 +103,7 @@ class Runner:
                 if not isinstance(ending, Succeeded):
                     return ending
                 report = Report.model_validate_json((scratch.out / REPORT_JSON).read_bytes())
-                rows = self._patiently(lambda: artifacts.save(backends, job.id, scratch.out), check)
+                rows = self._retrying(lambda: artifacts.save(backends, job.id, scratch.out), check)
                 return _Delivery(report, rows)
         except Exception as error:
             if should_stop():
@@ -111,7 +111,7 @@ class Runner:
             log.exception("The worker could not run the job")
             return _describe(error)
 
-    def _patiently(
+    def _retrying(
         self, step: Callable[[], Value], check: Callable[[], None] = lambda: None
     ) -> Value:
         """Sit out an outage of the database or the blob store, for as long as a job may take."""
@@ -134,7 +134,7 @@ class Runner:
         with self.backends.database.transaction() as session:
             held, outcome = self._write(session, job, lease, ending)
             if held and ending is not None:
-                tallies.add_stage_times(session, heartbeat.stage_seconds)
+                counters.add_stage_times(session, heartbeat.stage_seconds)
         if not held:
             log.info("Job dropped: it was cancelled, or its lease ran out")
         elif isinstance(ending, Failed):

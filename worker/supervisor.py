@@ -21,8 +21,9 @@ from fusewright.optimizer.process.child import (
     out_of_memory,
     reads_as_out_of_memory,
 )
+from fusewright.worker.heartbeat import Heartbeat
 from fusewright.worker.memory import MemoryGauge
-from fusewright.worker.output import Listener, Output
+from fusewright.worker.output import Output
 from fusewright.worker.scratch import Scratch
 
 # -P keeps the working folder off the import path.
@@ -52,15 +53,15 @@ _PR_SET_DUMPABLE = 4
 def supervise(
     request: Request,
     scratch: Scratch,
-    listener: Listener,
+    heartbeat: Heartbeat,
     *,
     timeout_s: float,
     should_stop: Callable[[], bool],
-    command: Sequence[str] = CHILD_COMMAND,
+    command: Sequence[str],
 ) -> Succeeded | Failed | None:
     """None if it was stopped. No process that it started outlives this call."""
     deadline = time.monotonic() + timeout_s
-    output = Output(listener, scratch.hide_paths)
+    output = Output(heartbeat, scratch.hide_paths)
     # The child dies with the *thread* that starts it, so this one also waits for it.
     child = _start(command, request, scratch)
     readers = [

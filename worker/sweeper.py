@@ -10,17 +10,16 @@ import structlog
 
 from fusewright.store import blob_gc, leases, retention, workers
 from fusewright.store.backends import Backends
-from fusewright.worker.chores import Chore
+from fusewright.worker.background import PeriodicTask
 from fusewright.worker.scratch import remove_abandoned
 
 _SWEEP_INTERVAL_S = 2
 _RENEWAL_S = 4
-_CLEAN_INTERVAL_S = 60
 
 log = structlog.get_logger()
 
 
-def sweeping(backends: Backends) -> Chore:
+def sweeping(backends: Backends) -> PeriodicTask:
     last_end, expire_from = -math.inf, 0.0
 
     def step() -> None:
@@ -34,7 +33,7 @@ def sweeping(backends: Backends) -> Chore:
         finally:
             last_end = time.monotonic()
 
-    return Chore("A sweep", _SWEEP_INTERVAL_S, step)
+    return PeriodicTask("A sweep", _SWEEP_INTERVAL_S, step)
 
 
 def sweep(backends: Backends, expire: bool = True) -> None:
@@ -55,16 +54,11 @@ def sweep(backends: Backends, expire: bool = True) -> None:
         backends.database.reserve.refill()
 
 
-def cleaning(backends: Backends) -> Chore:
-    interval_s = min(_CLEAN_INTERVAL_S, backends.settings.blob_grace_s)
-    return Chore("Cleaning", interval_s, lambda: clean(backends))
-
-
 def clean(backends: Backends) -> None:
     days = backends.settings.retention_days
     records = retention.enforce(backends.database, days) if days else 0
     with backends.database.transaction() as session:
-        workers.forget_the_dead(session)
+        workers.forget_offline(session)
     blobs = blob_gc.collect(backends)
     if records or blobs:
         log.info("Cleaned up", records=records, blobs=blobs)

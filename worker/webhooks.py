@@ -15,17 +15,11 @@ from fusewright.store.backends import Backends
 from fusewright.store.errors import StoreError
 from fusewright.store.settings import Settings
 from fusewright.store.tables import now
-from fusewright.worker.chores import Chore
 
-_INTERVAL_S = 1
 _TIMEOUT_S = 10
 _AT_ONCE = 16
 
 log = structlog.get_logger()
-
-
-def sending_webhooks(backends: Backends) -> Chore:
-    return Chore("Sending webhooks", _INTERVAL_S, lambda: send_due(backends))
 
 
 def send_due(backends: Backends) -> None:

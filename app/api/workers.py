@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from fusewright.app.dependencies import Records
-from fusewright.app.schemas import Backlog, Worker, Workers
+from fusewright.app.schemas import Workers
 from fusewright.store import jobs, workers
 
 router = APIRouter(prefix="/v1/workers", tags=["workers"])
@@ -12,7 +12,4 @@ router = APIRouter(prefix="/v1/workers", tags=["workers"])
 @router.get("")
 async def list_workers(records: Records) -> Workers:
     """A worker that stops leaves the list. One that dies stays for a day, as offline."""
-    return Workers(
-        items=list(map(Worker.of, await records(workers.every))),
-        queue=list(map(Backlog.model_validate, await records(jobs.backlog))),
-    )
+    return Workers(items=await records(workers.every), queue=await records(jobs.backlog))

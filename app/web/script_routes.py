@@ -17,7 +17,7 @@ from fusewright.app.web.option_layout import COMPARISON, OPTIMIZATION
 from fusewright.app.web.wording import link
 from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
 from fusewright.optimizer.options import Options
-from fusewright.store import catalogue, jobs, submissions
+from fusewright.store import jobs, submissions, uploads
 
 router = APIRouter(prefix="/dashboard")
 
@@ -73,7 +73,7 @@ def store_pair(backends: TheBackends, a: str, b: str, native: bool = False) -> d
     """Stores two jobs' delivered models, and names the form that times them together."""
     name = NATIVE_MODEL if native else MODEL
     with backends.database.transaction() as session:
-        first, second = (catalogue.adopt(session, jobs.get(session, id), name).id for id in (a, b))
+        first, second = (uploads.adopt(session, jobs.get(session, id), name).id for id in (a, b))
     return {"url": link("/new/comparison", model_id=first, candidate_id=second, like=b)}
 
 

@@ -2,7 +2,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.process.progress import Stage
-from fusewright.store import jobs, leases, tallies
+from fusewright.store import counters, jobs, leases
 from tests.backends import announce, queue_job, start_job, transact
 
 
@@ -39,7 +39,7 @@ def test_metrics_tell_the_queue_the_stages_and_the_failures_even_of_deleted_jobs
     transact(backends, leases.fail, start_job(backends, failed), ErrorCode.TIMEOUT, "late")
     transact(backends, jobs.delete, failed)
     for seconds in (0.5, 30):
-        transact(backends, tallies.add_stage_times, {Stage.FUSE: seconds})
+        transact(backends, counters.add_stage_times, {Stage.FUSE: seconds})
 
     metrics = scrape(api)
     assert metrics["queue_depth", "cpu"] == 2

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from fusewright.store import catalogue, jobs, leases, submissions, workers
+from fusewright.store import jobs, leases, submissions, workers
 from fusewright.store.tables import Worker, now
 from tests.backends import announce, queue_job, transact
 
@@ -59,7 +59,7 @@ def test_a_job_waits_a_while_for_a_worker_that_may_be_restarting(backends):
     cpu, gpu = announce(backends), announce(backends, id="gpu", targets=["tensorrt"])
     queue_job(backends, {"target": "tensorrt"})
     transact(backends, workers.withdraw, gpu.id)
-    assert [seen.worker.id for seen in transact(backends, workers.every)] == [cpu.id]
+    assert [seen.id for seen in transact(backends, workers.every)] == [cpu.id]
     assert claim(backends, "cpu") is None
     fall_silent(backends, gpu.id)
     announce(backends)
@@ -89,4 +89,4 @@ def test_a_job_is_behind_only_those_that_its_workers_take(backends):
         absent,
     ]
     rows = [transact(backends, jobs.get, queue_job(backends, options)) for options in queued]
-    assert [transact(backends, catalogue.queued_before, row) for row in rows] == [0, 0, 0, 1, 2, 2]
+    assert [transact(backends, jobs.queued_before, row) for row in rows] == [0, 0, 0, 1, 2, 2]

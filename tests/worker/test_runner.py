@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import pytest
 
-from fusewright.store import blob_gc, events, jobs, leases, tallies
+from fusewright.store import blob_gc, counters, events, jobs, leases
 from fusewright.store.blobs import Blobs
 from fusewright.store.errors import CollectedError, SetupError
 from fusewright.store.tables import UploadKind
-from fusewright.worker.runner import Runner
+from fusewright.worker.runner import JobRunner
 from testbed.processes import is_alive
 from testbed.waiting import eventually
 from tests.backends import (
@@ -31,7 +31,7 @@ from tests.stand_in import COMMAND
 
 
 def runner_for(backends, **settings):
-    return Runner(with_settings(backends, **settings), PROFILE, threading.Event(), COMMAND)
+    return JobRunner(with_settings(backends, **settings), PROFILE, threading.Event(), COMMAND)
 
 
 def run(backends, job_id, **settings):
@@ -88,7 +88,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
     assert seen["options"] == {"precision": "int8"}
     assert "secret-value" not in seen["environment"].values()
     assert seen["environment"]["TMPDIR"].startswith(str(backends.settings.scratch_dir))
-    assert transact(backends, tallies.every)["stage_seconds", "fuse"] > 0
+    assert transact(backends, counters.every)["stage_seconds", "fuse"] > 0
     assert "Read my_net.tar.gz\n" in log
     assert "printed by a library\n" in log
 

@@ -8,8 +8,7 @@ from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.app.web.search import Search
-from fusewright.store import catalogue
-from fusewright.store.paging import PageQuery
+from fusewright.store import uploads
 from fusewright.store.tables import UploadKind
 
 _PAGE = 25
@@ -23,10 +22,10 @@ def _add_page(kind: UploadKind) -> None:
         request: Request, caller: Reader, backends: TheBackends, search: Annotated[Search, Query()]
     ) -> Response:
         with backends.database.transaction() as session:
-            query = PageQuery(limit=_PAGE, cursor=search.cursor)
-            page = catalogue.files(session, kind, search.q, query)
+            query = uploads.UploadQuery(limit=_PAGE, cursor=search.cursor)
+            page = uploads.search(session, kind, query, search.q)
             ids = [file.id for file in page.items]
-            uses, originals = catalogue.uses(session, ids), catalogue.originals(session, ids)
+            uses, originals = uploads.uses(session, ids), uploads.originals(session, ids)
         return render(
             request,
             "files.html",

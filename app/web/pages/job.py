@@ -11,7 +11,7 @@ from fusewright.app.web.rendering import render
 from fusewright.app.web.reports import report_of
 from fusewright.app.web.stages import steps_of
 from fusewright.optimizer.reporting.render.page import render_result
-from fusewright.store import catalogue, events, jobs, submissions, workers
+from fusewright.store import events, jobs, submissions, workers
 from fusewright.store.errors import DamagedBlobError
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
@@ -30,7 +30,7 @@ def show_job(job_id: str, request: Request, caller: Reader, backends: TheBackend
         if row.status == Status.QUEUED:
             route = submissions.route_of(session, row)
             is_served = route in workers.online_targets(session)
-            wait = {"ahead": catalogue.queued_before(session, row), "is_served": is_served}
+            wait = {"ahead": jobs.queued_before(session, row), "is_served": is_served}
     job = Job.of(row)
     result: Markup | None = None
     damage = None

@@ -4,9 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
-from fusewright.app.schemas import Worker
 from fusewright.app.web.rendering import render
-from fusewright.store import catalogue, jobs, workers
+from fusewright.store import jobs, workers
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
 
@@ -19,9 +18,9 @@ router = APIRouter()
 def show_workers(request: Request, caller: Reader, backends: TheBackends) -> Response:
     with backends.database.transaction() as session:
         running = jobs.search(session, jobs.JobQuery(status=[Status.RUNNING], limit=1000)).items
-        seen = list(map(Worker.of, workers.every(session)))
+        seen = workers.every(session)
         backlog = jobs.backlog(session)
-        head = catalogue.head_of_queue(session, _SHOWN)
+        head = jobs.head_of_queue(session, _SHOWN)
         online = workers.online_targets(session)
     return render(
         request,

@@ -1,6 +1,8 @@
-"""Work that is repeated in the background, and that survives its own failures."""
+"""Background threads: periodic tasks that survive their failures, and a deadline for exiting."""
 
+import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Chore:
+class PeriodicTask:
     name: str
     interval_s: float
     step: Callable[[], None]
@@ -37,12 +39,12 @@ class Chore:
 
 
 @contextmanager
-def doing(chores: Iterable[Chore]) -> Iterator[None]:
+def repeating(tasks: Iterable[PeriodicTask]) -> Iterator[None]:
     """Each has a thread, so that one that is stuck holds up neither the others nor the exit."""
     done = threading.Event()
     threads = [
-        threading.Thread(target=chore.repeat_until, args=[done], name=chore.name, daemon=True)
-        for chore in chores
+        threading.Thread(target=task.repeat_until, args=[done], name=task.name, daemon=True)
+        for task in tasks
     ]
     for thread in threads:
         thread.start()
@@ -52,3 +54,15 @@ def doing(chores: Iterable[Chore]) -> Iterator[None]:
         done.set()
         for thread in threads:
             thread.join(_STOP_S)
+
+
+def exit_at_the_latest(seconds: float, after: threading.Event) -> None:
+    """A thread that waits for a frozen server cannot be interrupted, and would keep us alive."""
+
+    def watch() -> None:
+        after.wait()
+        time.sleep(seconds)
+        log.error("Exiting while a server has yet to answer. A running job waits for its lease")
+        os._exit(1)
+
+    threading.Thread(target=watch, name="exit deadline", daemon=True).start()

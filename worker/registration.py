@@ -18,7 +18,7 @@ from fusewright.store.backends import Backends
 from fusewright.store.errors import SetupError, StoreError
 from fusewright.store.settings import PREFIX, Settings
 from fusewright.store.tables import now
-from fusewright.worker.chores import Chore, doing
+from fusewright.worker.background import PeriodicTask, repeating
 from fusewright.worker.supervisor import child_environment
 
 # In a process of its own, since it loads the runtimes.
@@ -51,7 +51,7 @@ def describe_worker(settings: Settings) -> workers.Profile:
 
 
 @contextmanager
-def present(backends: Backends, profile: workers.Profile) -> Iterator[None]:
+def registered(backends: Backends, profile: workers.Profile) -> Iterator[None]:
     """Online for as long as the block runs. A worker that dies is offline a lease later."""
     settings = backends.settings
 
@@ -62,7 +62,9 @@ def present(backends: Backends, profile: workers.Profile) -> Iterator[None]:
             settings.alive_file.touch()
 
     try:
-        with doing([Chore("A heartbeat", settings.lease_s / _BEATS_PER_LEASE, announce)]):
+        with repeating(
+            [PeriodicTask("A heartbeat", settings.lease_s / _BEATS_PER_LEASE, announce)]
+        ):
             yield
     finally:
         with suppress(StoreError), backends.database.transaction() as session:

@@ -10,7 +10,7 @@ _METRICS = ("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "
 _TIMES = {"p50_ms", "p95_ms", "delta_ms", "speedup"}
 
 
-def figures_of(job_id: str, report: reported.Report) -> list[Candidate | Result]:
+def rows_of(job_id: str, report: reported.Report) -> list[Candidate | Result]:
     rows: list[Candidate | Result] = [
         Candidate(job_id=job_id, position=position, **_candidate(candidate))
         for position, candidate in enumerate(report.candidates)

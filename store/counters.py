@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from fusewright.optimizer.process.progress import Stage
 from fusewright.store.database import insert_into
-from fusewright.store.tables import Tally
+from fusewright.store.tables import Counter
 
 STAGE_BUCKETS_S = (0.25, 1.0, 5.0, 15.0, 60.0, 180.0, 600.0, 1800.0, float("inf"))
 
@@ -25,10 +25,10 @@ class Counted(StrEnum):
 
 
 def add(session: Session, counted: Counted, label: str, amount: float = 1) -> None:
-    row = insert_into(session, Tally).values(name=counted, label=label, value=amount)
+    row = insert_into(session, Counter).values(name=counted, label=label, value=amount)
     session.execute(
         row.on_conflict_do_update(
-            index_elements=["name", "label"], set_={"value": Tally.value + amount}
+            index_elements=["name", "label"], set_={"value": Counter.value + amount}
         )
     )
 
@@ -45,5 +45,5 @@ def bucket_label(stage: Stage, bound_s: float) -> str:
 
 
 def every(session: Session) -> defaultdict[tuple[str, str], float]:
-    rows = session.scalars(select(Tally))
+    rows = session.scalars(select(Counter))
     return defaultdict(float, {(row.name, row.label): row.value for row in rows})

@@ -1,21 +1,114 @@
-"""Jobs, with what went into them and what came out."""
+"""The records. A change here needs a migration in migrations/versions."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
-from sqlalchemy import BigInteger, ForeignKey, Index, Integer, false
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    false,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.options import Target
 from fusewright.optimizer.process.progress import Stage
-from fusewright.store.tables.access import Key
-from fusewright.store.tables.base import Base, now
 
 # The target that every machine can run, and that stands in for those that none can.
 ANY_CPU = "cpu"
 TARGETS: tuple[str, ...] = get_args(Target)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _UtcDateTime(TypeDecorator[datetime]):
+    """SQLite forgets time zones, so every time is stored in UTC."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and self._in_utc(value)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and self._in_utc(value)
+
+    @staticmethod
+    def _in_utc(value: datetime) -> datetime:
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        datetime: _UtcDateTime,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[str]: JSON,
+        # A plain text column, so that a new value needs no migration.
+        StrEnum: Enum(
+            StrEnum, native_enum=False, length=32, values_callable=lambda e: list(map(str, e))
+        ),
+    }
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    READ = "read"
+    SUBMIT = "submit"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
+class Key(Base):
+    """Revoked, never deleted: once a key has existed, the service always asks for one.
+
+    Its secret, like a login's, is stored as its SHA-256 alone.
+    """
+
+    __tablename__ = "keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[Role]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    last_used_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class Login(Base):
+    """A browser's cookie, which stands for a key."""
+
+    __tablename__ = "logins"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str] = mapped_column(ForeignKey(Key.id))
+    expires_at: Mapped[datetime]
 
 
 class Status(StrEnum):
@@ -201,3 +294,104 @@ class Webhook(PartOfJob):
     attempts: Mapped[int] = mapped_column(default=0)
     due_at: Mapped[datetime] = mapped_column(default=now)
     last_error: Mapped[str | None]
+
+
+class _Figures(PartOfJob):
+    """What was measured of one model."""
+
+    __abstract__ = True
+
+    p50_ms: Mapped[float | None]
+    p95_ms: Mapped[float | None]
+    delta_ms: Mapped[float | None]
+    speedup: Mapped[float | None]
+    speedup_low: Mapped[float | None]
+    speedup_high: Mapped[float | None]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    size_ratio: Mapped[float]
+    peak_memory_mb: Mapped[float | None]
+    samples: Mapped[int]
+    sqnr_db: Mapped[float | None]
+    agreement: Mapped[float | None]
+    top1: Mapped[float | None]
+    top1_drop: Mapped[float | None]
+    cosine: Mapped[float | None]
+    mask_iou: Mapped[float | None]
+    box_f1: Mapped[float | None]
+
+
+class Candidate(_Figures):
+    """A model that a job built and measured. Position 0 is the original."""
+
+    __tablename__ = "candidates"
+
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    precision: Mapped[str]
+    native: Mapped[bool]
+    quantized_layers: Mapped[int]
+    within_budget: Mapped[bool]
+    delivered_as: Mapped[str | None]
+
+
+class Result(_Figures):
+    """A delivered model, as the job's summary describes it."""
+
+    __tablename__ = "results"
+
+    artifact: Mapped[str] = mapped_column(primary_key=True)
+    candidate: Mapped[str]
+    outcome: Mapped[str]
+    baseline_ms: Mapped[float | None]
+    baseline_p95_ms: Mapped[float | None]
+    speedup_over_unoptimized: Mapped[float | None]
+    noisy: Mapped[bool]
+    verified_on: Mapped[str]
+    cpu: Mapped[str]
+    threads: Mapped[int]
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    cpu: Mapped[str]
+    cores: Mapped[int]
+    job_memory_mb: Mapped[int]
+    targets: Mapped[list[str]]
+    version: Mapped[str]
+    started_at: Mapped[datetime]
+    heartbeat_at: Mapped[datetime]
+    # Without another heartbeat, it counts as offline from then on.
+    online_until: Mapped[datetime]
+    # Until then, jobs for its targets wait for it to come back rather than take a stand-in.
+    awaited_until: Mapped[datetime | None]
+    stopped_at: Mapped[datetime | None]
+
+
+class Marker(Base):
+    """The file that ties a blob store to this database. See `Backends.check_blobs`."""
+
+    __tablename__ = "markers"
+
+    place: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+
+
+class Blob(Base):
+    """A file in the blob store. See store/blob_gc.py."""
+
+    __tablename__ = "blobs"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    review_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class Counter(Base):
+    """A number that only grows, even when the jobs that it counts are deleted."""
+
+    __tablename__ = "tallies"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    label: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]
