@@ -39,7 +39,7 @@ _MAX_TEXT_MB = 1
 _NAME_CHARACTERS = 200
 
 
-class Kind(Enum):
+class FieldKind(Enum):
     FILE = auto()
     TEXT = auto()  # which may come as a file too
     DOCUMENT = auto()  # a file, which may come as text too
@@ -55,10 +55,6 @@ class Part:
     def size(self) -> int:
         return self.content.seek(0, io.SEEK_END)
 
-    @property
-    def is_empty(self) -> bool:
-        return self.size == 0
-
     def text(self) -> str:
         self.content.seek(0)
         try:
@@ -72,7 +68,7 @@ Form = Mapping[str, Part]
 
 @asynccontextmanager
 async def read_form(
-    request: Request, fields: Mapping[str, Kind], settings: Settings
+    request: Request, fields: Mapping[str, FieldKind], settings: Settings
 ) -> AsyncIterator[Form]:
     """The parts by field. Files have no name on disk, so not even a kill leaves one behind."""
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
@@ -82,8 +78,12 @@ async def read_form(
             body = _limited(request, settings.max_upload_mb, "FUSEWRIGHT_MAX_UPLOAD_MB sets it")
             await _MultipartReader(parts).read(body, parameters.get(b"boundary"))
         elif media_type == b"application/x-www-form-urlencoded":
+            # What HTTP clients send when a form holds no file.
             body = _limited(request, _MAX_TEXT_MB, "send files with curl's -F, not -d")
-            await _read_url_encoded(body, parts)
+            text = b"".join([chunk async for chunk in body]).decode(errors="replace")
+            for field, value in parse_qsl(text, keep_blank_values=True):
+                parts.begin(field, None)
+                parts.write(value.encode())
         else:
             raise NotAFormError(
                 f"Send multipart/form-data, as `curl -F {next(iter(fields))}=@FILE` does."
@@ -109,7 +109,9 @@ async def read_json(request: Request, model: type[Model]) -> Model:
 
 
 class _Parts:
-    def __init__(self, fields: Mapping[str, Kind], settings: Settings, files: ExitStack) -> None:
+    def __init__(
+        self, fields: Mapping[str, FieldKind], settings: Settings, files: ExitStack
+    ) -> None:
         self._fields = fields
         self._settings = settings
         self._files = files
@@ -130,7 +132,7 @@ class _Parts:
         if any(part.field == field for part in self._parts):
             raise InvalidFormError(f"The field '{field}' was sent twice. Send it once.")
         content: IO[bytes] = io.BytesIO()
-        if self._fields[field] != Kind.TEXT:
+        if self._fields[field] != FieldKind.TEXT:
             spool = tempfile.TemporaryFile(dir=self._settings.scratch_dir)  # noqa: SIM115
             content = self._files.enter_context(spool)
         self._parts.append(Part(field, file_name, content))
@@ -138,18 +140,18 @@ class _Parts:
     def write(self, data: bytes) -> None:
         part = self._parts[-1]
         kind = self._fields[part.field]
-        if data and kind == Kind.FILE and part.file_name is None:
+        if data and kind == FieldKind.FILE and part.file_name is None:
             raise InvalidFormError(
                 f"The field '{part.field}' must be a file, not text. "
                 f"With curl, put an @ before its name: -F {part.field}=@FILE."
             )
         part.content.write(data)
-        if kind == Kind.TEXT and part.content.tell() > _MAX_TEXT_MB << 20:
+        if kind == FieldKind.TEXT and part.content.tell() > _MAX_TEXT_MB << 20:
             raise TooLargeError(f"The field '{part.field}' is over its limit of {_MAX_TEXT_MB} MB.")
 
     def filled_in(self) -> Form:
         """Browsers send a blank part for each field that was left alone."""
-        return {part.field: part for part in self._parts if part.file_name or not part.is_empty}
+        return {part.field: part for part in self._parts if part.file_name or part.size}
 
 
 class _MultipartReader:
@@ -201,14 +203,6 @@ class _MultipartReader:
 
     def _end(self) -> None:
         self._is_complete = True
-
-
-async def _read_url_encoded(body: AsyncIterator[bytes], parts: _Parts) -> None:
-    """What HTTP clients send when a form holds no file."""
-    text = b"".join([chunk async for chunk in body]).decode(errors="replace")
-    for field, value in parse_qsl(text, keep_blank_values=True):
-        parts.begin(field, None)
-        parts.write(value.encode())
 
 
 async def _limited(request: Request, limit_mb: int, advice: str) -> AsyncIterator[bytes]:

@@ -6,16 +6,18 @@ from importlib import metadata
 import anyio
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CollectorRegistry
 
 from fusewright.app.access import READ
 from fusewright.app.api import artifacts, health, jobs, keys, submissions, uploads, workers
 from fusewright.app.draining import DrainBeforeClosing
 from fusewright.app.guard import LocalOnly
 from fusewright.app.openapi import add_schemas
-from fusewright.app.problems import answer_errors_with_problems, documented
+from fusewright.app.problems import HANDLED, documented
 from fusewright.app.rate_limit import RateLimit
-from fusewright.app.traffic import RecordTraffic, Traffic
+from fusewright.app.traffic import RecordTraffic
 from fusewright.app.waiting import Watcher
+from fusewright.app.web.errors import answer_error
 from fusewright.app.web.site import add_dashboard
 from fusewright.store.backends import Backends
 from fusewright.store.tables import UploadKind
@@ -44,12 +46,13 @@ def create_app(backends: Backends, stopping: threading.Event, *, on_loopback: bo
     app.state.on_loopback = on_loopback
     app.state.rate_limit = RateLimit(backends.settings)
     app.state.storing = anyio.CapacityLimiter(_STORING_THREADS)
-    app.state.traffic = Traffic()
+    app.state.metrics = CollectorRegistry()
     app.state.watcher = Watcher(stopping)
     app.add_middleware(LocalOnly)
     app.add_middleware(DrainBeforeClosing)
-    app.add_middleware(RecordTraffic, app.state.traffic)
-    answer_errors_with_problems(app)
+    app.add_middleware(RecordTraffic, app.state.metrics)
+    for kind in HANDLED:
+        app.add_exception_handler(kind, answer_error)
     files = map(uploads.router_for, UploadKind)
     of_jobs = (submissions.router, jobs.router, artifacts.router)
     for router in (*of_jobs, *files, workers.router, keys.router):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -14,7 +14,6 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 from sqlalchemy.orm import Session
 
-from fusewright.app.traffic import Traffic
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.process.progress import Stage
 from fusewright.store import counters, jobs, leases, outbox, workers
@@ -42,7 +41,7 @@ class _Snapshot:
         return self.metrics
 
 
-def render(database: Database, traffic: Traffic) -> bytes:
+def render(database: Database, of_process: CollectorRegistry) -> bytes:
     try:
         with database.transaction() as session:
             counts = counters.every(session)
@@ -50,12 +49,14 @@ def render(database: Database, traffic: Traffic) -> bytes:
     except UnavailableError:
         stored = []
     is_up = GaugeMetricFamily("fusewright_database_up", "Whether it answered", bool(stored))
-    return generate_latest(_Snapshot([is_up, *stored, *traffic.registry.collect()]))
+    return generate_latest(_Snapshot([is_up, *stored, *of_process.collect()]))
 
 
 def _gauges(session: Session) -> Iterator[Metric]:
-    depth = _gauge("queue_depth", "Jobs that are queued", "target")
-    age = _gauge("queue_age_seconds", "Of the oldest queued job", "target")
+    depth = GaugeMetricFamily("fusewright_queue_depth", "Jobs that are queued", labels=["target"])
+    age = GaugeMetricFamily(
+        "fusewright_queue_age_seconds", "Of the oldest queued job", labels=["target"]
+    )
     backlog, time = {each.target: each for each in jobs.backlog(session)}, clock(session)
     for target in TARGETS:
         queued = backlog.get(target)
@@ -69,10 +70,6 @@ def _gauges(session: Session) -> Iterator[Metric]:
         ("webhooks_waiting", "Not yet delivered, of ended jobs", outbox.count_waiting(session)),
     ):
         yield GaugeMetricFamily(f"fusewright_{name}", meaning, value)
-
-
-def _gauge(name: str, meaning: str, label: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"fusewright_{name}", meaning, labels=[label])
 
 
 def _counters(counts: _Counts) -> Iterator[Metric]:

@@ -5,7 +5,7 @@ from http import HTTPMethod, HTTPStatus
 from typing import Any, ClassVar
 
 import structlog
-from fastapi import FastAPI, Request
+from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -88,6 +88,13 @@ _STORE_STATUSES = {
 }
 
 
+# What `problem_for` answers. A handler for `Exception` alone would have each logged as a fault.
+HANDLED = (
+    *(ApiError, BadInputError, store_errors.StoreError),
+    *(RequestValidationError, HTTPException, ClientDisconnect, Exception),
+)
+
+
 def problem(
     status: int,
     detail: str,
@@ -118,7 +125,8 @@ def problem_for(request: Request, error: Exception) -> JSONResponse:
             log.error("The store failed", error=str(error))
             return problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error), ErrorCode.INTERNAL)
         case RequestValidationError():
-            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, _complaints(error))
+            detail = " ".join(map(_complaint, error.errors()))
+            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
         case HTTPException():
             return _routing_problem(request, error)
         case ClientDisconnect():
@@ -127,28 +135,17 @@ def problem_for(request: Request, error: Exception) -> JSONResponse:
     return problem(HTTPStatus.INTERNAL_SERVER_ERROR, detail, ErrorCode.INTERNAL)
 
 
-def answer_errors_with_problems(app: FastAPI) -> None:
-    ours = (ApiError, BadInputError, store_errors.StoreError)
-    theirs = (RequestValidationError, HTTPException, ClientDisconnect)
-    for kind in (*ours, *theirs, Exception):
-        app.add_exception_handler(kind, problem_for)
-
-
 def documented(descriptions: Mapping[int | str, str]) -> dict[int | str, dict[str, Any]]:
     """The `responses` of a route, by status."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {key: {"description": text, "content": content} for key, text in descriptions.items()}
 
 
-def _complaints(error: RequestValidationError) -> str:
-    def complaint(place: str, name: str, kind: str, text: str) -> str:
-        if kind == "extra_forbidden":
-            return f"Unknown {place} parameter '{name:.80}'; /docs lists the known ones."
-        return f"Invalid {place} parameter '{name}': {text}."
-
-    return " ".join(
-        complaint(e["loc"][0], e["loc"][1], e["type"], e["msg"]) for e in error.errors()
-    )
+def _complaint(error: Mapping[str, Any]) -> str:
+    place, name = error["loc"][:2]
+    if error["type"] == "extra_forbidden":
+        return f"Unknown {place} parameter '{name:.80}'; /docs lists the known ones."
+    return f"Invalid {place} parameter '{name}': {error['msg']}."
 
 
 def _routing_problem(request: Request, error: HTTPException) -> JSONResponse:

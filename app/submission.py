@@ -6,7 +6,7 @@ import structlog
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from fusewright.app.forms import Form, Kind, Part
+from fusewright.app.forms import FieldKind, Form, Part
 from fusewright.app.problems import InvalidFormError
 from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.options import parse_options
@@ -19,17 +19,17 @@ from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 log = structlog.get_logger()
 
 
-def _fields(*roles: str) -> dict[str, Kind]:
-    by_id = {f"{role}_id": Kind.TEXT for role in roles}
-    return {**dict.fromkeys(roles, Kind.FILE), **by_id, "options": Kind.TEXT}
+def _fields(*roles: str) -> dict[str, FieldKind]:
+    by_id = {f"{role}_id": FieldKind.TEXT for role in roles}
+    return {**dict.fromkeys(roles, FieldKind.FILE), **by_id, "options": FieldKind.TEXT}
 
 
-JOB_FIELDS = {**_fields("model", "calibration", "evaluation"), "plan": Kind.DOCUMENT}
+JOB_FIELDS = {**_fields("model", "calibration", "evaluation"), "plan": FieldKind.DOCUMENT}
 COMPARISON_FIELDS = _fields("model", "candidate", "evaluation")
-UPLOAD_FIELDS = {"file": Kind.FILE}
+UPLOAD_FIELDS = {"file": FieldKind.FILE}
 
 
-def submit(backends: Backends, form: Form, fields: Mapping[str, Kind], sender: Sender) -> Job:
+def submit(backends: Backends, form: Form, fields: Mapping[str, FieldKind], sender: Sender) -> Job:
     options = parse_options(form["options"].text() if "options" in form else None)
     _check_files(form, fields)
     with backends.database.transaction() as session:
@@ -90,7 +90,7 @@ def _enqueue(
     raise ConflictError("One of the job's files was deleted just now. Upload it again.")
 
 
-def _check_files(form: Form, fields: Mapping[str, Kind]) -> None:
+def _check_files(form: Form, fields: Mapping[str, FieldKind]) -> None:
     for role, kind in UPLOAD_ROLES.items():
         given = [field for field in (role, f"{role}_id") if field in form]
         if role in fields and kind == UploadKind.MODEL and not given:
@@ -102,12 +102,12 @@ def _check_files(form: Form, fields: Mapping[str, Kind]) -> None:
             raise InvalidFormError(f"Send '{role}' or '{role}_id', not both.")
         if role in form:
             _refuse_if_empty(form[role], kind)
-    if "plan" in form and form["plan"].is_empty:
+    if "plan" in form and not form["plan"].size:
         raise InvalidOptionsError("The plan is empty. Send the plan.json of an earlier job.")
 
 
 def _refuse_if_empty(part: Part, kind: UploadKind) -> None:
-    if part.is_empty:
+    if not part.size:
         error = InvalidModelError if kind == UploadKind.MODEL else InvalidSamplesError
         raise error(f"The file '{_name(part)}' is empty. Check that it was written in full.")
 

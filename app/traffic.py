@@ -14,21 +14,36 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 log = structlog.get_logger()
 
 
-class Traffic:
-    """What this process has served."""
-
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+class RecordTraffic:
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
+        self._app = app
+        ProcessCollector(registry=registry)
         self._seconds = Histogram(
             "fusewright_http_request_seconds",
             "Until the answer began, in this process",
             ["method", "route", "status"],
             buckets=_BUCKETS_S,
-            registry=self.registry,
+            registry=registry,
         )
 
-    def record(self, scope: Scope, status: int, seconds: float) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, has_answered = time.perf_counter(), False
+
+        async def recording_send(message: Message) -> None:
+            nonlocal has_answered
+            if message["type"] == "http.response.start":
+                has_answered = True
+                self._record(scope, int(message["status"]), time.perf_counter() - started)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, recording_send)
+        except Exception:
+            if scope["type"] == "http" and not has_answered:
+                self._record(scope, 500, time.perf_counter() - started)
+            raise
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # Labels take only values of ours, or a client could make any number of series.
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
         route = getattr(scope.get("route"), "path", "other")
@@ -46,26 +61,3 @@ class Traffic:
                 ms=round(1e3 * seconds),
                 **{name: value[:80] for name, value in about.items() if value},
             )
-
-
-class RecordTraffic:
-    def __init__(self, app: ASGIApp, traffic: Traffic) -> None:
-        self._app = app
-        self._traffic = traffic
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, has_answered = time.perf_counter(), False
-
-        async def recording_send(message: Message) -> None:
-            nonlocal has_answered
-            if message["type"] == "http.response.start":
-                has_answered = True
-                self._traffic.record(scope, int(message["status"]), time.perf_counter() - started)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, recording_send)
-        except Exception:
-            if scope["type"] == "http" and not has_answered:
-                self._traffic.record(scope, 500, time.perf_counter() - started)
-            raise

@@ -10,7 +10,7 @@ from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.budget import Limit, accuracy_limits, given_limits
 from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
-from fusewright.optimizer.measure.insides import Insides, find_insides
+from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
 from fusewright.optimizer.measure.latency import Timings, time_in_turns
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options
@@ -64,11 +64,15 @@ class Job:
         return self.runtime if is_fit else self.target.stand_in
 
     def evaluator(
-        self, fused: ir.Model, samples: Sequence[Sample], role: str, insides: Insides | None = None
+        self,
+        fused: ir.Model,
+        samples: Sequence[Sample],
+        role: str,
+        inner: InnerTensors | None = None,
     ) -> Evaluator:
         limited = {limit.metric for limit in self.limits if limit.strict}
-        insides, asked = insides or find_insides(fused), Asked(limited, self.metric)
-        return Evaluator(self.workload, fused, insides, samples, asked, self.scratch / role)
+        inner, asked = inner or find_inner_tensors(fused), Asked(limited, self.metric)
+        return Evaluator(self.workload, fused, inner, samples, asked, self.scratch / role)
 
     @property
     def timing_seconds(self) -> float:

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from fusewright.optimizer import artifacts as names
-from fusewright.optimizer.artifacts import BUNDLE
+from fusewright.optimizer.report import Report
 from fusewright.store import blob_gc, bundle
 from fusewright.store.backends import Backends
 from fusewright.store.blobs import Blobs, digest_of, verified
-from fusewright.store.errors import ConflictError, NotFoundError
+from fusewright.store.errors import ConflictError, DamagedBlobError, NotFoundError
 from fusewright.store.tables import Artifact, Job, Status
 
 
@@ -23,7 +25,7 @@ def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
             rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
     archive = Artifact(
         job_id=job_id,
-        name=BUNDLE,
+        name=names.BUNDLE,
         position=len(rows),
         bundle_format=bundle.FORMAT,
         **asdict(digest_of(bundle.read(backends.blobs, rows))),
@@ -50,3 +52,15 @@ def read(blobs: Blobs, job: Job, artifact: Artifact, span: range | None = None) 
     else:
         chunks = bundle.read(blobs, job.artifacts[: artifact.position], span)
     return chunks if span else verified(chunks, artifact.sha256)
+
+
+def report_of(blobs: Blobs, job: Job) -> Report:
+    """Raises DamagedBlobError."""
+    content = b"".join(read(blobs, job, find(job, names.REPORT_JSON)))
+    try:
+        return Report.model_validate_json(content)
+    except ValidationError as error:
+        raise DamagedBlobError(
+            f"The report of job {job.id} cannot be read. If a newer release wrote it, "
+            "upgrade this server; otherwise run the job again."
+        ) from error

@@ -56,11 +56,7 @@ def since(session: Session, job_id: str, last_id: int = 0) -> list[Event]:
 
 def log_of(session: Session, job_id: str) -> str:
     return "".join(
-        f"{event.time:%Y-%m-%dT%H:%M:%SZ} {_place(event):<9} {printable(event.message)}\n"
+        f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.place:<9} {printable(event.message)}\n"
         for event in since(session, job_id)
         if event.message is not None
     )
-
-
-def _place(event: Event) -> str:
-    return event.status if event.status.is_final or event.stage is None else event.stage

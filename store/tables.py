@@ -41,14 +41,9 @@ class _UtcDateTime(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and self._in_utc(value)
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and self._in_utc(value)
-
-    @staticmethod
-    def _in_utc(value: datetime) -> datetime:
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    process_result_value = process_bind_param
 
 
 class Base(DeclarativeBase):
@@ -267,6 +262,10 @@ class Event(Base):
     stage: Mapped[Stage | None]
     progress: Mapped[float]
     message: Mapped[str | None]
+
+    @property
+    def place(self) -> str:
+        return self.status if self.status.is_final or self.stage is None else self.stage
 
 
 class Artifact(PartOfJob):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fusewright.optimizer import artifacts as names
-from fusewright.optimizer.process.child import Request
+from fusewright.optimizer.process.child import ChildRequest
 from fusewright.store import submissions
 from fusewright.store.backends import Backends
 from fusewright.store.tables import Job
@@ -17,7 +17,9 @@ _TIMED = (names.MODEL, names.NATIVE_MODEL)
 _OF_A_BASELINE = {*_TIMED, *map(names.weights_of, _TIMED)}
 
 
-def prepare(backends: Backends, job: Job, scratch: Scratch, check: Callable[[], None]) -> Request:
+def prepare(
+    backends: Backends, job: Job, scratch: Scratch, check: Callable[[], None]
+) -> ChildRequest:
     """`check` is called now and then, and may raise to end the copying."""
 
     def fetch(role: str, name: str, sha256: str) -> Path:
@@ -35,7 +37,7 @@ def prepare(backends: Backends, job: Job, scratch: Scratch, check: Callable[[], 
             if artifact.name in _OF_A_BASELINE:
                 files["baseline"] = fetch("baseline", artifact.name, artifact.sha256).parent
     settings = backends.settings
-    return Request(
+    return ChildRequest(
         **files,
         out=scratch.out,
         options=without_secrets(job.options),

@@ -6,7 +6,7 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from fusewright.optimizer.process.child import MESSAGE, Advanced, Failed, Succeeded
+from fusewright.optimizer.process.child import MESSAGE, Failed, Progressed, Succeeded
 from fusewright.optimizer.text import printable
 from fusewright.worker.heartbeat import Heartbeat
 
@@ -32,9 +32,9 @@ class Output:
                 if count < MAX_LOG_LINES:
                     self._log(self._clean(line))
                 continue
-            if isinstance(message, Advanced | Failed) and message.message is not None:
+            if isinstance(message, Progressed | Failed) and message.message is not None:
                 message = message.model_copy(update={"message": self._clean(message.message)})
-            if isinstance(message, Advanced):
+            if isinstance(message, Progressed):
                 self._heartbeat.advance(message)
             else:
                 self.ending = message

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.process.child import (
+    ChildRequest,
     Failed,
-    Request,
     Succeeded,
     crashed,
     out_of_memory,
@@ -51,7 +51,7 @@ _PR_SET_DUMPABLE = 4
 
 
 def supervise(
-    request: Request,
+    request: ChildRequest,
     scratch: Scratch,
     heartbeat: Heartbeat,
     *,
@@ -103,7 +103,9 @@ def hide_from_children() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def _start(command: Sequence[str], request: Request, scratch: Scratch) -> subprocess.Popen[bytes]:
+def _start(
+    command: Sequence[str], request: ChildRequest, scratch: Scratch
+) -> subprocess.Popen[bytes]:
     request_file = scratch.root / "request.json"
     request_file.write_text(request.model_dump_json(), encoding="utf-8")
     with request_file.open("rb") as standard_input:

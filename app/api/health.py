@@ -55,7 +55,7 @@ async def check_readiness(backends: TheBackends) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(request: Request, backends: TheBackends) -> PlainTextResponse:
     """For Prometheus. They hold no names."""
-    text = metrics.render(backends.database, request.app.state.traffic)
+    text = metrics.render(backends.database, request.app.state.metrics)
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -12,7 +12,7 @@ from fusewright.app import submission, waiting
 from fusewright.app.access import Submitter
 from fusewright.app.api.jobs import NO_JOB, WaitQuery
 from fusewright.app.dependencies import Records, TheBackends, run_storing
-from fusewright.app.forms import Kind, read_form, size_of
+from fusewright.app.forms import FieldKind, read_form, size_of
 from fusewright.app.openapi import COMPARISON_FORM, JOB_FORM
 from fusewright.app.problems import documented
 from fusewright.store import submissions, tables
@@ -47,7 +47,7 @@ class _Exchange:
     records: Records
     sender: Annotated[Sender, Depends(_sender)]
 
-    async def submit(self, fields: Mapping[str, Kind]) -> tables.Job:
+    async def submit(self, fields: Mapping[str, FieldKind]) -> tables.Job:
         settings = self.backends.settings
         await self.records(submissions.check_room, self.sender, settings)
         async with read_form(self.request, fields, settings) as form:

@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from fusewright.app.access import Reader
@@ -25,17 +25,11 @@ async def mark_as_page(request: Request) -> None:
 
 
 async def admit_reader(request: Request, caller: Reader) -> None:
-    """So that an error page keeps its navigation."""
+    """Every page shows who is calling, an error page too."""
     request.state.caller = caller
 
 
-def answer_browsers_with_pages(app: FastAPI) -> None:
-    for kind, handler in list(app.exception_handlers.items()):
-        if handler is problem_for:
-            app.add_exception_handler(kind, _answer)
-
-
-def _answer(request: Request, error: Exception) -> Response:
+def answer_error(request: Request, error: Exception) -> Response:
     answer = problem_for(request, error)
     if not _is_for_a_page(request, answer.status_code):
         return answer
@@ -46,7 +40,6 @@ def _answer(request: Request, error: Exception) -> Response:
     return render(
         request,
         "error.html",
-        getattr(request.state, "caller", None),
         status=problem.status,
         headers={k: v for k, v in answer.headers.items() if k in ("allow", "retry-after")},
         heading=_HEADINGS.get(problem.status, problem.title),

@@ -39,7 +39,7 @@ def show_login(request: Request, backends: TheBackends, next: str = "/") -> Resp
     try:
         identify(request, backends, None)
     except UnauthorizedError:
-        return render(request, "login.html", None, next=_local(next), is_wrong=False)
+        return render(request, "login.html", next=_local(next), is_wrong=False)
     return RedirectResponse(_local(next), 303)
 
 
@@ -47,9 +47,9 @@ def show_login(request: Request, backends: TheBackends, next: str = "/") -> Resp
 async def log_in(request: Request, records: Records) -> Response:
     form = await _read_form(request)
     destination = _local(form.get("next", "/"))
-    token = await records(_trade, form.get("key", "").strip(), request.cookies.get(COOKIE))
+    token = await records(_exchange_key, form.get("key", "").strip(), request.cookies.get(COOKIE))
     if token is None:
-        return render(request, "login.html", None, status=403, next=destination, is_wrong=True)
+        return render(request, "login.html", status=403, next=destination, is_wrong=True)
     response = RedirectResponse(destination, 303)
     response.set_cookie(
         COOKIE,
@@ -72,7 +72,7 @@ async def log_out(request: Request, records: Records) -> Response:
     return response
 
 
-def _trade(session: Session, secret: str, earlier_token: str | None) -> str | None:
+def _exchange_key(session: Session, secret: str, earlier_token: str | None) -> str | None:
     key = keys.for_secret(session, secret)
     if key is None:
         return None

@@ -110,7 +110,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FormLayout:
     route: str
     first: list[Field]
     folds: list[Fold]
@@ -127,7 +127,7 @@ def _worded(field: Field) -> Field:
     return replace(field, label=label, unit=unit, hint=hint, placeholder=placeholder)
 
 
-def _lay_out(route: str, without: Collection[str] = (), **leads: str) -> Layout:
+def _lay_out(route: str, without: Collection[str] = (), **leads: str) -> FormLayout:
     left = {path: _worded(field) for path, field in every_field().items() if path not in without}
 
     def take(beginnings: tuple[str, ...]) -> list[Field]:
@@ -138,7 +138,7 @@ def _lay_out(route: str, without: Collection[str] = (), **leads: str) -> Layout:
         Fold(name, title, leads.get(name, lead), take(beginnings))
         for name, (title, lead, beginnings) in _FOLDS.items()
     ]
-    return Layout(route, first, folds)
+    return FormLayout(route, first, folds)
 
 
 OPTIMIZATION = _lay_out("/v1/jobs")

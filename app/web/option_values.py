@@ -19,7 +19,7 @@ _PREAMBLE = re.compile(r"^Invalid options: ([\w.]+: )?")
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckedOptions:
     options: dict[str, Any]
     """Those that are valid and differ from their default."""
     errors: dict[str, str]
@@ -28,7 +28,7 @@ class Reading:
 
 def read(
     fields: Sequence[Field], typed: Mapping[str, str], check: Callable[[Options], None]
-) -> Reading:
+) -> CheckedOptions:
     """`check` raises InvalidOptionsError for what `Options` cannot know."""
     values: dict[str, Any] = {}
     errors = {}
@@ -48,7 +48,7 @@ def read(
             else:
                 accepted[path] = value
         values = accepted
-    return Reading(_nested(values), errors)
+    return CheckedOptions(_nested(values), errors)
 
 
 def as_typed(fields: Sequence[Field], options: Mapping[str, Any]) -> dict[str, str]:

@@ -29,12 +29,13 @@ _HEADERS = {
 def render(
     request: Request,
     template: str,
-    caller: Caller | None,
     *,
     status: int = 200,
     headers: Mapping[str, str] | None = None,
     **values: Any,
 ) -> HTMLResponse:
+    # Missing on the login page, and where a request is refused before it is identified.
+    caller: Caller | None = getattr(request.state, "caller", None)
     theme = request.cookies.get(_THEME_COOKIE)
     page = _templates().get_template(template)
     html = page.render(

@@ -22,7 +22,7 @@ from fusewright.store import jobs, submissions, uploads
 router = APIRouter(prefix="/dashboard")
 
 
-class Draft(BaseModel):
+class FormDraft(BaseModel):
     """A form as it stands, with names in place of its files."""
 
     kind: Literal["optimization", "comparison"]
@@ -44,11 +44,11 @@ async def review_draft(
     request: Request, caller: Submitter, backends: TheBackends, records: Records
 ) -> Review:
     """Checks the options before any upload starts."""
-    draft = await read_json(request, Draft)
+    draft = await read_json(request, FormDraft)
     is_comparison = draft.kind == "comparison"
     layout, roles = (COMPARISON, COMPARISON_FIELDS) if is_comparison else (OPTIMIZATION, JOB_FIELDS)
 
-    def read(session: Session) -> option_values.Reading:
+    def read(session: Session) -> option_values.CheckedOptions:
         def check(options: Options) -> None:
             submissions.check_options(session, options, roles, backends.settings)
 
@@ -77,7 +77,7 @@ def store_pair(backends: TheBackends, a: str, b: str, native: bool = False) -> d
     return {"url": link("/new/comparison", model_id=first, candidate_id=second, like=b)}
 
 
-def _curl(draft: Draft, route: str, options: str, *, has_key: bool) -> str:
+def _curl(draft: FormDraft, route: str, options: str, *, has_key: bool) -> str:
     lines = [f"curl {shlex.quote(f'{draft.origin}{route}?wait=600')}"]
     if has_key:
         lines.append('-H "Authorization: Bearer $FUSEWRIGHT_API_KEY"')

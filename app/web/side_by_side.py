@@ -36,7 +36,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Paired:
+class PairedTiming:
     """One of the jobs had the other as its gate's baseline, and so timed both in turns."""
 
     newer: str
@@ -45,7 +45,7 @@ class Paired:
 
 
 @dataclass(frozen=True)
-class Pair:
+class SideBySide:
     a: Side
     b: Side
     untimed: list[str]
@@ -53,7 +53,7 @@ class Pair:
     unlike: list[str]
     """What differed while they were timed, beyond the moment."""
     same_samples: bool
-    paired: Paired | None
+    paired: PairedTiming | None
     timeable: list[str]
     """The models that both delivered as one file, if they take the same inputs."""
     results: dict[str, list[Row]]
@@ -65,7 +65,7 @@ class Pair:
     shared_layers: int
 
 
-def side_by_side(a: Side, b: Side) -> Pair:
+def side_by_side(a: Side, b: Side) -> SideBySide:
     sides = (("A", a), ("B", b))
     bars = [
         Bar(f"{letter} · {name}", series, model)
@@ -76,7 +76,7 @@ def side_by_side(a: Side, b: Side) -> Pair:
     ends = [end for bar in bars for end in bar.model.speedup_ci or [bar.model.speedup or 0]]
     of_a = {layer.name: layer for layer in a.report.layers}
     shared = [(of_a[layer.name], layer) for layer in b.report.layers if layer.name in of_a]
-    return Pair(
+    return SideBySide(
         a=a,
         b=b,
         untimed=[letter for letter, side in sides if side.report.summary.speedup is None],
@@ -111,10 +111,10 @@ def _samples(side: Side) -> object:
     return row.calibration and row.calibration.sha256, split, options.get("preprocess")
 
 
-def _paired(side: Side, other: Side, letter: str, other_letter: str) -> Paired | None:
+def _paired(side: Side, other: Side, letter: str, other_letter: str) -> PairedTiming | None:
     regression = side.report.regression
     if regression and regression.percent and side.row.baseline_id == other.job.id:
-        return Paired(letter, other_letter, regression)
+        return PairedTiming(letter, other_letter, regression)
     return None
 
 
@@ -198,7 +198,7 @@ def _facts(side: Side) -> dict[str, Figure]:
         "Model": _file(row.model),
         "Calibration samples": _file(row.calibration),
         "Evaluation samples": _file(row.evaluation),
-        "Layers": Figure(precisions.census(report.layers) or "none"),
+        "Layers": Figure(precisions.count_by_precision(report.layers) or "none"),
         "CPU": Figure(report.environment.cpu, text.count(report.environment.threads, "thread")),
         "Timed at": Figure(text.input_shapes(each.shapes for each in report.shapes) or "not timed"),
         "ONNX Runtime": Figure(report.environment.onnxruntime),

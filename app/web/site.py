@@ -11,7 +11,6 @@ _PAGES = (job_list, job, new_job, compare, history, files, workers, keys)
 
 
 def add_dashboard(app: FastAPI) -> None:
-    """Call it once the API's error handlers are in place."""
     app.state.example = Example()
     as_page, reader = Depends(errors.mark_as_page), Depends(errors.admit_reader)
     # So no page can forget to ask for a key. Those that need more than `read` say so.
@@ -20,4 +19,3 @@ def add_dashboard(app: FastAPI) -> None:
     app.include_router(login.router, dependencies=[as_page], include_in_schema=False)
     app.include_router(script_routes.router, dependencies=[SUBMIT], include_in_schema=False)
     app.include_router(assets.router, include_in_schema=False)
-    errors.answer_browsers_with_pages(app)

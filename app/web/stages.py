@@ -21,7 +21,7 @@ class StageView:
     seconds: float | None
 
 
-def steps_of(job: Job, events: Sequence[Event]) -> list[StageView]:
+def stages_of(job: Job, events: Sequence[Event]) -> list[StageView]:
     order = _OF_A_COMPARISON if job.kind == "comparison" else tuple(Stage)
     spent = _time_spent(events)
     furthest = max((index for index, stage in enumerate(order) if stage in spent), default=0)

@@ -18,7 +18,7 @@ _MAX_LABELS = 5
 
 
 @dataclass(frozen=True)
-class Point:
+class TrendPoint:
     x: float
     y: float
     span: tuple[float, float] | None
@@ -32,7 +32,7 @@ class Chart:
     note: str
     unit: str
     axis: Axis
-    series: dict[str, list[Point]]
+    series: dict[str, list[TrendPoint]]
     """By the class that colours it."""
 
 
@@ -91,7 +91,7 @@ def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) 
     points = defaultdict(list)
     for series, index, result, value in marks:
         span = [_down(axis, end) for end in _interval(result, unit)]
-        point = Point(
+        point = TrendPoint(
             x=_across(index, len(runs)),
             y=_down(axis, value),
             span=(span[0], span[1]) if span else None,

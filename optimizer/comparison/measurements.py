@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fusewright.optimizer.artifacts import MODEL
 from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
 from fusewright.optimizer.errors import InvalidModelError
-from fusewright.optimizer.measure.insides import Insides, find_insides
+from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.measure.memory import peak_memory_mb
 from fusewright.optimizer.measure.slowdown import time_pair
@@ -26,8 +26,8 @@ class Measurements:
 
 def measure_pair(pair: Pair) -> Measurements:
     job, feeds = pair.job, pair.job.workload.timing_feeds
-    own = find_insides(pair.a.model)
-    shared = own.shared_with(find_insides(pair.b.model))
+    own = find_inner_tensors(pair.a.model)
+    shared = own.shared_with(find_inner_tensors(pair.b.model))
     fidelity = _judge(pair, shared)
     job.tracker.start(Stage.MEASURE, "Timing both models in turns")
     models = [(each.path, library_for(each)) for each in (pair.a, pair.b)]
@@ -42,7 +42,7 @@ def measure_pair(pair: Pair) -> Measurements:
     return Measurements(fidelity, timings, dict(zip((A, B), peaks, strict=True)), unmatched)
 
 
-def _judge(pair: Pair, shared: Insides) -> dict[str, Fidelity]:
+def _judge(pair: Pair, shared: InnerTensors) -> dict[str, Fidelity]:
     job, a, b = pair.job, pair.a, pair.b
     samples = job.workload.roles.evaluation
     job.tracker.start(Stage.VERIFY, f"Judging B against A on {len(samples)} samples")

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.graph.extract import values_by_name
 from fusewright.optimizer.measure.fidelity import Assessment, Judge
-from fusewright.optimizer.measure.insides import Insides
+from fusewright.optimizer.measure.inner_tensors import InnerTensors
 from fusewright.optimizer.measure.metrics.catalogue import choose_metrics
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.measure.reference import Reference
@@ -66,15 +66,15 @@ class Evaluator:
         self,
         workload: Workload,
         fused: ir.Model,
-        insides: Insides,
+        inner: InnerTensors,
         samples: Sequence[Sample],
         asked: Asked,
         scratch: Path,
     ) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
-        self.samples, self.inner = samples, insides.tensors
+        self.samples, self.inner = samples, inner.tensors
         self._workload, self._source = workload, workload.source
-        self._fused, self._insides, self._asked, self._scratch = fused, insides, asked, scratch
+        self._fused, self._inner, self._asked, self._scratch = fused, inner, asked, scratch
         self._is_random = draws_noise(self._source.model)
         first, *self._further = workload.drivers
         original = self._original()
@@ -165,7 +165,7 @@ class Evaluator:
         return None
 
     def _original(self) -> Run:
-        inside = Tap(self._fused, [*self.inner, *self._insides.counts], self._scratch)
+        inside = Tap(self._fused, [*self.inner, *self._inner.counts], self._scratch)
         return _joined(inside, self._outputs_of(self._source.path, None, CPU, optimize=False))
 
     def _open(self, path: Path, model: ir.Model | None, library: Path | None, at: Runtime) -> Run:
@@ -186,11 +186,11 @@ class Evaluator:
         return lambda feed, draw: session.run(feed, outputs)
 
     def _use_of(self, driver: Driver, steps: Sequence[Sample], results: Iterable[Outputs]) -> _Use:
-        insides, (limited, custom), task = self._insides, self._asked, self._workload.task
-        hidden = [*self.inner, *(n for n in insides.counts if n not in self._source.outputs)]
+        inner, (limited, custom), task = self._inner, self._asked, self._workload.task
+        hidden = [*self.inner, *(n for n in inner.counts if n not in self._source.outputs)]
         reference = Reference(steps, results, self._scratch / driver.name, hidden)
-        rows = find_rows(reference, insides.selected)
-        metrics = choose_metrics(task, limited, reference, custom, rows, insides.selected)
+        rows = find_rows(reference, inner.selected)
+        metrics = choose_metrics(task, limited, reference, custom, rows, inner.selected)
         return _Use(driver, Judge(reference, metrics, rows, self.inner, driver.samples_alike))
 
 

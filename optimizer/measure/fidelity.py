@@ -14,8 +14,11 @@ from fusewright.optimizer.measure.metrics.top1 import label_hits, top1_estimates
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import Rows
 from fusewright.optimizer.measure.sqnr import decibels, find_parts, non_finite, worst_decibels
-from fusewright.optimizer.measure.tails import allowing_for_the_unseen
-from fusewright.optimizer.measure.ties import holds_class_probabilities, noise_at_a_tie
+from fusewright.optimizer.measure.unseen_sample import (
+    holds_class_probabilities,
+    noise_at_a_tie,
+    widen_interval,
+)
 from fusewright.optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs
@@ -193,7 +196,7 @@ class Judge:
             {*chain(*each)} for each in zip(*(c.non_finite for c in comparisons), strict=True)
         )
         blocks, tie = self._by_block(noise, wholes), unseen.sum(axis=0)[wholes]
-        sqnr = allowing_for_the_unseen(self._sqnr(noise, wholes), blocks, tie)
+        sqnr = widen_interval(self._sqnr(noise, wholes), blocks, tie)
         metrics, steering = self._task_metrics(comparisons)
         by_part = decibels(self._signal.sum(axis=0), noise.sum(axis=0))
         fidelity = Fidelity(

@@ -38,29 +38,13 @@ class Profiler:
     scratch: Path
     runtime: Runtime = CPU
 
-    @classmethod
-    def for_layers(
-        cls,
-        model: ir.Model,
-        layers: Mapping[str, Layer],
-        feeds: Sequence[Feed],
-        threads: int,
-        scratch: Path,
-        runtime: Runtime = CPU,
-    ) -> "Profiler":
-        layer_of = {node: name for name, layer in layers.items() for node in layer.nodes}
-        owners = {name_of(node): layer_of.get(node) for node in model.graph}
-        owners |= {name_of(v): layer_of.get(node) for node in model.graph for v in node.outputs}
-        return cls(owners, feeds, threads, scratch, runtime)
-
-    def layer_times(self, path: Path, ops_library: Path | None = None) -> dict[str, float]:
-        """Milliseconds by layer name. A layer that the runtime merged into another is missing."""
-        return self.compare([path], ops_library)[0]
-
     def compare(
         self, paths: Sequence[Path], ops_library: Path | None = None
     ) -> list[dict[str, float]]:
-        """The layer times of several models. They take turns, so a busy spell slows them alike."""
+        """For each model, milliseconds by layer. One that the runtime merged away is missing.
+
+        The models take turns, so a busy spell slows them alike.
+        """
         with ExitStack() as stack:
             sessions = []
             for path in paths:
@@ -103,6 +87,13 @@ class Profiler:
             name[:length] for length in range(len(name), 0, -1) if name[:length] in self.owners
         )
         return self.owners.get(next(known, ""))
+
+
+def owners_of(model: ir.Model, layers: Mapping[str, Layer]) -> dict[str, str | None]:
+    """The layer of each node and of each tensor, by name."""
+    layer_of = {node: name for name, layer in layers.items() for node in layer.nodes}
+    owners = {name_of(node): layer_of.get(node) for node in model.graph}
+    return owners | {name_of(v): layer_of.get(node) for node in model.graph for v in node.outputs}
 
 
 def pace_factor(then: Mapping[str, float], now: Mapping[str, float]) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from fusewright.optimizer.measure.insides import Selected
+from fusewright.optimizer.measure.inner_tensors import Selected
 from fusewright.optimizer.measure.intervals import Doubles
 from fusewright.optimizer.measure.metrics.metric import Tally
 from fusewright.optimizer.measure.reference import Reference

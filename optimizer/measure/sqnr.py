@@ -45,7 +45,7 @@ def non_finite(arrays: Arrays, others: Arrays) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Part:
+class OutputPart:
     """A float output, or those of its channels that its larger ones would drown out."""
 
     output: str
@@ -80,7 +80,7 @@ class Part:
         return array if self.axis is None else np.take(array, self.channels, self.axis)
 
 
-def find_parts(reference: Reference) -> list[Part]:
+def find_parts(reference: Reference) -> list[OutputPart]:
     floats = {name: traits for name, traits in reference.tensors.items() if traits.is_float}
     summaries = {name: _OutputSummary(traits) for name, traits in floats.items()}
     for want in reference:
@@ -119,11 +119,13 @@ class _OutputSummary:
         high = values.max(axes, keepdims=keep, where=ordinary, initial=-np.inf)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
 
-    def parts(self, name: str) -> Iterator[Part]:
-        yield Part(name, self._centre(...))
+    def parts(self, name: str) -> Iterator[OutputPart]:
+        yield OutputPart(name, self._centre(...))
         for axis in range(self._sum.ndim):
             if small := self._small_channels(axis):
-                yield Part(name, self._centre((*[slice(None)] * axis, list(small))), axis, small)
+                yield OutputPart(
+                    name, self._centre((*[slice(None)] * axis, list(small))), axis, small
+                )
 
     def _centre(self, index: Any) -> Doubles:
         """Each element's mean, or the overall mean where shapes differ; zero if nothing varies."""

@@ -1,6 +1,6 @@
 """A job's child process, and what it says to the worker.
 
-The worker writes a `Request` to the child's standard input and reads one JSON message a line
+The worker writes a `ChildRequest` to the child's standard input and reads one JSON message a line
 from its standard output. Standard error is the job's log. This module needs only pydantic, so
 that the worker can import it.
 """
@@ -46,7 +46,7 @@ _OUT_OF_MEMORY_SIGNS = (
 )
 
 
-class Request(BaseModel, frozen=True):
+class ChildRequest(BaseModel, frozen=True):
     model: Path
     out: Path
     calibration: Path | None = None
@@ -62,7 +62,7 @@ class Request(BaseModel, frozen=True):
     timing_lock: Path | None = None
 
 
-class Advanced(Progress, frozen=True):
+class Progressed(Progress, frozen=True):
     type: Literal["progress"] = "progress"
 
 
@@ -78,13 +78,13 @@ class Failed(BaseModel, frozen=True):
     message: str
 
 
-Message = Advanced | Succeeded | Failed
+Message = Progressed | Succeeded | Failed
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
 def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
     """Serve one request. `load_pipeline` imports and returns `optimize`."""
-    request = Request.model_validate_json(sys.stdin.buffer.read())
+    request = ChildRequest.model_validate_json(sys.stdin.buffer.read())
     die_with_parent(request.parent_pid, signal.SIGKILL)
     channel = _take_standard_output()
     if request.timing_lock:
@@ -95,28 +95,22 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
 
     _yield_to_the_worker()
     try:
-        run = _load_job(request, load_pipeline)
+        run: Callable[..., object]
+        if request.candidate:
+            run = partial(optimizer.compare, request.model, request.candidate, request.out)
+        else:
+            files = request.model_dump(include={"calibration", "plan", "baseline"})
+            run = partial(load_pipeline(), request.model, request.out, **files)
         run(
             evaluation=request.evaluation,
             options=request.options,
-            on_progress=lambda progress: send(Advanced(**progress.model_dump())),
+            on_progress=lambda progress: send(Progressed(**progress.model_dump())),
         )
     except Exception as error:
         send(_describe(error, request.memory_mb))
         return 1
     send(Succeeded())
     return 0
-
-
-def _load_job(
-    request: Request, load_pipeline: Callable[[], Callable[..., object]]
-) -> Callable[..., object]:
-    if request.candidate:
-        return partial(optimizer.compare, request.model, request.candidate, request.out)
-    files = {"calibration": request.calibration, "plan": request.plan}
-    if request.baseline:
-        files["baseline"] = request.baseline
-    return partial(load_pipeline(), request.model, request.out, **files)
 
 
 def die_with_parent(parent_pid: int, signal_number: signal.Signals) -> None:

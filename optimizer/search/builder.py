@@ -13,7 +13,7 @@ from fusewright.optimizer.graph.extract import values_by_name, with_outputs
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
-from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.measure.profile import Profiler, owners_of
 from fusewright.optimizer.native.catalogue import computes_in_int8
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import Lowering, lower
@@ -54,8 +54,8 @@ class Builder:
     def profiler(self) -> Profiler:
         job, source = self.job, self.quantizer.float_model()
         feeds, threads = job.workload.timing_feeds, job.options.threads
-        return Profiler.for_layers(
-            source.model, source.layers, feeds, threads, job.scratch, job.runtime
+        return Profiler(
+            owners_of(source.model, source.layers), feeds, threads, job.scratch, job.runtime
         )
 
     def attempt(self, plan: Plan, native: bool = False) -> Candidate:

@@ -3,7 +3,7 @@ import sys
 
 SCRIPT = r"""
 import logging, structlog
-from store.logs import configure_logging
+from fusewright.store.logs import configure_logging
 configure_logging(as_json=False)
 name = "y\nFORGED\x1b[2K\u2028FORGED"
 structlog.get_logger().info("Request", path=name, job="\x1b[2K")

@@ -4,12 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
-from fusewright.app.web.reports import report_of
 from fusewright.app.web.side_by_side import Side, side_by_side
 from fusewright.store import jobs, tables
+from fusewright.store.artifacts import report_of
 from fusewright.store.errors import InvalidRequestError
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
@@ -22,7 +21,6 @@ router = APIRouter()
 @router.get("/compare")
 def show_comparison(
     request: Request,
-    caller: Reader,
     backends: TheBackends,
     job: Annotated[list[str] | None, Query()] = None,
     a: str = "",
@@ -43,7 +41,6 @@ def show_comparison(
     return render(
         request,
         "compare.html",
-        caller,
         offered=offered.values(),
         chosen={"a": first and first.id, "b": second and second.id},
         pair=side_by_side(*sides) if len(sides) == 2 else None,

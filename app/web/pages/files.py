@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.app.web.search import Search
@@ -19,7 +18,7 @@ router = APIRouter()
 def _add_page(kind: UploadKind) -> None:
     @router.get(f"/{kind}s", name=f"show_{kind}s")
     def show(
-        request: Request, caller: Reader, backends: TheBackends, search: Annotated[Search, Query()]
+        request: Request, backends: TheBackends, search: Annotated[Search, Query()]
     ) -> Response:
         with backends.database.transaction() as session:
             query = uploads.UploadQuery(limit=_PAGE, cursor=search.cursor)
@@ -29,7 +28,6 @@ def _add_page(kind: UploadKind) -> None:
         return render(
             request,
             "files.html",
-            caller,
             kind=kind.value,
             page=page,
             uses=uses,

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.app.web.search import Search
@@ -27,18 +26,18 @@ class _Query(Search):
 
 @router.get("/history")
 def show_history(
-    request: Request, caller: Reader, backends: TheBackends, query: Annotated[_Query, Query()]
+    request: Request, backends: TheBackends, query: Annotated[_Query, Query()]
 ) -> Response:
     with backends.database.transaction() as session:
         if query.name is None:
             found = history.names(session, query.q, query.after, _NAMES + 1)
             names = [(each, each.result and Job.of(each.result)) for each in found[:_NAMES]]
             last = names[-1][0].name if len(found) > _NAMES else None
-            return render(request, "names.html", caller, names=names, last=last, query=query)
+            return render(request, "names.html", names=names, last=last, query=query)
         succeeded = jobs.JobQuery(
             name=query.name, status=[Status.SUCCEEDED], limit=_RUNS, cursor=query.cursor
         )
         page = jobs.search(session, succeeded)
         runs = history.runs(session, page.items)
     trends = trends_of(runs)
-    return render(request, "history.html", caller, trends=trends, next=page.next, query=query)
+    return render(request, "history.html", trends=trends, next=page.next, query=query)

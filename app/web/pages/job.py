@@ -8,10 +8,10 @@ from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.advice import ADVICE
 from fusewright.app.web.rendering import render
-from fusewright.app.web.reports import report_of
-from fusewright.app.web.stages import steps_of
+from fusewright.app.web.stages import stages_of
 from fusewright.optimizer.reporting.render.page import render_result
 from fusewright.store import events, jobs, submissions, workers
+from fusewright.store.artifacts import report_of
 from fusewright.store.errors import DamagedBlobError
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
@@ -44,11 +44,10 @@ def show_job(job_id: str, request: Request, caller: Reader, backends: TheBackend
     return render(
         request,
         "job.html",
-        caller,
         job=job,
         row=row,
         may_manage=caller.may_manage(row),
-        steps=steps_of(job, history),
+        steps=stages_of(job, history),
         log=[event for event in history if event.message is not None],
         wait=wait,
         advice=job.error and ADVICE[job.error.code],

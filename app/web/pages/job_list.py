@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 
-from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.app.web.wording import link
@@ -71,7 +70,7 @@ class Filters(BaseModel):
 
 @router.get("/")
 def show_jobs(
-    request: Request, caller: Reader, backends: TheBackends, filters: Annotated[Filters, Query()]
+    request: Request, backends: TheBackends, filters: Annotated[Filters, Query()]
 ) -> Response:
     with backends.database.transaction() as session:
         page = jobs.search(session, filters.as_query())
@@ -79,7 +78,6 @@ def show_jobs(
     return render(
         request,
         "job_list.html",
-        caller,
         jobs=found,
         next=page.next,
         filters=filters,

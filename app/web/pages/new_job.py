@@ -7,21 +7,20 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from fusewright.app.access import Caller, Submitter
+from fusewright.app.access import SUBMIT
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web import option_values
-from fusewright.app.web.option_layout import CHOICES, COMPARISON, OPTIMIZATION, Layout
+from fusewright.app.web.option_layout import CHOICES, COMPARISON, OPTIMIZATION, FormLayout
 from fusewright.app.web.rendering import render
 from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.options import Label
 from fusewright.store import jobs, uploads
-from fusewright.store.backends import Backends
 from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 
 # What makes two jobs' models run as they did in their own jobs.
 _HOW_TO_RUN = ("task", "threads", "shapes", "preprocess")
 
-router = APIRouter()
+router = APIRouter(dependencies=[SUBMIT])
 
 
 class Start(BaseModel):
@@ -40,32 +39,21 @@ class Start(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Filling:
+class _Prefill:
     files: dict[str, Upload]
     typed: dict[str, str]
     earlier: Job | None = None
 
 
 @router.get("/new")
-def show_job_form(
-    request: Request, caller: Submitter, backends: TheBackends, start: Annotated[Start, Query()]
-) -> Response:
-    return _form(request, caller, backends, start, OPTIMIZATION)
-
-
 @router.get("/new/comparison")
-def show_comparison_form(
-    request: Request, caller: Submitter, backends: TheBackends, start: Annotated[Start, Query()]
+def show_form(
+    request: Request, backends: TheBackends, start: Annotated[Start, Query()]
 ) -> Response:
-    return _form(request, caller, backends, start, COMPARISON)
-
-
-def _form(
-    request: Request, caller: Caller, backends: Backends, start: Start, layout: Layout
-) -> Response:
+    layout = OPTIMIZATION if request.scope["route"].path == "/new" else COMPARISON
     with backends.database.transaction() as session:
-        filling = _filling(session, start, layout)
-        files = filling.files | {
+        prefill = _prefill(session, start, layout)
+        files = prefill.files | {
             role: uploads.get(session, kind, upload_id)
             for role, kind in UPLOAD_ROLES.items()
             if (upload_id := getattr(start, f"{role}_id"))
@@ -75,34 +63,33 @@ def _form(
     return render(
         request,
         "new_job.html",
-        caller,
         is_comparison=layout is COMPARISON,
         layout=layout,
         choices=CHOICES,
-        typed=filling.typed,
+        typed=prefill.typed,
         files=files,
         offered={role: _with(files.get(role), stored[kind]) for role, kind in UPLOAD_ROLES.items()},
-        earlier=filling.earlier,
-        blamed=_blamed(filling.earlier),
+        earlier=prefill.earlier,
+        blamed=_blamed(prefill.earlier),
         max_upload_mb=backends.settings.max_upload_mb,
     )
 
 
-def _filling(session: Session, start: Start, layout: Layout) -> _Filling:
+def _prefill(session: Session, start: Start, layout: FormLayout) -> _Prefill:
     job_id = start.again or start.baseline or start.like
     if job_id is None:
-        return _Filling({}, {})
+        return _Prefill({}, {})
     job = jobs.get(session, job_id)
     typed = option_values.as_typed(layout.fields, job.options)
     if start.again:
-        return _Filling(job.uploads, typed, job)
+        return _Prefill(job.uploads, typed, job)
     # A pipeline picks its baseline by tag, and must not pick an experiment.
     typed.pop("tags", None)
     if start.baseline:
         samples = {role: file for role, file in job.uploads.items() if role != "model"}
-        return _Filling(samples, typed | {"version": "", "gate.baseline_job": job.id})
+        return _Prefill(samples, typed | {"version": "", "gate.baseline_job": job.id})
     # Not the calibration samples: the models were fitted to them.
-    return _Filling(
+    return _Prefill(
         {"evaluation": job.evaluation} if job.evaluation else {},
         {path: value for path, value in typed.items() if path.startswith(_HOW_TO_RUN)},
     )

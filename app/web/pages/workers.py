@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from fusewright.app.access import Reader
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.store import jobs, workers
@@ -15,7 +14,7 @@ router = APIRouter()
 
 
 @router.get("/workers")
-def show_workers(request: Request, caller: Reader, backends: TheBackends) -> Response:
+def show_workers(request: Request, backends: TheBackends) -> Response:
     with backends.database.transaction() as session:
         running = jobs.search(session, jobs.JobQuery(status=[Status.RUNNING], limit=1000)).items
         seen = workers.every(session)
@@ -25,7 +24,6 @@ def show_workers(request: Request, caller: Reader, backends: TheBackends) -> Res
     return render(
         request,
         "workers.html",
-        caller,
         workers=seen,
         running={job.id: Job.of(job) for job in running},
         backlog=backlog,

@@ -18,7 +18,7 @@ from fusewright.optimizer.options import Task
 from fusewright.optimizer.runtimes.outputs import Arrays
 
 
-class _Entry(NamedTuple):
+class _TaskMetric(NamedTuple):
     name: str
     fit: Callable[[Reference], Metric | None]
     """None where the outputs don't suit it."""
@@ -27,11 +27,11 @@ class _Entry(NamedTuple):
 
 _BOXES = "decoded boxes (N, 4) beside scores, or one output of (N, 6), (N, 5 + C) or (4 + C, N)"
 
-OF_TASK: dict[Task, _Entry] = {
-    "classification": _Entry("agreement", top_class, "a float output of class scores"),
-    "embedding": _Entry("cosine", cosine, "a float output of vectors"),
-    "segmentation": _Entry("mask_iou", mask_iou, "an output with a height and a width"),
-    "detection": _Entry("box_f1", box_f1, _BOXES),
+OF_TASK: dict[Task, _TaskMetric] = {
+    "classification": _TaskMetric("agreement", top_class, "a float output of class scores"),
+    "embedding": _TaskMetric("cosine", cosine, "a float output of vectors"),
+    "segmentation": _TaskMetric("mask_iou", mask_iou, "an output with a height and a width"),
+    "detection": _TaskMetric("box_f1", box_f1, _BOXES),
 }
 _BUILT_IN = {"sqnr_db", "top1", "top1_drop", *(entry.name for entry in OF_TASK.values())}
 

@@ -57,8 +57,8 @@ class CheckRow:
 
 
 @dataclass(frozen=True)
-class Finding:
-    finding: str
+class UnmetCheck:
+    sentence: str
     detail: str
 
 
@@ -109,12 +109,12 @@ def topic(check: GateCheck, *, is_comparison: bool) -> str:
     return _TOPICS.get(check.name, check.name)
 
 
-def findings(report: Report) -> list[Finding]:
+def unmet_checks(report: Report) -> list[UnmetCheck]:
     """The checks that failed, then those that are inconclusive."""
     pairs = list(zip(report.gate.checks, gate_rows(report), strict=True))
     is_comparison = report.kind == "comparison"
     return [
-        _finding(check, row, is_comparison)
+        _unmet(check, row, is_comparison)
         for verdict in ("failed", "inconclusive")
         for check, row in pairs
         if check.verdict == verdict
@@ -138,24 +138,26 @@ def check_row(check: GateCheck) -> CheckRow:
     return CheckRow(check.name, limit, value, check.verdict, detail)
 
 
-def _finding(check: GateCheck, row: CheckRow, is_comparison: bool) -> Finding:
+def _unmet(check: GateCheck, row: CheckRow, is_comparison: bool) -> UnmetCheck:
     if check.name == "artifact":
-        return Finding(row.detail, "")
+        return UnmetCheck(row.detail, "")
     if row.value == NON_FINITE or check.name == "max_non_finite_outputs":
-        return Finding(f"{'B' if is_comparison else 'The model'} gives {NON_FINITE}.", row.detail)
+        return UnmetCheck(
+            f"{'B' if is_comparison else 'The model'} gives {NON_FINITE}.", row.detail
+        )
     if check.name == "max_collapsed_channels" and check.value:
         channels = count(round(check.value), "output channel")
-        return Finding(f"{channels} became constant, and none may.", row.detail)
+        return UnmetCheck(f"{channels} became constant, and none may.", row.detail)
     if check.name == "min_speedup" and check.value is not None:
         # Or it would seem to contradict the verdict, which has the median.
         found = f"{row.value} at the lower end of its 95% interval"
-        return Finding(f"Speed-up is {found}, but must be {row.limit}.", "")
+        return UnmetCheck(f"Speed-up is {found}, but must be {row.limit}.", "")
     about = _capitalized(topic(check, is_comparison=is_comparison))
     found = "could not be measured" if row.value == MISSING else f"is {row.value}"
     if check.verdict == "inconclusive":
         doubt = f"Its 95% interval still reaches that; {what_would_settle(check)}."
-        return Finding(f"{about} {found}, but should be {row.limit}. {doubt}", "")
-    return Finding(f"{about} {found}, but must be {row.limit}.", row.detail)
+        return UnmetCheck(f"{about} {found}, but should be {row.limit}. {doubt}", "")
+    return UnmetCheck(f"{about} {found}, but must be {row.limit}.", row.detail)
 
 
 def _capitalized(words: str) -> str:

@@ -125,7 +125,9 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         "Peak memory": plain(MEGABYTES, memory, "peak_memory_mb"),
     }
     if summary.speedup_over_unoptimized is not None:
-        rows["Gain over unoptimized"] = row("", _gain_over_unoptimized)
+        rows["Gain over unoptimized"] = row(
+            "", lambda model: Figure(TIMES.show(model.speedup_over_unoptimized))
+        )
     return rows
 
 
@@ -207,10 +209,6 @@ def speedup_figure(model: ModelSummary) -> Figure:
     if model.speedup_ci == (1, 1):
         return Figure(TIMES.show(model.speedup), "the same model")
     return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci), TIMES.suffix)
-
-
-def _gain_over_unoptimized(model: ModelSummary) -> Figure:
-    return Figure(TIMES.show(model.speedup_over_unoptimized))
 
 
 def _size(model: ModelSummary) -> Figure:

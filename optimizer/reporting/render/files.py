@@ -25,14 +25,10 @@ PURPOSES = {
 
 def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
     """With what each is for: all but the delivered models, which get a card of their own."""
-    on_cards = {
-        *_with_weights(artifacts.MODEL),
-        *(
-            [*_with_weights(artifacts.NATIVE_MODEL), artifacts.NATIVE_LIBRARY]
-            if report.summary.native
-            else []
-        ),
-    }
+    on_cards = {artifacts.MODEL}
+    if report.summary.native:
+        on_cards |= {artifacts.NATIVE_MODEL, artifacts.NATIVE_LIBRARY}
+    on_cards |= {artifacts.weights_of(name) for name in artifacts.MODELS if name in on_cards}
     names = dict.fromkeys([*(name for name in PURPOSES if name in available), *available])
     return {name: PURPOSES.get(name, "") for name in names if name not in on_cards}
 
@@ -46,7 +42,3 @@ def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
         names += [artifacts.NATIVE_MODEL, artifacts.NATIVE_LIBRARY] if report.summary.native else []
         names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
     return {name: name for name in names if name != artifacts.REPORT_HTML}
-
-
-def _with_weights(model: str) -> tuple[str, str]:
-    return model, artifacts.weights_of(model)

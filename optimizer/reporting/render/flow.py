@@ -95,7 +95,7 @@ class Flow:
         return paths
 
 
-_Pairing = list[tuple[list[int], int | None]]
+_Alignment = list[tuple[list[int], int | None]]
 # By step: its first and its last row.
 _Rows = dict[int, tuple[int, int]]
 
@@ -103,7 +103,7 @@ _Rows = dict[int, tuple[int, int]]
 def lay_out(before: Graph, after: Graph) -> Flow:
     matched = {s for node in after.nodes for s in node.sources if s < len(before.nodes)}
     is_aligned = 2 * len(matched) >= len(before.nodes) or bool(before.omitted or after.omitted)
-    pairs = _aligned(before, after) if is_aligned else _abreast(before, after)
+    pairs = _aligned(before, after) if is_aligned else _row_by_row(before, after)
     left: _Rows = {}
     right: _Rows = {}
     starts, row = [], 0
@@ -133,7 +133,7 @@ def op_changes(before: Graph, after: Graph) -> list[tuple[str, int, int]]:
     return sorted(rows, key=lambda row: -abs(row[1] - row[2]))
 
 
-def _aligned(before: Graph, after: Graph) -> _Pairing:
+def _aligned(before: Graph, after: Graph) -> _Alignment:
     """In the new graph's order. An old step that became nothing follows its predecessor."""
     owner = {old: new for new, node in enumerate(after.nodes) for old in node.sources}
     members: dict[int, list[int]] = defaultdict(list)
@@ -142,14 +142,14 @@ def _aligned(before: Graph, after: Graph) -> _Pairing:
     for old in range(len(before.nodes)):
         latest = owner.get(old, latest)
         (members if old in owner else gone)[latest].append(old)
-    pairs: _Pairing = [([old], None) for old in gone[-1]]
+    pairs: _Alignment = [([old], None) for old in gone[-1]]
     for new in range(len(after.nodes)):
         pairs.append((members[new], new))
         pairs += [([old], None) for old in gone[new]]
     return pairs
 
 
-def _abreast(before: Graph, after: Graph) -> _Pairing:
+def _row_by_row(before: Graph, after: Graph) -> _Alignment:
     olds, news = len(before.nodes), len(after.nodes)
     return [([row] * (row < olds), row if row < news else None) for row in range(max(olds, news))]
 

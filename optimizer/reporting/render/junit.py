@@ -8,9 +8,9 @@ from fusewright.optimizer.reporting.render.checks import (
     LOUD,
     CheckRow,
     baseline_job,
-    findings,
     gate_heading,
     gate_rows,
+    unmet_checks,
 )
 from fusewright.optimizer.reporting.render.figures import format_missed, timed_at, title
 from fusewright.optimizer.text import printable
@@ -49,7 +49,7 @@ def render_junit(report: Report) -> str:
 
 def _outcome(report: Report) -> list[str]:
     heading = f"Gate {LOUD[report.gate.verdict]} {gate_heading(report)}."
-    gate = [heading, *(each.finding for each in findings(report))]
+    gate = [heading, *(each.sentence for each in unmet_checks(report))]
     verdict = [report.verdict, *(f"Caution: {caution}" for caution in report.cautions)]
     is_gate_first = not format_missed(report.options, report.summary.outcome)
     lines = [*gate, *verdict] if is_gate_first else [*verdict, *gate]

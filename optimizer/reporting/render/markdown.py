@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.render import figures
-from fusewright.optimizer.reporting.render.checks import LOUD, findings, gate_heading, gate_rows
+from fusewright.optimizer.reporting.render.checks import LOUD, gate_heading, gate_rows, unmet_checks
 from fusewright.optimizer.text import printable, shorten
 
 # With these, the longest report stays under GitHub's 65,536 characters for a comment.
@@ -57,7 +57,7 @@ def _comparison(report: Report) -> str:
 
 def _outcome(report: Report) -> list[str]:
     heading = f"**Gate {LOUD[report.gate.verdict]}** {escape(gate_heading(report))}"
-    items = [f"- {escape(each.finding)}" for each in findings(report)]
+    items = [f"- {escape(each.sentence)}" for each in unmet_checks(report)]
     return [heading, "\n".join(items)] if items else [heading]
 
 

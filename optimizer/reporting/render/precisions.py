@@ -36,7 +36,7 @@ def meanings(layers: Iterable[Layer]) -> dict[str, str]:
     return {name: meaning for name, meaning in _MEANINGS.items() if name in used}
 
 
-def census(layers: Iterable[Layer]) -> str:
+def count_by_precision(layers: Iterable[Layer]) -> str:
     counts = Counter(family(layer.precision) for layer in layers)
     if set(counts) == {"fp32"}:
         return "all in float"
@@ -49,7 +49,7 @@ def coverage(layers: Sequence[Layer], totals: Totals, lossy_format: str) -> str:
     others = [each for each in layers if family(each.precision) not in (lossy_format, "fp32")]
     verb = "is" if len(inside) == 1 else "are"
     counted = f"{len(inside)} of {len(layers)} layers with weights {verb} in {lossy_format.upper()}"
-    counted += f", and {census(others)}." if others else "."
+    counted += f", and {count_by_precision(others)}." if others else "."
     if stored := sum(layer.precision == "int8-weights" for layer in inside):
         counted += f" For {stored} of them that is only storage: the arithmetic is in float."
     if not (inside and totals.before_bytes):

@@ -1,8 +1,6 @@
 """Writes the evidence of a run into its output folder."""
 
 import json
-from collections.abc import Callable
-from functools import partial
 from importlib import resources
 from pathlib import Path
 
@@ -18,23 +16,19 @@ from fusewright.optimizer.reporting.render.page import render_html
 def write_reports(report: Report, out: Path) -> None:
     """Write the report in every format into `out`, with the script that runs the models."""
     found = [name for name in artifacts.ALL if (out / name).is_file()]
-    renderers: dict[str, Callable[[Report], str]] = {
-        artifacts.REPORT_JSON: render_json,
-        artifacts.REPORT_HTML: partial(render_html, urls=neighbours(report, found)),
-        artifacts.REPORT_MARKDOWN: render_markdown,
-        artifacts.JUNIT: render_junit,
+    texts = {
+        artifacts.REPORT_JSON: render_json(report),
+        artifacts.REPORT_HTML: render_html(report, neighbours(report, found)),
+        artifacts.REPORT_MARKDOWN: render_markdown(report),
+        artifacts.JUNIT: render_junit(report),
     }
     if report.kind == "optimization":
-        renderers[artifacts.LAYERS_CSV] = render_layers_csv
-        renderers[artifacts.RUN_SCRIPT] = _run_script
-    texts = {name: render(report) for name, render in renderers.items()}
+        script = resources.files(__package__) / artifacts.RUN_SCRIPT
+        texts[artifacts.LAYERS_CSV] = render_layers_csv(report)
+        texts[artifacts.RUN_SCRIPT] = script.read_text("utf-8")
     out.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (out / name).write_bytes(text.encode())
-
-
-def _run_script(_report: Report) -> str:
-    return (resources.files(__package__) / artifacts.RUN_SCRIPT).read_text("utf-8")
 
 
 def render_json(report: Report) -> str:

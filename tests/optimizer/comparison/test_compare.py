@@ -12,7 +12,7 @@ import pytest
 from fusewright import optimizer
 from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.process.child import MESSAGE, Request, Succeeded
+from fusewright.optimizer.process.child import MESSAGE, ChildRequest, Succeeded
 from fusewright.optimizer.report import Report
 from tests.graphs import normal, parse_model
 
@@ -63,7 +63,7 @@ def test_the_child_compares_an_archive_with_external_data(tmp_path, samples):
         for name in ("b.onnx", "weights.bin"):
             archive.write(tmp_path / name, name)
         archive.writestr("libfusewright_ops.so", "This would not load.")
-    request = Request(
+    request = ChildRequest(
         model=write(tmp_path / "a.onnx"),
         candidate=tmp_path / "b.zip",
         evaluation=samples,

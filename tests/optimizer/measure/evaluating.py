@@ -5,7 +5,7 @@ import onnx_ir as ir
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.intake.model import load_model
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
-from fusewright.optimizer.measure.insides import find_insides
+from fusewright.optimizer.measure.inner_tensors import find_inner_tensors
 from fusewright.optimizer.workload.roles import Roles
 from fusewright.optimizer.workload.samples import Sample
 from fusewright.optimizer.workload.states import study_inputs
@@ -22,7 +22,9 @@ def evaluator_of(model, feeds, folder, task="generic"):
     ir.passes.common.ShapeInferencePass()(model)
     source, samples = source_and_samples(model, feeds, folder)
     workload = Workload(source, task, Roles([], [], samples), study_inputs(source, samples), {})
-    return Evaluator(workload, model, find_insides(model), samples, Asked(), folder / "evaluator")
+    return Evaluator(
+        workload, model, find_inner_tensors(model), samples, Asked(), folder / "evaluator"
+    )
 
 
 def fidelity_of(candidate, original, feeds, folder, task="generic"):

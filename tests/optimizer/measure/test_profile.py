@@ -5,7 +5,7 @@ import pytest
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.layers import find_layers
 from fusewright.optimizer.measure import profile
-from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.measure.profile import Profiler, owners_of
 from fusewright.optimizer.runtimes.session import KernelCall
 from tests.graphs import normal, parse_model
 
@@ -26,8 +26,8 @@ def model():
 
 def test_the_runtimes_kernels_are_traced_back_to_every_layer(model, tmp_path):
     feeds = [{"x": normal(1, 8, 6, 6)}]
-    profiler = Profiler.for_layers(model, find_layers(model), feeds, 1, tmp_path)
-    times = profiler.layer_times(save_model(model, tmp_path / "model.onnx"))
+    profiler = Profiler(owners_of(model, find_layers(model)), feeds, 1, tmp_path)
+    times = profiler.compare([save_model(model, tmp_path / "model.onnx")])[0]
     assert times.keys() == {"conv", "conv2", "head"}
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
@@ -49,5 +49,5 @@ def test_times_add_up_by_layer_average_over_feeds_and_ignore_a_hiccup(model, tmp
     fake = SimpleNamespace(run=run, kernel_calls=lambda: calls)
     monkeypatch.setattr(profile.CPU, "open", lambda path, **options: fake)
     feeds = [{"size": 1}, {"size": 3}]
-    profiler = Profiler.for_layers(model, find_layers(model), feeds, 1, tmp_path)
-    assert profiler.layer_times(tmp_path) == {"conv": 6, "conv2": 8}
+    profiler = Profiler(owners_of(model, find_layers(model)), feeds, 1, tmp_path)
+    assert profiler.compare([tmp_path])[0] == {"conv": 6, "conv2": 8}

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from fusewright.optimizer.measure.intervals import bootstrap
 from fusewright.optimizer.measure.sqnr import worst_decibels
-from fusewright.optimizer.measure.tails import allowing_for_the_unseen
+from fusewright.optimizer.measure.unseen_sample import widen_interval
 
 RUNS = 150
 # Each has a mean of one.
@@ -23,7 +23,7 @@ def simulated(kind, count):
     signals = random.gamma(4, 1 / 4, (RUNS, count, 1))
     for signal, noise in zip(signals, NOISES[kind](random, signals.shape) / 100, strict=True):
         plain = bootstrap(table := np.hstack([signal, noise]), worst_decibels)
-        yield allowing_for_the_unseen(plain, table, np.zeros(1)).interval, plain.interval
+        yield widen_interval(plain, table, np.zeros(1)).interval, plain.interval
 
 
 def coverage(intervals, truth=20):

@@ -4,13 +4,13 @@ import os
 import signal
 import subprocess
 
-from fusewright.optimizer.process.child import MESSAGE, Advanced, Failed, Request, Succeeded
+from fusewright.optimizer.process.child import MESSAGE, ChildRequest, Failed, Progressed, Succeeded
 from tests.stand_in import COMMAND
 
 
 def run_child(folder, name=None, parent_pid=None):
     (folder / "net.onnx").write_text("a model")
-    request = Request(
+    request = ChildRequest(
         model=folder / "net.onnx",
         out=folder / "out",
         options={"name": name},
@@ -23,7 +23,7 @@ def run_child(folder, name=None, parent_pid=None):
 
 def test_standard_output_holds_only_messages(tmp_path):
     child, messages = run_child(tmp_path)
-    progress = Advanced(stage="fuse", progress=0.25, message=f"Read {tmp_path / 'net.onnx'}")
+    progress = Progressed(stage="fuse", progress=0.25, message=f"Read {tmp_path / 'net.onnx'}")
     assert messages == [progress, Succeeded()]
     assert (child.returncode, child.stderr) == (0, "printed by a library\n")
 

@@ -83,10 +83,10 @@ def test_blas_the_runtime_and_our_pool_start_no_more_threads_than_the_quota(cont
 import os, pathlib
 read = pathlib.Path.read_bytes
 pathlib.Path.read_bytes = lambda p: read(pathlib.Path(str(p).replace("/proc/self", "{tmp_path}")))
-import optimizer, numpy, threadpoolctl
-from optimizer.graph.files import save_model
-from optimizer.measure.session import Session
-from optimizer.parallel import workers
+import fusewright.optimizer, numpy, threadpoolctl
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.runtimes.session import Session
+from fusewright.optimizer.process.parallel import workers
 from tests.graphs import parse_model
 path = pathlib.Path("{tmp_path}/model.onnx")
 session = Session(save_model(parse_model("g (float x) => (float y) {{ y = Relu(x) }}"), path))

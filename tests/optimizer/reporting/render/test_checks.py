@@ -2,7 +2,7 @@ import pytest
 
 from fusewright.optimizer.options import GateOptions
 from fusewright.optimizer.report import GateCheck
-from fusewright.optimizer.reporting.render.checks import findings, gate_rows, topic
+from fusewright.optimizer.reporting.render.checks import gate_rows, topic, unmet_checks
 from tests.optimizer.reports import make_report
 
 
@@ -29,9 +29,9 @@ from tests.optimizer.reports import make_report
 def test_a_failure_has_its_value_and_limit_in_words(name, limit, value, finding):
     check = {"name": name, "limit": limit, "value": value, "passed": False, "detail": "The detail."}
 
-    [failure] = findings(make_report(gate={"passed": False, "checks": [check]}))
+    [failure] = unmet_checks(make_report(gate={"passed": False, "checks": [check]}))
 
-    assert failure.finding == finding
+    assert failure.sentence == finding
 
 
 def test_every_limit_of_the_gate_has_words():

@@ -1,15 +1,15 @@
 import onnx_ir as ir
 import pytest
 
-from fusewright.optimizer.measure.insides import find_insides
+from fusewright.optimizer.measure.inner_tensors import find_inner_tensors
 from tests.graphs import normal, parse_model
 
 
-def insides_of(body, output="float"):
+def inner_tensors_of(body, output="float"):
     graph = f"g (float[4, 4] x) => ({output}[A, B] y) {{ a = MatMul(x, w)  {body} }}"
     model = parse_model(graph, w=normal(4, 4), two=[2], half=0.5, zero=[0])
     ir.passes.common.ShapeInferencePass()(model)
-    return find_insides(model)
+    return find_inner_tensors(model)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def insides_of(body, output="float"):
     ],
 )
 def test_only_computed_tensors_before_the_first_selection_are_judged(body, inner):
-    assert insides_of(body, "int64").tensors == inner
+    assert inner_tensors_of(body, "int64").tensors == inner
 
 
 @pytest.mark.parametrize(
@@ -41,15 +41,17 @@ def test_only_computed_tensors_before_the_first_selection_are_judged(body, inner
     ],
 )
 def test_an_output_is_judged_before_the_activation_that_ends_it(body, inner):
-    assert insides_of(body).tensors == inner
+    assert inner_tensors_of(body).tensors == inner
 
 
 def test_what_a_selection_picks_from_is_judged_too():
-    insides = insides_of("b = Exp(a)  v, i = TopK(a, two)  y = GatherElements<axis = 1>(b, i)")
-    assert insides.tensors == ["a", "b"]
-    assert insides.selected["y"].is_only_picked
+    inner_tensors = inner_tensors_of(
+        "b = Exp(a)  v, i = TopK(a, two)  y = GatherElements<axis = 1>(b, i)"
+    )
+    assert inner_tensors.tensors == ["a", "b"]
+    assert inner_tensors.selected["y"].is_only_picked
 
 
 def test_a_layer_after_the_selection_is_noticed():
-    insides = insides_of("v, i = TopK<axis = 0>(a, two)  y = MatMul(v, w)")
-    assert not insides.selected["y"].is_only_picked
+    inner_tensors = inner_tensors_of("v, i = TopK<axis = 0>(a, two)  y = MatMul(v, w)")
+    assert not inner_tensors.selected["y"].is_only_picked

@@ -52,7 +52,7 @@ class Selected:
 
 
 @dataclass(frozen=True)
-class Insides:
+class InnerTensors:
     tensors: list[str] = field(default_factory=list)
     selected: dict[str, Selected] = field(default_factory=dict)
     """By output name."""
@@ -61,13 +61,13 @@ class Insides:
     def counts(self) -> list[str]:
         return [*dict.fromkeys(name for each in self.selected.values() for name in each.counts)]
 
-    def shared_with(self, other: "Insides") -> "Insides":
+    def shared_with(self, other: "InnerTensors") -> "InnerTensors":
         """For a model of other origin, whose names and whose last steps may differ."""
         selected = {n: replace(each, is_only_picked=False) for n, each in self.selected.items()}
-        return Insides([name for name in self.tensors if name in other.tensors], selected)
+        return InnerTensors([name for name in self.tensors if name in other.tensors], selected)
 
 
-def find_insides(model: ir.Model) -> Insides:
+def find_inner_tensors(model: ir.Model) -> InnerTensors:
     graph = model.graph
     layers = [node for node in graph if any(map(_is_product, nodes_within(node)))]
     computed = reached_from(graph, _results(layers))
@@ -97,7 +97,7 @@ def find_insides(model: ir.Model) -> Insides:
     found: dict[ir.Value, str] = {}
     for value in filter(_is_inner_float, (*scores, *sources_of_rows, *logits)):
         found.setdefault(_unarranged(value), name_of(value))
-    return Insides(list(found.values()), selected)
+    return InnerTensors(list(found.values()), selected)
 
 
 def _unarranged(value: ir.Value) -> ir.Value:
