@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from fusewright.optimizer.report import (
     MAX_DB,
+    ORIGINAL,
     Candidate,
     Layer,
     Regression,
@@ -16,7 +17,7 @@ from fusewright.optimizer.report import (
     ShapeTiming,
     Timing,
 )
-from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, ORIGINAL
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB
 
 _MAX_STEPS = 5
 _LOSSLESS_ROW = 7.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusewright.optimizer import artifacts
-from fusewright.optimizer.report import MAX_DB, Estimate, Fidelity, ModelSummary, Report
+from fusewright.optimizer.report import MAX_DB, ORIGINAL, Estimate, Fidelity, ModelSummary, Report
 from fusewright.optimizer.text import (
     DECIBELS,
     MEGABYTES,
@@ -20,7 +20,6 @@ from fusewright.optimizer.text import (
     input_shapes,
 )
 
-ORIGINAL = "original"
 # Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
 LOSSLESS_DB = 80.0
 NOT_TIMED = "The target could not be run here, so nothing was timed."
