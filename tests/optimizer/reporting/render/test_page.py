@@ -144,8 +144,8 @@ def test_the_fragment_links_what_it_is_given_and_has_no_inline_style():
 
 def test_the_api_can_render_without_numpy_or_onnx():
     script = (
-        "import sys; from optimizer.render.page import render_result, stylesheet;"
-        "from optimizer.report import Report;"
+        "from fusewright.optimizer.reporting.render.page import render_result, stylesheet;"
+        "import sys; from fusewright.optimizer.report import Report;"
         "render_result(Report.model_validate_json(sys.stdin.read()), {}); stylesheet();"
         "print(sorted({'numpy', 'onnx', 'onnx_ir', 'onnxruntime'} & set(sys.modules)))"
     )
