@@ -1,4 +1,4 @@
-"""`python -m worker PARENT_PID`: a worker of `fusewright serve`, which stops when that does."""
+"""`python -m fusewright.worker PARENT_PID`: a worker that stops with `fusewright serve`."""
 
 import signal
 import sys

@@ -1,6 +1,6 @@
 """A model's runs, grouped so that only like is drawn with like, and laid out as charts.
 
-Positions are percentages of the plot, as in optimizer/render/charts.py.
+Positions are percentages of the plot, as in the report's charts.py.
 """
 
 from collections import defaultdict

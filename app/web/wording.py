@@ -1,4 +1,4 @@
-"""How pages write times, links and jobs. Measurements are written by optimizer/render/text.py."""
+"""How pages write times, links and jobs. Measurements are written by optimizer/text.py."""
 
 import json
 import re
