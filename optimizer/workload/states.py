@@ -116,8 +116,14 @@ def _may_feed(
         return True
     if spec.name not in steady:
         return _is_recorded(spec.name, output, runs)
-    is_tensor = fed.dtype.kind == "f" and fed.size > _LARGEST_SETTING
-    return is_tensor and given.shape == fed.shape and "mask" not in spec.name.lower()
+    if given.shape != fed.shape or "mask" in spec.name.lower():
+        return False
+    is_float = fed.dtype.kind == "f"
+    if is_float and fed.size > _LARGEST_SETTING:
+        return True
+    # A running total or a counter starts at zero, and is never a model's only result.
+    leaves_zero = fed.dtype.kind in "fiu" and not fed.any() and given.any() and len(runs[0][1]) > 1
+    return bool(leaves_zero) and (is_float or _stem(spec.name) == _stem(output))
 
 
 def _is_recorded(name: str, output: str, runs: Sequence[tuple[Feed, Outputs]]) -> bool:

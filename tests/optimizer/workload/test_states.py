@@ -87,3 +87,24 @@ def test_an_error_that_piles_up_in_a_stream_counts(tmp_path):
 def test_a_state_that_never_forgets_is_noticed(tmp_path, keep, keeps_errors):
     feeds = [{"x": frame, "h": ZEROS} for frame in FRAMES]
     assert evaluator_of(cell(keep=keep), feeds, tmp_path).keeps_errors == keeps_errors
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "result", "value", "is_state"),
+    [
+        ("float", "a", "b", np.float32([0]), True),
+        ("int64", "step", "step_out", np.int64([0]), True),
+        ("float", "temperature", "score", np.float32([0.7]), False),
+        ("int64", "lengths", "output_lengths", np.int64([8]), False),
+        ("int64", "speaker", "label", np.int64([0]), False),
+    ],
+)
+def test_a_single_number_that_starts_at_zero_can_be_a_state(
+    tmp_path, kind, name, result, value, is_state
+):
+    graph = f"""g (float[1, 8] x, {kind}[1] {name}) => (float[1, 8] y, {kind}[1] {result}) {{
+        {result} = Add({name}, one)  f = Cast<to = 1>({result})  y = Mul(x, f)
+    }}"""
+    model = parse_model(graph, one=np.ones_like(value))
+    use = use_of(model, tmp_path, **{"x": FRAMES, name: [value] * 40})
+    assert use == (InputUse({result: name}, [name]) if is_state else InputUse(settings=[name]))
