@@ -168,11 +168,23 @@ def _before_saturation(ends: Iterable[ir.Value]) -> Iterator[ir.Value]:
             continue
         operands = [each for each in writer.inputs if each is not None and not is_constant(each)]
         is_rescaled = is_op(writer, *_ARITHMETIC) and len(operands) == 1
+        shared_out = _divided_by_its_sum(writer)
         if is_op(writer, *_SATURATING):
             yield from operands
+        elif is_op(writer, "Exp") and (logarithm := made_by(writer.inputs[0], "LogSoftmax")):
+            yield required_input(logarithm, 0)
+        elif power := made_by(shared_out, "Exp"):  # A Softmax, spelled out.
+            yield required_input(power, 0)
+        elif shared_out is not None:
+            waiting.append(shared_out)
         elif is_rescaled or is_op(writer, *_PASSING_ON) or writer.op_type == "ZipMap":
             data = operands if is_op(writer, "Concat") else operands[:1]
             waiting += [each for each in data if each not in waiting]
+
+
+def _divided_by_its_sum(node: ir.Node) -> ir.Value | None:
+    total = made_by(node.inputs[1], "ReduceSum") if is_op(node, "Div") else None
+    return node.inputs[0] if total is not None and total.inputs[0] is node.inputs[0] else None
 
 
 def _is_inner_float(value: ir.Value) -> bool:

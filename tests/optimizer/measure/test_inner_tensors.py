@@ -34,6 +34,10 @@ def test_only_computed_tensors_before_the_first_selection_are_judged(body, inner
     [
         ("y = Softmax(a)", ["a"]),
         ("y = Tanh(a)", ["a"]),
+        ("l = LogSoftmax(a)  y = Exp(l)", ["a"]),
+        ("e = Exp(a)  s = ReduceSum(e, zero)  y = Div(e, s)", ["a"]),
+        ("p = Sigmoid(a)  s = ReduceSum(p, zero)  y = Div(p, s)", ["a"]),
+        ("y = Exp(a)", []),
         ("p = Sigmoid(a)  t = Transpose(p)  s = Mul(t, half)  y = Concat<axis = 1>(x, s)", ["a"]),
         ("p = Sigmoid(a)  y = Mul(a, p)", []),
         ("p = Softmax(a)  y = MatMul(p, w)", []),
