@@ -50,7 +50,11 @@ def choose_metrics(
     `selected` names the outputs that a selection leads to, and `rows` has those that list items.
     """
     own = [_own_metric(custom, reference)] if custom else []
-    boxes = box_f1(reference) if rows else None
+    # A classifier's best few probabilities, one to a row, would pass for a single box.
+    has_columns = any(
+        (traits.rank or 0) > each.axis + 1 for each in rows for traits in each.outputs.values()
+    )
+    boxes = box_f1(reference) if has_columns or (rows and task == "detection") else None
     # Box F1 covers a detector's labels and counts, and allows for a score at the threshold.
     matched = {*selected} if boxes else {name for each in rows for name in each.outputs}
     plain = (n for n, each in reference.outputs.items() if not each.is_float and n not in matched)

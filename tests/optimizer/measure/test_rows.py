@@ -112,3 +112,17 @@ def test_an_output_that_experts_are_mixed_into_is_judged_as_it_is(tmp_path):
 
     fidelity = fidelity_of(mixture(1.1), mixture(1.0), normal(40, 1, 6, 8), tmp_path)
     assert fidelity.output_sqnr_db["y"] == pytest.approx(20, abs=0.5)
+
+
+@pytest.mark.parametrize("best", [5, 20])
+def test_the_best_class_probabilities_are_not_read_as_a_box(tmp_path, best):
+    def classifier(error):
+        graph = f"""g (float[1, 16] x) => (float[1, {best}] p, int64[1, {best}] classes) {{
+            logits = MatMul(x, w)  all = Softmax(logits)  p, classes = TopK(all, best)
+        }}"""
+        weights = normal(16, 99, scale=0.2) + normal(16, 99, seed=1, scale=error)
+        return parse_model(graph, w=weights, best=[best])
+
+    metrics = fidelity_of(classifier(0.2), classifier(0), normal(20, 1, 16), tmp_path).metrics
+    assert metrics.keys() == {"sqnr_db", "agreement"}
+    assert metrics["agreement"].value < 80
