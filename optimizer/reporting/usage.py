@@ -54,6 +54,13 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
 def notes(job: Job, delivery: Delivery) -> Iterator[str]:
     use, lossy = job.workload.inputs, delivery.lossy
     if use.settings and lossy:
+        by_tensor = model.fidelity.output_sqnr_db
+        worst = min(by_tensor, key=by_tensor.__getitem__, default=None)
+        if worst is not None and worst not in job.workload.source.outputs:
+            yield (
+                f"The SQNR of {name}, {by_tensor[worst]:.1f} dB, is that of the inner tensor "
+                f"'{worst}'. A final activation or selection can hide its error from the outputs."
+            )
         yield (
             f"The samples do not vary {listed(use.settings)}, which is taken for a setting. "
             "The figures hold for the value that they have."
