@@ -23,6 +23,12 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
             "was fitted to what it feeds: those layers find theirs as the model runs, or stay in "
             "float. Send the values that a real run reaches, and they can be quantized too."
         )
+    if use.constant_tensors and delivery.lossy:
+        yield (
+            f"The input {listed(use.constant_tensors)} holds the same tensor in every sample, and "
+            "ranges were fitted to what it gave. At other values the model may be far less "
+            "accurate. If it varies in use, as a state or a voice does, vary it in the samples."
+        )
     for name, model in delivery.lossy.items():
         uses = model.fidelity.sqnr_db_by_use
         alone, streamed = uses.get(Driver.name, AMPLE_DB), uses.get(Stream.name, AMPLE_DB)
@@ -54,6 +60,12 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
 def notes(job: Job, delivery: Delivery) -> Iterator[str]:
     use, lossy = job.workload.inputs, delivery.lossy
     if use.settings and lossy:
+        yield (
+            f"The samples do not vary {listed(use.settings)}, which is taken for a setting. "
+            "The figures hold for the value that they have."
+        )
+    pairs = ", ".join(f"'{output}' into '{name}'" for output, name in use.feedback.items())
+    for name, model in lossy.items():
         by_tensor = model.fidelity.output_sqnr_db
         worst = min(by_tensor, key=by_tensor.__getitem__, default=None)
         if worst is not None and worst not in job.workload.source.outputs:
@@ -61,12 +73,6 @@ def notes(job: Job, delivery: Delivery) -> Iterator[str]:
                 f"The SQNR of {name}, {by_tensor[worst]:.1f} dB, is that of the inner tensor "
                 f"'{worst}'. A final activation or selection can hide its error from the outputs."
             )
-        yield (
-            f"The samples do not vary {listed(use.settings)}, which is taken for a setting. "
-            "The figures hold for the value that they have."
-        )
-    pairs = ", ".join(f"'{output}' into '{name}'" for output, name in use.feedback.items())
-    for name, model in lossy.items():
         if Stream.name in (uses := model.fidelity.sqnr_db_by_use):
             yield (
                 f"{name} was also judged as a stream, fed its own state ({pairs}): "

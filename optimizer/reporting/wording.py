@@ -14,7 +14,7 @@ def clause(fault: findings.Fault) -> str:
         case findings.OutsideLimit("min_sqnr_db", _, estimate) if estimate.value <= -MAX_DB:
             return "its outputs are unusable"
         case findings.OutsideLimit(name, bound, estimate, close):
-            expected = f"the expected {name.partition('_')[2]} of {estimate.value:.3g}"
+            expected = f"the expected {name.partition('_')[2]} of {round(estimate.value, 3):z.3g}"
             return f"{expected} {'is too close to' if close else 'misses'} {name} {bound:g}"
         case findings.NonFinite():
             return "its outputs hold NaN or infinite values"

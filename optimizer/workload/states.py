@@ -33,6 +33,8 @@ class InputUse:
     """Inputs whose one value only stands in for real ones, as zeros do for a state."""
     settings: list[str] = field(default_factory=list)
     """Inputs whose one value is the real one, such as a sample rate or token types."""
+    constant_tensors: list[str] = field(default_factory=list, compare=False)
+    """The settings that are float tensors and no mask, and so may well vary in use."""
 
 
 def study_inputs(source: SourceModel, samples: Sequence[Sample]) -> InputUse:
@@ -43,11 +45,17 @@ def study_inputs(source: SourceModel, samples: Sequence[Sample]) -> InputUse:
     steady = _steady_values(feeds_of(samples[index] for index in chosen), len(chosen))
     feedback = _find_feedback(source, samples, steady) if len(source.inputs) > 1 else {}
     placeholders = [
-        name for name, value in steady.items() if name in feedback.values() or _is_blank(value)
+        name
+        for name, value in steady.items()
+        if name in feedback.values() or (_is_float_tensor(value) and not value.any())
     ]
     # Where nothing varies there is no telling, and another warning says so.
-    settings = [name for name in steady if name not in placeholders]
-    return InputUse(feedback, placeholders, settings if len(steady) < len(source.inputs) else [])
+    is_telling = len(steady) < len(source.inputs)
+    settings = [name for name in steady if is_telling and name not in placeholders]
+    tensors = [
+        name for name in settings if _is_float_tensor(steady[name]) and "mask" not in name.lower()
+    ]
+    return InputUse(feedback, placeholders, settings, tensors)
 
 
 def _steady_values(feeds: Iterator[Feed], count: int) -> dict[str, NDArray[Any]]:
@@ -76,9 +84,8 @@ def _holds_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
     return len(np.unique(np.concatenate([one.ravel(), other.ravel()]))) <= 1
 
 
-def _is_blank(value: NDArray[Any]) -> bool:
-    is_tensor = not 0 < value.size <= _LARGEST_SETTING
-    return value.dtype.kind == "f" and is_tensor and not value.any()
+def _is_float_tensor(value: NDArray[Any]) -> bool:
+    return value.dtype.kind == "f" and not 0 < value.size <= _LARGEST_SETTING
 
 
 def _find_feedback(

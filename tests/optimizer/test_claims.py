@@ -91,16 +91,17 @@ def test_no_range_is_fitted_to_what_an_empty_state_feeds(tmp_path, kind, options
 
 def test_a_layer_that_reads_a_setting_stays_in_float_and_the_others_do_not(tmp_path):
     model = parse_model(
-        """g (float[1, 8, 9] x, float[1, 4, 1] speaker) => (float[1, 8, 9] y) {
+        """g (float[1, 8, 9] x, float[1, 6, 1] speaker) => (float[1, 8, 9] y) {
             voice = Conv(speaker, v)  sum = Add(x, voice)  a = Conv(sum, w)  y = Conv(a, w)
         }""",
-        v=normal(8, 4, 1, scale=0.3),
+        v=normal(8, 6, 1, scale=0.3),
         w=normal(8, 8, 1, scale=0.3),
     )
-    feeds = [{"x": x, "speaker": normal(1, 4, 1) + 2} for x in normal(40, 1, 8, 9)]
+    feeds = [{"x": x, "speaker": normal(1, 6, 1) + 2} for x in normal(40, 1, 8, 9)]
     report = job_on(model, feeds, tmp_path, native=False)
     assert [layer.precision for layer in report.layers] == ["fp32", "int8", "int8"]
     assert "same in every sample" in report.layers[0].reason
+    assert any("'speaker' holds the same tensor" in each for each in report.warnings)
 
 
 def test_a_job_scores_alike_with_and_without_a_seed_and_where_noise_sets_a_length(tmp_path):
