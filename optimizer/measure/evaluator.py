@@ -112,8 +112,10 @@ class Evaluator:
         self, path: Path, ops_library: Path | None, runtime: Runtime
     ) -> dict[str, float]:
         """The most that each float output changes when others join the batch, if noticeably."""
+        if (batches := self._use(Batches.name)) is None:
+            return {}
         run, floats = self._open(path, None, ops_library, runtime), self.judge.float_outputs
-        moves, batches = dict.fromkeys(floats, 0.0), self._use(Batches.name) or self._first
+        moves = dict.fromkeys(floats, 0.0)
         pairs = zip(feeds_of(self.samples), batches.results(run), strict=True)
         for feed, among in islice(pairs, _SAMPLES_COMPARED * BATCH):
             alone = as_arrays(run(feed, 0))

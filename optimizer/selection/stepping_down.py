@@ -32,7 +32,8 @@ def step_down(
     fault = failed_checks(fidelity, limits)
     if not fault:
         return winner, benchmark, []
-    job.tracker.log(f"'{winner.name}' won, but misses the budget on the evaluation samples")
+    missed = " and ".join(check.name for check in fault.checks)
+    job.tracker.log(f"'{winner.name}' won, but misses {missed} on the evaluation samples")
     found: list[Finding] = []
     if not failed_checks(fidelity, [replace(x, strict=False) for x in limits]):
         found.append(TooFewSamples(winner.name, fault))

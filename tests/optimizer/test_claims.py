@@ -135,6 +135,7 @@ def test_scores_that_depend_on_the_batch_get_a_warning(tmp_path):
     report = job_on(workload.model, [workload.draw() for _ in range(40)], tmp_path)
     (warning,) = (each for each in report.warnings if "depend on the batch" in each)
     assert "of model.onnx" in warning
+    assert "in padded batches" in report.summary.fidelity.sqnr_db_by_use
 
 
 def test_a_note_says_when_the_sqnr_is_that_of_an_inner_tensor(tmp_path):
@@ -146,7 +147,6 @@ def test_a_note_says_when_the_sqnr_is_that_of_an_inner_tensor(tmp_path):
     report = job_on(model, feeds, tmp_path, native=False)
     (note,) = (each for each in report.notes if "inner tensor 'logits'" in each)
     assert f"{report.summary.sqnr_db:.1f} dB" in note
-    assert "in padded batches" in report.summary.fidelity.sqnr_db_by_use
 
 
 def test_a_state_that_grows_is_said_not_to_have_been_streamed(tmp_path):

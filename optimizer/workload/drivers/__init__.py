@@ -1,1 +1,1 @@
-"""The ways of running a model on its samples. A new way is one file."""
+"""The ways of running a model on its samples. `Workload.drivers` picks among them."""
