@@ -78,7 +78,7 @@ def test_the_client_alone_runs_a_job_on_a_server(light, full, service):
     "command",
     [
         "optimize a.onnx --out here",
-        "compare a.onnx b.onnx --out here",
+        "compare a.onnx b.onnx --evaluation c.npz --out here",
         "example here",
         "serve",
         "worker",
