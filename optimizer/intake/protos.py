@@ -36,4 +36,10 @@ def _values(message: Message, kind: int) -> Iterator[Any]:
 
 @cache
 def _fields(descriptor: Descriptor, kind: int) -> list[tuple[str, bool]]:
-    return [(field.name, field.is_repeated) for field in descriptor.fields if field.type == kind]
+    return [(field.name, _is_repeated(field)) for field in descriptor.fields if field.type == kind]
+
+
+def _is_repeated(field: FieldDescriptor) -> bool:
+    """Protobuf 6.31 added `is_repeated`, and 7 removed `label`."""
+    has_flag = hasattr(field, "is_repeated")
+    return bool(field.is_repeated if has_flag else field.label == field.LABEL_REPEATED)

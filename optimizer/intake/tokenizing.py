@@ -41,7 +41,7 @@ class TextEncoder:
     """Pads only where the model's length is fixed, so that each text keeps its own otherwise."""
 
     def __init__(self, file: UserFile, inputs: Sequence[InputSpec]) -> None:
-        from tokenizers import Padding, Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
         roles = roles_of(inputs)
         if roles is None:
@@ -52,23 +52,16 @@ class TextEncoder:
         self._file, self._inputs, self._roles = file, inputs, roles
         (ids,) = (spec for spec in inputs if roles[spec.name] == "ids")
         length = ids.shape[-1] if ids.shape and isinstance(ids.shape[-1], int) else None
-        config = _config_beside(file)
+        config, document = _config_beside(file), json_document(file)
         try:
-            tokenizer = Tokenizer.from_str(json.dumps(json_document(file)))
-            self._tokenizer = tokenizer.compile()
-            most = min(config.get("model_max_length") or math.inf, _DEFAULT_MOST_TOKENS)
-            cut = tokenizer.truncation or Truncation(int(most))
+            # Set in the document, since tokenizers 0.x and 1 share no other way.
+            document["truncation"] = cut = _truncation(document, config)
             if len(ids.shape or ()) == 2 and (shapes.fixed_batch(ids) or 1) > 1:
-                length = length or cut.max_length
-            side = config.get("truncation_side") or cut.direction
-            self._truncation = Truncation(length or cut.max_length, cut.strategy, side)
-            tokens = (str(config.get("pad_token")), *_PAD_TOKENS)
-            known = (n for n in map(self._tokenizer.token_to_id, tokens) if n is not None)
-            pad = tokenizer.padding or Padding(pad_id=next(known, 0))
-            side = config.get("padding_side") or pad.direction
-            padding = Padding(side, pad.pad_id, pad.pad_type_id, length=length)
-            self._padding = padding if length else None
-        except (OverflowError, TypeError, ValueError) as error:
+                length = length or cut["max_length"]
+            cut["max_length"] = length or cut["max_length"]
+            document["padding"] = _padding(document, config, length) if length else None
+            self._tokenizer = _ready(Tokenizer.from_str(json.dumps(document)))
+        except Exception as error:  # 0.x raises nothing narrower.
             raise file.refusal(
                 f"is not a usable tokenizer ({error!s:.200}). "
                 f"Send the tokenizer.json and {_CONFIG} that `save_pretrained` writes."
@@ -77,12 +70,8 @@ class TextEncoder:
     def encode(self, texts: Sequence[str]) -> dict[str, NDArray[Any]]:
         """One text, or a pair."""
         try:
-            encoding = self._tokenizer.encode(
-                texts[0] if len(texts) == 1 else texts,
-                padding=self._padding,
-                truncation=self._truncation,
-            )
-        except ValueError as error:
+            [encoding] = self._tokenizer.encode_batch([texts[0] if len(texts) == 1 else (*texts,)])
+        except Exception as error:
             raise self._file.refusal(
                 f"cannot encode {texts[0]!r:.60}: {error!s:.200}. Check the text and the tokenizer."
             ) from None
@@ -96,6 +85,29 @@ class TextEncoder:
         return {
             spec.name: _with_batch(fields[self._roles[spec.name]], spec) for spec in self._inputs
         }
+
+
+def _truncation(document: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    most = min(config.get("model_max_length") or math.inf, _DEFAULT_MOST_TOKENS)
+    usual = {"max_length": int(most), "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    cut: dict[str, Any] = usual | (document.get("truncation") or {})
+    return cut | {"direction": (config.get("truncation_side") or cut["direction"]).title()}
+
+
+def _padding(document: dict[str, Any], config: dict[str, Any], length: int) -> dict[str, Any]:
+    from tokenizers import Tokenizer
+
+    id_of = _ready(Tokenizer.from_str(json.dumps(document))).token_to_id
+    known = (n for n in map(id_of, (str(config.get("pad_token")), *_PAD_TOKENS)) if n is not None)
+    usual = {"pad_id": next(known, 0), "pad_type_id": 0, "pad_token": "", "direction": "Right"}
+    pad: dict[str, Any] = usual | (document.get("padding") or {})
+    side = (config.get("padding_side") or pad["direction"]).title()
+    return pad | {"strategy": {"Fixed": length}, "direction": side, "pad_to_multiple_of": None}
+
+
+def _ready(tokenizer: Any) -> Any:
+    """From tokenizers 1 on, only a compiled tokenizer encodes."""
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _config_beside(tokenizer: UserFile) -> dict[str, Any]:
