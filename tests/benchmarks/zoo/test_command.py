@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -129,7 +128,7 @@ def test_the_product_accepts_every_models_options():
 
 
 def test_shared_packages_are_pinned_as_in_the_product():
-    product = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    product = re.findall(r"^\S+==\S+", (ROOT / "requirements.lock").read_text(), re.M)
     ours = re.findall(r"^\S+==\S+", (ROOT / "benchmarks/requirements.txt").read_text(), re.M)
     names = {pin.partition("==")[0] for pin in product}
     shared = {pin for pin in ours if pin.partition("==")[0] in names}
