@@ -10,12 +10,7 @@ from fusewright.optimizer.gate.checks import accuracy_checks, judge_gate
 from fusewright.optimizer.intake.uploads import listed
 from fusewright.optimizer.measure.slowdown import regression_in
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.report import (
-    ORIGINAL,
-    Candidate,
-    Report,
-    Summary,
-)
+from fusewright.optimizer.report import ORIGINAL, Candidate, Report, Summary
 from fusewright.optimizer.reporting.cautions import (
     misses_beside_the_gate,
     on_non_finite,

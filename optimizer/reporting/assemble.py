@@ -9,14 +9,7 @@ from fusewright.optimizer.graph.files import saved_size
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.report import (
-    ORIGINAL,
-    Layer,
-    ModelSummary,
-    Report,
-    Summary,
-    Totals,
-)
+from fusewright.optimizer.report import ORIGINAL, Layer, ModelSummary, Report, Summary, Totals
 from fusewright.optimizer.reporting import notes, usage, warnings
 from fusewright.optimizer.reporting.candidates import describe_candidates
 from fusewright.optimizer.reporting.cautions import (

@@ -18,10 +18,7 @@ from fusewright.optimizer.report import ORIGINAL
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.search.result import SearchResult
-from fusewright.optimizer.selection.compatibility import (
-    fusion_fault,
-    refusal,
-)
+from fusewright.optimizer.selection.compatibility import fusion_fault, refusal
 
 
 @dataclass(frozen=True)
