@@ -176,7 +176,7 @@ class Quantizer:
     def build(self, plan: Plan) -> ir.Model:
         self.prepare(plan)
         source = self.float_model(plan.recovery.equalization)
-        return self._write(source.model, plan)
+        return self.write(source.model, plan)
 
     def prepare(self, plan: Plan) -> None:
         """Round the weights that the plan needs, on all cores."""
@@ -188,7 +188,7 @@ class Quantizer:
         """One layer as a model of its own, from float inputs to a float output."""
         source = self.float_model(plan.recovery.equalization)
         alone = isolate(source.model, source.layers[name].nodes)
-        return self._write(alone, plan)
+        return self.write(alone, plan)
 
     def release(self) -> None:
         """Move the covariances and the rounded weights to disk, until `restore`."""
@@ -203,7 +203,8 @@ class Quantizer:
             self.statistics = replace(self.statistics, moments=moments)
             path.unlink()
 
-    def _write(self, model: ir.Model, plan: Plan) -> ir.Model:
+    def write(self, model: ir.Model, plan: Plan) -> ir.Model:
+        """A converted copy of the plan's float model, or of any part that keeps its names."""
         if plan.format == "fp16":
             return store_once(write_half(model, plan))
         plan = self.with_balanced_ranges(plan)
