@@ -43,7 +43,7 @@ CLAMPS = ("Relu", "Clip")
 @dataclass(frozen=True)
 class Placement:
     nodes: list[ir.Node]
-    """Those that run on integers, in the graph's order."""
+    """Those that run on integers, graph by graph and in each graph's order."""
     tensors: list[ir.Value]
     """Those that are quantized. The input of a clamp is not: its output's range does the job."""
 
@@ -62,20 +62,29 @@ def place(
 ) -> Placement:
     """`layers` are the INT8 Convs, and `float_nodes` names other nodes that must not join."""
     in_layers = {node: layer for layer in layers for node in layer.nodes}
-    quantized = {value for node in in_layers for value in (*data_inputs(node), *node.outputs)}
+    found = [_place_in(graph, in_layers, float_nodes, rules) for graph in model.graphs()]
+    tensors = dict.fromkeys(value for each in found for value in each.tensors)
+    return Placement([node for each in found for node in each.nodes], list(tensors))
+
+
+def _place_in(
+    graph: ir.Graph, in_layers: Mapping[ir.Node, Layer], float_nodes: Collection[str], rules: Rules
+) -> Placement:
+    """A run ends at the edge of a body, since the runtime matches no pattern across it."""
+    integer = {node for node in graph if node in in_layers}
+    quantized = {value for node in integer for value in (*data_inputs(node), *node.outputs)}
     possible = []
-    for node in model.graph:
+    for node in graph:
         if rules.fuses_epilogues and is_op(node, *_FUSED_BY_COMPILERS):
             continue
         if node not in in_layers and node.name not in float_nodes and _can_join(node, quantized):
             possible.append(node)
             quantized.update(node.outputs)
-    integer = set(in_layers)
     for node in reversed(possible):
         if any(reader in integer for value in node.outputs for reader in value.consumers()):
             integer.add(node)
 
-    nodes = [node for node in model.graph if node in integer]
+    nodes = [node for node in graph if node in integer]
     tensors = dict.fromkeys(v for node in nodes for v in (*data_inputs(node), *node.outputs))
     kept = [value for value in tensors if not _feeds_clamp(value, integer)]
     if rules.fuses_epilogues:

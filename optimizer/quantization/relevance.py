@@ -20,7 +20,7 @@ def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
     """A copy with the same outputs, in which each such `a` is raised to its floor."""
     model = model.clone()
     editor = Editor(model)
-    for add in [node for node in model.graph if is_op(node, "Add")]:
+    for add in [node for node in model.graph.all_nodes() if is_op(node, "Add")]:
         if not is_op(sole_consumer(add.outputs[0]), "Relu"):
             continue
         is_private = [sole_consumer(required_input(add, side)) is add for side in (0, 1)]
@@ -33,7 +33,7 @@ def with_irrelevant_values_clipped(model: ir.Model) -> ir.Model:
                 clipped = editor.insert_before(add, "Max", [branch, floor], stem)
                 add.replace_input_with(side, clipped)
                 branch.name, clipped.name = clipped.name, branch.name
-    for node in [node for node in model.graph if is_op(node, "Conv", "Add")]:
+    for node in [node for node in model.graph.all_nodes() if is_op(node, "Conv", "Add")]:
         value, stem = node.outputs[0], name_of(node.outputs[0])
         if value.dtype == ir.DataType.FLOAT and (lowest := _floor_after(node)):
             floor = editor.constant(np.float32(lowest), f"{stem}/floor")

@@ -46,7 +46,7 @@ def converted_elements(
     convolutions = [layer for layer in layers.values() if isinstance(layer, Convolution)]
     owner = {node: layer.name for layer in convolutions for node in layer.nodes}
     readers: dict[ir.Value, set[str]] = defaultdict(set)
-    for node in reversed(model.graph):
+    for node in reversed(list(model.graph.all_nodes())):
         if node in owner:
             reached = {owner[node]}
         elif is_op(node, *WEIGHTLESS_INT8_OPS):

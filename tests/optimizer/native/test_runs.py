@@ -15,6 +15,7 @@ from tests.optimizer.native.lowering import (
     image_model,
     lower_and_compare,
 )
+from tests.optimizer.native.models import Int8
 from tests.optimizer.quantization.calibrated import Calibrated
 
 CONSTANTS = {
@@ -131,3 +132,15 @@ def test_only_depthwise_weights_get_the_eighth_bit(tmp_path):
     ).model
     weights = [lowered.graph.node(name).inputs[1].const_value for name in ("a.node", "y.node")]
     assert [np.abs(each.numpy()).max() for each in weights] == [127, 64]
+
+
+def test_a_layer_in_a_body_still_reads_what_a_native_layer_writes(tmp_path):
+    model = after_conv(
+        """a = QDQ[0.05, 128](conv)
+        flag = Constant<value = bool {1}>()
+        z = If(flag) <then_branch = t () => (float[] c) { c = Conv(a, v) },
+                      else_branch = e () => (float[] n) { n = Neg(a) }>
+        y = Neg(z)""",
+        v=Int8((8, 8, 1, 1)),
+    )
+    assert "conv" in lower_and_compare(model, IMAGES, tmp_path, tolerance=0.1).layers
