@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from fusewright.optimizer.graph.layers import Dense
 from fusewright.optimizer.measure.profile import pace_factor
-from fusewright.optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan, Plan
+from fusewright.optimizer.quantization.plan import DYNAMIC, STATIC, LayerPlan, Plan
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.conversions import conversion_ms_per_element, converted_elements
+from fusewright.optimizer.search.forms import Variant
 from fusewright.optimizer.search.frontier import Costs, Option
 from fusewright.optimizer.search.preference import favouring_int8, multiplications
 from fusewright.optimizer.search.sensitivity import Probe, measure_noise
@@ -43,19 +44,9 @@ class CostModel:
         elements = converted_elements(float_model, layers, builder.quantizer.statistics.tensors)
         self._conversions = {pair: unit * count for pair, count in elements.items()}
 
-    def with_dense_as(self, form: LayerPlan) -> Plan:
-        """A layer that the samples did not exercise takes the nearest form that fits nothing."""
-        unfitted = (
-            LayerPlan(precision=Form.PER_TOKEN) if form.precision == Form.PER_TOKEN else DYNAMIC
-        )
-        plan = self._plan
-        return plan.with_layers(
-            {n: unfitted if n in plan.unexercised else form for n in self.dense}
-        )
-
-    def add(self, dense_forms: Iterable[LayerPlan]) -> None:
-        """Measure the Convs, which have one INT8 form, and the MatMuls in each of these."""
-        plans = [self.with_dense_as(form) for form in dense_forms]
+    def add(self, variants: Iterable[Variant]) -> None:
+        """Measure the layers of the plan in each of these variants."""
+        plans = [self._plan.with_layers(variant) for variant in variants]
         probes = dict.fromkeys((name, p.layers[name]) for p in plans for name in p.quantized)
         new = [probe for probe in probes if probe not in self.noise]
         self.noise |= measure_noise(new, self._plan, self._builder)

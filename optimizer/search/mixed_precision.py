@@ -3,68 +3,33 @@
 from collections.abc import Sequence
 
 from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
-from fusewright.optimizer.graph.layers import Dense
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.eligibility import (
-    float_layers,
-    float_nodes,
-    unexercised_layers,
     unstorable_layers,
 )
 from fusewright.optimizer.quantization.plan import (
-    BALANCED,
-    DYNAMIC,
-    FLOAT,
-    STATIC,
-    STATIC_BALANCED,
     WEIGHTS,
-    Form,
-    LayerPlan,
     Plan,
-    Recovery,
 )
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.search.bisection import descend, distinct, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.cost_model import CostModel
+from fusewright.optimizer.search.forms import Forms, find_forms
 from fusewright.optimizer.search.native import search_native
 from fusewright.optimizer.search.preference import as_asked, may_win_untimed
 from fusewright.optimizer.search.recovery import Recoverer
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.safer_plans import SaferPlans
 
-# Slower and more accurate than the plain ones, so worth measuring only where those fall short.
-_CAREFUL_FORMS = (
-    LayerPlan(precision=Form.PER_TOKEN),
-    BALANCED,
-    LayerPlan(precision=Form.PER_TOKEN, balanced=True),
-)
-
 
 def search(builder: Builder) -> SearchResult:
-    job, quantizer = builder.job, builder.quantizer
+    job = builder.job
     job.tracker.start(Stage.QUANTIZE, "Quantizing")
-    seen, exclude = quantizer.statistics.tensors, job.options.exclude
-    unfitted = unexercised_layers(quantizer.layers, builder.unexercised)
-    can_scale_itself = quantizer.rules.dynamic_scales
-    reasons = {
-        name: why
-        for name, why in unfitted.items()
-        if not (can_scale_itself and isinstance(quantizer.layers[name], Dense))
-    } | float_layers(quantizer.layers, seen, exclude, quantizer.rules)
-    dense_form = DYNAMIC if can_scale_itself else STATIC
-    plan = Plan(
-        recovery=Recovery(),
-        layers={
-            name: FLOAT if name in reasons else dense_form if isinstance(layer, Dense) else STATIC
-            for name, layer in quantizer.layers.items()
-        },
-        float_nodes=float_nodes(quantizer.float_model().model, seen, exclude, builder.unexercised),
-        unexercised=list(unfitted),
-        tensors=quantizer.ranges(job.options.calibration_method, 0),
-    )
+    forms = find_forms(builder, {})
+    plan, reasons = forms.plan, forms.float_reasons
     if not plan.quantized:
         return SearchResult(_weights_only(plan, builder), float_reasons=reasons)
 
@@ -75,7 +40,7 @@ def search(builder: Builder) -> SearchResult:
     plan = recoverer.recover(plan, Phase.RECOVERY)
     job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
     cost_model = CostModel(plan, builder)
-    uniform = _measure_forms(cost_model, builder)
+    uniform = _measure_forms(plan, forms, cost_model, builder)
     job.tracker.advance(0.8, "Searching for the fastest plan within the budget")
     costs = as_asked(cost_model.costs(), builder)
     tried = descend(plan, costs, builder, native=False)
@@ -95,18 +60,17 @@ def search(builder: Builder) -> SearchResult:
     return result
 
 
-def _measure_forms(cost_model: CostModel, builder: Builder) -> list[Candidate]:
-    """Measure the forms worth choosing from. Returns the models with all MatMuls in one form."""
-    static = builder.attempt(cost_model.with_dense_as(STATIC))
-    if not builder.quantizer.rules.dynamic_scales:
-        is_short = cost_model.dense and static.shortfalls
-        cost_model.add([STATIC, STATIC_BALANCED] if is_short else [STATIC])
-        return [static]
-    dynamic = builder.attempt(cost_model.with_dense_as(DYNAMIC))
-    cost_model.add([DYNAMIC, STATIC] if _static_may_serve(static, dynamic) else [DYNAMIC])
-    if cost_model.dense and dynamic.shortfalls:
-        cost_model.add(_CAREFUL_FORMS)
-    return [static, dynamic]
+def _measure_forms(
+    plan: Plan, forms: Forms, cost_model: CostModel, builder: Builder
+) -> list[Candidate]:
+    """Measure the forms worth choosing from. Returns the models with all layers in one variant."""
+    first = builder.attempt(plan)
+    rivals = [builder.attempt(plan.with_layers(variant)) for variant in forms.rivals]
+    serving = (v for v, its in zip(forms.rivals, rivals, strict=True) if _may_serve(its, first))
+    cost_model.add([{}, *serving])
+    if first.shortfalls:
+        cost_model.add(forms.careful)
+    return [*rivals, first]
 
 
 def _recovered_further(plan: Plan, tried: Sequence[Candidate], recoverer: Recoverer) -> Plan | None:
@@ -118,9 +82,9 @@ def _recovered_further(plan: Plan, tried: Sequence[Candidate], recoverer: Recove
     return None if improved == best.plan else improved.with_layers(plan.layers)
 
 
-def _static_may_serve(static: Candidate, dynamic: Candidate) -> bool:
-    """Static scales save little time, so are not worth probing if they cost 6 dB or more."""
-    return not static.shortfalls or static.noise < 4 * dynamic.noise
+def _may_serve(rival: Candidate, first: Candidate) -> bool:
+    """A rival form saves little time, so is not worth probing if it costs 6 dB or more."""
+    return not rival.shortfalls or rival.noise < 4 * first.noise
 
 
 def _weights_only(plan: Plan, builder: Builder) -> list[Candidate]:
