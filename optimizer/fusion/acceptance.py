@@ -56,7 +56,15 @@ class Acceptance:
         self._attention_blocks = self._count_attention(path) if attends(original) else 0
 
     def shared_rules(self) -> Verified:
-        return _leave_out_faults(partial(self._attempt, "shared", 0), {})
+        return _leave_out_faults(partial(self._attempt, "shared", 0), catalogue.SHARED, {})
+
+    def unraised(self, shared: Verified) -> Verified:
+        """The runtime's own ops run no slower whole, so only quantization needs them apart."""
+        if not catalogue.is_raised(shared.draft):
+            return shared
+        return _leave_out_faults(
+            partial(self._attempt, "unraised", 0), catalogue.without_raising(), {}
+        )
 
     def float_model(self, shared: Verified, skipped: Collection[str] = ()) -> Verified:
         """The final rules, one at a time, each on top of those kept so far."""
@@ -87,9 +95,8 @@ class Acceptance:
             # The usual cause. Trying it first saves a bisection for each of these rules.
             suspects: tuple[Pass | Rule, ...] = (RAISE_OPSET, *catalogue.PATTERNS)
             left_out |= {r.id: _LOSES_ATTENTION for r in suspects if shared.draft.fired[r.id]}
-        spared = _leave_out_faults(
-            partial(self._attempt, "attention", self._attention_blocks), left_out
-        )
+        attempt = partial(self._attempt, "attention", self._attention_blocks)
+        spared = _leave_out_faults(attempt, catalogue.without_raising(), left_out)
         return shared if self._is_faster(shared.path, spared.path) else spared
 
     def _attempt(self, folder: str, attention: int, rule_ids: Sequence[str]) -> Verified | str:
@@ -150,9 +157,11 @@ class Acceptance:
         return None
 
 
-def _leave_out_faults(attempt: Attempt, left_out: dict[str, str]) -> Verified:
+def _leave_out_faults(
+    attempt: Attempt, rules: Sequence[Pass | Rule], left_out: dict[str, str]
+) -> Verified:
     """All other rules at once. While that fails, the first one that makes it fail is left out."""
-    enabled = [rule.id for rule in catalogue.SHARED if rule.id not in left_out]
+    enabled = [rule.id for rule in rules if rule.id not in left_out]
     while isinstance(outcome := attempt(enabled), str):
         culprit, left_out[culprit] = _first_to_fail(attempt, enabled, outcome)
         enabled.remove(culprit)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.fusion import catalogue
 from fusewright.optimizer.fusion.engine import apply_rules
+from fusewright.optimizer.fusion.normalize import drop_unused_domains
 from fusewright.optimizer.fusion.rewriter import Rewriter
 from fusewright.optimizer.fusion.rule import Draft, Rule
 from fusewright.optimizer.graph.opset import raise_opset
@@ -25,10 +26,13 @@ def build(original: ir.Model, enabled: Collection[str], scratch: Path) -> Draft:
 
     rewriter = Rewriter(draft.model, scratch)
     apply_rules(draft, rewriter, chosen(catalogue.CLEANUP))
-    if waiting := apply_rules(draft, rewriter, chosen(catalogue.PATTERNS)):
+    patterns = (*catalogue.RAISING, *catalogue.PATTERNS)
+    if waiting := apply_rules(draft, rewriter, chosen(patterns)):
         raise_opset(draft.model, max(rule.opset for rule in waiting))
         rewriter = Rewriter(draft.model, scratch)
-        apply_rules(draft, rewriter, chosen((*catalogue.CLEANUP, *catalogue.PATTERNS)))
+        apply_rules(draft, rewriter, chosen((*catalogue.CLEANUP, *patterns)))
     apply_rules(draft, rewriter, chosen((*catalogue.CLEANUP, *catalogue.FOLDS)))
     rewriter.shapes.annotate()
+    if catalogue.is_raised(draft):
+        drop_unused_domains(draft.model)
     return draft

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from fusewright.optimizer.fusion import normalize
-from fusewright.optimizer.fusion.rule import Pass, Rule
+from fusewright.optimizer.fusion.rule import Draft, Pass, Rule
 from fusewright.optimizer.fusion.rules import (
     activations,
     chains,
@@ -11,6 +11,8 @@ from fusewright.optimizer.fusion.rules import (
     constants,
     fold_backward,
     fold_forward,
+    fused_attention,
+    fused_ops,
     integer_ops,
     layernorm,
     layout,
@@ -38,12 +40,14 @@ PASSES: tuple[Pass, ...] = (
     normalize.RAISE_OPSET,
 )
 CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *layout.RULES, *constants.RULES, *qdq.RULES)
+# They take the runtime's own ops apart, so that later stages see one kind of layer.
+RAISING: tuple[Rule, ...] = (*fused_ops.RULES, *fused_attention.RULES)
 # Whole patterns come before folding, which would take their constants away.
 PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
 FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *selection.RULES, *operands.RULES)
 
 # What the float model and the quantized ones have in common.
-SHARED: tuple[Pass | Rule, ...] = (*PASSES, *CLEANUP, *PATTERNS, *FOLDS)
+SHARED: tuple[Pass | Rule, ...] = (*PASSES, *CLEANUP, *RAISING, *PATTERNS, *FOLDS)
 
 # Only for the float model, each tried by itself.
 FINAL: tuple[tuple[Rule, Keep], ...] = (
@@ -57,3 +61,11 @@ FINAL: tuple[tuple[Rule, Keep], ...] = (
 
 # They suit ONNX Runtime's kernels on this CPU. Any other runtime wants its Q/DQ pairs as they are.
 FOR_THIS_CPU = frozenset(rule.id for rule in (*integer_ops.RULES, qdq.DEQUANTIZE_IN_FLOAT))
+
+
+def without_raising() -> list[Pass | Rule]:
+    return [rule for rule in SHARED if rule not in RAISING]
+
+
+def is_raised(draft: Draft) -> bool:
+    return any(draft.fired[rule.id] for rule in RAISING)

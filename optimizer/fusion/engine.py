@@ -18,13 +18,17 @@ from fusewright.optimizer.graph.query import name_of, subgraphs_of
 _MAX_SWEEPS = 12
 
 
+def qualified_type(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def apply_rules(draft: Draft, rewriter: Rewriter, rules: Sequence[Rule]) -> list[Rule]:
     """Rewrite the draft in place, and return the rules that wait for a newer opset."""
     waiting: dict[str, Rule] = {}
 
     @cache
-    def rules_at(op_type: str) -> list[Rule]:
-        return [rule for rule in rules if op_type in rule.op_types or not rule.op_types]
+    def rules_at(op_type: str, is_standard: bool) -> list[Rule]:
+        return [r for r in rules if op_type in r.op_types or (is_standard and not r.op_types)]
 
     def fires(rule: Rule, node: ir.Node) -> bool:
         name = name_of(node)
@@ -46,8 +50,8 @@ def apply_rules(draft: Draft, rewriter: Rewriter, rules: Sequence[Rule]) -> list
             for body in subgraphs_of(node):
                 changed |= sweep(body)
             rewriter.shapes.infer(node)
-            if node.domain == "":
-                changed |= any(fires(rule, node) for rule in rules_at(node.op_type))
+            fitting = rules_at(qualified_type(node), not node.domain)
+            changed |= any(fires(rule, node) for rule in fitting)
         return changed
 
     for _ in range(_MAX_SWEEPS if rules else 0):

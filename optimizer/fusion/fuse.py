@@ -10,7 +10,7 @@ from fusewright.optimizer.fusion import catalogue
 from fusewright.optimizer.fusion.acceptance import Acceptance
 from fusewright.optimizer.fusion.groups import report_groups
 from fusewright.optimizer.fusion.normalize import working_copy
-from fusewright.optimizer.fusion.rule import Draft
+from fusewright.optimizer.fusion.rule import Draft, Pass, Rule
 from fusewright.optimizer.report import Declined, Fusion
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.workload.model import SourceModel
@@ -21,7 +21,7 @@ class Fused:
     model: ir.Model
     """Where quantization and lowering start: sorted, named, typed, with Q/DQ pairs in place."""
     lossless: ir.Model
-    """`model`, with the rules that only serve the delivered float model."""
+    """The delivered float model: with the rules that only serve it, and without raising."""
     lossless_path: Path
     fusions: list[Fusion]
     changed: bool
@@ -47,19 +47,27 @@ def fuse(
     original = working_copy(source)
     acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
     shared = acceptance.shared_rules()
-    final = acceptance.float_model(shared, () if for_this_cpu else catalogue.FOR_THIS_CPU)
+    if for_this_cpu:
+        final = acceptance.float_model(acceptance.unraised(shared))
+    else:
+        final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)
     return Fused(
         model=shared.draft.model,
         lossless=final.draft.model,
         lossless_path=final.path,
-        fusions=_report(final.draft) + report_groups(shared.draft.model),
+        fusions=_report(shared.draft, final.draft) + report_groups(shared.draft.model),
         changed=bool(source.dropped_outputs) or any(final.draft.fired.values()),
         drifts=bool(final.verdict.drifts),
         repairs_drift=bool(shared.verdict.drifts) and final.verdict.repairs(shared.verdict),
     )
 
 
-def _report(draft: Draft) -> list[Fusion]:
+def _report(shared: Draft, final: Draft) -> list[Fusion]:
+    on_final = [*catalogue.without_raising(), *(rule for rule, _ in catalogue.FINAL)]
+    return _fusions(shared, catalogue.RAISING) + _fusions(final, on_final)
+
+
+def _fusions(draft: Draft, rules: Sequence[Pass | Rule]) -> list[Fusion]:
     remaining = {node.name for node in draft.model.graph.all_nodes()}
     fusions = [
         Fusion(
@@ -73,6 +81,6 @@ def _report(draft: Draft) -> list[Fusion]:
             ],
             left_out=draft.left_out.get(rule.id),
         )
-        for rule in (*catalogue.SHARED, *(rule for rule, _ in catalogue.FINAL))
+        for rule in rules
     ]
     return [fusion for fusion in fusions if fusion.fired or fusion.declined or fusion.left_out]

@@ -11,7 +11,13 @@ from fusewright.optimizer.fusion.rewriter import detach
 from fusewright.optimizer.fusion.rule import Draft, Pass
 from fusewright.optimizer.graph.names import forget_declared_shape, tidy
 from fusewright.optimizer.graph.opset import MIN_OPSET, raise_opset
-from fusewright.optimizer.graph.query import is_unused, name_of, standard_opset, subgraphs_of
+from fusewright.optimizer.graph.query import (
+    every_node,
+    is_unused,
+    name_of,
+    standard_opset,
+    subgraphs_of,
+)
 from fusewright.optimizer.intake.external_data import set_folder
 from fusewright.optimizer.workload.model import SourceModel
 
@@ -71,6 +77,12 @@ def _inline_functions(draft: Draft) -> list[str]:
         model.opset_imports.pop(domain, None)
     tidy(model)
     return calls
+
+
+def drop_unused_domains(model: ir.Model) -> None:
+    """The runtime saves a model with all that it knows, at versions that older releases refuse."""
+    for domain in model.opset_imports.keys() - {"", *(node.domain for node in every_node(model))}:
+        del model.opset_imports[domain]
 
 
 def _freeze_weights(draft: Draft) -> list[str]:

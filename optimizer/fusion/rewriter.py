@@ -61,8 +61,12 @@ class Rewriter:
         *,
         outputs: int = 1,
     ) -> ir.Node:
+        """An op of another domain goes by that, a dot and its type."""
+        domain, _, op_type = op_type.rpartition(".")
+        if domain:
+            self.model.opset_imports.setdefault(domain, 1)
         stem = f"{before.name}_{op_type}"
-        node = self.editor.node(op_type, inputs, stem, attributes, outputs=outputs)
+        node = self.editor.node(op_type, inputs, stem, attributes, outputs=outputs, domain=domain)
         before.prepend(node)
         self.shapes.infer(node)
         return node

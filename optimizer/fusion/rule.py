@@ -33,7 +33,7 @@ class Rule:
     id: str
     description: str
     op_types: tuple[str, ...]
-    """The standard ops to try it at; all of them if empty."""
+    """The ops to try it at, after their domain if they have one; all standard ops if empty."""
     rewrite: "Callable[[Rewriter, ir.Node], bool]"
     """Says whether it fired, or raises DeclinedError."""
     opset: int = 0

@@ -14,7 +14,7 @@ from fusewright.optimizer.errors import (
     InvalidOptionsError,
     UnsupportedModelError,
 )
-from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.graph.query import every_node, name_of
 from fusewright.optimizer.intake import external_data, limits, structure
 from fusewright.optimizer.intake.archives import files_of
 from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
@@ -23,6 +23,7 @@ from fusewright.optimizer.intake.runtime import check_ends, check_loads
 from fusewright.optimizer.intake.uploads import UserFile, listed, open_upload
 from fusewright.optimizer.workload.model import InputSpec, SourceModel
 
+_BLOCKED_LAYOUT = "com.microsoft.nchwc"
 _EXPORT = "Export the model to ONNX"
 _FIXES = {
     **GENERAL_FIXES,
@@ -62,6 +63,18 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
         inputs=tuple(_spec(v, file) for v in model.graph.inputs if v.name not in defaults),
         outputs=_kept_outputs(model, outputs, file),
     )
+
+
+def model_warnings(source: SourceModel) -> list[str]:
+    blocked = sum(node.domain == _BLOCKED_LAYOUT for node in every_node(source.model))
+    if not blocked:
+        return []
+    return [
+        f"'{source.file_name}' was saved by ONNX Runtime with all optimizations, and {blocked} of "
+        "its nodes have the NCHWc layout of the CPU that saved it. Their layers cannot be "
+        "quantized, and may give wrong results on another CPU. Send the model that it was made "
+        "from, or save it at the level ORT_ENABLE_EXTENDED."
+    ]
 
 
 def _find_model(upload: UserFile, files: list[UserFile]) -> UserFile:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.intake.generated import feed_at_shapes, generate_samples
-from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.intake.model import load_model, model_warnings
 from fusewright.optimizer.intake.plausibility import sample_warnings
 from fusewright.optimizer.intake.samples import read_samples
 from fusewright.optimizer.options import Options
@@ -41,7 +41,7 @@ def read_workload(
         roles,
         study_inputs(source, calibration.samples or evaluation.samples),
         _cases(source, roles.held_out, options),
-        [*calibration.warnings, *evaluation.warnings, *implausible],
+        [*model_warnings(source), *calibration.warnings, *evaluation.warnings, *implausible],
     )
 
 

@@ -2,7 +2,8 @@
 
 Float16 layers are widened, with Casts at the edges of each run of them, so that the model's inputs
 and outputs keep their types. Weights that are stored as integers but multiply a float input are
-dequantized. Layers whose input is quantized already are left as they are.
+dequantized, and so are those of layers with dynamic scales. Layers whose input has a fixed scale
+stay quantized, as Q/DQ groups.
 """
 
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from fusewright.optimizer.fusion.unquantize import unquantized, weight_bits
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.extract import isolate
 from fusewright.optimizer.graph.float16 import FLOAT16, FLOAT32, converted, retype
@@ -24,11 +26,22 @@ from fusewright.optimizer.graph.query import (
     made_by,
 )
 from fusewright.optimizer.quantization.placement import WEIGHTLESS_INT8_OPS
+from fusewright.optimizer.quantization.plan import Format, PlanFile
 from fusewright.optimizer.runtimes.tap import open_model
 
 
-def with_float32_weights(model: ir.Model, scratch: Path) -> ir.Model:
-    model = model.clone()
+def with_float32_weights(
+    model: ir.Model, scratch: Path, stored: PlanFile | None = None, lossy_format: Format = "int8"
+) -> ir.Model:
+    """A quantized layer stays as it is if the stored plan lacks it, or INT4 would not shrink it."""
+    plans = [plan for plan in (stored.portable, stored.native) if plan] if stored else []
+
+    def is_wanted(node: ir.Node) -> bool:
+        if stored:
+            return any(node.name in plan.layers for plan in plans)
+        return lossy_format != "int4" or weight_bits(node) > 4
+
+    model = unquantized(model, scratch, is_wanted)
     editor = Editor(model)
     for node in list(model.graph):
         if is_op(node, *LAYER_OPS) and not made_by(node.inputs[0], "DequantizeLinear"):

@@ -96,4 +96,5 @@ def statistics(channels, seed=0):
     return {"gamma": gamma, "beta": beta, "mean": mean, "var": 0.5 + spread**2}
 
 
+RUNTIME = {"com.microsoft": 1}
 BATCHNORM = "gamma, beta, mean, var"

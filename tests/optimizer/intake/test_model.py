@@ -1,12 +1,14 @@
 import gzip
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from fusewright.optimizer.intake import limits
-from fusewright.optimizer.intake.model import load_model
+from fusewright.optimizer.intake.model import load_model, model_warnings
 from fusewright.optimizer.workload.model import InputSpec
 from tests.optimizer.intake.support import ROWS, npz, passing, proto_of, tarred, zipped
 
@@ -22,6 +24,17 @@ def test_model_is_described_and_left_as_it_came(desk):
     assert (source.file_name, source.size_bytes) == ("net.bin", len(MODEL))
     assert source.path.read_bytes() == MODEL
     assert [node.op_type for node in source.model.graph] == ["Neg", "Add"]
+
+
+def test_a_layout_for_one_cpu_gets_a_warning(desk):
+    assert model_warnings(desk.load(MODEL)) == []
+    blocked = proto_of(
+        "g (float[1,16,4,4] x) => (float[1,16,4,4] y) { y = com.microsoft.nchwc.ReorderInput(x) }",
+        domains={"com.microsoft.nchwc": 1},
+    )
+    source = replace(desk.load(MODEL), model=ir.from_proto(blocked))
+    (warning,) = model_warnings(source)
+    assert "1 of its nodes have the NCHWc layout" in warning and "ORT_ENABLE_EXTENDED" in warning
 
 
 def test_outputs_keep_the_models_order(desk):
