@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from fusewright.optimizer.calibration.statistics import TensorStatistics
 from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.layers import Convolution, Floats, Layer, find_layers
+from fusewright.optimizer.graph.layers import Floats, Layer, find_layers
 from fusewright.optimizer.graph.query import is_op, name_of
 
 _COMMUTING = (
@@ -47,7 +47,7 @@ def find_factors(
 ) -> Factors:
     """`fixed` names tensors whose values must not change."""
     convolutions = {
-        layer.node: layer for layer in find_layers(model).values() if isinstance(layer, Convolution)
+        layer.node: layer for layer in find_layers(model).values() if is_op(layer.node, "Conv")
     }
     factors = Factors({}, {})
     for space in _spaces(model):

@@ -5,6 +5,9 @@ QuantizeLinear on its output. A node without weights joins in where its inputs a
 and its output leads to an INT8 Conv. So a run of layers never leaves INT8, while whatever follows
 the last Conv, such as the decoding of boxes, stays in float.
 
+A plan with `integer_gates` also draws in the ops of `integer_forms.py`, and keeps the image of a
+squeeze-and-excitation block in INT8 even where its gates are computed in float.
+
 A compiler that fuses epilogues wants fewer pairs: none inside a layer, and none around the
 elementwise ops that it would add to the layer's kernel.
 """
@@ -16,7 +19,12 @@ import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
+from fusewright.optimizer.graph.query import is_op, name_of, required_input, sole_consumer
+from fusewright.optimizer.quantization.integer_forms import (
+    has_integer_form,
+    is_global_mean,
+    number_in,
+)
 from fusewright.optimizer.quantization.plan import SILENT, TensorPlan
 from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 
@@ -33,6 +41,7 @@ MOVING_OPS = (
     "Transpose",
     "Unsqueeze",
 )
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _COMPUTING_OPS = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid")
 _JOINING_OPS = ("Add", "Concat", "Mul")
 WEIGHTLESS_INT8_OPS = (*MOVING_OPS, *_COMPUTING_OPS, *_JOINING_OPS)
@@ -50,7 +59,8 @@ class Placement:
 
 def data_inputs(node: ir.Node) -> list[ir.Value]:
     """The inputs that are activations, as opposed to weights, shapes or bounds."""
-    inputs = node.inputs if is_op(node, *_JOINING_OPS) else node.inputs[:1]
+    is_joining = is_op(node, *_JOINING_OPS) and number_in(node) is None
+    inputs = node.inputs if is_joining else node.inputs[:1]
     return [value for value in inputs if value is not None]
 
 
@@ -59,16 +69,27 @@ def place(
     layers: Iterable[Layer],
     float_nodes: Collection[str] = (),
     rules: Rules = PORTABLE,
+    gates: bool = False,
 ) -> Placement:
     """`layers` are the INT8 Convs, and `float_nodes` names other nodes that must not join."""
     in_layers = {node: layer for layer in layers for node in layer.nodes}
-    found = [_place_in(graph, in_layers, float_nodes, rules) for graph in model.graphs()]
+    gates = gates and not rules.fuses_epilogues
+    found = [_place_in(graph, in_layers, float_nodes, rules, gates) for graph in model.graphs()]
     tensors = dict.fromkeys(value for each in found for value in each.tensors)
     return Placement([node for each in found for node in each.nodes], list(tensors))
 
 
+def placeable(model: ir.Model, layers: Iterable[Layer]) -> list[ir.Value]:
+    """The tensors that some plan may quantize around these Convs."""
+    return place(model, layers, gates=True).tensors
+
+
 def _place_in(
-    graph: ir.Graph, in_layers: Mapping[ir.Node, Layer], float_nodes: Collection[str], rules: Rules
+    graph: ir.Graph,
+    in_layers: Mapping[ir.Node, Layer],
+    float_nodes: Collection[str],
+    rules: Rules,
+    gates: bool,
 ) -> Placement:
     """A run ends at the edge of a body, since the runtime matches no pattern across it."""
     integer = {node for node in graph if node in in_layers}
@@ -77,11 +98,18 @@ def _place_in(
     for node in graph:
         if rules.fuses_epilogues and is_op(node, *_FUSED_BY_COMPILERS):
             continue
-        if node not in in_layers and node.name not in float_nodes and _can_join(node, quantized):
+        if node in in_layers or node.name in float_nodes or not _has_kernel(node, gates):
+            continue
+        in_float = [value for value in data_inputs(node) if value not in quantized]
+        if not in_float or (gates and _only_gates(node, in_float, float_nodes)):
             possible.append(node)
             quantized.update(node.outputs)
     for node in reversed(possible):
         if any(reader in integer for value in node.outputs for reader in value.consumers()):
+            integer.add(node)
+    # A mean of levels that are there anyway spares the conversion of a whole image.
+    for node in filter(is_global_mean, possible if gates else ()):
+        if any(reader in integer for reader in required_input(node, 0).consumers()):
             integer.add(node)
 
     nodes = [node for node in graph if node in integer]
@@ -114,12 +142,21 @@ def shared_scales(
     return shared
 
 
-def _can_join(node: ir.Node, quantized: Collection[ir.Value]) -> bool:
-    return (
-        is_op(node, *WEIGHTLESS_INT8_OPS)
-        and (len(node.outputs) == 1 or is_op(node, "Split"))
-        and all(value in quantized for value in data_inputs(node))
-    )
+def _has_kernel(node: ir.Node, gates: bool) -> bool:
+    if has_integer_form(node):
+        return gates
+    return is_op(node, *WEIGHTLESS_INT8_OPS) and (len(node.outputs) == 1 or is_op(node, "Split"))
+
+
+def _only_gates(node: ir.Node, in_float: list[ir.Value], float_nodes: Collection[str]) -> bool:
+    """Whether it scales a quantized tensor by values between 0 and 1, which 8 bits hold well."""
+    if not is_op(node, "Mul") or len(in_float) == len(data_inputs(node)):
+        return False
+    writer = in_float[0].producer()
+    while writer is not None and is_op(writer, *_RESHAPES):
+        writer = required_input(writer, 0).producer()
+    is_gate = writer is not None and writer.name not in float_nodes
+    return is_gate and is_op(writer, "Sigmoid", "HardSigmoid")
 
 
 def _feeds_clamp(value: ir.Value, integer: Collection[ir.Node]) -> bool:

@@ -11,6 +11,7 @@ from fusewright.optimizer.calibration.statistics import TensorStatistics
 from fusewright.optimizer.graph.layers import Convolution, Layer
 from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.measure.latency import time_in_turns
+from fusewright.optimizer.quantization.integer_forms import has_integer_form, is_global_mean
 from fusewright.optimizer.quantization.placement import WEIGHTLESS_INT8_OPS, data_inputs
 from fusewright.optimizer.runtimes.tap import open_model
 
@@ -49,7 +50,9 @@ def converted_elements(
     for node in reversed(list(model.graph.all_nodes())):
         if node in owner:
             reached = {owner[node]}
-        elif is_op(node, *WEIGHTLESS_INT8_OPS):
+        elif is_global_mean(node):  # What it hands on is too small to count.
+            reached = set()
+        elif is_op(node, *WEIGHTLESS_INT8_OPS) or has_integer_form(node):
             reached = set().union(*(readers[value] for value in node.outputs)) or {FLOAT_CODE}
         else:
             reached = set() if is_op(node, "Shape") else {FLOAT_CODE}

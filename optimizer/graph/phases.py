@@ -1,0 +1,200 @@
+"""A ConvTranspose as an ordinary Conv, for which integer kernels exist.
+
+Along an axis of stride s, before the pads are cut off, a ConvTranspose computes
+
+    y[j * s + r]  =  sum over t of  x[j - t] * w[t * s + r]
+
+For each phase r that is a Conv of stride 1. So one Conv with s times the channels computes all
+phases. They are then interleaved and cropped, channels-last, where that moves the least.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import attribute, constant_shape, name_of, required_input
+
+_TO_THE_END = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class _Axis:
+    kernel: int
+    stride: int
+    dilation: int
+    cut: tuple[int, int]
+    """From each end of the full result. `output_padding` can make the second negative."""
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def gap(self) -> int:
+        """The Conv's dilation. With a stride, zeros between the weights stand for it."""
+        return self.dilation if self.stride == 1 else 1
+
+    @property
+    def taps(self) -> int:
+        return math.ceil(self.reach / self.stride / self.gap)
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        before = (self.taps - 1) * self.gap - self.cut[0] // self.stride
+        return max(before, 0), max((self.reach - self.cut[1] - 1) // self.stride, 0)
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        skipped = (self.taps - 1) * self.gap - self.pads[0]
+        surplus = (self.pads[1] + 1) * self.stride - self.reach
+        return self.cut[0] - skipped * self.stride, self.cut[1] + surplus
+
+
+@dataclass(frozen=True)
+class Phases:
+    """The Conv's channels are ordered by group, then by phase, then as the ConvTranspose's."""
+
+    axes: tuple[_Axis, ...]
+    groups: int
+    channels: int
+    """Of the ConvTranspose."""
+
+    @classmethod
+    def of(cls, node: ir.Node, weights: tuple[int, ...]) -> "Phases":
+        """Its pads and its crop are only right if `why_no_phases` has no objection."""
+        rank, groups = len(weights) - 2, attribute(node, "group", 1)
+        strides, dilations = (attribute(node, n, [1] * rank) for n in ("strides", "dilations"))
+        pads = _explicit_pads(node, weights) or [0] * 2 * rank
+        extra = attribute(node, "output_padding", [0] * rank)
+        axes = (
+            _Axis(weights[2 + i], strides[i], dilations[i], (pads[i], pads[rank + i] - extra[i]))
+            for i in range(rank)
+        )
+        return cls(tuple(axes), groups, weights[1] * groups)
+
+    @property
+    def strides(self) -> list[int]:
+        return [axis.stride for axis in self.axes]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        pads = [axis.pads[end] for end in (0, 1) for axis in self.axes]
+        return {"group": self.groups, "dilations": [axis.gap for axis in self.axes], "pads": pads}
+
+    def shape(self, weights: tuple[int, ...]) -> tuple[int, ...]:
+        """Of the Conv's weights."""
+        channels = self.channels * math.prod(self.strides)
+        return channels, weights[0] // self.groups, *(axis.taps for axis in self.axes)
+
+    def weights(self, original: NDArray[Any]) -> NDArray[Any]:
+        inputs, outputs = original.shape[:2]
+        spread = np.zeros(
+            (inputs, outputs, *(a.taps * a.stride for a in self.axes)), original.dtype
+        )
+        places = [slice(0, axis.reach, axis.dilation // axis.gap) for axis in self.axes]
+        spread[:, :, *places] = original
+        sizes = [size for axis in self.axes for size in (axis.taps, axis.stride)]
+        split = spread.reshape(self.groups, -1, outputs, *sizes)
+        taps, phases = tuple(range(3, split.ndim, 2)), range(4, split.ndim, 2)
+        ordered = np.flip(split, taps).transpose(0, *phases, 2, 1, *taps)
+        return ordered.reshape(self.shape(original.shape))
+
+    def bias(self, original: NDArray[Any]) -> NDArray[Any]:
+        return np.tile(original.reshape(self.groups, -1), math.prod(self.strides)).ravel()
+
+    def stand_in(self, weights: tuple[int, ...]) -> ir.Node:
+        """The Conv in no graph, with weights that have its shape and take no memory."""
+        zeros = ir.val("weights", const_value=ir.tensor(np.broadcast_to(0, self.shape(weights))))
+        return ir.node("Conv", [ir.val("input"), zeros], self.attributes)
+
+    def rewrite(self, editor: Editor, node: ir.Node, result: ir.Value) -> None:
+        """Make a Conv of a node that has been given the Conv's weights and bias.
+
+        The phases are interleaved in `result`: its output, or what elementwise ops make of that.
+        """
+        node.op_type = "Conv"
+        node.attributes.clear()
+        node.attributes.update(
+            {a.name: a for a in ir.convenience.convert_attributes(self.attributes)}
+        )
+        if not (steps := self._interleaving()):
+            return
+        rank, stem = len(self.axes) + 2, f"{name_of(node)}/interleave"
+        value = editor.insert_after(result, "Transpose", [], stem, perm=[0, *range(2, rank), 1])
+        for op_type, *arguments in [*steps, ("Transpose", [0, rank - 1, *range(1, rank - 1)])]:
+            if op_type == "Transpose":
+                value = editor.insert_after(value, op_type, [], stem, perm=arguments[0])
+            else:
+                others = [editor.constant(np.array(each, np.int64), stem) for each in arguments]
+                value = editor.insert_after(value, op_type, others, stem)
+        # What lies between has other sizes now, and must not be mistaken for the original's.
+        while (writer := value.producer()) is not None and writer is not node:
+            value = required_input(writer, 0)
+            value.name, value.shape = editor.fresh_name(f"{stem}_in"), None
+
+    def _interleaving(self) -> list[tuple[Any, ...]]:
+        """Ops with their constants, for a channels-last tensor whose sizes may all be dynamic."""
+        count, steps = len(self.axes), list[tuple[Any, ...]]()
+        if max(self.strides) > 1:
+            groups = [self.groups] if self.groups > 1 else []
+            first = 1 + count + len(groups)
+            pairs = [axis for i in range(count) for axis in (1 + i, first + i)]
+            order = [0, *pairs, *range(1 + count, first), first + count]
+            if order == sorted(order):
+                steps.append(("Reshape", [0, -1, self.channels]))
+            else:
+                steps.append(("Reshape", [*[0] * (1 + count), *groups, *self.strides, -1]))
+                steps.append(("Transpose", order))
+                steps.append(("Reshape", [*[0] * (2 * count - 1), -1, self.channels]))
+            # A Reshape copies a size only from the same axis, so a 1 holds each phase's place.
+            holders = range(2, 2 * count - 1, 2)
+            for axis in holders:
+                steps.append(("Reshape", [*[0] * (axis - 1), -1, 1, *[0] * (2 * count - axis)]))
+            steps += [("Squeeze", list(holders))] if holders else []
+        starts, ends = zip(*(axis.crop for axis in self.axes), strict=True)
+        if any(starts) or any(ends):
+            stops = [-end or _TO_THE_END for end in ends]
+            steps.append(("Slice", starts, stops, list(range(1, 1 + count))))
+        return steps
+
+
+def why_no_phases(node: ir.Node, weights: tuple[int, ...]) -> str | None:
+    if "output_shape" in node.attributes:
+        return "its output_shape does not come down to fixed pads"
+    return None if _explicit_pads(node, weights) else "its auto_pad asks for negative padding"
+
+
+def spell_out_pads(node: ir.Node) -> None:
+    """In place of an `output_shape`, which says nothing once the node's input has no known size."""
+    weights = constant_shape(node.inputs[1]) if "output_shape" in node.attributes else None
+    if weights and (pads := _explicit_pads(node, weights)):
+        del node.attributes["output_shape"]
+        node.attributes.pop("auto_pad", None)
+        node.attributes["pads"] = ir.AttrInt64s("pads", pads)
+
+
+def _explicit_pads(node: ir.Node, weights: tuple[int, ...]) -> list[int] | None:
+    """None where they depend on a size that is not fixed, or would be negative."""
+    rank, mode = len(weights) - 2, attribute(node, "auto_pad", "NOTSET")
+    wanted = attribute(node, "output_shape")
+    if wanted is None and not mode.startswith("SAME"):
+        return list(attribute(node, "pads", [0] * 2 * rank)) if mode == "NOTSET" else [0] * 2 * rank
+    strides, dilations = (
+        np.array(attribute(node, n, [1] * rank)) for n in ("strides", "dilations")
+    )
+    reach = (np.array(weights[2:]) - 1) * dilations + 1
+    totals = reach + attribute(node, "output_padding", 0) - strides
+    if wanted is not None:
+        shape = required_input(node, 0).shape
+        if shape is None or not all(isinstance(size, int) for size in shape[2:]):
+            return None
+        totals += np.array(shape[2:]) * strides - wanted[-rank:]
+    if totals.min() < 0:
+        return None
+    before = totals // 2 if mode == "SAME_UPPER" else totals - totals // 2
+    return [*before.tolist(), *(totals - before).tolist()]
