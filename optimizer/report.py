@@ -232,10 +232,10 @@ class Layer(_Record):
     name: str
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
     precision: str = Field(
-        description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token, int8-weights, "
-        "or another type that the upload had"
+        description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token, int8-blockwise, "
+        "int8-weights, or another type that the upload had"
     )
-    reason: str | None = Field(None, description="Why the job left it as it was")
+    reason: str | None = Field(None, description="Why it does not compute in the job's format")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(
         None, description="The model's SQNR with this layer alone in the job's format"

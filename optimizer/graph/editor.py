@@ -1,7 +1,8 @@
 """Adds nodes and constants to a model, under names that are really unused."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,10 @@ class Editor:
 
     def constant(self, array: ArrayLike, stem: str) -> ir.Value:
         """A new initializer of the main graph, where every subgraph can read it too."""
-        name = self.fresh_name(stem)
-        tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+        return self.initializer(ir.tensor(np.asarray(array, order="C")), stem)
+
+    def initializer(self, tensor: ir.TensorProtocol, stem: str) -> ir.Value:
+        name = tensor.name = self.fresh_name(stem)
         value = ir.val(name, tensor.dtype, ir.Shape(tensor.shape.numpy()), const_value=tensor)
         self.model.graph.register_initializer(value)
         return value
@@ -88,6 +91,40 @@ class Editor:
         producer_of(result).append(node)
         take_over(result, node.outputs[0], node)
         return node.outputs[0]
+
+    def ahead_of(self, anchor: ir.Node, stem: str) -> "Emitter":
+        return Emitter(self, anchor.prepend, stem)
+
+    def at_end_of(self, graph: ir.Graph, stem: str) -> "Emitter":
+        return Emitter(self, graph.append, stem)
+
+
+@dataclass(frozen=True)
+class Emitter:
+    """Writes a series of nodes in one place. Their names start with the stem and a slash."""
+
+    editor: Editor
+    put: Callable[[ir.Node], None]
+    stem: str
+
+    def __call__(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(
+        self, outputs: int, op_type: str, *inputs: ir.Value, domain: str = "", **attributes: Any
+    ) -> Sequence[ir.Value]:
+        stem = f"{self.stem}/{op_type.lower()}"
+        node = self.editor.node(op_type, inputs, stem, attributes, outputs=outputs, domain=domain)
+        if domain:
+            self.editor.model.opset_imports.setdefault(domain, 1)
+        self.put(node)
+        return node.outputs
+
+    def constant(self, array: ArrayLike, role: str = "constant") -> ir.Value:
+        return self.editor.constant(array, f"{self.stem}/{role}")
+
+    def ints(self, *values: int) -> ir.Value:
+        return self.constant(np.array(values, np.int64))
 
 
 def take_over(old: ir.Value, new: ir.Value, source: ir.Node | None = None) -> None:

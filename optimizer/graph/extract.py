@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.query import is_constant, name_of
+from fusewright.optimizer.graph.bodies import carried_out, graphs_within
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import first_used_output, is_constant, name_of
 
 
 def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
@@ -15,9 +17,16 @@ def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
 
 
 def with_outputs(model: ir.Model, names: Iterable[str]) -> ir.Model:
-    """A copy that also returns these tensors."""
-    copy = model.clone()
+    """A copy that also returns these tensors. For those within a body, see `bodies.py`."""
+    copy, names = model.clone(), list(names)
     values = values_by_name(copy)
+    if inner := set(names) - values.keys():
+        editor = Editor(copy)
+        for body, holders in list(graphs_within(copy.graph))[1:]:
+            for value in (*body.inputs, *(result for node in body for result in node.outputs)):
+                if value.name in inner:
+                    carried_out(editor, value, holders)
+        values = values_by_name(copy)
     for name in names:
         if not values[name].is_graph_output():
             copy.graph.outputs.append(values[name])
@@ -49,5 +58,5 @@ def isolate(model: ir.Model, nodes: Sequence[ir.Node]) -> ir.Model:
         graph.append(
             ir.Node(node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name)
         )
-    graph.outputs.append(graph[-1].outputs[0])
+    graph.outputs.append(graph[-1].outputs[first_used_output(nodes[-1])])
     return ir.Model(graph, ir_version=model.ir_version)

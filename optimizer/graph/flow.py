@@ -1,4 +1,4 @@
-"""Where values flow in the main graph."""
+"""Where values flow."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -33,5 +33,21 @@ def reached_from(
     reached = set(starts)
     for node in graph:
         if through(node) and not reached.isdisjoint(values_read_by(node)):
+            reached.update(node.outputs)
+    return reached
+
+
+def reached_in_bodies_too(
+    graph: ir.Graph,
+    starts: Iterable[ir.Value],
+    through: Callable[[ir.Node], bool] = reads_contents,
+) -> set[ir.Value]:
+    """As `reached_from`. What reaches a loop at all is taken to reach all that it carries."""
+    reached = set(starts)
+    for node in graph:
+        read = (value for each in nodes_within(node) for value in each.inputs)
+        if through(node) and not reached.isdisjoint(read):
+            for body in subgraphs_of(node):
+                reached = reached_in_bodies_too(body, [*reached, *body.inputs], through)
             reached.update(node.outputs)
     return reached

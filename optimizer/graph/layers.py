@@ -5,7 +5,7 @@ one subclass and its entry in `KINDS`.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, ClassVar
@@ -14,12 +14,15 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from fusewright.optimizer.graph.bodies import Holders, graphs_within
 from fusewright.optimizer.graph.epilogue import FusedGroup, group_at
+from fusewright.optimizer.graph.phases import Phases
 from fusewright.optimizer.graph.qdq import DEQUANTIZE
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
     constant_shape,
+    first_used_output,
     has_outputs_first,
     input_at,
     is_constant,
@@ -56,6 +59,9 @@ class Layer:
 
     node: ir.Node
     epilogue: tuple[ir.Node, ...] = ()
+    within: Holders = ()
+    twins: tuple["Layer", ...] = ()
+    """Those with the same weights elsewhere in the same If, Loop or Scan. They take its form."""
 
     @property
     def name(self) -> str:
@@ -64,6 +70,10 @@ class Layer:
     @property
     def nodes(self) -> tuple[ir.Node, ...]:
         return (self.node, *self.epilogue)
+
+    @property
+    def with_twins(self) -> tuple["Layer", ...]:
+        return (self, *self.twins)
 
     @property
     def input(self) -> ir.Value:
@@ -75,7 +85,7 @@ class Layer:
 
     @property
     def output(self) -> ir.Value:
-        return self.nodes[-1].outputs[0]
+        return self.nodes[-1].outputs[first_used_output(self.nodes[-1])]
 
     @property
     def weights_value(self) -> ir.Value:
@@ -91,6 +101,11 @@ class Layer:
     def shape(self) -> tuple[int, ...]:
         """Of the weights."""
         return constant_shape(self.weights_value) or self.weights.shape
+
+    @property
+    def size(self) -> int:
+        """The number of its weights."""
+        return math.prod(self.shape)
 
     @property
     def bias_slot(self) -> tuple[ir.Node, int]:
@@ -132,8 +147,7 @@ class Layer:
 
     @property
     def is_quantizable(self) -> bool:
-        weights = constant_of(self.weights_value)
-        if weights is None or weights.dtype != np.float32 or not weights.size:
+        if not _is_float_constant(self.weights_value):
             return False
         return self.bias_value is None or is_constant(self.bias_value)
 
@@ -160,6 +174,11 @@ class Layer:
     def epilogue_in(self, group: FusedGroup) -> tuple[ir.Node, ...]:
         """The nodes of its group that share its precision."""
         return self.epilogue
+
+    def by_channel(self) -> Floats:
+        """The weights as they are stored, in the shape (1, any, length of the output axis)."""
+        moved = np.moveaxis(self.weights, self.output_axis, -1)
+        return moved.reshape(1, -1, moved.shape[-1])
 
     def matrix(self) -> Floats:
         """The weights, shaped (groups, depth, channels per group)."""
@@ -217,14 +236,35 @@ class Convolution(Layer):
         return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
 
 
-class TransposedConvolution(Layer):
-    """ONNX Runtime has no integer kernel for it, so only its weights can be quantized."""
+class TransposedConvolution(Convolution):
+    """Its matrix, bias and rows are those of the Conv that computes its phases: see `phases.py`."""
 
     op_types = ("ConvTranspose",)
 
     @property
     def channels(self) -> int:
         return self.shape[1] * self.groups
+
+    @property
+    def phases(self) -> Phases:
+        return Phases.of(self.node, self.shape)
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.phases.shape(self.shape)[1:])
+
+    def matrix(self) -> Floats:
+        weights = self.phases.weights(self.weights)
+        return weights.reshape(self.groups, -1, self.depth).transpose(0, 2, 1)
+
+    def from_matrix(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        return matrix.transpose(0, 2, 1).reshape(self.phases.shape(self.shape))
+
+    def bias(self) -> Floats:
+        return self.phases.bias(super().bias())
+
+    def draw_rows(self, tensor: Floats, count: int, random: np.random.Generator) -> Floats:
+        return Convolution(self.phases.stand_in(self.shape)).draw_rows(tensor, count, random)
 
 
 class Dense(Layer):
@@ -278,7 +318,38 @@ class EmbeddingTable(Layer):
         return self.weights.T[None]
 
 
-# Those that multiply. An EmbeddingTable is only looked for on request.
+class Recurrent(Layer):
+    """It has two matrices, for its input and for its state, each (directions, channels, depth)."""
+
+    op_types = ("LSTM", "GRU", "RNN")
+    output_axis = 1
+
+    @property
+    def state_weights(self) -> Floats:
+        if (array := constant_of(self.node.inputs[2])) is None:
+            raise ValueError(f"the weights of '{self.name}' are no constant")
+        return array
+
+    @property
+    def size(self) -> int:
+        return super().size + self.state_weights.size
+
+    @property
+    def bias_slot(self) -> tuple[ir.Node, int]:
+        return self.node, 3
+
+    @property
+    def is_quantizable(self) -> bool:
+        """ONNX Runtime refuses any `layout` but the default."""
+        has_weights = super().is_quantizable and _is_float_constant(self.node.inputs[2])
+        return has_weights and not attribute(self.node, "layout", 0)
+
+    @property
+    def is_finite(self) -> bool:
+        return super().is_finite and bool(np.isfinite(self.state_weights).all())
+
+
+# Those that are one product, and have an epilogue.
 KINDS: tuple[type[Layer], ...] = (Convolution, TransposedConvolution, Dense)
 LAYER_OPS = tuple(op_type for kind in KINDS for op_type in kind.op_types)
 
@@ -297,25 +368,49 @@ def layer_at(node: ir.Node) -> Layer:
 
 def find_groups(model: ir.Model) -> list[FusedGroup]:
     """A group for every layer of the main graph, in order, whether or not it has weights."""
+    return _groups_in(model.graph)
+
+
+def _groups_in(graph: ir.Graph) -> list[FusedGroup]:
     taken: set[ir.Node] = set()
     groups = []
     # Of two layers that meet in an Add the later one takes it: the other's result is ready by then.
-    for node in filter(kind_of, reversed(model.graph)):
+    for node in filter(kind_of, reversed(graph)):
         groups.append(group_at(node, taken))
         taken.update(groups[-1].epilogue)
     return groups[::-1]
 
 
 def find_layers(model: ir.Model, tables: bool = False) -> dict[str, Layer]:
-    """The quantizable layers of the main graph by name, in its order, after any tables."""
-    found: list[Layer] = [
-        EmbeddingTable(n) for n in model.graph if tables and is_op(n, *EmbeddingTable.op_types)
-    ]
-    for group in find_groups(model):
+    """The main graph's quantizable products by name, in its order, after any tables."""
+    kinds = (*KINDS, EmbeddingTable) if tables else KINDS
+    return {layer.name: layer for layer in _layers_in(model.graph) if isinstance(layer, kinds)}
+
+
+def every_layer(model: ir.Model) -> dict[str, Layer]:
+    """The quantizable layers of all kinds by name, in the order in which they run."""
+    found = {
+        layer.node: replace(layer, within=holders)
+        for graph, holders in graphs_within(model.graph)
+        for layer in _layers_in(graph)
+    }
+    return {name_of(node): found[node] for node in model.graph.all_nodes() if node in found}
+
+
+def _layers_in(graph: ir.Graph) -> Iterator[Layer]:
+    others: tuple[type[Layer], ...] = (EmbeddingTable, Recurrent)
+    found = [kind(node) for kind in others for node in graph if is_op(node, *kind.op_types)]
+    for group in _groups_in(graph):
         layer = layer_at(group.anchor)
         if not is_constant(layer.input):
             found.append(replace(layer, epilogue=layer.epilogue_in(group)))
-    return {layer.name: layer for layer in found if layer.is_quantizable}
+    return (layer for layer in found if layer.is_quantizable)
+
+
+def _is_float_constant(value: ir.Value | None) -> bool:
+    """Without reading the data."""
+    tensor = ir.convenience.get_const_tensor(value) if value and is_constant(value) else None
+    return tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size > 0
 
 
 def is_int8_layer(node: ir.Node) -> bool:

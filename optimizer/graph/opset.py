@@ -13,6 +13,9 @@ from fusewright.optimizer.graph.shapes import Shapes
 # Per-channel QuantizeLinear and DequantizeLinear begin here.
 MIN_OPSET = 13
 _MAX_CONVERTED_SIZE = 128
+# ONNX Runtime writes these among the standard ops at any opset, and the converter refuses them.
+_EARLY_OPS = ("LayerNormalization", "SimplifiedLayerNormalization")
+_ASIDE = "fusewright.aside"
 
 
 def raise_opset(model: ir.Model, target: int) -> None:
@@ -20,10 +23,12 @@ def raise_opset(model: ir.Model, target: int) -> None:
     original = standard_opset(model) or target
     Shapes(model).annotate()
     weights = _set_weights_aside(model.graph)
+    _move_early_ops(model, "", _ASIDE)
     # Tensors in attributes and bodies would come back from the converter without their folder.
     proto = ir.serde.serialize_model(ir.external_data.load_to_model(model))
     _blur_declarations(proto.graph)
     converted = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, target))
+    _move_early_ops(converted, _ASIDE, "")
     _put_weights_back(converted.graph, weights)
     _restore_declarations(model.graph, converted.graph)
     if original < 11:
@@ -31,6 +36,15 @@ def raise_opset(model: ir.Model, target: int) -> None:
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", target)])
     model.graph, model.ir_version = converted.graph, max(model.ir_version, needed)
     tidy(model)
+
+
+def _move_early_ops(model: ir.Model, source: str, target: str) -> None:
+    for node in model.graph.all_nodes():
+        if node.domain == source and node.op_type in _EARLY_OPS:
+            node.domain = target
+            model.opset_imports.setdefault(target, 1)
+    if source:
+        model.opset_imports.pop(source, None)
 
 
 def _set_weights_aside(graph: ir.Graph) -> dict[str, ir.TensorProtocol]:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.mapped import array_of
 
+RUNTIME_DOMAIN = "com.microsoft"
+"""That of ONNX Runtime's own ops."""
 # Before this opset they are an attribute, of all reductions but ReduceSum.
 REDUCE_AXES_AS_INPUT_SINCE = 18
 
@@ -102,6 +104,11 @@ def has_outputs_first(node: ir.Node) -> bool:
 
 def is_unused(value: ir.Value) -> bool:
     return not value.is_graph_output() and not value.uses()
+
+
+def first_used_output(node: ir.Node) -> int:
+    """A recurrent layer may leave out its first."""
+    return next((at for at, value in enumerate(node.outputs) if not is_unused(value)), 0)
 
 
 def graph_of(node: ir.Node) -> ir.Graph:

@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.query import attribute, constant_of, is_constant, is_op
+from fusewright.optimizer.graph.runtime_shapes import runtime_result
 from fusewright.optimizer.graph.shape_values import Dim, Dims, reshaped, trace_entries
 
 # Operands that decide a shape (axes, pads, sizes) are short. Weights never reach ONNX's inference.
@@ -71,6 +72,12 @@ class Shapes:
             self._record(value, inferred.get(f"out{index}"))
         if is_op(node, "Reshape", "Conv", "ConvTranspose"):
             self._refine(node)
+        elif found := runtime_result(node, [self.dims(value) for value in node.inputs]):
+            self._dims[node.outputs[0]] = tuple(
+                next(self._symbols) if d is None else d for d in found
+            )
+            floats = (v.type for v in node.inputs if v and v.dtype and v.dtype.is_floating_point())
+            node.outputs[0].type = node.outputs[0].type or next(floats, None)
         if node.outputs:
             self._entries[node.outputs[0]] = trace_entries(node, self)
 

@@ -5,6 +5,8 @@ a level or two. Each channel is centred and divided by a power of its spread; th
 bias take the inverse, so the product is unchanged.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fusewright.optimizer.calibration.moments import Moments
@@ -16,16 +18,19 @@ from fusewright.optimizer.quantization.weights import InputMap
 _STRENGTH = 0.5
 
 
-def balance(seen: TensorStatistics, moments: Moments) -> InputMap | None:
-    if seen.channel_low is None or seen.channel_high is None:
+def balance(inputs: Sequence[TensorStatistics], moments: Moments) -> InputMap | None:
+    """For the inputs of all layers that share the weights."""
+    lows = [seen.channel_low for seen in inputs if seen.channel_low is not None]
+    highs = [seen.channel_high for seen in inputs if seen.channel_high is not None]
+    if not lows or not highs:
         return None
-    centre = moments.mean[0]
-    spread: Floats = np.maximum(seen.channel_high - centre, centre - seen.channel_low)
+    centre, lowest, highest = moments.mean[0], np.min(lows, axis=0), np.max(highs, axis=0)
+    spread: Floats = np.maximum(highest - centre, centre - lowest)
     typical = np.median(spread)
     if not typical > 0:
         return None
     # Small channels are left alone: amplified, they would blow up on unseen inputs.
     scale = np.maximum(spread / typical, 1) ** _STRENGTH
-    low, high = ((end - centre) / scale for end in (seen.channel_low, seen.channel_high))
+    low, high = ((end - centre) / scale for end in (lowest, highest))
     ends = (float(low.min(initial=0)), float(high.max(initial=0)))
     return InputMap(scale.astype(np.float32), centre, ends)

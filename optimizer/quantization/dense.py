@@ -4,20 +4,28 @@ static      Q -> DQ -> MatMul(DQ(weights))
 dynamic     DynamicQuantizeLinear -> MatMulInteger -> Cast -> Mul, which ONNX Runtime fuses
 per token   dynamic, on rows divided by their own peak, with the result multiplied back
 int4        MatMul(DQ(weights in blocks)), which ONNX Runtime fuses
+blockwise   the runtime's own MatMulNBits, with 8 or 4 bits, which needs no newer opset
 
 A pointwise Conv can be dynamic too. The runtime is slow at that, so only native models use it.
 """
+
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.editor import Editor, take_over
 from fusewright.optimizer.graph.layers import Convolution, Dense, Floats, Layer
-from fusewright.optimizer.graph.query import is_op
+from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, is_op
 from fusewright.optimizer.quantization.plan import Form, TensorPlan
 from fusewright.optimizer.quantization.qdq import dequantized_constant, quantize_pair, with_bias
 from fusewright.optimizer.quantization.rules import Rules
 from fusewright.optimizer.quantization.weights import InputMap, LayerWeights
+
+# MatMulNBits then quantizes each block of its input to int8. With 8-bit weights, any other level
+# restores the whole matrix on every call.
+INT8_ACCURACY = 4
 
 
 class DenseWriter:
@@ -26,16 +34,17 @@ class DenseWriter:
     def __init__(self, editor: Editor, rules: Rules) -> None:
         self._editor = editor
         self._rules = rules
-        self._prepared: dict[tuple[str, ir.Value], list[ir.Value]] = {}
+        # A body cannot read what another has prepared, so each key holds the graph.
+        self._prepared: dict[Hashable, list[ir.Value]] = {}
 
     def write_static(self, layer: Dense, weights: LayerWeights, input_plan: TensorPlan) -> None:
         """`input_plan` is for the input after any balancing."""
         editor, node, rows = self._editor, layer.node, layer.input
         if weights.input_map:
             rows = self._balanced(layer, rows, weights.input_map)
-        key = ("static", rows)
+        key = ("static", rows, node.graph)
         if key not in self._prepared:
-            pair = quantize_pair(editor, key[1], input_plan, self._rules, f"{layer.name}/input")
+            pair = quantize_pair(editor, rows, input_plan, self._rules, f"{layer.name}/input")
             node.prepend(pair)
             self._prepared[key] = list(pair[-1].outputs)
         node.replace_input_with(0, self._prepared[key][0])
@@ -55,6 +64,26 @@ class DenseWriter:
         matrix = dequantized_constant(editor, layer.node, levels, scales, axis, f"{stem}/weight")
         bias = editor.constant(weights.bias.astype(np.float32), f"{stem}/bias")
         self._replace_weights(layer, matrix, bias, bool(weights.bias.any()))
+
+    def write_blockwise(self, layer: Dense, weights: LayerWeights) -> None:
+        emit = self._editor.ahead_of(layer.node, layer.name)
+        channels, blocks, block_bytes = weights.levels.shape
+        block = layer.depth // blocks
+        result = emit(
+            "MatMulNBits",
+            layer.input,
+            emit.constant(weights.levels, "weight"),
+            emit.constant(weights.scales, "weight_scale"),
+            domain=RUNTIME_DOMAIN,
+            K=layer.depth,
+            N=channels,
+            bits=8 * block_bytes // block,
+            block_size=block,
+            accuracy_level=INT8_ACCURACY,
+        )
+        if weights.bias.any():
+            result = emit("Add", result, emit.constant(weights.bias, "bias"))
+        take_over(layer.output, result)
 
     def _replace_weights(
         self, layer: Dense, matrix: ir.Value, bias: ir.Value, needs_bias: bool
@@ -101,34 +130,32 @@ class DenseWriter:
         return self._editor.constant(shaped, f"{layer.name}/{role}")
 
     def _balanced(self, layer: Layer, rows: ir.Value, input_map: InputMap) -> ir.Value:
-        if ("balanced", rows) not in self._prepared:
+        key = (input_map.scale.tobytes(), input_map.shift.tobytes(), rows, layer.node.graph)
+        if key not in self._prepared:
             shift = self._by_channel(layer, input_map.shift, "input_shift")
             factor = self._by_channel(layer, np.reciprocal(input_map.scale), "input_factor")
             centred = self._emit(layer, "Sub", rows, shift)
-            self._prepared["balanced", rows] = [self._emit(layer, "Mul", centred, factor)]
-        return self._prepared["balanced", rows][0]
+            self._prepared[key] = [self._emit(layer, "Mul", centred, factor)]
+        return self._prepared[key][0]
 
     def _normalized(self, layer: Layer, rows: ir.Value) -> list[ir.Value]:
         """The rows, each with a peak of 1, and their peaks."""
-        if ("normalized", rows) not in self._prepared:
+        if (key := ("normalized", rows, layer.node.graph)) not in self._prepared:
             magnitudes = self._emit(layer, "Abs", rows)
             axes, attributes = self._editor.reduced_axes([-1], f"{layer.name}/axes")
             peaks = self._emit(layer, "ReduceMax", magnitudes, *axes, **attributes)
             floor = self._editor.constant(np.float32(1e-20), f"{layer.name}/smallest_peak")
             peaks = self._emit(layer, "Max", peaks, floor)
-            self._prepared["normalized", rows] = [self._emit(layer, "Div", rows, peaks), peaks]
-        return self._prepared["normalized", rows]
+            self._prepared[key] = [self._emit(layer, "Div", rows, peaks), peaks]
+        return self._prepared[key]
 
     def _quantized(self, layer: Layer, rows: ir.Value) -> list[ir.Value]:
-        if ("dynamic", rows) not in self._prepared:
+        if (key := ("dynamic", rows, layer.node.graph)) not in self._prepared:
             stem = f"{layer.name}/quantize"
             node = self._editor.node("DynamicQuantizeLinear", [rows], stem, outputs=3)
             layer.node.prepend(node)
-            self._prepared["dynamic", rows] = list(node.outputs)
-        return self._prepared["dynamic", rows]
+            self._prepared[key] = list(node.outputs)
+        return self._prepared[key]
 
-    def _emit(
-        self, layer: Layer, op_type: str, *inputs: ir.Value, **attributes: object
-    ) -> ir.Value:
-        stem = f"{layer.name}/{op_type.lower()}"
-        return self._editor.insert_before(layer.node, op_type, inputs, stem, attributes)
+    def _emit(self, layer: Layer, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        return self._editor.ahead_of(layer.node, layer.name)(op_type, *inputs, **attributes)

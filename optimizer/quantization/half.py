@@ -23,7 +23,7 @@ from fusewright.optimizer.graph.float16 import (
     retype,
     typed_copy,
 )
-from fusewright.optimizer.graph.layers import Layer, find_layers
+from fusewright.optimizer.graph.layers import Layer, Recurrent, every_layer
 from fusewright.optimizer.graph.query import constant_of, is_op, name_of, required_input
 from fusewright.optimizer.quantization.plan import HALF, Plan
 
@@ -46,7 +46,7 @@ def half_nodes(
 
 
 def planned_half_nodes(model: ir.Model, plan: Plan) -> list[ir.Node]:
-    layers = find_layers(model, tables=True)
+    layers = every_layer(model)
     chosen = [layer for name, layer in layers.items() if plan.layers.get(name) == HALF]
     others = (layer for name, layer in layers.items() if plan.layers.get(name) != HALF)
     in_float = {*plan.float_nodes, *(name_of(node) for layer in others for node in layer.nodes)}
@@ -59,9 +59,10 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
     editor = Editor(model)
     halves: dict[ir.Value, ir.Value] = {}
     nodes = planned_half_nodes(model, plan)
-    for name, layer in find_layers(model).items():
+    for name, layer in every_layer(model).items():
         if plan.layers.get(name) == HALF and name in plan.float_nodes:
-            _store_in_half(editor, layer.node)
+            for index in (1, 2) if isinstance(layer, Recurrent) else (layer.weights_index,):
+                _store_in_half(editor, layer.node, index)
     for node in nodes:
         for index, value in float_operands(node).items():
             if value not in halves:
@@ -74,12 +75,12 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
     return model
 
 
-def _store_in_half(editor: Editor, node: ir.Node) -> None:
-    stored = converted(editor, required_input(node, 1), node, FLOAT16)
+def _store_in_half(editor: Editor, node: ir.Node, index: int) -> None:
+    stored = converted(editor, required_input(node, index), node, FLOAT16)
     stem = f"{name_of(stored)}/widened"
     widened = editor.insert_before(node, "Cast", [stored], stem, {"to": FLOAT32.value})
     widened.type, widened.shape = ir.TensorType(FLOAT32), stored.shape
-    node.replace_input_with(1, widened)
+    node.replace_input_with(index, widened)
 
 
 def _give_names_back(halves: dict[ir.Value, ir.Value]) -> None:
@@ -100,6 +101,6 @@ def _can_halve(node: ir.Node) -> bool:
 
 
 def _has_weights(node: ir.Node) -> bool:
-    """Recurrent layers, for one, are no layers of a plan, but hold a model's bytes."""
+    """An Einsum, for one, is no layer of a plan, but may hold a model's bytes."""
     arrays = (constant_of(value) for value in float_operands(node).values())
     return is_op(node, *WITH_WEIGHTS.split()) and any(array is not None for array in arrays)

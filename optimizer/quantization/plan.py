@@ -35,10 +35,12 @@ class Form(StrEnum):
     """The input's scale is found as the model runs."""
     PER_TOKEN = "int8-per-token"
     """As DYNAMIC, with a scale for each row of the input."""
+    BLOCKS = "int8-blockwise"
+    """Weights and input both have a scale for each block of a row. It suits few rows at a time."""
     WEIGHTS = "int8-weights"
     """Stored in INT8 and computed in float."""
     INT4 = "int4"
-    """Stored in 4 bits, with a scale for each block of weights, and computed in float."""
+    """Stored in 4 bits, with a scale for each block of weights."""
     HALF = "fp16"
 
 
@@ -57,12 +59,17 @@ class LayerPlan(_Data):
     precision: Form
     balanced: bool = Field(False, description="Input channels are evened out before quantizing")
 
+    @property
+    def computes_in_float(self) -> bool:
+        return self.precision in (Form.FLOAT, Form.WEIGHTS)
+
 
 FLOAT = LayerPlan(precision=Form.FLOAT)
 STATIC = LayerPlan(precision=Form.STATIC)
 DYNAMIC = LayerPlan(precision=Form.DYNAMIC)
 BALANCED = LayerPlan(precision=Form.DYNAMIC, balanced=True)
 STATIC_BALANCED = LayerPlan(precision=Form.STATIC, balanced=True)
+BLOCKS = LayerPlan(precision=Form.BLOCKS)
 WEIGHTS = LayerPlan(precision=Form.WEIGHTS)
 INT4 = LayerPlan(precision=Form.INT4)
 HALF = LayerPlan(precision=Form.HALF)
@@ -116,6 +123,7 @@ class Plan(_Data):
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
+    integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
     tensors: dict[str, TensorPlan]
 
     def with_kernels(self, nodes: Iterable[str], kernel: Kernel) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.editor import Editor, Emitter
 from fusewright.optimizer.graph.layers import Floats, Layer
 from fusewright.optimizer.quantization.plan import MIDDLE, TensorPlan
 from fusewright.optimizer.quantization.rules import Activations, Rules
@@ -45,6 +45,12 @@ def dequantized_constant(
     return editor.insert_before(
         reader, "DequantizeLinear", inputs, f"{stem}_dequantize", {"axis": axis, **blocks}
     )
+
+
+def restored_on_loading(emit: Emitter, levels: NDArray[np.int8], scales: Floats) -> ir.Value:
+    """ONNX Runtime folds a Cast and a Mul, but would run a DequantizeLinear on every call."""
+    widened = emit("Cast", emit.constant(levels, "weight"), to=ir.DataType.FLOAT.value)
+    return emit("Mul", widened, emit.constant(scales, "weight_scale"))
 
 
 def with_bias(

@@ -3,32 +3,46 @@
 import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
 
+from fusewright.optimizer.calibration.moments import Moments
 from fusewright.optimizer.calibration.ranges import Range, choose_range
 from fusewright.optimizer.calibration.statistics import (
     Statistics,
     TensorStatistics,
     collect_statistics,
 )
+from fusewright.optimizer.graph.bodies import can_carry_out
 from fusewright.optimizer.graph.extract import isolate
-from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, find_layers
+from fusewright.optimizer.graph.layers import (
+    Convolution,
+    Dense,
+    EmbeddingTable,
+    Layer,
+    Recurrent,
+    every_layer,
+)
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.options import CalibrationMethod
 from fusewright.optimizer.process.parallel import parallel_map
 from fusewright.optimizer.quantization.balancing import balance
+from fusewright.optimizer.quantization.eligibility import bodies_that_ran, eight_bit_blocks
 from fusewright.optimizer.quantization.equalization import Factors, equalize, find_factors
 from fusewright.optimizer.quantization.half import write_half
-from fusewright.optimizer.quantization.placement import place
+from fusewright.optimizer.quantization.placement import place, placeable
 from fusewright.optimizer.quantization.plan import (
+    BLOCKS,
+    FLOAT,
     HALF,
     INT4,
     STATIC_BALANCED,
     WEIGHTS,
     Form,
     Kernel,
+    LayerPlan,
     Plan,
     Recovery,
     TensorPlan,
@@ -40,12 +54,19 @@ from fusewright.optimizer.quantization.rounding import (
     WIDE,
     Width,
     four_bits,
-    round_to_nearest,
 )
 from fusewright.optimizer.quantization.rules import PORTABLE, Rules
-from fusewright.optimizer.quantization.tied import store_once
-from fusewright.optimizer.quantization.weights import LayerWeights, quantize_weights, rescaled
-from fusewright.optimizer.quantization.writer import write_qdq
+from fusewright.optimizer.quantization.tied import find_sharers, store_once, with_twins_joined
+from fusewright.optimizer.quantization.weight_store import WeightStore
+from fusewright.optimizer.quantization.weights import (
+    InputMap,
+    LayerWeights,
+    pooled,
+    quantize_weights,
+    rescaled,
+    round_matrix,
+)
+from fusewright.optimizer.quantization.writer import is_restored_on_loading, write_qdq
 from fusewright.optimizer.runtimes.session import Feed
 
 # A shallower layer spends much of its time in its epilogue.
@@ -59,7 +80,22 @@ class FloatModel:
 
     model: ir.Model
     layers: dict[str, Layer]
+    """Without those that are another's twin."""
     factors: Factors
+    sharers: Mapping[str, tuple[Layer, ...]]
+    """For every layer, all that have its weights. They are rounded together."""
+
+
+@dataclass(frozen=True)
+class _Rounding:
+    """One way to round the weights of the layer with this name, and of its sharers."""
+
+    name: str
+    width: Width
+    recovery: Recovery
+    balanced: bool = False
+    only_stored: bool = False
+    packed: bool = False
 
 
 def calibrate(
@@ -70,8 +106,11 @@ def calibrate(
     kinds: tuple[type[Layer], ...] = (Convolution, Dense),
 ) -> Statistics:
     """All that any plan may need to know about these kinds of layers in a fused model."""
-    layers = [layer for layer in find_layers(model).values() if isinstance(layer, kinds)]
-    axes = _channel_axes(model, layers)
+    in_reach = [layer for layer in every_layer(model).values() if can_carry_out(layer.within)]
+    layers = [layer for layer in in_reach if isinstance(layer, kinds)]
+    # One result of each body shows whether any sample runs it.
+    witnesses = {x.node.graph: name_of(x.output) for x in reversed(in_reach) if x.within}
+    axes = dict.fromkeys(witnesses.values()) | _channel_axes(model, layers)
     observed = with_irrelevant_values_clipped(model)
     return collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
 
@@ -79,7 +118,7 @@ def calibrate(
 def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int | None]:
     """The tensors that some plan would quantize, with their channel axis where it is known."""
     convolutions = [layer for layer in layers if isinstance(layer, Convolution)]
-    axes: dict[str, int | None] = {name_of(v): None for v in place(model, convolutions).tensors}
+    axes: dict[str, int | None] = dict.fromkeys(map(name_of, placeable(model, convolutions)))
     for layer in convolutions:
         ends = {layer.input_name, *(name_of(node.outputs[0]) for node in layer.nodes)}
         axes.update(dict.fromkeys(ends & axes.keys(), 1))
@@ -88,10 +127,14 @@ def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int |
     return axes
 
 
-def _width_of(layer: Layer, plan: Plan, rules: Rules) -> Width:
-    if plan.format == "int4":
-        is_int4 = plan.layers[layer.name] == INT4
-        return four_bits(layer.depth, rules.int4_blocks) if is_int4 else WIDE
+def _width_of(layer: Layer, form: LayerPlan, plan: Plan, rules: Rules) -> Width:
+    if form == INT4:
+        return four_bits(layer.depth, rules.int4_blocks)
+    if form == BLOCKS:
+        return eight_bit_blocks(layer)
+    if form == WEIGHTS:
+        may_saturate = plan.format == "int8" and not is_restored_on_loading(plan, rules)
+        return rules.weights if may_saturate and not isinstance(layer, EmbeddingTable) else WIDE
     if layer.is_depthwise:
         return WIDE if plan.wide_depthwise else rules.weights
     gains = layer.depth >= _NARROW_FROM_DEPTH and plan.kernels.get(layer.name) != Kernel.WINOGRAD
@@ -109,28 +152,40 @@ class Quantizer:
         scratch: Path,
         fixed: Collection[str] = (),
         rules: Rules = PORTABLE,
-        tables: bool = False,
+        tables: bool = True,
     ) -> None:
         self.rules = rules
         self.statistics = statistics
         self._feeds = feeds
         self._scratch = scratch
         self._fixed = fixed
-        self._floats = {0.0: FloatModel(model, find_layers(model, tables), Factors({}, {}))}
+        self._floats = {0.0: self._with_layers(model, Factors({}, {}))}
         self._tensors = {0.0: statistics.tensors}
-        self._weights: dict[tuple[str, Recovery, bool, Width], LayerWeights] = {}
+        self._weights = WeightStore(scratch)
 
     @property
     def layers(self) -> dict[str, Layer]:
         return self._floats[0.0].layers
 
+    @cached_property
+    def bodies_that_ran(self) -> set[ir.Graph]:
+        """Of the plain float model."""
+        every = (each for layer in self.layers.values() for each in layer.with_twins)
+        return bodies_that_ran(every, self.statistics.tensors)
+
     def float_model(self, equalization: float = 0.0) -> FloatModel:
         if equalization not in self._floats:
             plain = self._floats[0.0].model
             factors = find_factors(plain, self.statistics.tensors, equalization, self._fixed)
-            model = equalize(plain, factors)
-            self._floats[equalization] = FloatModel(model, find_layers(model), factors)
+            self._floats[equalization] = self._with_layers(equalize(plain, factors), factors)
         return self._floats[equalization]
+
+    def _with_layers(self, model: ir.Model, factors: Factors) -> FloatModel:
+        layers = every_layer(model)
+        sharers = find_sharers(layers.values())
+        bodies = bodies_that_ran(layers.values(), self.statistics.tensors)
+        joined = with_twins_joined(layers, sharers, lambda layer: layer.node.graph in bodies)
+        return FloatModel(model, joined, factors, sharers)
 
     def ranges(self, method: CalibrationMethod, equalization: float) -> dict[str, TensorPlan]:
         """Parameters for every tensor that can be quantized."""
@@ -150,25 +205,35 @@ class Quantizer:
     def with_balanced_ranges(self, plan: Plan) -> Plan:
         """Adds the ranges that balanced static layers quantize by, where the plan has none."""
         added = {}
-        for name in (name for name, form in plan.layers.items() if form == STATIC_BALANCED):
-            rows = self.layers[name].input_name
-            if balanced_name(rows) in plan.tensors:
+        for layer in self._layers_in(plan, lambda form: form == STATIC_BALANCED):
+            if balanced_name(rows := layer.input_name) in plan.tensors:
                 continue
-            if input_map := balance(self.statistics.tensors[rows], self.statistics.moments[name]):
+            if input_map := self._input_map(self.float_model().sharers[layer.name]):
                 ends, symmetric = input_map.range, self.rules.is_symmetric
                 added[balanced_name(rows)] = TensorPlan.covering(*ends, "minmax", symmetric)
         return plan.model_copy(update={"tensors": plan.tensors | added}) if added else plan
 
+    def settled(self, plan: Plan) -> Plan:
+        """The plan as it should be delivered.
+
+        Storing weights in 8 bits saves nothing where another layer keeps them in float.
+        """
+        forms, sharers = self._with_twins(plan).layers, self.float_model().sharers
+        needless = [
+            name
+            for name, form in plan.layers.items()
+            if form == WEIGHTS and any(forms.get(x.name, FLOAT) == FLOAT for x in sharers[name])
+        ]
+        return self.with_balanced_ranges(plan.with_layers(dict.fromkeys(needless, FLOAT)))
+
     def missing_ranges(self, plan: Plan) -> list[str]:
         """The tensors that the plan quantizes without saying how."""
         plain = self.float_model()
-        static = [
-            plain.layers[name]
-            for name, form in plan.layers.items()
-            if form.precision == Form.STATIC
-        ]
+        static = self._layers_in(plan, lambda form: form.precision == Form.STATIC)
         convolutions = [layer for layer in static if isinstance(layer, Convolution)]
-        placement = place(plain.model, convolutions, plan.float_nodes, self.rules)
+        placement = place(
+            plain.model, convolutions, plan.float_nodes, self.rules, plan.integer_gates
+        )
         needed = [name_of(value) for value in placement.tensors]
         needed += [layer.input_name for layer in static]
         return [name for name in needed if name not in plan.tensors]
@@ -180,9 +245,10 @@ class Quantizer:
 
     def prepare(self, plan: Plan) -> None:
         """Round the weights that the plan needs, on all cores."""
-        self.float_model(plan.recovery.equalization)
-        rounded = [name for name in plan.quantized if plan.layers[name] not in (WEIGHTS, HALF)]
-        parallel_map(lambda name: self._layer_weights(name, plan), rounded)
+        plan = self._with_twins(plan)
+        layers = self._layers_in(plan, lambda form: form not in (FLOAT, HALF))
+        needed = (self._rounding(x.name, plan) for x in layers if not isinstance(x, Recurrent))
+        parallel_map(self._ensure, dict.fromkeys(needed))
 
     def build_layer(self, name: str, plan: Plan) -> ir.Model:
         """One layer as a model of its own, from float inputs to a float output."""
@@ -191,25 +257,36 @@ class Quantizer:
         return self.write(alone, plan)
 
     def release(self) -> None:
-        """Move the covariances and the rounded weights to disk, until `restore`."""
+        """Move the covariances to disk, until `restore`."""
         with (self._scratch / _RELEASED).open("wb") as file:
-            pickle.dump((self.statistics.moments, self._weights), file, pickle.HIGHEST_PROTOCOL)
-        self.statistics, self._weights = replace(self.statistics, moments={}), {}
+            pickle.dump(self.statistics.moments, file, pickle.HIGHEST_PROTOCOL)
+        self.statistics = replace(self.statistics, moments={})
 
     def restore(self) -> None:
         if (path := self._scratch / _RELEASED).exists():
             with path.open("rb") as file:
-                moments, self._weights = pickle.load(file)
-            self.statistics = replace(self.statistics, moments=moments)
+                self.statistics = replace(self.statistics, moments=pickle.load(file))
             path.unlink()
 
     def write(self, model: ir.Model, plan: Plan) -> ir.Model:
         """A converted copy of the plan's float model, or of any part that keeps its names."""
+        plan = self._with_twins(self.with_balanced_ranges(plan))
         if plan.format == "fp16":
             return store_once(write_half(model, plan))
-        plan = self.with_balanced_ranges(plan)
         written = write_qdq(model, plan, lambda name: self._layer_weights(name, plan), self.rules)
-        return store_once(written) if plan.format == "int4" else written
+        is_tied = any(len(each) > 1 for each in self.float_model().sharers.values())
+        return store_once(written) if is_tied else written
+
+    def _layers_in(self, plan: Plan, is_wanted: Callable[[LayerPlan], bool]) -> list[Layer]:
+        """Those whose form is wanted, and their twins."""
+        wanted = (x for name, x in self.layers.items() if is_wanted(plan.layers.get(name, FLOAT)))
+        return [each for layer in wanted for each in layer.with_twins]
+
+    def _with_twins(self, plan: Plan) -> Plan:
+        layers = self.layers.items()
+        return plan.with_layers(
+            {twin.name: plan.layers.get(name, FLOAT) for name, x in layers for twin in x.twins}
+        )
 
     def _tensor_statistics(self, equalization: float) -> Mapping[str, TensorStatistics]:
         if equalization not in self._tensors:
@@ -221,31 +298,57 @@ class Quantizer:
         return self._tensors[equalization]
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:
-        width = _width_of(self.layers[name], plan, self.rules)
-        key = (name, self._recovery_of(name, plan), plan.layers[name].balanced, width)
-        if key not in self._weights:
-            self._weights[key] = self._round(name, plan, width)
-        return self._weights[key]
+        rounding = self._rounding(name, plan)
+        self._ensure(rounding)
+        weights = self._weights[rounding]
+        sharers = self.float_model(plan.recovery.equalization).sharers[name]
+        layer = next(each for each in sharers if each.name == name)
+        if rounding.only_stored or layer is sharers[0]:
+            return weights
+        return replace(weights, bias=weights.bias - sharers[0].bias() + layer.bias())
 
-    def _recovery_of(self, name: str, plan: Plan) -> Recovery:
-        if isinstance(self.layers[name], EmbeddingTable):
-            return Recovery()
-        is_fitted = name not in plan.unexercised
-        return plan.recovery if is_fitted else Recovery(equalization=plan.recovery.equalization)
+    def _rounding(self, name: str, plan: Plan) -> _Rounding:
+        plain = Recovery(equalization=plan.recovery.equalization)
+        sharers = self.float_model(plain.equalization).sharers[name]
+        layer, form = next(each for each in sharers if each.name == name), plan.layers[name]
+        has_table = plan.format == "int8" and isinstance(sharers[-1], EmbeddingTable)
+        if has_table and isinstance(layer, EmbeddingTable):
+            for product in (each for each in sharers if isinstance(each, Dense)):
+                if plan.layers.get(product.name, FLOAT) not in (FLOAT, INT4):
+                    return self._rounding(product.name, plan)
+        width = _width_of(layer, form, plan, self.rules)
+        if form == WEIGHTS or isinstance(layer, EmbeddingTable):
+            return _Rounding(sharers[0].name, width, plain, only_stored=True)
+        is_fitted = not any(each.name in plan.unexercised for each in sharers)
+        recovery = plan.recovery if is_fitted else plain
+        if has_table and form != INT4:  # A row that is looked up meets no sum to even out in.
+            recovery = recovery.model_copy(update={"compensated_rounding": False})
+        is_packed = plan.format == "int8" and form in (BLOCKS, INT4)
+        return _Rounding(sharers[0].name, width, recovery, form.balanced, packed=is_packed)
 
-    def _round(self, name: str, plan: Plan, width: Width) -> LayerWeights:
-        source = self.float_model(plan.recovery.equalization)
-        layer = source.layers[name]
-        if isinstance(
-            layer, EmbeddingTable
-        ):  # Its rows meet in no sum, so none can make up for another.
-            rounded = round_to_nearest(layer.matrix(), width)
-            return LayerWeights(rounded.levels, rounded.scales.ravel(), layer.bias())
-        moments, seen = self.statistics.moments[name], self.statistics.tensors[layer.input_name]
-        input_map = balance(seen, moments) if plan.layers[name].balanced else None
-        if (factors := source.factors.inputs.get(name)) is not None:
+    def _ensure(self, rounding: _Rounding) -> None:
+        self._weights.ensure(rounding, lambda: self._round(rounding))
+
+    def _round(self, how: _Rounding) -> LayerWeights:
+        source = self.float_model(how.recovery.equalization)
+        sharers = source.sharers[how.name]
+        if how.only_stored:
+            return LayerWeights(*round_matrix(sharers[0].by_channel(), how.width))
+        moments = self._moments(sharers)
+        input_map = self._input_map(sharers) if how.balanced else None
+        if moments and (factors := source.factors.inputs.get(how.name)) is not None:
             moments = rescaled(moments, factors)
             input_map = input_map and replace(
                 input_map, scale=input_map.scale / factors, shift=input_map.shift / factors
             )
-        return quantize_weights(layer, moments, self._recovery_of(name, plan), input_map, width)
+        weights = quantize_weights(sharers[0], moments, how.recovery, input_map, how.width)
+        return weights.packed(how.width) if how.packed else weights
+
+    def _moments(self, layers: Iterable[Layer]) -> Moments | None:
+        known = self.statistics.moments
+        return pooled([known[layer.name] for layer in layers if layer.name in known])
+
+    def _input_map(self, layers: Collection[Layer]) -> InputMap | None:
+        seen, moments = self.statistics.tensors, self._moments(layers)
+        inputs = [seen[layer.input_name] for layer in layers if layer.input_name in seen]
+        return balance(inputs, moments) if moments else None

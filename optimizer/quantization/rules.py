@@ -38,6 +38,8 @@ class Rules:
     """Whether INT4 may have one scale a channel, with no `block_size`, where no block divides."""
     integer_tables: bool = True
     """Whether a Gather may read integer weights."""
+    runtime_ops: bool = True
+    """Whether ONNX Runtime runs the model, so that it may use that runtime's own ops."""
 
     @property
     def is_symmetric(self) -> bool:

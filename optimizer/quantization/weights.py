@@ -1,6 +1,8 @@
 """A layer's integer weights and its bias, with the plan's recovery steps applied."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ from fusewright.optimizer.quantization.rounding import (
 
 # Leaves half of an int32 for the sum of products that the bias is added to.
 _BIAS_LIMIT = 2**30
+# Rounding makes several float copies of what it is given.
+_WEIGHTS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,8 @@ class InputMap:
 
 @dataclass(frozen=True)
 class LayerWeights:
-    levels: NDArray[np.int8]
-    """Shaped (groups, depth, channels per group)."""
+    levels: NDArray[Any]
+    """Shaped (groups, depth, channels per group), unless they are `packed`."""
     scales: Floats
     """One for each channel, block after block."""
     bias: Floats
@@ -50,26 +54,79 @@ class LayerWeights:
         bias = np.rint(self.bias / (scales * np.float32(input_scale)).astype(np.float64))
         return LayerWeights(levels, scales, self.bias, self.input_map), bias.astype(np.int32)
 
+    def packed(self, width: Width) -> "LayerWeights":
+        """As MatMulNBits takes them: unsigned, and shaped (channels, blocks, bytes)."""
+        channels = self.levels.shape[2]
+        levels: NDArray[Any] = np.array(self.levels[0].T, order="C").view(np.uint8)
+        levels += np.uint8(-width.lowest)
+        levels = levels.reshape(channels, -1, width.block)
+        if width.limit < 8:
+            levels = levels[:, :, 0::2] | levels[:, :, 1::2] << 4
+        return replace(self, levels=levels, scales=self.scales.reshape(-1, channels).T.ravel())
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.levels.dtype == np.uint8)
+
 
 def quantize_weights(
     layer: Layer,
-    moments: Moments,
+    moments: Moments | None,
     recovery: Recovery,
     input_map: InputMap | None = None,
     width: Width = SAFE,
 ) -> LayerWeights:
+    """Without moments, nothing is fitted."""
     matrix, bias = layer.matrix(), layer.bias()
-    if input_map:
+    if input_map and moments:
         bias = bias + input_map.shift @ matrix[0]
-        matrix = matrix * input_map.scale[:, None]
         moments = rescaled(moments, input_map.scale, input_map.shift)
-    if recovery.compensated_rounding:
-        rounded = round_with_compensation(matrix, moments, width)
-    else:
-        rounded = round_to_nearest(matrix, width)
-    if recovery.bias_correction:
-        bias = bias - rounded.mean_error(matrix, moments.mean)
-    return LayerWeights(rounded.levels, rounded.scales.ravel(), bias, input_map)
+    levels, scales, errors = round_matrix(matrix, width, moments, recovery, input_map)
+    return LayerWeights(levels, scales, bias - errors, input_map)
+
+
+def round_matrix(
+    matrix: Floats,
+    width: Width,
+    moments: Moments | None = None,
+    recovery: Recovery | None = None,
+    input_map: InputMap | None = None,
+) -> tuple[NDArray[np.int8], Floats, Floats]:
+    """The levels, their scales, and the mean errors to take off the bias."""
+    groups, depth, channels = matrix.shape
+    levels, scales = np.empty(matrix.shape, np.int8), []
+    errors = np.zeros((groups, channels), np.float32)
+    # Compensation factors the covariance for each part, which must stay the lesser work.
+    step = max(_WEIGHTS_AT_ONCE // (groups * depth), depth)
+    for start in range(0, channels, step):
+        part = np.s_[..., start : start + step]
+        exact = matrix[part] * input_map.scale[:, None] if input_map else matrix[part]
+        if moments and recovery and recovery.compensated_rounding:
+            rounded = round_with_compensation(exact, moments, width)
+        else:
+            rounded = round_to_nearest(exact, width)
+        if moments and recovery and recovery.bias_correction:
+            errors[part] = rounded.mean_error(exact, moments.mean).reshape(groups, -1)
+        levels[part] = rounded.levels
+        scales.append(rounded.scales)
+    return levels, np.concatenate(scales, axis=2).ravel(), errors.ravel()
+
+
+def pooled(parts: Sequence[Moments]) -> Moments | None:
+    """The moments of all their rows together."""
+    parts = [part for part in parts if part.rows] or parts[:1]
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    rows = sum(part.rows for part in parts)
+    mean = np.sum([part.mean * np.float32(part.rows / rows) for part in parts], axis=0)
+    covariance = np.zeros((), np.float32)
+    for part in parts:
+        if part.covariance is None:
+            return Moments(mean, None, rows)
+        offset = part.mean - mean
+        own = part.covariance + offset[:, :, None] * offset[:, None, :]
+        covariance = covariance + own * np.float32(part.rows / rows)
+    return Moments(mean, covariance, rows)
 
 
 def rescaled(moments: Moments, scale: Floats, shift: Floats | None = None) -> Moments:

@@ -7,11 +7,21 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor, take_over
-from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, find_layers
+from fusewright.optimizer.graph.layers import (
+    Convolution,
+    Dense,
+    EmbeddingTable,
+    Layer,
+    Recurrent,
+    TransposedConvolution,
+    every_layer,
+)
 from fusewright.optimizer.graph.qdq import ONLY_ROUNDS
-from fusewright.optimizer.graph.query import constant_of, input_at, is_op, name_of
+from fusewright.optimizer.graph.query import constant_of, graph_of, input_at, is_op, name_of
+from fusewright.optimizer.quantization import recurrent
 from fusewright.optimizer.quantization.dense import DenseWriter
 from fusewright.optimizer.quantization.float_barrier import add_float_barriers
+from fusewright.optimizer.quantization.integer_forms import write_integer_forms
 from fusewright.optimizer.quantization.placement import (
     CLAMPS,
     Placement,
@@ -20,10 +30,14 @@ from fusewright.optimizer.quantization.placement import (
     shared_scales,
 )
 from fusewright.optimizer.quantization.plan import FLOAT, Form, Plan, TensorPlan, balanced_name
-from fusewright.optimizer.quantization.qdq import dequantized_constant, quantize_pair, with_bias
-from fusewright.optimizer.quantization.rounding import WIDE, Width, round_to_nearest
+from fusewright.optimizer.quantization.qdq import (
+    dequantized_constant,
+    quantize_pair,
+    restored_on_loading,
+    with_bias,
+)
 from fusewright.optimizer.quantization.rules import Rules
-from fusewright.optimizer.quantization.tables import TableWriter
+from fusewright.optimizer.quantization.tables import write_table
 from fusewright.optimizer.quantization.weights import LayerWeights
 
 
@@ -33,39 +47,60 @@ def write_qdq(
     """A quantized copy of the model. Every tensor that is left keeps its name."""
     model = model.clone()
     editor = Editor(model)
-    layers = find_layers(model, tables=plan.format == "int4")
-    forms = {name: plan.layers.get(name, FLOAT).precision for name in layers}
+    layers = every_layer(model)
+    forms = {name: plan.layers.get(name, FLOAT) for name in layers}
     convolutions = [
         layer
         for name, layer in layers.items()
-        if isinstance(layer, Convolution) and forms[name] == Form.STATIC
+        if isinstance(layer, Convolution) and forms[name].precision == Form.STATIC
     ]
-    placement = place(model, convolutions, plan.float_nodes, rules)
+    placement = place(model, convolutions, plan.float_nodes, rules, plan.integer_gates)
+    phases = {x.node: x.phases for x in convolutions if isinstance(x, TransposedConvolution)}
     scales = shared_scales(placement, plan.tensors, rules)
 
     for convolution in convolutions:
         weights = weights_of(convolution.name)
         _write_convolution(editor, convolution, weights, scales[convolution.input_name], rules)
     _write_activations(editor, placement, scales, rules)
-    dense_writer, table_writer = DenseWriter(editor, rules), TableWriter(editor)
+    write_integer_forms(editor, placement.nodes, phases)
+    dense_writer = DenseWriter(editor, rules)
     for name, layer in layers.items():
-        if isinstance(layer, EmbeddingTable) and forms[name] != Form.FLOAT:
-            table_writer.write(layer, weights_of(name), forms[name])
-        elif forms[name] == Form.WEIGHTS:
-            _write_weights_only(editor, layer, WIDE if plan.format == "int4" else rules.weights)
-        elif isinstance(layer, Dense) and forms[name] == Form.INT4:
-            dense_writer.write_int4(layer, weights_of(name))
-        elif isinstance(layer, Dense) and forms[name] == Form.STATIC:
+        form = forms[name].precision
+        if form == Form.FLOAT:
+            continue
+        if isinstance(layer, Recurrent) and form == Form.WEIGHTS:
+            recurrent.write_stored(editor, layer)
+        elif isinstance(layer, Recurrent):
+            recurrent.write_dynamic(editor, layer, rules.weights)
+        elif isinstance(layer, EmbeddingTable):
+            write_table(editor, layer, weights_of(name), form)
+        elif form == Form.WEIGHTS:
+            _write_weights_only(
+                editor, layer, weights_of(name), is_restored_on_loading(plan, rules)
+            )
+        elif form in (Form.DYNAMIC, Form.PER_TOKEN):
+            dense_writer.write_dynamic(layer, weights_of(name), form)
+        elif isinstance(layer, Dense) and form == Form.STATIC:
             weights, rows = weights_of(name), layer.input_name
             input_plan = plan.tensors[balanced_name(rows) if weights.input_map else rows]
             dense_writer.write_static(layer, weights, input_plan)
-        elif forms[name] in (Form.DYNAMIC, Form.PER_TOKEN):
-            dense_writer.write_dynamic(layer, weights_of(name), forms[name])
-    in_float = {*plan.float_nodes, *(name for name, form in forms.items() if form == Form.FLOAT)}
+        elif isinstance(layer, Dense) and plan.format == "int4":
+            dense_writer.write_int4(layer, weights_of(name))
+        elif isinstance(layer, Dense):
+            dense_writer.write_blockwise(layer, weights_of(name))
+    in_float = {*plan.float_nodes, *(n for n, form in forms.items() if form.computes_in_float)}
     if not rules.fuses_epilogues:
-        add_float_barriers(editor, [node for node in model.graph if node.name in in_float])
+        add_float_barriers(editor, [n for n in model.graph.all_nodes() if n.name in in_float])
     RemoveUnusedNodesPass()(model)
     return model
+
+
+def is_restored_on_loading(plan: Plan, rules: Rules) -> bool:
+    """Whether weights that are only stored in 8 bits are float again once the model is loaded.
+
+    Under `int4` they stay small in memory too, and other compilers know only a DequantizeLinear.
+    """
+    return rules.runtime_ops and plan.format == "int8"
 
 
 def _write_convolution(
@@ -78,14 +113,18 @@ def _write_convolution(
     node.replace_input_with(2, write_bias())
 
 
-def _write_weights_only(editor: Editor, layer: Layer, width: Width) -> None:
-    axis = layer.output_axis
-    by_channel = np.moveaxis(layer.weights, axis, -1)
-    rounded = round_to_nearest(by_channel.reshape(1, -1, by_channel.shape[-1]), width)
-    levels = np.moveaxis(rounded.levels.reshape(by_channel.shape), -1, axis)
-    stem = f"{layer.name}/weight"
-    value = dequantized_constant(editor, layer.node, levels, rounded.scales.ravel(), axis, stem)
-    layer.node.replace_input_with(1, value)
+def _write_weights_only(
+    editor: Editor, layer: Layer, weights: LayerWeights, on_loading: bool
+) -> None:
+    axis, node, scales = layer.output_axis, layer.node, weights.scales
+    others = [size for at, size in enumerate(layer.shape) if at != axis]
+    levels = np.moveaxis(weights.levels.reshape(*others, -1), -1, axis)
+    if on_loading:
+        along_axis = scales.reshape(-1, *[1] * (levels.ndim - axis - 1))
+        value = restored_on_loading(editor.ahead_of(node, layer.name), levels, along_axis)
+    else:
+        value = dequantized_constant(editor, node, levels, scales, axis, f"{layer.name}/weight")
+    node.replace_input_with(1, value)
 
 
 def _write_activations(
@@ -102,24 +141,29 @@ def _write_activations(
                 planned[source] = own
 
     for value, plan in planned.items():
-        pair = quantize_pair(editor, value, plan, rules, name_of(value))
-        writer, restored = value.producer(), pair[-1].outputs[0]
+        writer = value.producer()
         if writer is not None and writer in integer:
+            pair = quantize_pair(editor, value, plan, rules, name_of(value))
             writer.append(pair)
-            take_over(value, restored, pair[0])
+            take_over(value, pair[-1].outputs[0], pair[0])
             if is_op(writer, "Clip") and _range_implies(writer, plan):
                 pair[0].replace_input_with(0, writer.inputs[0])
             else:
                 pair[0].meta[ONLY_ROUNDS] = True
-            continue
-        # Float nodes go on reading the float tensor.
-        if writer is None:
-            editor.model.graph[0].prepend(pair)
-        else:
-            writer.append(pair)
-        for use in value.uses():
-            if use.node in integer and (use.idx == 0 or value in data_inputs(use.node)[1:]):
-                use.node.replace_input_with(use.idx, restored)
+            source, done = pair[-1].outputs[0], {graph_of(writer): pair[-1].outputs[0]}
+        else:  # Float nodes go on reading the float tensor.
+            source, done = value, {}
+        for use in source.uses():
+            if use.node in integer and (use.idx == 0 or source in data_inputs(use.node)[1:]):
+                # The runtime matches no pattern across the edge of a body, so each has its pair.
+                if (graph := graph_of(use.node)) not in done:
+                    pair = quantize_pair(editor, source, plan, rules, name_of(source))
+                    if writer is not None and writer.graph is graph:
+                        writer.append(pair)
+                    else:
+                        graph[0].prepend(pair)
+                    done[graph] = pair[-1].outputs[0]
+                use.node.replace_input_with(use.idx, done[graph])
 
 
 def _range_implies(clamp: ir.Node, plan: TensorPlan) -> bool:

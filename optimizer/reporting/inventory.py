@@ -21,6 +21,8 @@ from fusewright.optimizer.graph.query import (
     subgraphs_of,
 )
 from fusewright.optimizer.graph.randomness import is_random
+from fusewright.optimizer.quantization.dense import INT8_ACCURACY
+from fusewright.optimizer.quantization.recurrent import STEP
 from fusewright.optimizer.report import Precision
 from fusewright.optimizer.reporting.render.precisions import family
 
@@ -110,7 +112,7 @@ def take_inventory(model: ir.Model, known: Collection[str] = ()) -> Inventory:
     layers: dict[str, WeightedNode] = {}
     for name, layer in walk.found.layers.items():
         # The quantizer names the nodes that it adds after the layer that they serve.
-        stem = name.rpartition("/")[0]
+        stem = name.rpartition("/")[0].removesuffix(f"/{STEP}")
         owner = stem if stem in known and name not in known else name
         first = layers.get(owner, layer)
         layers[owner] = replace(first, stored=first.stored | layer.stored)
@@ -239,6 +241,8 @@ def _precision(node: ir.Node, weights: _Constant) -> str:
         name = f"int{attribute(node, 'bits', 4)}"  # They pack their weights into bytes.
     if name != "int8":
         return name
+    if node.op_type == "MatMulNBits" and attribute(node, "accuracy_level") == INT8_ACCURACY:
+        return "int8-blockwise"
     writers = [value.producer() for value in node.inputs[:1] if value is not None]
     restorer = next((each for each in writers if each and each.op_type == "DequantizeLinear"), None)
     if node.op_type.startswith("DynamicQuantize") or any(

@@ -9,13 +9,14 @@ import onnx_ir as ir
 
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.graph.bodies import can_carry_out
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.layers import Layer as WeightedLayer
-from fusewright.optimizer.graph.layers import find_groups, find_layers
+from fusewright.optimizer.graph.layers import find_groups
 from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.sqnr import decibels
-from fusewright.optimizer.quantization.plan import FLOAT, Form, LayerPlan
+from fusewright.optimizer.quantization.plan import FLOAT, WEIGHTS, Form, LayerPlan
 from fusewright.optimizer.report import Layer, Totals
 from fusewright.optimizer.reporting.inventory import Inventory, take_inventory
 from fusewright.optimizer.reporting.layer_times import time_layers
@@ -43,8 +44,11 @@ def describe_layers(
 ) -> tuple[list[Layer], Totals]:
     plan, cost_model = delivered.candidate.plan, result.cost_model
     equalization = plan.recovery.equalization if plan else 0.0
-    exact = result.quantizer.float_model(equalization).model if result.quantizer else None
-    searched = find_layers(exact, tables=job.format != "int8") if exact else {}
+    source = result.quantizer.float_model(equalization) if result.quantizer else None
+    exact, found = (source.model, source.layers.values()) if source else (None, ())
+    searched = {each.name: each for layer in found for each in layer.with_twins}
+    # The search knows a twin by the name of the layer that stands for it.
+    known_as = {each.name: layer.name for layer in found for each in layer.with_twins}
     before, after = _sides(job, fused, delivered)
     sqnr = _sqnr_of_layers(job, searched, exact, delivered.candidate.model)
     labels = {name_of(group.anchor): group.label for group in find_groups(fused.model)}
@@ -52,7 +56,10 @@ def describe_layers(
         before.inventory.layers,
         before.inventory.precisions | after.inventory.precisions,
     )
-    forms = {name: plan.layers.get(name, FLOAT) if plan else FLOAT for name in uploaded}
+    forms = {
+        name: plan.layers.get(known_as.get(name, name), FLOAT) if plan else FLOAT
+        for name in uploaded
+    }
     # Beside a layer in FP16, one that shares its weights still computes in float32.
     planned = [n for n in forms if forms[n] != FLOAT or (job.format == "fp16" and n in searched)]
     precisions = read | {name: forms[name].precision.value for name in planned}
@@ -62,18 +69,20 @@ def describe_layers(
     after_bytes = after.inventory.bytes_by_layer(n for n in order if n in after.inventory.layers)
 
     def reason(name: str) -> str | None:
-        if forms[name] != FLOAT or job.options.precision == "fp32":
+        is_stored = job.format == "int8" and forms[name] == WEIGHTS and not uploaded[name].is_table
+        if (forms[name] != FLOAT and not is_stored) or job.options.precision == "fp32":
             return None
         if name not in searched and precisions[name] != uploaded[name].precision:
             return None  # FP16 also takes in what lies between the layers that it searches.
-        if name not in searched or precisions[name].startswith("int"):
+        if name not in searched or (precisions[name].startswith("int") and not is_stored):
             return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
-        return result.float_reasons.get(name) or (
-            why_not_chosen(job, name, cost_model) if plan else None
+        return result.float_reasons.get(known_as[name]) or (
+            why_not_chosen(job, known_as[name], cost_model) if plan else None
         )
 
     def describe(name: str, form: LayerPlan) -> Layer:
-        noise = cost_model.sensitivity(name, form) if cost_model else _in_format(name, job, result)
+        key = known_as.get(name, name)
+        noise = cost_model.sensitivity(key, form) if cost_model else _in_format(key, job, result)
         return Layer(
             name=name,
             op=labels.get(name, uploaded[name].node.op_type),
@@ -128,7 +137,9 @@ def _sqnr_of_layers(
 ) -> dict[str, float]:
     if not (layers and exact and lossy):
         return {}
-    outputs = {name: _judged_output(layer) for name, layer in layers.items()}
+    outputs = {
+        name: _judged_output(layer) for name, layer in layers.items() if can_carry_out(layer.within)
+    }
     sqnr = _sqnr_of_tensors(job, exact, lossy, [*dict.fromkeys(outputs.values())])
     return {name: sqnr[output] for name, output in outputs.items() if output in sqnr}
 

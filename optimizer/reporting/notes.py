@@ -9,7 +9,7 @@ from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.graph.query import name_of, standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
-from fusewright.optimizer.quantization.plan import Format
+from fusewright.optimizer.quantization.plan import BLOCKS, INT4, Format
 from fusewright.optimizer.report import ORIGINAL, Layer, Totals
 from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.reporting.reasons import ALREADY
@@ -77,6 +77,21 @@ def on_the_findings(job: Job, found: Sequence[Finding], is_lossy: bool) -> Itera
         yield (
             "The search rounded every float16 tensor, as a GPU does. Most CPUs compute such a "
             "model in float32, and so gain size but no speed."
+        )
+
+
+def on_blockwise_layers(job: Job, delivery: Delivery) -> Iterator[str]:
+    plans = {name: each.candidate.plan for name, each in delivery.models.items()}
+    forms = {name: set(plan.layers.values()) for name, plan in plans.items() if plan}
+    if names := [name for name in forms if BLOCKS in forms[name]]:
+        yield (
+            f"To load {series(names)}, ONNX Runtime must be of release 1.22 or later, "
+            "because of MatMulNBits with 8-bit weights."
+        )
+    if job.format == "int8" and any({BLOCKS, INT4} & each for each in forms.values()):
+        yield (
+            "The blockwise layers were chosen at the shapes that were timed. They suit few rows "
+            "at a time, as in decoding, and may be slower than float on many, as in a long prompt."
         )
 
 

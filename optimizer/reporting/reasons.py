@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from fusewright.optimizer.gate.budget import Limit
-from fusewright.optimizer.graph.query import has_body, is_op
+from fusewright.optimizer.graph.layers import LAYER_OPS, EmbeddingTable, Recurrent
+from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, has_body, is_op
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.quantization.plan import FLOAT, Format
 from fusewright.optimizer.reporting.inventory import WeightedNode
@@ -11,7 +12,7 @@ from fusewright.optimizer.search.cost_model import CostModel
 
 ALREADY = "already quantized in the upload"
 _NO_ROOM = "the accuracy budget has no room for its error"
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_CONVERTED_OPS = (*LAYER_OPS, *EmbeddingTable.op_types, *Recurrent.op_types)
 
 
 def why_out_of_reach(layer: WeightedNode, lossy_format: Format, was_searched: bool) -> str | None:
@@ -21,16 +22,15 @@ def why_out_of_reach(layer: WeightedNode, lossy_format: Format, was_searched: bo
         return ALREADY
     if layer.precision == lossy_format:
         return None
-    if layer.within is not None:
-        place = f"{layer.within.op_type} bodies" if has_body(layer.within) else "functions"
-        return f"Fusewright does not convert layers in {place}"
+    if layer.within is not None and not has_body(layer.within):
+        return "Fusewright does not convert layers in functions"
     if layer.precision not in ("fp32", "fp16"):
         return f"Fusewright does not convert {layer.precision.upper()} weights"
-    if is_op(node, "Gather") and lossy_format == "int8":
-        return "Fusewright converts embedding tables only under the precisions 'fp16' and 'int4'"
+    if node.domain == f"{RUNTIME_DOMAIN}.nchwc":
+        return "it has the NCHWc layout of the CPU that saved the model"
     if not is_op(node, node.op_type):
         return f"Fusewright does not convert the op {node.op_type} of {node.domain}"
-    if not is_op(node, "Gather", *_PRODUCTS):
+    if not is_op(node, *_CONVERTED_OPS):
         return f"Fusewright does not convert {node.op_type} layers to {name}"
     if was_searched:
         return f"Fusewright does not convert a {node.op_type} with operands in this form"

@@ -20,6 +20,7 @@ from fusewright.optimizer.native.catalogue import find_op
 
 # By what they compute.
 _INTEGER_LAYERS = INTEGER_LAYER_OPS | {
+    "DynamicQuantizeLSTM": "LSTM",
     "DynamicQuantizeMatMul": "MatMul",
     "MatMulIntegerToFloat": "MatMul",
     "MatMulNBits": "MatMul",

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from fusewright.optimizer.findings import Finding, Problem
 from fusewright.optimizer.gate.budget import shortfalls
+from fusewright.optimizer.graph.bodies import can_carry_out
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.quantization.eligibility import never_ran
 from fusewright.optimizer.quantization.rounding import SAFE
 from fusewright.optimizer.report import MAX_DB, NativeVerification, Summary
 from fusewright.optimizer.reporting.wording import clause, warning
 from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
+from fusewright.optimizer.selection.delivery import Delivery
 from fusewright.optimizer.workload.workload import Workload
 
 # An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
@@ -77,6 +81,33 @@ def on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
             f"Only {share:.1%} of the weights are in {name}. The others are too sensitive for the "
             "accuracy budget, excluded, or in layers that cannot take it. The layers show which."
         )
+
+
+def on_unchecked_layers(searched: SearchResult, delivery: Delivery) -> Iterator[str]:
+    """Those that were converted in a body which the samples are not known to run."""
+    if searched.quantizer is None:
+        return
+    plans = [each.candidate.plan for each in delivery.models.values()]
+    converted = {name for plan in plans if plan for name in plan.quantized}
+    found = searched.quantizer.layers
+    layers = [each for name in found if name in converted for each in found[name].with_twins]
+    ran = searched.quantizer.bodies_that_ran
+    if names := [x.name for x in layers if never_ran(x, ran)]:
+        yield (
+            f"No sample runs the branch or loop that holds {_some(names)}, so the accuracy of that "
+            "part was not checked. Its weights were rounded all the same. Send samples that take "
+            "it, or name its layers under 'exclude'."
+        )
+    if names := [layer.name for layer in layers if not can_carry_out(layer.within)]:
+        yield (
+            f"The job cannot see whether the samples run {_some(names)}, within a body in a "
+            "loop's body. Where they do not, accuracy was not checked."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+    return f"the layer '{names[0]}'{more}"
 
 
 def on_time(job: Job, summary: Summary) -> Iterator[str]:

@@ -124,15 +124,15 @@ def warning(problem: findings.Problem, job: Job) -> str:
 def _nothing_to_convert(job: Job) -> str:
     if job.format == "int8":
         return (
-            "Nothing can be quantized: the main graph has no Conv, Gemm or MatMul that "
-            "multiplies its input by constant float32 or float16 weights."
+            "Nothing can be quantized: the model has no Conv, Gemm, MatMul, recurrent layer or "
+            "embedding table with constant float32 or float16 weights."
         )
     if job.format == "fp16":
-        return "Nothing can be stored in FP16: no layer of the main graph has float32 weights."
+        return "Nothing can be stored in FP16: no layer has float32 weights."
     rules = job.target.rules
     depth = f" whose depth is a multiple of {min(rules.int4_blocks)}"
     return (
-        "Nothing can be stored in INT4: the main graph has no Gemm or MatMul with constant "
+        "Nothing can be stored in INT4: the model has no Gemm or MatMul with constant "
         f"weights{'' if rules.int4_by_channel else depth}"
         f"{', and no embedding table' if rules.integer_tables else ''}. "
         "Use precision 'int8' or 'fp16'."

@@ -1,25 +1,34 @@
 """The forms that each layer may take in the search for INT8, and why some must stay in float."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from fusewright.optimizer.graph.layers import Dense
+from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, Recurrent
 from fusewright.optimizer.quantization.eligibility import (
+    NEVER_RUN,
     float_layers,
     float_nodes,
+    may_be_blockwise,
+    never_ran,
     unexercised_layers,
+    unstorable_layers,
 )
 from fusewright.optimizer.quantization.plan import (
     BALANCED,
+    BLOCKS,
     DYNAMIC,
     FLOAT,
+    INT4,
     STATIC,
     STATIC_BALANCED,
+    WEIGHTS,
     Form,
     LayerPlan,
     Plan,
     Recovery,
 )
+from fusewright.optimizer.quantization.quantizer import Quantizer
 from fusewright.optimizer.search.builder import Builder
 
 Variant = Mapping[str, LayerPlan]
@@ -27,6 +36,12 @@ Variant = Mapping[str, LayerPlan]
 
 _PER_TOKEN = LayerPlan(precision=Form.PER_TOKEN)
 _PER_TOKEN_BALANCED = LayerPlan(precision=Form.PER_TOKEN, balanced=True)
+_TOO_SMALL = "it is too small for 8 bits to save much"
+_FEWEST_STORED_WEIGHTS = 1024
+# Up to this many rows a call, a product waits for its weights more than it computes.
+_FEW_ROWS = 2
+# Fewer weights stay in the cache in 8 bits already.
+_FEWEST_STREAMED_WEIGHTS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -38,37 +53,91 @@ class Forms:
     """They may be faster or smaller than the first forms, so they are always timed."""
     careful: Sequence[Variant]
     """More accurate, so worth measuring only where the first forms fall short. The best first."""
+    storage: Variant = field(default_factory=dict)
+    """For layers that end up computing in float: smaller, and as fast once the model is loaded."""
 
 
 def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
     """`untouchable` has the reasons of layers that the search itself rules out."""
     job, quantizer = builder.job, builder.quantizer
-    seen, exclude = quantizer.statistics.tensors, job.options.exclude
-    unfitted = unexercised_layers(quantizer.layers, builder.unexercised)
-    can_scale_itself = quantizer.rules.dynamic_scales
+    layers, rules, exclude = quantizer.layers, quantizer.rules, job.options.exclude
+    seen = quantizer.statistics.tensors
+    unfitted = unfitted_layers(builder)
     reasons = {
         name: why
         for name, why in unfitted.items()
-        if not (can_scale_itself and isinstance(quantizer.layers[name], Dense))
+        if isinstance(layers[name], Convolution)
+        or (isinstance(layers[name], Dense) and not rules.dynamic_scales)
     }
-    reasons |= {**untouchable, **float_layers(quantizer.layers, seen, exclude, quantizer.rules)}
-    dense = [n for n, x in quantizer.layers.items() if isinstance(x, Dense) and n not in reasons]
-
-    def dense_as(form: LayerPlan) -> Variant:
-        """A layer that the samples did not exercise takes the nearest form that fits nothing."""
-        fits_nothing = _PER_TOKEN if form.precision == Form.PER_TOKEN else DYNAMIC
-        return {name: fits_nothing if name in unfitted else form for name in dense}
-
+    reasons |= {**untouchable, **float_layers(layers, seen, exclude, rules)}
+    unstorable = {**untouchable, **unstorable_layers(layers, exclude, rules)}
+    storable = {
+        n for n in layers if n not in unstorable and layers[n].size >= _FEWEST_STORED_WEIGHTS
+    }
+    tables = {name for name, layer in layers.items() if isinstance(layer, EmbeddingTable)}
+    reasons |= {name: unstorable.get(name, _TOO_SMALL) for name in tables - storable}
+    reasons = {name: why for name, why in reasons.items() if name not in tables & storable}
     plan = Plan(
         recovery=Recovery(),
-        layers={name: FLOAT if name in reasons else STATIC for name in quantizer.layers},
+        layers={n: FLOAT if n in reasons else _first_form(x, quantizer) for n, x in layers.items()},
         float_nodes=float_nodes(quantizer.float_model().model, seen, exclude, builder.unexercised),
         unexercised=list(unfitted),
+        integer_gates=True,
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
-    if not dense:
-        return Forms(plan, reasons, [], [])
-    if not can_scale_itself:
-        return Forms(plan, reasons, [], [dense_as(STATIC_BALANCED)])
-    careful = [dense_as(form) for form in (BALANCED, _PER_TOKEN, _PER_TOKEN_BALANCED)]
-    return Forms(plan.with_layers(dense_as(DYNAMIC)), reasons, [dense_as(STATIC)], careful)
+    storage = {n: WEIGHTS for n in layers if n in storable - tables and rules.runtime_ops}
+    dense = [n for n, layer in layers.items() if isinstance(layer, Dense) and n not in reasons]
+    rivals, careful = _dense_variants(dense, unfitted, builder) if dense else ([], [])
+    return Forms(plan, reasons, [*filter(None, rivals)], [*filter(None, careful)], storage)
+
+
+def unfitted_layers(builder: Builder) -> dict[str, str]:
+    """Why nothing may be fitted to the samples, by layer."""
+    layers, ran = builder.quantizer.layers, builder.quantizer.bodies_that_ran
+    return unexercised_layers(layers, builder.unexercised) | {
+        name: NEVER_RUN
+        for name, layer in layers.items()
+        if any(never_ran(each, ran) for each in layer.with_twins)
+    }
+
+
+def _first_form(layer: Layer, quantizer: Quantizer) -> LayerPlan:
+    if isinstance(layer, EmbeddingTable):
+        return WEIGHTS
+    is_dynamic = isinstance(layer, Dense | Recurrent) and quantizer.rules.dynamic_scales
+    return DYNAMIC if is_dynamic else STATIC
+
+
+def _dense_variants(
+    names: Sequence[str], unfitted: Mapping[str, str], builder: Builder
+) -> tuple[list[Variant], list[Variant]]:
+    """The rivals, and the careful forms."""
+    layers, rules = builder.quantizer.layers, builder.quantizer.rules
+
+    def all_as(form: LayerPlan, among: Sequence[str] = names) -> Variant:
+        """A layer that the samples did not exercise takes the nearest form that fits nothing."""
+        fits_nothing = _PER_TOKEN if form.precision == Form.PER_TOKEN else DYNAMIC
+        return {name: fits_nothing if name in unfitted else form for name in among}
+
+    if not rules.dynamic_scales:
+        return [], [all_as(STATIC_BALANCED)]
+    rows = {name: _most_rows(layers[name], builder.quantizer) for name in names}
+    blockwise = [name for name in names if may_be_blockwise(layers[name], rules)]
+    streamed = [name for name in blockwise if rows[name] <= _FEW_ROWS]
+    is_bound_by_memory = sum(layers[name].size for name in streamed) >= _FEWEST_STREAMED_WEIGHTS
+    rivals = [all_as(STATIC)]
+    if is_bound_by_memory and builder.job.options.precision == "auto":
+        rivals.append(dict.fromkeys(streamed, INT4))
+    several_rows = [name for name in names if rows[name] > 1]
+    careful = [
+        all_as(BALANCED),
+        *(all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)),
+    ]
+    careful.insert(0 if is_bound_by_memory else len(careful), dict.fromkeys(blockwise, BLOCKS))
+    return rivals, careful
+
+
+def _most_rows(layer: Layer, quantizer: Quantizer) -> float:
+    """In one call. Calibration joins the rounds of a loop, and so counts too many there."""
+    seen = quantizer.statistics.tensors.get(layer.input_name)
+    return seen.elements / layer.depth if seen else math.inf

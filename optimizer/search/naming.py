@@ -9,8 +9,11 @@ _FORM_NAMES = {
     Form.STATIC: "static",
     Form.DYNAMIC: "dynamic",
     Form.PER_TOKEN: "per token",
+    Form.BLOCKS: "blockwise",
     Form.WEIGHTS: "weights",
+    Form.INT4: "in 4 bits",
 }
+_NOT_INT8 = {_FORM_NAMES[Form.FLOAT], _FORM_NAMES[Form.INT4]}
 
 
 def candidate_name(plan: Plan) -> str:
@@ -24,9 +27,9 @@ def candidate_name(plan: Plan) -> str:
     if not plan.quantized:
         return "int8 as uploaded"
     if len(kinds) == 1:
-        return f"int8 {next(iter(kinds))}"
+        return "int4" if kinds.keys() <= _NOT_INT8 else f"int8 {next(iter(kinds))}"
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    return f"{'mixed' if 'in float' in kinds else 'int8'} ({counts})"
+    return f"{'mixed' if kinds.keys() & _NOT_INT8 else 'int8'} ({counts})"
 
 
 def _storage_name(plan: Plan) -> str:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.graph.qdq import level_type
 from fusewright.optimizer.graph.query import (
+    RUNTIME_DOMAIN,
     constant_of,
     input_at,
     is_constant,
@@ -91,6 +92,11 @@ def no_integer_ops(node: ir.Node) -> str | None:
     if is_integer or node.op_type.startswith("QLinear"):
         return f"is a {node.op_type}, where only Q/DQ pairs will do"
     return None
+
+
+def no_runtime_ops(node: ir.Node) -> str | None:
+    is_foreign = node.domain == RUNTIME_DOMAIN
+    return f"is a {node.op_type}, which is an op of ONNX Runtime" if is_foreign else None
 
 
 def residuals_fuse(node: ir.Node) -> str | None:

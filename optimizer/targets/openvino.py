@@ -23,12 +23,13 @@ def _find_runtime() -> Runtime | None:
 
 TARGET = Target(
     name="openvino",
-    rules=Rules(layout=PairLayout.AT_INPUTS, dynamic_scales=False),
+    rules=Rules(layout=PairLayout.AT_INPUTS, dynamic_scales=False, runtime_ops=False),
     conventions=(
         checks.activations_are(ir.DataType.UINT8),
         checks.weights_within(SAFE.limit),
         checks.float_biases,
         checks.no_integer_ops,
+        checks.no_runtime_ops,
         checks.residuals_fuse,
     ),
     find_runtime=_find_runtime,

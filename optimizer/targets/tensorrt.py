@@ -128,6 +128,7 @@ TARGET = Target(
         int4_blocks=(_INT4_BLOCK,),
         int4_by_channel=False,
         integer_tables=False,
+        runtime_ops=False,
     ),
     requirements=(_known_ops, _symmetric, checks.float_biases, checks.no_integer_ops),
     conventions=(

@@ -11,6 +11,7 @@ _TONES = {"int8": "portable", "fp16": "half", "int4": "nibble", "fp32": "float"}
 _MEANINGS = {
     "int8-dynamic": "finds its input's scale as the model runs",
     "int8-per-token": "finds a scale for each row of its input as the model runs",
+    "int8-blockwise": "has a scale for each block of its weights, and finds those of its input",
     "int8-weights": "stores its weights in INT8, but computes in float",
     "int4": "stores its weights in 4 bits",
 }

@@ -39,6 +39,6 @@ def search_format(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResu
     if result.quantizer:
         result.quantizer.release()
     for pattern in job.options.exclude:
-        if not any(is_excluded(node, [pattern]) for node in fused.graph):
+        if not any(is_excluded(node, [pattern]) for node in fused.graph.all_nodes()):
             result.findings.append(IdleExclusion(pattern))
     return result

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from fusewright.optimizer.calibration.statistics import Statistics
 from fusewright.optimizer.findings import MayOverflow, NothingToConvert, OnlyStoredInHalf
 from fusewright.optimizer.graph.float16 import typed_copy
-from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.layers import every_layer
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
@@ -33,11 +33,11 @@ from fusewright.optimizer.workload.workload import Workload
 
 def search_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = typed_copy(untied(fused))
-    nodes = half_nodes(model, find_layers(model, tables=True).values())
-    if not nodes:
+    nodes = half_nodes(model, (layers := every_layer(model)).values())
+    if not nodes and not layers:
         return SearchResult(findings=[NothingToConvert()])
     peaks, samples = measure_peaks(model, nodes, while_time_lasts(job), job.scratch)
-    quantizer = Quantizer(model, Statistics({}, {}, samples), list, job.scratch, tables=True)
+    quantizer = Quantizer(model, Statistics({}, {}, samples), list, job.scratch)
     builder = Builder(job, quantizer, evaluator, calibration_s=0)
     growth = Growth(model, counting_inputs(model, peaks))
     if job.replay:
@@ -49,10 +49,16 @@ def search_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
         return replace(result, quantizer=quantizer)
     exclude, masked = job.options.exclude, reached_by_large_constants(model)
     wide = [node for node in nodes if growth.needs_float32(node)]
+    # What a body computes is not watched for overflow.
+    inner = [layer for layer in layers.values() if layer.within]
+    wide += [layer.node for layer in inner]
     kept = {n: why_float32(n, peaks, masked) for n in nodes}
     # Their activations stay in float32 anyway, so only their constants have to fit.
     kept |= {n: why_float32(n, {}, ()) for n in wide}
     kept |= {n: EXCLUDED for n in nodes if is_excluded(n, exclude)}
+    kept |= {
+        x.node: EXCLUDED for x in inner if any(is_excluded(n, exclude) for n in (x.node, *x.within))
+    }
     return replace(_search(kept, wide, builder), quantizer=quantizer)
 
 
@@ -78,7 +84,7 @@ def _search(kept: dict[ir.Node, str | None], wide: list[ir.Node], builder: Build
     for name, layer in layers.items():
         if why := next(filter(None, map(kept.get, layer.nodes)), None):
             reasons[name] = why
-    in_layers = {node for layer in layers.values() for node in layer.nodes}
+    in_layers = {n for layer in layers.values() for each in layer.with_twins for n in each.nodes}
     between = [node for node in kept if node not in in_layers]
     plan = Plan(
         format="fp16",
@@ -98,7 +104,9 @@ def _search(kept: dict[ir.Node, str | None], wide: list[ir.Node], builder: Build
         result.noise = measure_noise([(name, HALF) for name in plan.quantized], plan, builder)
         tried += bisect(plan, size_frontier(plan, result.noise, builder), builder)
     result.portable = finalists(tried)
-    if stored := [name for name in plan.quantized if layers[name].node in wide]:
+    if stored := [
+        name for name in plan.quantized if layers[name].node in wide and not layers[name].within
+    ]:
         result.findings.append(OnlyStoredInHalf(stored[0]))
     return result
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from fusewright.optimizer.findings import NothingToConvert, OpsetRaised, OpsetTooOld
 from fusewright.optimizer.fusion.rule import RuleFailedError, contained_failures
 from fusewright.optimizer.graph.float16 import typed_copy
-from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.layers import every_layer
 from fusewright.optimizer.graph.opset import raise_opset
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
@@ -14,7 +14,6 @@ from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.eligibility import (
     storage_forms,
-    unexercised_layers,
     unstorable_layers,
 )
 from fusewright.optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
@@ -24,6 +23,7 @@ from fusewright.optimizer.search.bisection import bisect, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.calibrating import calibrated_builder
 from fusewright.optimizer.search.formats.size import size_frontier
+from fusewright.optimizer.search.forms import unfitted_layers
 from fusewright.optimizer.search.recovery import WEIGHT_METHODS, Recoverer
 from fusewright.optimizer.search.replay import replay
 from fusewright.optimizer.search.result import SearchResult
@@ -35,8 +35,8 @@ _SPARE_SIZE = 1.1
 
 
 def search_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
-    model = untied(with_float32_weights(fused, job.scratch))
-    layers = find_layers(model, tables=True).values()
+    model = untied(with_float32_weights(fused, job.scratch, job.replay, "int4"))
+    layers = every_layer(model).values()
     if not any(INT4 in storage_forms(each, job.target.rules) for each in layers):
         return SearchResult(findings=[NothingToConvert()])
     if (before := standard_opset(model) or 0) < _BLOCKS_SINCE:
@@ -61,7 +61,7 @@ def _search(builder: Builder) -> SearchResult:
     smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
     if INT4 not in smallest.values():
         return SearchResult(float_reasons=reasons)
-    unfitted = list(unexercised_layers(layers, builder.unexercised))
+    unfitted = list(unfitted_layers(builder))
     recoverer = Recoverer(builder, WEIGHT_METHODS)
     plan = Plan(
         format="int4", recovery=Recovery(), layers=smallest, unexercised=unfitted, tensors={}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from fusewright.optimizer.findings import KernelsUnavailable, NothingToConvert, OpsetTooOld
-from fusewright.optimizer.graph.layers import find_layers, is_int8_layer
+from fusewright.optimizer.graph.layers import every_layer, is_int8_layer
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
@@ -13,6 +13,7 @@ from fusewright.optimizer.native.library import library_problem
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.plan import FLOAT, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
+from fusewright.optimizer.quantization.tied import untied
 from fusewright.optimizer.search.calibrating import calibrated_builder
 from fusewright.optimizer.search.mixed_precision import search
 from fusewright.optimizer.search.replay import replay
@@ -23,8 +24,8 @@ _PER_CHANNEL_SINCE = 13
 
 
 def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
-    model = with_float32_weights(fused, job.scratch)
-    layers = find_layers(model)
+    model = untied(with_float32_weights(fused, job.scratch, job.replay))
+    layers = every_layer(model)
     is_quantized = any(map(is_int8_layer, model.graph))
     if not layers and not is_quantized:
         return SearchResult(findings=[NothingToConvert()])
@@ -36,7 +37,9 @@ def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
     builder = calibrated_builder(job, model, evaluator)
     result = replay(job.replay, builder) if job.replay else search(builder)
     if is_quantized and job.options.builds_native and not result.native and not job.replay:
-        untouched = Plan(recovery=Recovery(), layers=dict.fromkeys(layers, FLOAT), tensors={})
+        untouched = Plan(
+            recovery=Recovery(), layers=dict.fromkeys(builder.quantizer.layers, FLOAT), tensors={}
+        )
         as_uploaded = builder.attempt(untouched, native=True)
         result.native = [as_uploaded] if as_uploaded.is_native else []
     if result.native and (plan := result.native[0].plan):

@@ -31,5 +31,5 @@ def size_frontier(plan: Plan, noise: Mapping[Probe, float], builder: Builder) ->
 def _bytes(layer: Layer, form: Form, rules: Rules) -> float:
     if form == Form.INT4:
         # Each block also has a float32 scale and a zero point.
-        return layer.weights.size * (0.5 + 4.5 / four_bits(layer.depth, rules.int4_blocks).block)
-    return layer.weights.size * _BYTES[form]
+        return layer.size * (0.5 + 4.5 / four_bits(layer.depth, rules.int4_blocks).block)
+    return layer.size * _BYTES[form]

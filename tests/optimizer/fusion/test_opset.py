@@ -72,3 +72,18 @@ def test_a_resize_that_enlarged_the_samples_may_shrink_other_inputs(tmp_path):
 def test_scales_that_turn_out_constant_leave_one_resize(fused):
     outcome = fused(TO_FIXED_SIZE.format(size="4,4"), opset=10, target=[1.0, 1, 6, 6])
     assert outcome.ops == "Resize"
+
+
+def test_a_layernorm_that_the_runtime_wrote_at_an_old_opset_is_converted_too(tmp_path):
+    model = parse_model(
+        """g (float[N,4] x) => (float[N,4] y) {
+            n = LayerNormalization(x, gamma)  y = com.microsoft.Gelu(n)
+        }""",
+        opset=11,
+        domains={"com.microsoft": 1},
+        gamma=normal(4),
+    )
+    outcome = fuse_model(model, tmp_path)
+    assert outcome.left_out == {}
+    assert outcome.shared_ops == "LayerNormalization Gelu"
+    assert outcome.fused.model.opset_imports == {"": 20}

@@ -11,17 +11,22 @@ from fusewright.optimizer.quantization.plan import STATIC, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
 from fusewright.optimizer.quantization.quantizer import Quantizer, calibrate
 from fusewright.optimizer.quantization.rules import PORTABLE
+from fusewright.optimizer.quantization.tied import untied
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal
+
+
+def stored_bytes(model):
+    return sum(v.const_value.nbytes for g in model.graphs() for v in g.initializers.values())
 
 
 class Calibrated:
     """Each node is named after its first output."""
 
     def __init__(self, model, folder, shape=lambda array: array, rules=PORTABLE):
-        for node in model.graph:
-            node.name = f"{node.outputs[0].name}.node"
+        for node in model.graph.all_nodes():
+            node.name = f"{next(v.name for v in node.outputs if v.name)}.node"
         ir.passes.common.ShapeInferencePass()(model)
         self.folder = folder
         self.original = model
@@ -32,7 +37,7 @@ class Calibrated:
             }
             for seed in range(24)
         ]
-        self.model = with_float32_weights(model, folder)
+        self.model = untied(with_float32_weights(model, folder))
         statistics = calibrate(self.model, self.feeds[:16], 16, folder)
         self.quantizer = Quantizer(
             self.model, statistics, lambda: self.feeds[:16], folder, rules=rules

@@ -137,7 +137,7 @@ def test_a_transposed_conv_stores_its_weights_in_int8(tmp_path):
         conv_model("y = ConvTranspose<group = 4>(x, w)", w=normal(16, 4, 1, 1)), tmp_path
     )
     model = net.build({"y": LayerPlan(precision=Form.WEIGHTS)})
-    assert op_types(model) == ["DequantizeLinear", "ConvTranspose"]
+    assert op_types(model) == ["Cast", "Mul", "ConvTranspose"]
     assert net.sqnr(model) > 30
 
 

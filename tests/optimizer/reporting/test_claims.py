@@ -14,7 +14,7 @@ from tests.graphs import normal, parse_model
 DENSE = "g (float[N, 16] x) => (float[N, 16] y) { [dense] y = MatMul(x, w) }"
 TAGGER = """g (int64[6, 1] ids, bool c) => (float[6, 1, 1, 16] y) {
     [words] rows = Gather(table, ids)
-    [memory] h = GRU<hidden_size = 16>(rows, wx, wh)
+    [memory] h = RNN<hidden_size = 16>(rows, wx, wh)
     [dense] d = MatMul(h, w)
     y = If(c) <then_branch = t () => (float[6, 1, 1, 16] p) { [inner] p = MatMul(d, v) },
         else_branch = e () => (float[6, 1, 1, 16] r) { r = Identity(d) }>
@@ -43,7 +43,7 @@ def dense(**settings):
 
 
 def test_every_weight_is_counted_and_what_stays_has_its_reason(tmp_path):
-    weights = {"table": normal(500, 16), "wx": normal(1, 48, 16), "wh": normal(1, 48, 16, seed=1)}
+    weights = {"table": normal(500, 16), "wx": normal(1, 16, 16), "wh": normal(1, 16, 16, seed=1)}
     weights |= {"w": normal(16, 16), "v": normal(16, 16, seed=1)}
     ids = np.random.default_rng(0).integers(0, 500, (40, 6, 1))
 
@@ -52,20 +52,21 @@ def test_every_weight_is_counted_and_what_stays_has_its_reason(tmp_path):
         parse_model(TAGGER, **weights),
         {"ids": ids, "c": np.ones(40, bool)},
         precision="int8",
+        exclude=["inner"],
     )
 
     layers = {layer.name: layer for layer in report.layers}
-    sizes = {"words": 32_000, "memory": 6144, "dense": 1024, "inner": 1024}
+    sizes = {"words": 32_000, "memory": 2048, "dense": 1024, "inner": 1024}
     assert {name: layer.before_bytes for name, layer in layers.items()} == sizes
-    assert 256 <= layers["dense"].after_bytes < 512 and layers["words"].after_bytes == 32_000
+    assert 256 <= layers["dense"].after_bytes < 512 and layers["words"].after_bytes == 8000
     assert report.totals.before_bytes == sum(sizes.values())
     assert 0 < sum(layer.before_ms for layer in report.layers) <= report.totals.before_ms + 1e-9
     assert re.fullmatch(
-        r"1 of 4 layers with weights is in INT8\. Before this job, the one in INT8 accounted for "
-        r"3% of the 40\.2 kB of weights and .*% of the time\.",
+        r"2 of 4 layers with weights are in INT8\. For 1 of them that is only storage: .*"
+        r"those in INT8 accounted for 91% of the 36\.1 kB of weights and .*% of the time\.",
         report.notes[0],
     )
-    for name, reason in (("words", "embedding tables"), ("memory", "GRU"), ("inner", "If bodies")):
+    for name, reason in (("memory", "no INT8 kernel for RNN"), ("inner", "excluded")):
         assert reason in layers[name].reason
     assert report.candidates[-1].precision == "mixed"
     assert all("Timed at ids [6, 1], c []" in text for text in texts(tmp_path))
