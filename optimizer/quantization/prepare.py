@@ -17,6 +17,7 @@ from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.extract import isolate
 from fusewright.optimizer.graph.float16 import FLOAT16, FLOAT32, converted, retype
 from fusewright.optimizer.graph.layers import LAYER_OPS
+from fusewright.optimizer.graph.phases import spell_out_pads
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -47,6 +48,7 @@ def with_float32_weights(
         if is_op(node, *LAYER_OPS) and not made_by(node.inputs[0], "DequantizeLinear"):
             _dequantize_weights(editor, node, scratch)
             _split_off_addend(editor, node)
+            spell_out_pads(node)
         elif is_op(node, "AveragePool") and set(attribute(node, "dilations", ())) == {1}:
             del node.attributes["dilations"]  # The runtime's integer kernel refuses even these.
     _widen_float16(editor)
