@@ -17,8 +17,19 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.editor import Editor
-from fusewright.optimizer.graph.query import attribute, constant_shape, name_of, required_input
+from fusewright.optimizer.graph.query import (
+    attribute,
+    constant_of,
+    constant_shape,
+    input_at,
+    is_op,
+    name_of,
+    producer_of,
+    required_input,
+)
 
+ENDS_CHANNELS_LAST = "fusewright.ends_channels_last"
+"""In the `meta` of the Transpose that ends an interleaving."""
 _TO_THE_END = np.iinfo(np.int64).max
 
 
@@ -132,6 +143,7 @@ class Phases:
             else:
                 others = [editor.constant(np.array(each, np.int64), stem) for each in arguments]
                 value = editor.insert_after(value, op_type, others, stem)
+        producer_of(value).meta[ENDS_CHANNELS_LAST] = True
         # What lies between has other sizes now, and must not be mistaken for the original's.
         while (writer := value.producer()) is not None and writer is not node:
             value = required_input(writer, 0)
@@ -161,6 +173,22 @@ class Phases:
             stops = [-end or _TO_THE_END for end in ends]
             steps.append(("Slice", starts, stops, list(range(1, 1 + count))))
         return steps
+
+
+def rewrite_in_float(editor: Editor, node: ir.Node) -> bool:
+    """Make a Conv of a ConvTranspose with constant weights, if it is one and that can be done."""
+    weights = constant_of(node.inputs[1]) if is_op(node, "ConvTranspose") else None
+    bias = constant_of(input_at(node, 2))
+    if weights is None or not weights.size or why_no_phases(node, weights.shape):
+        return False
+    if bias is None and input_at(node, 2) is not None:
+        return False
+    phases, stem = Phases.of(node, weights.shape), name_of(node)
+    node.replace_input_with(1, editor.constant(phases.weights(weights), f"{stem}/weight"))
+    if bias is not None:
+        node.replace_input_with(2, editor.constant(phases.bias(bias), f"{stem}/bias"))
+    phases.rewrite(editor, node, node.outputs[0])
+    return True
 
 
 def why_no_phases(node: ir.Node, weights: tuple[int, ...]) -> str | None:

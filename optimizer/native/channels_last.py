@@ -18,13 +18,9 @@ from fusewright.optimizer.graph.query import (
     name_of,
     sole_consumer,
 )
+from fusewright.optimizer.graph.unit_height import JOINING_OPS, UNARY_OPS
 from fusewright.optimizer.native.layout import Layout, channels_last_axis
 
-_UNARY = (
-    *("Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
-    *("Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh"),
-)
-_JOINING = ("Add", "Concat", "Div", "Max", "Min", "Mul", "PRelu", "Sub")
 _REDUCING = ("ReduceMax", "ReduceMean")
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
@@ -36,7 +32,7 @@ def to_channels_last(
 
     Where the copy works on levels, this also returns the QuantizeLinear after each output.
     """
-    images = list(node.inputs if is_op(node, *_JOINING) else node.inputs[:1])
+    images = list(node.inputs if is_op(node, *JOINING_OPS) else node.inputs[:1])
     if not any(map(layout.is_native, images)) or not all(_fits(v, layout) for v in images):
         return None
     found = _arguments(node, editor)
@@ -90,11 +86,11 @@ def _arguments(
 ) -> tuple[str, Sequence[ir.Value | None], dict[str, Any]] | None:
     """The copy's op, its inputs after the images, and its attributes."""
     attributes = {name: found.value for name, found in node.attributes.items()}
-    others = [] if is_op(node, *_JOINING) else list(node.inputs[1:])
+    others = [] if is_op(node, *JOINING_OPS) else list(node.inputs[1:])
     if is_op(node, "Concat", "Split"):
         attributes["axis"] = channels_last_axis(attributes.get("axis", 0))
         return node.op_type, others, attributes
-    if is_op(node, *_UNARY, *_JOINING) or (is_op(node, QUANTIZE) and grid_of(node)):
+    if is_op(node, *UNARY_OPS, *JOINING_OPS) or (is_op(node, QUANTIZE) and grid_of(node)):
         return node.op_type, others, attributes
     if is_op(node, "Slice") and (axes := constant_of(input_at(node, 3))) is not None:
         moved = np.array([channels_last_axis(axis) for axis in axes], axes.dtype)

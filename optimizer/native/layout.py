@@ -9,14 +9,17 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.phases import ENDS_CHANNELS_LAST
 from fusewright.optimizer.graph.qdq import DEQUANTIZE, QUANTIZE, grid_of
 from fusewright.optimizer.graph.query import (
+    attribute,
     constant_of,
     is_constant,
     made_by,
     name_of,
     required_input,
 )
+from fusewright.optimizer.graph.unit_height import ends_an_integer_op
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.definitions import native_node
 
@@ -33,6 +36,12 @@ class Layout:
         self._editor = editor
         self._entries: set[ir.Node] = set()
         self._exits: dict[ir.Value, ir.Value] = {}
+
+    def adopt_exits(self) -> None:
+        """Interleaved phases are channels-last already."""
+        for node in self._editor.model.graph:
+            if node.meta.get(ENDS_CHANNELS_LAST) and list(attribute(node, "perm")) == _TO_FIRST:
+                self._exits[node.outputs[0]] = required_input(node, 0)
 
     def enter(self, value: ir.Value, anchor: ir.Node) -> ir.Value:
         """The value as channels-last, ahead of `anchor`."""
@@ -102,7 +111,7 @@ class Layout:
             return None
         real = required_input(quantize, 0)
         name = self._editor.fresh_name(f"{name_of(quantize)}_and_transpose")
-        if name in skip or is_constant(real) or _ends_an_integer_op(real):
+        if name in skip or is_constant(real) or ends_an_integer_op(real):
             return None
         attributes = {"scale": grid.scale, "output_zero_point": grid.zero_point}
         node = native_node(
@@ -118,13 +127,3 @@ def _permuted(shape: ir.Shape | None, order: list[int]) -> ir.Shape:
     return ir.Shape(
         [shape[axis] if shape is not None and len(shape) == 4 else None for axis in order]
     )
-
-
-def _ends_an_integer_op(real: ir.Value) -> bool:
-    """The runtime turns DQ -> op -> Q into one integer kernel, so it must keep that Q."""
-    node = real.producer()
-    if node is None:
-        return False
-    if made_by(real, "Relu", "Clip") is not None and _ends_an_integer_op(required_input(node, 0)):
-        return True
-    return any(made_by(value, DEQUANTIZE) is not None for value in node.inputs)

@@ -11,8 +11,10 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.inference import infer_inner_shapes
 from fusewright.optimizer.graph.layers import INTEGER_LAYER_OPS, is_int8_layer
+from fusewright.optimizer.graph.phases import rewrite_in_float
 from fusewright.optimizer.graph.qdq import DEQUANTIZE, declare_both_ends, make_activations_unsigned
-from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.graph.query import constant_of, is_op, name_of
+from fusewright.optimizer.graph.unit_height import give_unit_height
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.catalogue import OPS
 from fusewright.optimizer.native.channels_last import to_channels_last
@@ -36,10 +38,15 @@ class Lowering:
 def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str] = ()) -> Lowering:
     """Lower a copy of the model, but for the nodes named in `skip`."""
     model = model.clone()
+    editor = Editor(model)
+    for node in list(model.graph):
+        if node.name not in skip and _is_float_transposed_conv(node):
+            rewrite_in_float(editor, node)
     infer_inner_shapes(model)
+    make_activations_unsigned(editor)
+    give_unit_height(editor)
     candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or _layer_op_for(n)]
-    lowerer = _Lowerer(model, skip, winograd)
-    make_activations_unsigned(lowerer.editor)
+    lowerer = _Lowerer(editor, skip, winograd)
     declare_both_ends(model.graph)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if lowerer.lower_layer(node)]
@@ -57,14 +64,15 @@ def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str]
 
 
 class _Lowerer:
-    def __init__(self, model: ir.Model, skip: Collection[str], winograd: Collection[str]) -> None:
-        self.editor = Editor(model)
-        self.layout = Layout(self.editor)
+    def __init__(self, editor: Editor, skip: Collection[str], winograd: Collection[str]) -> None:
+        self.editor = editor
+        self.layout = Layout(editor)
+        self.layout.adopt_exits()
         self.declined: list[Declined] = []
-        self._graph = model.graph
+        self._graph = editor.model.graph
         self._skip = skip
         self._context = Context(self.editor, self.layout, winograd)
-        self._own = set(model.graph)
+        self._own = set(self._graph)
 
     def lower_layer(self, node: ir.Node) -> bool:
         try:
@@ -124,6 +132,11 @@ class _Lowerer:
             _hand_over(old, new)
         self._graph.remove(match.nodes, safe=True)
         return True
+
+
+def _is_float_transposed_conv(node: ir.Node) -> bool:
+    weights = constant_of(node.inputs[1]) if is_op(node, "ConvTranspose") else None
+    return weights is not None and weights.ndim <= 4 and weights.dtype == np.float32
 
 
 def _layer_op_for(node: ir.Node) -> NativeOp | None:
