@@ -13,11 +13,14 @@ from fusewright.optimizer.fusion.rules import (
     fold_forward,
     fused_attention,
     fused_ops,
+    heads,
     integer_ops,
     layernorm,
     layout,
     operands,
     qdq,
+    resize,
+    rotary,
     selection,
     siblings,
 )
@@ -44,10 +47,26 @@ CLEANUP: tuple[Rule, ...] = (*cleanup.RULES, *layout.RULES, *constants.RULES, *q
 RAISING: tuple[Rule, ...] = (*fused_ops.RULES, *fused_attention.RULES)
 # Whole patterns come before folding, which would take their constants away.
 PATTERNS: tuple[Rule, ...] = (*layernorm.RULES, *activations.RULES)
-FOLDS: tuple[Rule, ...] = (*fold_backward.RULES, *chains.RULES, *selection.RULES, *operands.RULES)
+FOLDS: tuple[Rule, ...] = (
+    *fold_backward.RULES,
+    *chains.RULES,
+    *selection.RULES,
+    *operands.RULES,
+    *resize.RULES,
+)
 
 # What the float model and the quantized ones have in common.
 SHARED: tuple[Pass | Rule, ...] = (*PASSES, *CLEANUP, *RAISING, *PATTERNS, *FOLDS)
+
+# For ONNX Runtime's CPU kernels, after any quantization.
+TUNING: tuple[Rule, ...] = (
+    layernorm.KEEP_APART,
+    heads.MULTI_HEAD,
+    heads.GROUPED_HEADS,
+    rotary.ROTARY,
+)
+# The native kernels take these ops in their standard form.
+NEEDED_BY_LOWERING = frozenset([layernorm.KEEP_APART.id, heads.MULTI_HEAD.id])
 
 # Only for the float model, each tried by itself.
 FINAL: tuple[tuple[Rule, Keep], ...] = (
@@ -57,10 +76,11 @@ FINAL: tuple[tuple[Rule, Keep], ...] = (
     (qdq.DEQUANTIZE_IN_FLOAT, Keep.IF_IT_REPAIRS),
     (siblings.MERGE_CONVS, Keep.IF_FASTER),
     (siblings.MERGE_PROJECTIONS, Keep.IF_FASTER),
+    *((rule, Keep.IF_FASTER) for rule in TUNING),
 )
 
 # They suit ONNX Runtime's kernels on this CPU. Any other runtime wants its Q/DQ pairs as they are.
-FOR_THIS_CPU = frozenset(rule.id for rule in (*integer_ops.RULES, qdq.DEQUANTIZE_IN_FLOAT))
+FOR_THIS_CPU = frozenset(rule.id for rule in (*integer_ops.RULES, qdq.DEQUANTIZE_IN_FLOAT, *TUNING))
 
 
 def without_raising() -> list[Pass | Rule]:

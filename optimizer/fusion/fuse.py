@@ -37,10 +37,12 @@ def fuse(
     scratch: Path,
     is_faster: Callable[[Path, Path], bool],
     for_this_cpu: bool = True,
+    tunes: bool = False,
 ) -> Fused:
     """Apply every rule that keeps the outputs on `feeds`.
 
     `is_faster(candidate, incumbent)` times two saved models. Files are written under `scratch`.
+    `tunes` also times the tuning rules on the float model, which pays where that is the result.
     """
     scratch = scratch / "fusion"
     scratch.mkdir(parents=True, exist_ok=True)
@@ -48,7 +50,8 @@ def fuse(
     acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
     shared = acceptance.shared_rules()
     if for_this_cpu:
-        final = acceptance.float_model(acceptance.unraised(shared))
+        skipped = [] if tunes else [rule.id for rule in catalogue.TUNING]
+        final = acceptance.float_model(acceptance.unraised(shared), skipped)
     else:
         final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)
     return Fused(

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.fusion.tuning import Tuner
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.query import constant_of
 from fusewright.optimizer.native import ops
@@ -21,6 +22,8 @@ from fusewright.optimizer.quantization.plan import (
     LayerPlan,
 )
 from tests.graphs import normal, parse_model
+from tests.optimizer.fusion import transformers
+from tests.optimizer.fusion.harness import never_faster
 from tests.optimizer.native.models import UINT8, layer, one_node, random_levels, random_weights
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_GATE, LEAKY, MULTIPLY
@@ -144,6 +147,18 @@ def encoder():
         one=1.0,
         half=0.5,
     )
+
+
+TUNED = {
+    "tuned_encoder": (transformers.encoder, transformers.encoder_feed(2, 5)),
+    "tuned_prefill": (transformers.decoder, transformers.decoder_feed(2, 5, 0)),
+    "tuned_step": (transformers.decoder, transformers.decoder_feed(2, 1, 4)),
+}
+
+
+def tuned(name, folder):
+    make, feed = TUNED[name]
+    return Tuner(folder, never_faster).tuned(make()).model, feed
 
 
 JOBS = {

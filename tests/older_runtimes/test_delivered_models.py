@@ -37,6 +37,7 @@ def folder(tmp_path_factory):
     for job in cases.JOBS:
         files = cases.delivered(job, tmp_path_factory.mktemp(job))
         models |= {f"{job}-{role}": case for role, case in files.items()}
+    models |= {name: cases.tuned(name, tmp_path_factory.mktemp(name)) for name in cases.TUNED}
     models["abi1"] = ir.load(STORED_ABI_1), small_resnet()[1]
     folder = tmp_path_factory.mktemp("cases")
     for name, (model, feed) in models.items():
@@ -89,6 +90,11 @@ def test_every_form_of_a_dense_layer(opset, folder, runs):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_networks(seed, role, folder, runs):
     assert_same_answers(f"network{seed}-{role}", folder, runs, error=0.05)
+
+
+@pytest.mark.parametrize("name", cases.TUNED)
+def test_the_runtimes_own_ops_that_tuning_writes(name, folder, runs):
+    assert_same_answers(name, folder, runs, error=1e-5)
 
 
 def test_a_model_of_abi_1_is_right_with_the_library(folder, runs):

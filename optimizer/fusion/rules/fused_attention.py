@@ -16,10 +16,10 @@ import onnx_ir as ir
 from fusewright.optimizer.fusion.rewriter import Rewriter
 from fusewright.optimizer.fusion.rule import Rule
 from fusewright.optimizer.fusion.spelling import Spelling, inputs_of, is_read, runtime_ops
+from fusewright.optimizer.graph.attention import HEADS_FIRST
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import attribute, constant_of, constant_shape
 
-HEADS_FIRST = [0, 2, 1, 3]
 _DEFAULT_FILTER = -10000.0
 # The axes that a mask of 2 or 3 axes lacks, of batch, head, query and key.
 _MISSING_AXES = {2: [1, 2], 3: [1]}

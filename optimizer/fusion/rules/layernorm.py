@@ -158,6 +158,25 @@ def _write(
     )
 
 
+def _sum_before_layernorm(rewriter: Rewriter, node: ir.Node) -> bool:
+    """The runtime would fuse an Add into SkipLayerNormalization, which is several times slower."""
+    add = made_by(node.inputs[0], "Add")
+    if add is None or sole_consumer(add.outputs[0]) is None:
+        return False
+    if any(value is None or value.dtype != ir.DataType.FLOAT for value in add.inputs):
+        return False
+    if any(rewriter.shapes.rank(value) not in (3, None) for value in add.inputs):
+        return False
+    rewriter.substitute(add, "Sum", *add.inputs)
+    return True
+
+
+KEEP_APART = Rule(
+    "sum-before-layernorm",
+    "Residual Add made a Sum, which the runtime keeps apart from the LayerNorm",
+    ("LayerNormalization",),
+    _sum_before_layernorm,
+)
 RULES = (
     Rule(
         "layernorm", "Spelled-out LayerNorm made one op", ("Div", "Mul", "Add"), _layernorm, _OPSET

@@ -64,10 +64,10 @@ def always_faster(candidate, incumbent):
     return True
 
 
-def fuse_file(path, *, feeds=None, outputs=None, is_faster=never_faster):
+def fuse_file(path, *, feeds=None, outputs=None, is_faster=never_faster, tunes=False):
     source = source_at(path, outputs)
     feeds = feeds or [feed_for(source.model, seed, dynamic_size=2) for seed in (0, 1)]
-    return Outcome(source, fuse(source, feeds, path.parent, is_faster))
+    return Outcome(source, fuse(source, feeds, path.parent, is_faster, tunes=tunes))
 
 
 def fuse_model(model, folder, **options):

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from fusewright.optimizer.fusion.tuning import Tuner
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
+from tests.graphs import op_types, run_model
+from tests.optimizer.fusion.harness import always_faster, fuse_model, never_faster
+from tests.optimizer.fusion.transformers import decoder, decoder_feed, encoder, encoder_feed
+
+
+def rules_of(tuned):
+    return {each.rule: len(each.fired) for each in tuned.fusions}
+
+
+def assert_same(model, tuned, feed, folder):
+    wanted = run_model(model, feed, folder, optimize=False)
+    for name, found in run_model(tuned.model, feed, folder).items():
+        np.testing.assert_allclose(found, wanted[name], atol=2e-5, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 7)])
+def test_an_encoder_gets_the_attention_kernel_and_keeps_its_layernorm_apart(tmp_path, shape):
+    tuned = Tuner(tmp_path, never_faster).tuned(encoder())
+    assert rules_of(tuned) == {"sum-before-layernorm": 1, "multi-head-attention": 1}
+    assert "Softmax" not in op_types(tuned.model)
+    assert_same(encoder(), tuned, encoder_feed(*shape), tmp_path)
+
+
+def test_masked_attention_stays_spelled_out(tmp_path):
+    tuned = Tuner(tmp_path, never_faster).tuned(encoder(mask=True))
+    assert list(rules_of(tuned)) == ["sum-before-layernorm"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 0), (1, 1, 9), (3, 5, 0), (2, 3, 4), (3, 2, 1, 1)])
+def test_a_decoder_rotates_in_one_op_and_copies_no_cache(tmp_path, shape):
+    tuned = Tuner(tmp_path, never_faster).tuned(decoder())
+    assert rules_of(tuned) == {"grouped-heads": 2, "rotary-embedding": 2}
+    assert op_types(tuned.model).count("Expand") == 2, "only the tables of angles, once"
+    assert_same(decoder(), tuned, decoder_feed(*shape), tmp_path)
+
+
+def test_other_angles_and_another_order_of_heads_are_left_alone(tmp_path):
+    model = decoder(second_half="other", repeated_axis=1)
+    assert Tuner(tmp_path, never_faster).tuned(model).model is model
+
+
+def test_the_first_model_decides_for_the_job(tmp_path):
+    questions = []
+
+    def plain_wins(plain, tuned):
+        questions.append("MultiHeadAttention" in op_types(tuned))
+        return True
+
+    tuner = Tuner(tmp_path, plain_wins)
+    assert [tuner.tuned(encoder()).fusions for _ in range(2)] == [[], []]
+    assert questions == [True]
+
+
+def test_a_model_that_the_runtime_refuses_stays_plain(tmp_path):
+    def refuse(plain, tuned):
+        raise RuntimeRefusalError("no such op")
+
+    assert Tuner(tmp_path, refuse).tuned(encoder()).fusions == []
+
+
+def test_a_replay_applies_its_rules_untimed(tmp_path):
+    tuned = Tuner(tmp_path, always_faster, ["multi-head-attention"]).tuned(encoder())
+    assert list(rules_of(tuned)) == ["multi-head-attention"]
+
+
+def test_lowering_keeps_its_attention_and_its_residuals(tmp_path):
+    assert Tuner(tmp_path, never_faster).tuned(encoder(), for_lowering=True).fusions == []
+    assert len(Tuner(tmp_path, never_faster).tuned(decoder(), for_lowering=True).fusions) == 2
+
+
+@pytest.mark.parametrize("tunes", [False, True])
+def test_the_float_model_is_tuned_on_request(tmp_path, tunes):
+    outcome = fuse_model(encoder(), tmp_path, is_faster=always_faster, tunes=tunes)
+    assert ("MultiHeadAttention" in outcome.ops) == tunes
+    assert "MultiHeadAttention" not in outcome.shared_ops
