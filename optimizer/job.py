@@ -1,13 +1,14 @@
 """One run's inputs, validated, and what its stages share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.budget import Limit, accuracy_limits, given_limits
+from fusewright.optimizer.graph.drafts import reloaded
 from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
@@ -62,6 +63,11 @@ class Job:
         """It judges the candidates. A CPU would spare a float16 model its rounding."""
         is_fit = self.runtime.guides_search and self.format != "fp16"
         return self.runtime if is_fit else self.target.stand_in
+
+    def with_shelved_weights(self) -> "Job":
+        source = self.workload.source
+        source = replace(source, model=reloaded(source.model, self.scratch))
+        return replace(self, workload=replace(self.workload, source=source))
 
     def evaluator(
         self,

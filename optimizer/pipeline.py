@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.errors import OutOfMemoryError
 from fusewright.optimizer.fusion.fuse import Fused, fuse
+from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.files import weight_files
 from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
@@ -64,6 +66,7 @@ def optimize(
         ):
             job = take_in(source, samples, options, Path(scratch), tracker, plan, metric, baseline)
             refuse_overwriting(Path(out), weight_files(job.workload.source.model))
+            job = job.with_shelved_weights()
             return _run(job, folder)
     except MemoryError as error:
         raise OutOfMemoryError(
@@ -104,7 +107,10 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     is_small = source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
     feeds = list(feeds_of(job.workload.roles.held_out[:count]))
-    return fuse(source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU), answers
+    fused = fuse(source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU)
+    model = shelved(fused.model, job.scratch)
+    lossless = model if fused.lossless is fused.model else shelved(fused.lossless, job.scratch)
+    return replace(fused, model=model, lossless=lossless), answers
 
 
 def _write_plan(

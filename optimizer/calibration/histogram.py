@@ -1,7 +1,7 @@
 """A histogram that needs no range in advance.
 
 A value's bin is the top 15 bits of its float32: sign, exponent and six bits of mantissa. Bins
-are therefore 1.6% wide at any magnitude, the size is fixed, and the order of samples is of no
+are therefore 1.6% wide at any magnitude, the size is bounded, and the order of samples is of no
 consequence.
 """
 
@@ -14,6 +14,8 @@ _DROPPED_BITS = 17
 _BINS = 1 << (32 - _DROPPED_BITS)
 # Attention masks use -inf or the lowest float; no real activation comes near.
 MASK_MAGNITUDE = 1e30
+# Counting makes an 8-byte copy of each value, which should stay in cache.
+_CHUNK = 1 << 17
 
 
 def _bin_centres() -> NDArray[np.float64]:
@@ -27,7 +29,9 @@ _CENTRES = _bin_centres()
 
 @dataclass
 class Histogram:
-    counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+    bins: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))
+    """Those that are occupied, which few are."""
+    counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     low: float = 0.0
     high: float = 0.0
     """The extremes seen, stretched to hold zero, which every quantized range must."""
@@ -42,11 +46,15 @@ class Histogram:
             self.add(values[np.abs(values) < MASK_MAGNITUDE])
             return
         self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
-        self.counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        dense = self._dense()
+        for start in range(0, values.size, _CHUNK):
+            bits = values[start : start + _CHUNK].view(np.uint32)
+            dense += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
+        self.bins, self.counts = _occupied(dense)
 
     def merged(self, other: "Histogram") -> "Histogram":
         return Histogram(
-            self.counts + other.counts,
+            *_occupied(self._dense() + other._dense()),
             min(self.low, other.low),
             max(self.high, other.high),
             self.has_masks or other.has_masks,
@@ -54,15 +62,25 @@ class Histogram:
 
     def mirrored(self) -> "Histogram":
         """With every value's negative too, so that a range fitted to it is symmetric."""
-        peak = max(-self.low, self.high)
-        return Histogram(self.counts + np.roll(self.counts, _BINS // 2), -peak, peak)
+        peak, dense = max(-self.low, self.high), self._dense()
+        return Histogram(*_occupied(dense + np.roll(dense, _BINS // 2)), -peak, peak)
 
     def distribution(self) -> "Distribution":
         # Zeros and denormals are exact under any range, so they have no say in it.
-        bins = np.flatnonzero((self.counts > 0) & (np.abs(_CENTRES) > np.finfo(np.float32).tiny))
-        bins = bins[np.argsort(_CENTRES[bins])]
-        values = np.clip(_CENTRES[bins], self.low, self.high)
-        return Distribution(values, self.counts[bins].astype(np.float64), self.low, self.high)
+        kept = np.flatnonzero(np.abs(_CENTRES[self.bins]) > np.finfo(np.float32).tiny)
+        kept = kept[np.argsort(_CENTRES[self.bins[kept]])]
+        values = np.clip(_CENTRES[self.bins[kept]], self.low, self.high)
+        return Distribution(values, self.counts[kept].astype(np.float64), self.low, self.high)
+
+    def _dense(self) -> NDArray[np.int64]:
+        dense = np.zeros(_BINS, np.int64)
+        dense[self.bins] = self.counts
+        return dense
+
+
+def _occupied(dense: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    bins = np.flatnonzero(dense != 0)
+    return bins, dense[bins]
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,30 @@ class Moments:
     mean: Floats
     """Shaped (groups, depth)."""
     covariance: Floats | None
-    """Shaped (groups, depth, depth); None where it does not fit in memory, or in float32."""
+    """Shaped (groups * spans, span, span): a deep layer's inputs are followed in equal spans.
+    None where it does not fit in memory, or in float32."""
     rows: int
+
+    def rescaled(self, scale: Floats, shift: Floats | None = None) -> "Moments":
+        """Of (x - shift) / scale, given per input channel."""
+        scale = np.repeat(scale, self.mean.size // scale.size).reshape(self.mean.shape)
+        mean = self.mean if shift is None else self.mean - shift
+        covariance = self.covariance
+        if covariance is not None:
+            by_span = scale.reshape(covariance.shape[:2])
+            covariance = covariance / by_span[:, :, None]
+            covariance /= by_span[:, None, :]
+        return Moments(mean / scale, covariance, self.rows)
 
 
 class MomentAccumulator:
-    """Takes rows shaped (groups, rows, depth)."""
+    """Takes rows shaped (groups, rows, depth). `span` divides the depth; 0 is no covariance."""
 
-    def __init__(self, groups: int, depth: int, with_covariance: bool) -> None:
+    def __init__(self, groups: int, depth: int, span: int) -> None:
         self._sum = np.zeros((groups, depth))
-        self._products = np.zeros((groups, depth, depth), np.float32) if with_covariance else None
+        self._products = (
+            np.zeros((groups * depth // span, span, span), np.float32) if span else None
+        )
         self._origin: Floats | None = None
         self._waiting: list[Floats] = []
         self._rows = 0
@@ -43,7 +57,8 @@ class MomentAccumulator:
             self._products = None
         if self._products is not None:
             self._products /= count
-            self._products -= offset[:, :, None] * offset[:, None, :]
+            by_span = offset.reshape(self._products.shape[:2])
+            self._products -= by_span[:, :, None] * by_span[:, None, :]
         mean = offset if self._origin is None else offset + self._origin
         return Moments(mean, self._products, self._rows)
 
@@ -59,5 +74,7 @@ class MomentAccumulator:
         self._rows += rows.shape[1]
         self._sum += rows.sum(axis=1, dtype=np.float64)
         if self._products is not None:
+            groups, count, _ = rows.shape
+            spans = rows.reshape(groups, count, -1, self._products.shape[1]).swapaxes(1, 2)
             with np.errstate(over="ignore", invalid="ignore"):
-                self._products += rows.transpose(0, 2, 1) @ rows
+                self._products += (spans.swapaxes(2, 3) @ spans).reshape(self._products.shape)

@@ -71,10 +71,29 @@ def squared_error(
     seen: Distribution, lows: NDArray[np.float64], highs: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """The error of each of several ranges."""
-    lows, highs = lows[:, None], highs[:, None]
-    clipping = np.square(seen.values - np.clip(seen.values, lows, highs))
-    rounding = np.minimum(np.square((highs - lows) / STEPS) / 12, np.square(seen.values))
-    return (_CLIPPING_WEIGHT * clipping + rounding) @ seen.counts
+    values, counts = seen.values, seen.counts
+    clipping = _excess(values, counts, highs) + _excess(-values[::-1], counts[::-1], -lows)
+    # A value that is smaller than the typical rounding error only loses itself.
+    order = np.argsort(np.abs(values), kind="stable")
+    squares, typical = np.square(values[order]), np.square((highs - lows) / STEPS) / 12
+    small = np.searchsorted(squares, typical)
+    rounding = np.r_[0, np.cumsum(squares * counts[order])][small]
+    rounding += typical * _sums_from(counts[order])[small]
+    return np.asarray(_CLIPPING_WEIGHT * clipping + rounding)
+
+
+def _excess(
+    values: NDArray[np.float64], counts: NDArray[np.float64], ends: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """For each end, the sum of (value - end) ** 2 over the ascending values above it."""
+    first = np.searchsorted(values, ends, side="right")
+    count, total, energy = (_sums_from(counts * values**power)[first] for power in range(3))
+    return np.asarray(np.maximum(energy - 2 * ends * total + ends**2 * count, 0))
+
+
+def _sums_from(terms: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of the terms from each index on, and a last one of none."""
+    return np.append(np.cumsum(terms[::-1])[::-1], 0)
 
 
 METHODS: dict[str, Callable[[Distribution], Range]] = {

@@ -17,9 +17,13 @@ from fusewright.optimizer.calibration.moments import MomentAccumulator, Moments
 from fusewright.optimizer.calibration.padding import real_tokens, without_padding
 from fusewright.optimizer.graph.layers import Floats, Layer
 from fusewright.optimizer.graph.query import name_of
-from fusewright.optimizer.process.parallel import workers
+from fusewright.optimizer.process.parallel import map_ahead, workers
+from fusewright.optimizer.runtimes.noise import draws_noise
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.runtimes.tap import Tap
+
+LONGEST_SPAN = 1152
+"""A few thousand rows pin down no larger covariance, and its cost grows with the square."""
 
 _COVARIANCE_BYTES = 1 << 30
 _MAX_COVARIANCE_DEPTH = 8192
@@ -79,13 +83,17 @@ def collect_statistics(
     feeds: Iterable[Feed],
     expected_samples: int,
     scratch: Path,
+    longest_span: int | None = None,
 ) -> Statistics:
-    """Histograms of the tensors in `channel_axes`, and the moments of the layers' inputs."""
+    """Histograms of the tensors in `channel_axes`, and the moments of the layers' inputs.
+
+    A covariance follows at most `longest_span` of a layer's inputs together.
+    """
     outputs = [name_of(value) for value in model.graph.outputs]
     tap = Tap(model, dict.fromkeys([*channel_axes, *outputs]), scratch, independent_noise=True)
     tensors = {name: TensorStatistics() for name in channel_axes}
     readers = {layer.rows_key: layer for layer in layers}
-    accumulators = _accumulators(readers)
+    accumulators = _accumulators(readers, longest_span)
     keys_by_input = defaultdict(list)
     for key, layer in readers.items():
         keys_by_input[layer.input_name].append(key)
@@ -98,14 +106,16 @@ def collect_statistics(
         if statistics.has_masks or not real.size:
             return
         for key in keys_by_input[name]:
-            wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * readers[key].depth)
+            span = _span_of(readers[key].depth, longest_span)
+            wanted = max(_MIN_ROWS, _ROWS_PER_DIMENSION * span)
             count, random = math.ceil(wanted / expected_samples), np.random.default_rng(number)
             accumulators[key].add(readers[key].draw_rows(real, count, random))
 
     samples = 0
     with workers() as pool:
-        for feed in feeds:
-            seen = tap(feed)
+        # Each random op draws from a sequence of its own, so then the order of the runs counts.
+        in_order = map if draws_noise(model) else map_ahead
+        for feed, seen in in_order(lambda feed: (feed, tap(feed)), feeds):
             tokens = real_tokens(feed, {name: seen[name] for name in outputs})
             list(pool.map(record, tensors, map(seen.get, tensors), repeat(tokens), repeat(samples)))
             seen.clear()  # Or two samples' tensors would be held while the next one runs.
@@ -115,12 +125,22 @@ def collect_statistics(
     return Statistics(tensors, {layer.name: moments[layer.rows_key] for layer in layers}, samples)
 
 
-def _accumulators(readers: Mapping[Hashable, Layer]) -> dict[Hashable, MomentAccumulator]:
+def _accumulators(
+    readers: Mapping[Hashable, Layer], longest_span: int | None
+) -> dict[Hashable, MomentAccumulator]:
     """Covariances for as many layers as fit in memory, the smallest first."""
     accumulators, room = {}, _COVARIANCE_BYTES
     for key, layer in sorted(readers.items(), key=lambda item: item[1].depth):
-        size = 4 * layer.groups * layer.depth**2
-        fits = size <= room and layer.depth <= _MAX_COVARIANCE_DEPTH
+        span = _span_of(layer.depth, longest_span)
+        size = 4 * layer.groups * layer.depth * span
+        fits = size <= room and span <= _MAX_COVARIANCE_DEPTH
         room -= size if fits else 0
-        accumulators[key] = MomentAccumulator(layer.groups, layer.depth, fits)
+        accumulators[key] = MomentAccumulator(layer.groups, layer.depth, span if fits else 0)
     return accumulators
+
+
+def _span_of(depth: int, longest: int | None) -> int:
+    """The whole depth where no span of at least half the longest divides it."""
+    counts = range(1, 2 * depth // longest + 2) if longest else ()
+    spans = (depth // count for count in counts if depth % count == 0)
+    return next((span for span in spans if longest and span <= longest), depth)

@@ -8,7 +8,7 @@ import mmap
 import os
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 import onnx_ir as ir
@@ -26,7 +26,11 @@ def array_of(tensor: ir.TensorProtocol) -> NDArray[Any]:
         tensor.release()
         return unpacked
     dtype = tensor.dtype.numpy().newbyteorder("<")
-    flat = np.frombuffer(_map_of(tensor.path), dtype, tensor.size, tensor.offset or 0)
+    mapped, start = _map_of(tensor.path), tensor.offset or 0
+    flat = np.frombuffer(mapped, dtype, tensor.size, start)
+    # Or one array that lives on would keep every page that was ever read in this process's memory.
+    lead = start % mmap.PAGESIZE
+    finalize(flat, mapped.madvise, mmap.MADV_DONTNEED, start - lead, lead + flat.nbytes)
     return flat.reshape(tensor.shape.numpy())
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import find_rows
 from fusewright.optimizer.measure.traits import without_masks
+from fusewright.optimizer.process.parallel import map_ahead, threads_per_worker
 from fusewright.optimizer.runtimes.noise import draws_noise
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
@@ -34,7 +35,7 @@ from fusewright.optimizer.workload.workload import Workload
 # The original's own results may move by 50 dB under the signal, and still count as the same.
 _SAME_RESULTS = 1e-5
 _FORGOTTEN = 1e-2
-_SAMPLES_COMPARED = 8
+_SAMPLES_COMPARED, _BATCHES_COMPARED = 8, 4
 # As a share of an output's whole range.
 _NOTICEABLE = 1e-3
 
@@ -116,9 +117,10 @@ class Evaluator:
             return {}
         run, floats = self._open(path, None, ops_library, runtime), self.judge.float_outputs
         moves = dict.fromkeys(floats, 0.0)
-        pairs = zip(feeds_of(self.samples), batches.results(run), strict=True)
-        for feed, among in islice(pairs, _SAMPLES_COMPARED * BATCH):
-            alone = as_arrays(run(feed, 0))
+        samples = self.samples[: _BATCHES_COMPARED * BATCH]
+        together = batches.driver.drive(run, samples, islice(self.judge.reference, len(samples)))
+        singles = map_ahead(run, feeds_of(samples), repeat(0))
+        for alone, among in zip(map(as_arrays, singles), together, strict=True):
             for name in (name for name in floats if alone[name].shape == among[name].shape):
                 distance = np.abs(without_masks(among[name]) - without_masks(alone[name]))
                 moves[name] = float(distance.max(initial=moves[name]))
@@ -161,7 +163,8 @@ class Evaluator:
             if is_new:
                 return self._use_of(driver, steps, driver.drive(original, steps))
             use = _Use(driver, self.judge)
-            results = islice(use.results(original), _SAMPLES_COMPARED)
+            first = steps[:_SAMPLES_COMPARED]
+            results = driver.drive(original, first, islice(self.judge.reference, len(first)))
             if max(map(self.judge.noise_in, self.judge.reference, results)) <= _SAME_RESULTS:
                 return use
         return None
@@ -184,7 +187,9 @@ class Evaluator:
             model = ir.load(path.absolute(), "protobuf")
             model.graph.sort()
             return Tap(model, outputs, self._scratch, library, at, optimize=optimize)
-        session = at.open(path, ops_library=library, optimize=optimize)
+        session = at.open(
+            path, threads=threads_per_worker(), ops_library=library, optimize=optimize
+        )
         return lambda feed, draw: session.run(feed, outputs)
 
     def _use_of(self, driver: Driver, steps: Sequence[Sample], results: Iterable[Outputs]) -> _Use:

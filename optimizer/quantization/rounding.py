@@ -53,13 +53,15 @@ class RoundedWeights:
 
     def mean_error(self, matrix: Floats, mean_input: Floats) -> Floats:
         """How far the rounding moves each output channel, on average."""
-        restored = self.levels * _by_weight(self.scales, matrix)
-        return np.ravel(mean_input[:, None, :] @ (restored - matrix))
+        error = self.levels * _by_weight(self.scales, matrix)
+        error -= matrix
+        return np.ravel(mean_input[:, None, :] @ error)
 
 
 def round_to_nearest(matrix: Floats, width: Width = SAFE) -> RoundedWeights:
     scales = _scales(matrix, width)
-    levels = np.rint(matrix / _by_weight(scales, matrix)).clip(width.lowest, width.limit)
+    levels = matrix / _by_weight(scales, matrix)
+    np.rint(levels, out=levels).clip(width.lowest, width.limit, out=levels)
     return RoundedWeights(levels.astype(np.int8), scales)
 
 
@@ -84,18 +86,15 @@ def round_with_compensation(
     )
     # Errors travel between blocks, so they are counted in one unit for the whole channel.
     unit = scales.max(axis=1, keepdims=True)
-    exact, steps = (
-        np.take_along_axis(each, order[:, :, None], axis=1)
-        for each in (
-            matrix / unit,
-            np.broadcast_to(_by_weight(scales / unit, matrix), matrix.shape),
-        )
-    )
-    levels = np.empty(matrix.shape, np.int8)
-    np.put_along_axis(
-        levels, order[:, :, None], _round_backwards(exact, steps, feedback, width), axis=1
-    )
-    return RoundedWeights(levels, scales)
+    by_span = (*order.shape, matrix.shape[2])
+    spans = np.arange(len(order))[:, None]
+    exact = (matrix / unit).reshape(by_span)[spans, order]
+    steps = None
+    if scales.shape[1] > 1:
+        steps = _by_weight(scales / unit, matrix).reshape(by_span)[spans, order]
+    levels = np.empty(by_span, np.int8)
+    levels[spans, order] = _round_backwards(exact, steps, feedback, width)
+    return RoundedWeights(levels.reshape(matrix.shape), scales)
 
 
 def _by_weight(scales: Floats, matrix: Floats) -> Floats:
@@ -134,7 +133,7 @@ def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:
     # The fewer rows an input, the more of its correlations are chance, and so the more damping.
     damping = 0.01 + 0.1 * min(depth / rows, 10)
     floor = 1e-4 * variances.mean() + damping * np.median(variances) + 1e-30
-    damped = covariance[np.ix_(order, order)]
+    damped = covariance.take(order, axis=0).take(order, axis=1)
     np.fill_diagonal(damped, variances * (1 + 1e-3) + floor)
     try:
         lower = scipy.linalg.cholesky(damped, lower=True, overwrite_a=True, check_finite=False)
@@ -144,7 +143,8 @@ def _feedback(covariance: Floats, order: NDArray[np.intp], rows: int) -> Floats:
     return np.asarray(lower, np.float32)
 
 
-def _round_backwards(exact: Floats, steps: Floats, feedback: Floats, width: Width) -> Floats:
+def _round_backwards(exact: Floats, steps: Floats | None, feedback: Floats, width: Width) -> Floats:
+    """Without `steps`, each is 1."""
     levels, errors = np.empty_like(exact), np.zeros_like(exact)
     for end in range(exact.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
@@ -152,9 +152,13 @@ def _round_backwards(exact: Floats, steps: Floats, feedback: Floats, width: Widt
         targets = exact[:, start:end] + carried
         within = np.ascontiguousarray(feedback[:, start:end, start:end].transpose(0, 2, 1))
         for row in range(end - 1, start - 1, -1):
-            at = row - start
+            at, level = row - start, levels[:, row]
             nudge = within[:, at : at + 1, at + 1 :] @ errors[:, row + 1 : end]
-            rounded = np.rint((targets[:, at] + nudge[:, 0]) / steps[:, row])
-            levels[:, row] = np.minimum(np.maximum(rounded, width.lowest), width.limit)
-            errors[:, row] = exact[:, row] - levels[:, row] * steps[:, row]
+            np.add(targets[:, at], nudge[:, 0], out=level)
+            if steps is not None:
+                level /= steps[:, row]
+            np.rint(level, out=level)
+            np.minimum(np.maximum(level, width.lowest, out=level), width.limit, out=level)
+            restored = level if steps is None else level * steps[:, row]
+            np.subtract(exact[:, row], restored, out=errors[:, row])
     return levels

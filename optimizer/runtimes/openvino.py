@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,13 +69,14 @@ class _Request:
         with _translated_errors():
             compiled = _openvino.Core().compile_model(str(path), "CPU", config)
             self._request = compiled.create_infer_request()
+        self._one_at_a_time = threading.Lock()
         self._inputs = {name for port in compiled.inputs for name in port.get_names()}
         self._outputs = {name: port for port in compiled.outputs for name in port.get_names()}
         self._calls: list[KernelCall] | None = [] if profiles else None
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
         TIMING_LOCK.wait()
-        with _translated_errors():
+        with self._one_at_a_time, _translated_errors():
             results = self._request.infer(self._known(feed))
         if self._calls is not None:
             self._calls += (

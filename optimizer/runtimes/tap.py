@@ -1,21 +1,24 @@
 """Reads the tensors inside a model as it runs."""
 
-import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.drafts import passing_draft
 from fusewright.optimizer.graph.extract import with_outputs
-from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.graph.randomness import seeded_copy
+from fusewright.optimizer.process.parallel import threads_per_worker
 from fusewright.optimizer.runtimes.noise import draws_noise, noise_feed, with_fed_noise
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, Outputs, Runner
 
 Run = Callable[[Feed, int], Outputs]
-"""Takes a feed, and the sample's number, which decides what random ops draw."""
+"""Takes a feed, and the sample's number, which decides what random ops draw.
+
+Several threads may call it at once.
+"""
 
 
 def open_model(
@@ -28,8 +31,7 @@ def open_model(
     runtime: Runtime = CPU,
 ) -> Runner:
     """A session on a model that need not outlive it as a file."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        path = save_model(model, Path(folder) / "model.onnx")
+    with passing_draft(model, scratch) as path:
         return runtime.open(path, threads=threads, optimize=optimize, ops_library=ops_library)
 
 
@@ -62,6 +64,7 @@ class Tap:
             self._session = open_model(
                 seeded_copy(tapped, alike=False) or tapped,
                 scratch,
+                threads=threads_per_worker(),
                 optimize=optimize,
                 ops_library=ops_library,
                 runtime=runtime,

@@ -7,7 +7,8 @@ its padding. So one sample's scores depend on the others beside it.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.query import is_op
+from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
-from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.runtimes.session import Feed, Outputs
 from fusewright.optimizer.runtimes.tap import Run
 from fusewright.optimizer.workload.drivers.call import CannotDriveError, Driver
 from fusewright.optimizer.workload.model import InputSpec
@@ -55,21 +57,24 @@ class Batches(Driver):
         self, run: Run, steps: Sequence[Sample], expected: Iterable[Arrays] = ()
     ) -> Iterator[Outputs]:
         """The shapes of the `expected` results say what to cut out for each sample."""
-        samples, axes = zip(feeds_of(steps), expected, strict=True), self.axes
-        while group := list(islice(samples, BATCH)):
-            alike = defaultdict(list)
-            for index, (feed, _) in enumerate(group):
-                alike[None if self.pads else tuple(feed[name].shape for name in axes)].append(index)
-            results: dict[int, Arrays] = {}
-            for members in alike.values():
-                feeds, alone = zip(*(group[index] for index in members), strict=True)
-                try:
-                    joined = {n: _joined([feed[n] for feed in feeds], a) for n, a in axes.items()}
-                    parts = _split(as_arrays(run({**feeds[0], **joined}, 0)), alone)
-                except ValueError as error:
-                    raise CannotDriveError(str(error)) from None
-                results.update(zip(members, parts, strict=True))
-            yield from (results[index] for index in range(len(group)))
+        samples = zip(feeds_of(steps), expected, strict=True)
+        groups = iter(lambda: list(islice(samples, BATCH)), [])
+        return chain.from_iterable(map_ahead(partial(self._run_group, run), groups))
+
+    def _run_group(self, run: Run, group: Sequence[tuple[Feed, Arrays]]) -> list[Arrays]:
+        alike, axes = defaultdict(list), self.axes
+        for index, (feed, _) in enumerate(group):
+            alike[None if self.pads else tuple(feed[name].shape for name in axes)].append(index)
+        results: dict[int, Arrays] = {}
+        for members in alike.values():
+            feeds, alone = zip(*(group[index] for index in members), strict=True)
+            try:
+                joined = {n: _joined([feed[n] for feed in feeds], a) for n, a in axes.items()}
+                parts = _split(as_arrays(run({**feeds[0], **joined}, 0)), alone)
+            except ValueError as error:
+                raise CannotDriveError(str(error)) from None
+            results.update(zip(members, parts, strict=True))
+        return [results[index] for index in range(len(group))]
 
 
 def batch_axes(inputs: Sequence[InputSpec], settings: Iterable[str]) -> dict[str, int]:

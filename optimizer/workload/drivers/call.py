@@ -5,6 +5,7 @@ from itertools import count
 
 import onnx_ir as ir
 
+from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.outputs import Arrays
 from fusewright.optimizer.runtimes.session import Feed, Outputs
 from fusewright.optimizer.runtimes.tap import Run
@@ -39,7 +40,7 @@ class Driver:
         self, run: Run, steps: Sequence[Sample], expected: Iterable[Arrays] = ()
     ) -> Iterator[Outputs]:
         """A result for each step. `expected` are the original's, once those are known."""
-        return map(run, feeds_of(steps), count())
+        return map_ahead(run, feeds_of(steps), count())
 
     def feeds(self, steps: Sequence[Sample], expected: Iterable[Arrays]) -> Iterator[Feed]:
         """What the original was fed in each step, for work that needs plain, independent calls."""

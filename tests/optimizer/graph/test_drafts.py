@@ -1,0 +1,52 @@
+import numpy as np
+import onnx_ir as ir
+
+from fusewright.optimizer.graph.drafts import passing_draft, reloaded, save_draft, shelved
+from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.runtimes.session import Session
+from tests.graphs import normal
+
+WEIGHTS, FEED = normal(256, 256), {"x": normal(1, 256, seed=1)}
+
+
+def product():
+    model = ir.from_onnx_text("""
+        <ir_version: 8, opset_import: ["": 17]>
+        product (float[1, 256] x) => (float[1, 256] y) { y = MatMul(x, x) }
+    """)
+    model.graph[0].replace_input_with(1, Editor(model).constant(WEIGHTS, "w"))
+    return model
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_drafts_share_the_shelved_weights_even_from_an_inner_folder(tmp_path):
+    model = shelved(product(), tmp_path)
+    paths = [save_draft(model, folder) for folder in (tmp_path, tmp_path, tmp_path / "inner")]
+    assert WEIGHTS.nbytes < bytes_in(tmp_path) < 1.1 * WEIGHTS.nbytes
+    for path in paths:
+        np.testing.assert_allclose(Session(path).run(FEED)["y"], FEED["x"] @ WEIGHTS, atol=1e-4)
+
+
+def test_a_passing_draft_leaves_nothing_and_its_session_lives_on(tmp_path):
+    with passing_draft(product(), tmp_path) as path:
+        session = Session(path, optimize=False)
+    assert not list(tmp_path.iterdir())
+    np.testing.assert_allclose(session.run(FEED)["y"], FEED["x"] @ WEIGHTS, atol=1e-4)
+
+
+def test_shelving_changes_no_byte_of_the_saved_model(tmp_path):
+    whole = save_model(product(), tmp_path / "whole.onnx")
+    again = save_model(reloaded(ir.load(whole), tmp_path / "scratch"), tmp_path / "again.onnx")
+    assert again.read_bytes() == whole.read_bytes()
+
+
+def test_nothing_is_written_beside_the_users_external_data(tmp_path):
+    (upload := tmp_path / "upload").mkdir()
+    ir.save(product(), upload / "model.onnx", external_data="weights.shelf")
+    before = sorted(upload.iterdir())
+    path = save_draft(ir.load(upload / "model.onnx"), tmp_path / "scratch")
+    assert path.parent == tmp_path / "scratch" and sorted(upload.iterdir()) == before
