@@ -1,5 +1,6 @@
 """One run's inputs, validated, and what its stages share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from fusewright.optimizer.graph.drafts import reloaded
 from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
-from fusewright.optimizer.measure.latency import Timings, time_in_turns
+from fusewright.optimizer.measure.latency import Timings, is_faster, time_in_turns
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock
@@ -28,6 +29,8 @@ from fusewright.optimizer.workload.samples import Sample
 from fusewright.optimizer.workload.workload import Workload
 
 _TIMING_SHARE_OF_BUDGET = 0.03
+# Enough for a choice, and for a figure that no limit of the gate hangs on.
+_CHOICE_S, _FIGURE_S = 1.5, 4.0
 
 
 @dataclass(frozen=True)
@@ -88,19 +91,26 @@ class Job:
         """For timing."""
         return self.runtime.open(path, threads=self.options.threads, ops_library=ops_library)
 
-    def time(self, sessions: Mapping[str, Runner], start: float = 0, share: float = 0) -> Timings:
-        """It takes up `share` of the current stage's progress, from `start` on."""
+    def time_for_a_choice(self, sessions: Mapping[str, Runner], share: float = 0) -> Timings:
+        """It takes up the first `share` of the current stage's progress."""
+        return self._time(sessions, min(self.timing_seconds, _CHOICE_S), 0, share)
+
+    def time_for_the_report(self, sessions: Mapping[str, Runner], start: float) -> Timings:
+        """It takes up the current stage's progress from `start` on."""
+        gate, seconds = self.options.gate, self.timing_seconds
+        is_gated = gate.min_speedup is not None or gate.max_latency_ms is not None
+        return self._time(sessions, seconds if is_gated else min(seconds, _FIGURE_S), start, 1)
+
+    def _time(
+        self, sessions: Mapping[str, Runner], seconds: float, start: float, end: float
+    ) -> Timings:
         feeds, advance = self.workload.timing_feeds, self.tracker.advance
-        return time_in_turns(
-            sessions, feeds, self.timing_seconds, lambda s: advance(start + share * s)
-        )
+        return time_in_turns(sessions, feeds, seconds, lambda s: advance(start + (end - start) * s))
 
     def is_faster(self, candidate: Path, incumbent: Path, ops_library: Path | None = None) -> bool:
         """A quick answer, for a choice along the way."""
-        paths = {"new": candidate, "old": incumbent}
-        sessions = {name: self.open(path, ops_library) for name, path in paths.items()}
-        timings = time_in_turns(sessions, self.workload.timing_feeds, seconds=2)
-        return timings.of("new", "old").speedup_ci[0] > 1
+        new, old = (self.open(path, ops_library) for path in (candidate, incumbent))
+        return is_faster(new, old, self.workload.timing_feeds, _CHOICE_S)
 
     @property
     def gate_limits(self) -> list[Limit]:
@@ -125,9 +135,10 @@ def take_in(
     plan: Path | None = None,
     metric: CustomMetric | None = None,
     baseline: Path | None = None,
+    deadline_s: float = math.inf,
 ) -> Job:
     """Read and check all that the user sent, before any slow work begins."""
-    clock = Clock(options.time_budget_s)
+    clock = Clock(options.time_budget_s, deadline_s, options.builds_native)
     TIME_BUDGET_S.set(options.time_budget_s)
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")

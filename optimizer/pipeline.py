@@ -1,5 +1,6 @@
 """The stages in order."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ from fusewright.optimizer.graph.files import weight_files
 from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options, parse_options
+from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.output import refuse_overwriting, staged
 from fusewright.optimizer.process.progress import ProgressCallback, Stage, Tracker
 from fusewright.optimizer.quantization.plan import PlanFile
@@ -27,6 +29,7 @@ from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
 from fusewright.optimizer.selection.delivery import Delivery, deliver
+from fusewright.optimizer.selection.reserve import with_time_to_finish
 from fusewright.optimizer.workload.samples import feeds_of
 
 File = str | PathLike[str]
@@ -46,10 +49,12 @@ def optimize(
     options: Options | Mapping[str, Any] | str | None = None,
     metric: CustomMetric | None = None,
     on_progress: ProgressCallback | None = None,
+    deadline_s: float = math.inf,
 ) -> Report:
     """Write the fastest model within the accuracy budget, and the evidence, into `out`.
 
     `baseline` is the folder of an earlier job, whose model the gate times beside the new one.
+    `deadline_s` is when the caller will stop it: the search then ends in time to deliver.
     Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
     """
     calibration, evaluation, plan, baseline = (
@@ -64,9 +69,10 @@ def optimize(
             staged(Path(out)) as folder,
             tempfile.TemporaryDirectory(prefix="fusewright-") as scratch,
         ):
-            job = take_in(source, samples, options, Path(scratch), tracker, plan, metric, baseline)
+            given = (plan, metric, baseline, deadline_s)
+            job = take_in(source, samples, options, Path(scratch), tracker, *given)
             refuse_overwriting(Path(out), weight_files(job.workload.source.model))
-            job = job.with_shelved_weights()
+            job = job.with_shelved_weights()  # The parsed file goes with the last name for it.
             return _run(job, folder)
     except MemoryError as error:
         raise OutOfMemoryError(
@@ -77,6 +83,7 @@ def optimize(
 def _run(job: Job, folder: Path) -> Report:
     fused, measured_fusions = _fuse(job)
     held_out = job.evaluator(fused.model, job.workload.roles.held_out, "held-out")
+    job = with_time_to_finish(job, held_out.sample_s)
     searched = search_format(job, fused.model, held_out)
     benchmark = run_benchmark(job, fused, searched, held_out)
     delivery = deliver(job, fused, searched, benchmark, choose(job, benchmark), folder)
@@ -100,7 +107,8 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
         if len(answers) < len(stored):
             answers.append(stored[len(answers)])
         else:  # What cannot be timed has not won.
-            answers.append(job.runtime.guides_search and job.is_faster(candidate, incumbent))
+            can_time = job.runtime.guides_search and job.clock.allows(Phase.FUSION)
+            answers.append(can_time and job.is_faster(candidate, incumbent))
         return answers[-1]
 
     source = job.workload.source

@@ -42,6 +42,7 @@ def prepare(
         out=scratch.out,
         options=without_secrets(job.options),
         memory_mb=settings.job_memory_mb,
+        deadline_s=settings.job_timeout_s,
         parent_pid=os.getpid(),
         timing_lock=settings.timing_lock or settings.data_dir / "timing.lock",
     )

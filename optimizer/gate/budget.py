@@ -35,9 +35,12 @@ class Limit:
         return any(map(self.admits, [estimate.value] if self.strict else estimate.interval))
 
     def is_safely_met(self, estimate: Estimate) -> bool:
+        return self.admits(self.safe_value(estimate))
+
+    def safe_value(self, estimate: Estimate) -> float:
         """For the search, which picks the best of many and so is likely to have been lucky."""
-        ends = (estimate.value + _MARGIN * (end - estimate.value) for end in estimate.interval)
-        return all(map(self.admits, ends))
+        worse = (min if self.name.startswith("min_") else max)(estimate.interval)
+        return estimate.value + _MARGIN * (worse - estimate.value)
 
 
 def given_limits(accuracy: Accuracy) -> dict[str, Limit]:

@@ -1,9 +1,10 @@
 """Runs saved models on held-out or evaluation samples, and has them judged against the original."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice, repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -79,10 +80,12 @@ class Evaluator:
         self._is_random = draws_noise(self._source.model)
         first, *self._further = workload.drivers
         original = self._original()
-        steps = first.steps(original, samples)
+        started, steps = time.monotonic(), first.steps(original, samples)
         self._first = self._use_of(
             first, steps, _blaming_samples(first.drive(original, steps), steps)
         )
+        self.sample_s = (time.monotonic() - started) / len(samples)
+        """What a sample took the original, with all cores at work."""
         self._uses: dict[str, _Use | None] = {}
         self.judge = self._first.judge
 
@@ -93,20 +96,23 @@ class Evaluator:
         ops_library: Path | None = None,
         runtime: Runtime = CPU,
         is_promising: Callable[[Assessment], bool] = lambda assessment: True,
+        tried: Assessment | None = None,
     ) -> Assessment:
         """With default session options. `model` shows the inside of `path`, if that is lossy.
 
         A lossy model is run by every driver, and the worst figure of each metric counts. One that
-        only repeats the single calls is left out unless the model `is_promising`.
+        only repeats the single calls is left out unless the model `is_promising`. `tried` is what
+        an earlier call gave that left those out.
         """
-        run = self._open(path, model, ops_library, runtime)
-        assessment = self.judge.assess(self._first.results(run))
+        opened = cache(lambda: self._open(path, model, ops_library, runtime))
+        assessment = tried or self.judge.assess(self._first.results(opened()))
         for driver in self._further:
-            is_needed = model is not None and driver.can_affect(model)
-            if is_needed and (driver.changes_results or is_promising(assessment)):
+            is_due = not tried if driver.changes_results else is_promising(assessment)
+            if is_due and model is not None and driver.can_affect(model):
                 with suppress(CannotDriveError):  # It may select other rows than the original.
                     if use := self._use(driver.name):
-                        assessment = assessment.or_worse(use.judge.assess(use.results(run)), driver)
+                        judged = use.judge.assess(use.results(opened()))
+                        assessment = assessment.or_worse(judged, driver)
         return assessment
 
     def moves_in_batches(

@@ -26,8 +26,10 @@ _MIN_ROUNDS, _MAX_ROUNDS = 7, 41
 _SETTLED, _SETTLED_ROUNDS = 1.02, 13
 # A turn of this length outlasts the clock's grain and a stray interrupt.
 _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
-# Beyond this, a call is too long for cold caches to matter, and one a turn is enough.
-_LONG_CALL_S = 0.15
+# Beyond the first, one call a turn is enough. Beyond the second, cold caches no longer matter.
+_STEADY_CALL_S, _LONG_CALL_S = 0.008, 0.1
+# After this many rounds, a model that won none, or each by this much, needs no more.
+_PLAIN_ROUNDS, _PLAIN_LEAD = 4, 1.05
 _NOISY, _UNSTEADY = 1.05, 1.25
 _CLOCK_READINGS = 200
 
@@ -74,8 +76,9 @@ def time_in_turns(
     feeds: Sequence[Feed],
     seconds: float,
     on_round: Callable[[float], None] = lambda share: None,
+    is_plain: Callable[[Timings], bool] = lambda timings: False,
 ) -> Timings:
-    """Time the sessions for up to about this long, but for seven rounds at least.
+    """Time the sessions for up to about this long: seven rounds, unless the answer `is_plain`.
 
     A gain over the first session, or the fastest one's lead, gets a few more while it is in doubt.
     """
@@ -91,14 +94,25 @@ def time_in_turns(
     for finished in range(1, _MAX_ROUNDS + 1):
         for index, feed in enumerate(feeds):
             for name in (names[at] for at in order.permutation(len(names))):
-                turns[name][index].append(_turn(sessions[name], feed, calls_per_turn[name, index]))
+                turns[name][index].append(_turn(sessions[name], feed, *calls_per_turn[name, index]))
         spent = (time.perf_counter() - started) / seconds
         on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
+        if finished >= _PLAIN_ROUNDS and is_plain(_timings(turns)):
+            break
         if finished >= _MIN_ROUNDS:
             timings = _timings(turns)
             if _is_settled(timings) or (spent >= 1 and not _deserves_overtime(timings)):
                 break
     return _timings(turns)
+
+
+def is_faster(new: Runner, old: Runner, feeds: Sequence[Feed], seconds: float) -> bool:
+    def is_plain(timings: Timings) -> bool:
+        gains = timings.rounds["old"].sum(axis=1) / timings.rounds["new"].sum(axis=1)
+        return bool(gains.max() < 1 or gains.min() > _PLAIN_LEAD)
+
+    timings = time_in_turns({"new": new, "old": old}, feeds, seconds, is_plain=is_plain)
+    return timings.of("new", "old").speedup_ci[0] > 1
 
 
 def _timings(turns: Mapping[str, list[list[list[float]]]]) -> Timings:
@@ -125,18 +139,17 @@ def _deserves_overtime(timings: Timings) -> bool:
     )
 
 
-def _calls_per_turn(session: Runner, feed: Feed) -> int:
+def _calls_per_turn(session: Runner, feed: Feed) -> tuple[int, int]:
+    """Those that warm up, since the model before has filled the caches, and those that count."""
     _timed(session, feed)  # The first call allocates.
     seconds = _timed(session, feed) / 1e3
-    if seconds > _LONG_CALL_S:
-        return 1
-    return min(max(math.ceil(_TURN_S / seconds), 3), _MAX_CALLS_PER_TURN)
+    if seconds > _STEADY_CALL_S:
+        return int(seconds < _LONG_CALL_S), 1
+    return 1, min(max(math.ceil(_TURN_S / seconds), 3), _MAX_CALLS_PER_TURN)
 
 
-def _turn(session: Runner, feed: Feed, calls: int) -> list[float]:
-    if calls > 1:
-        _timed(session, feed)  # The model before this one has filled the caches.
-    return [_timed(session, feed) for _ in range(calls)]
+def _turn(session: Runner, feed: Feed, warm_ups: int, calls: int) -> list[float]:
+    return [_timed(session, feed) for _ in range(warm_ups + calls)][warm_ups:]
 
 
 def _timed(session: Runner, feed: Feed) -> float:

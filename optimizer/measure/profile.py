@@ -18,7 +18,7 @@ from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, Runner
 
-_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 20, 2.0
+_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 2, 10, 0.25
 _RUNS_PER_TURN = 2
 # The runtime puts this before the name of a float16 tensor that it computes in float32.
 _WIDENED = "InsertedPrecisionFreeCast_"

@@ -60,6 +60,8 @@ class ChildRequest(BaseModel, frozen=True):
     memory_mb: int
     parent_pid: int
     timing_lock: Path | None = None
+    deadline_s: float | None = None
+    """How long after its start the worker stops the child."""
 
 
 class Progressed(Progress, frozen=True):
@@ -84,6 +86,7 @@ MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminat
 
 def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
     """Serve one request. `load_pipeline` imports and returns `optimize`."""
+    started = time.monotonic()
     request = ChildRequest.model_validate_json(sys.stdin.buffer.read())
     die_with_parent(request.parent_pid, signal.SIGKILL)
     channel = _take_standard_output()
@@ -101,6 +104,8 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
         else:
             files = request.model_dump(include={"calibration", "plan", "baseline"})
             run = partial(load_pipeline(), request.model, request.out, **files)
+            if request.deadline_s:
+                run = partial(run, deadline_s=request.deadline_s - (time.monotonic() - started))
         run(
             evaluation=request.evaluation,
             options=request.options,

@@ -1,5 +1,6 @@
 """Shares the time budget out among the stages, so that the last ones are not starved."""
 
+import math
 import time
 from enum import Enum
 
@@ -9,26 +10,56 @@ from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 class Phase(Enum):
     """What can be cut short, and the share of the budget by which it must be over."""
 
-    CALIBRATION = ("calibration", 0.25)
-    RECOVERY = ("accuracy recovery", 0.48)
-    SENSITIVITY = ("measuring the layers' sensitivity", 0.62)
-    SEARCH = ("the search", 0.72)
-    NATIVE_SENSITIVITY = ("measuring the native layers' sensitivity", 0.70)
+    FUSION = ("timing the optional fusions", 0.12)
+    CALIBRATION = ("calibration", 0.22)
+    RECOVERY = ("accuracy recovery", 0.36)
+    SENSITIVITY = ("measuring the layers' sensitivity", 0.48)
+    SEARCH = ("the search", 0.58)
+    NATIVE_SENSITIVITY = ("measuring the native layers' sensitivity", 0.68)
     NATIVE_SEARCH = ("the search for the native model", 0.80)
 
 
+_LAST = Phase.NATIVE_SEARCH.value[1]
+
+
 class Clock:
-    def __init__(self, budget_s: float) -> None:
-        self.budget_s = budget_s
+    """A job may overrun its budget to finish what it must. At the deadline it is stopped."""
+
+    def __init__(self, budget_s: float, deadline_s: float = math.inf, native: bool = True) -> None:
+        self.deadline_s = deadline_s
         self.cut_short: list[str] = []
+        self._asked_s = budget_s
+        self._stretch = 1.0 if native else _LAST / Phase.SEARCH.value[1]
+        self._kept_back_s = 0.0
         self._started = _working_time()
+        self._deadline = time.monotonic() + deadline_s
+
+    @property
+    def budget_s(self) -> float:
+        """As it was asked for, or what the deadline leaves of it."""
+        before_deadline_s = min(self.deadline_s, (self.deadline_s - self._kept_back_s) / _LAST)
+        return max(min(self._asked_s, before_deadline_s), min(self._asked_s, 1))
+
+    @property
+    def is_bound_by_deadline(self) -> bool:
+        return self.budget_s < self._asked_s or self.must_finish
 
     @property
     def elapsed_s(self) -> float:
         return _working_time() - self._started
 
+    @property
+    def must_finish(self) -> bool:
+        """Whether all time until the deadline is needed to deliver what the search holds."""
+        return self._spare_s <= 0
+
+    def keep_back(self, seconds: float) -> None:
+        """Ahead of the deadline, for the stages after the search."""
+        self._kept_back_s = seconds
+
     def left_for(self, phase: Phase) -> float:
-        return phase.value[1] * self.budget_s - self.elapsed_s
+        share = min(phase.value[1] * self._stretch, _LAST)
+        return min(share * self.budget_s - self.elapsed_s, self._spare_s)
 
     def allows(self, phase: Phase, needed_s: float = 0.0) -> bool:
         """Whether there is time for another step. A refusal is remembered for the report."""
@@ -36,6 +67,10 @@ class Clock:
         if not allowed and phase.value[0] not in self.cut_short:
             self.cut_short.append(phase.value[0])
         return allowed
+
+    @property
+    def _spare_s(self) -> float:
+        return self._deadline - self._kept_back_s - time.monotonic()
 
 
 def _working_time() -> float:

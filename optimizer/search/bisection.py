@@ -12,7 +12,9 @@ from fusewright.optimizer.search.preference import counts_as_int8
 
 # Bisecting on between plans this close in time would gain less than timing can show.
 _CLOSE_ENOUGH = 1.015
-_SPARE_DB = 1.5
+_MOST_TRIES = 6
+# Each plan that misses makes the next aim this much further inside the budget.
+_SPARE_DB = 1.0
 
 
 def descend(plan: Plan, costs: Costs, builder: Builder, native: bool) -> list[Candidate]:
@@ -28,23 +30,30 @@ def bisect(
 ) -> list[Candidate]:
     """Bisect a frontier with real models. Returns all that were tried, the cheapest first.
 
-    The frontier only orders the plans; whether one is within budget is always measured.
+    The frontier only orders the plans; whether one is within budget is always measured. Until one
+    is, the search goes on even without time, but then in long strides.
     """
-    phase = Phase.NATIVE_SEARCH if native else Phase.SEARCH
+    clock, phase = builder.job.clock, Phase.NATIVE_SEARCH if native else Phase.SEARCH
     tried: dict[int, Candidate] = {}
-    failing, passing = -1, len(points)
+    failing, passing, index, spare_db = -1, len(points), 0, 0.0
     while passing - failing > 1 and not _are_close(points, failing, passing):
-        # The fastest plan alone would often leave nothing within the budget.
-        if len(tried) > 1 and not builder.job.clock.allows(phase):
-            break
-        index = (failing + passing) // 2 if tried else 0
-        if len(tried) == 1:
-            index = _first_likely_to_pass(points, tried[0], builder) or index
+        if tried:
+            is_held, has_time = passing < len(points), clock.allows(phase)
+            if not has_time and (is_held or clock.must_finish):
+                break
+            spare_db = 0 if is_held else spare_db + _SPARE_DB * (1 if has_time else 2)
+            allowed = points[index].noise * _room(tried[index], builder) / 10 ** (spare_db / 10)
+            likely = next((i for i, each in enumerate(points) if each.noise <= allowed), passing)
+            # A prediction outside what is still open has been proved wrong.
+            is_open = failing < likely <= passing
+            index = min(likely, passing - 1) if is_open else (failing + passing) // 2
         tried[index] = builder.attempt(plan.with_layers(points[index].layers), native)
         if tried[index].shortfalls:
             failing = index
         else:
             passing = index
+        if len(tried) >= _MOST_TRIES and passing < len(points):
+            break
     return [tried[index] for index in sorted(tried)]
 
 
@@ -61,14 +70,16 @@ def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
     return list({each.path: each for each in candidates}.values())
 
 
-def _first_likely_to_pass(points: Sequence[Point], fastest: Candidate, builder: Builder) -> int:
-    """By the predicted noise, scaled to what the fastest plan measured. 0 if that cannot tell."""
-    limit = next((each for each in builder.job.limits if each.metric == "sqnr_db"), None)
-    lacking_db = limit.bound - fastest.assessment.steering["sqnr_db"].value if limit else 0
-    if not 0 < lacking_db < math.inf:
-        return 0
-    allowed = points[0].noise / 10 ** ((lacking_db + _SPARE_DB) / 10)
-    return next((i for i, point in enumerate(points) if point.noise <= allowed), len(points) - 1)
+def _room(candidate: Candidate, builder: Builder) -> float:
+    """By what factor its noise may grow, or must shrink, as far as the limits tell."""
+    steering, factors = candidate.assessment.steering, [math.inf]
+    for limit in (limit for limit in builder.job.limits if limit.metric in steering):
+        value = limit.safe_value(steering[limit.metric])
+        if limit.metric == "sqnr_db":
+            factors.append(10 ** ((value - limit.bound) / 10))
+        elif limit.metric == "agreement" and value < 100:  # Flips grow with the error's size.
+            factors.append(((100 - limit.bound) / (100 - value)) ** 2)
+    return 0.5 if candidate.shortfalls and min(factors) >= 1 else min(factors)
 
 
 def _are_close(points: Sequence[Point], failing: int, passing: int) -> bool:

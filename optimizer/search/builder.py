@@ -1,7 +1,7 @@
 """Turns plans into candidates: build, perhaps lower, save, and judge on the held-out samples."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from fusewright.optimizer.calibration.coverage import unexercised_tensors
 from fusewright.optimizer.gate.budget import shortfalls
+from fusewright.optimizer.graph.drafts import save_draft, shelved
 from fusewright.optimizer.graph.extract import values_by_name, with_outputs
-from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.profile import Profiler, owners_of
@@ -37,8 +37,8 @@ class Builder:
     quantizer: Quantizer
     evaluator: Evaluator
     calibration_s: float
-    _saved: int = 0
     _tried: list[Candidate] = field(default_factory=list)
+    _vouched: dict[Path, Candidate] = field(default_factory=dict)
 
     @cached_property
     def simulator(self) -> Runtime:
@@ -58,17 +58,27 @@ class Builder:
             owners_of(source.model, source.layers), feeds, threads, job.scratch, job.runtime
         )
 
+    def noise_of(self, plan: Plan) -> float:
+        """All that a step on the way needs to know, which spares it the batches."""
+        return self._trial(plan, native=False).noise
+
     def attempt(self, plan: Plan, native: bool = False) -> Candidate:
         """A plan of which nothing can be lowered gives its portable model, even if `native`."""
+        trial = self._trial(plan, native)
+        if trial.path not in self._vouched:
+            self._vouched[trial.path] = self._vouch_for(trial)
+        return self._vouched[trial.path]
+
+    def _trial(self, plan: Plan, native: bool) -> Candidate:
         plan = self.quantizer.with_balanced_ranges(plan)
         for earlier in self._tried:
             if earlier.plan == plan and earlier.is_native == native:
                 return earlier
         lowering = self.lowering(plan) if native else None
         if lowering and not lowering.layers:
-            return self.attempt(plan.for_the_runtime())
+            return self._trial(plan.for_the_runtime(), native=False)
         model = lowering.model if lowering else self.quantizer.build(plan)
-        self._tried.append(self.judge(plan, model, native))
+        self._tried.append(self._try(plan, model, native))
         return self._tried[-1]
 
     def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
@@ -83,28 +93,39 @@ class Builder:
         return next(built, None) or self.save(self.quantizer.build(plan))
 
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Candidate:
-        origin = self.quantizer.float_model().model
-        if not native and (broken := self.job.target.violations(model, origin)):
+        return self._vouch_for(self._try(plan, model, native))
+
+    def _try(self, plan: Plan, model: ir.Model, native: bool) -> Candidate:
+        job, origin = self.job, self.quantizer.float_model().model
+        if not native and (broken := job.target.violations(model, origin)):
             raise BrokenRuleError(str(broken[0]))
+        model = shelved(model, job.scratch)
         path, library = self.save(model), library_path() if native else None
         is_hiding = native and not values_by_name(model).keys() >= set(self.evaluator.inner)
         unfused = self.lowering(plan, showing=self.evaluator.inner).model if is_hiding else None
         assessment = self.evaluator.evaluate(
-            path,
-            unfused or model,
-            library,
-            self.job.search_runtime,
-            is_promising=lambda alone: not shortfalls(self.job.limits, alone),
+            path, unfused or model, library, job.search_runtime, is_promising=lambda alone: False
         )
-        if assessment.fidelity.collapsed_channels:
-            again = self._second_opinion.evaluate(path, None, library, self.job.search_runtime)
-            assessment = assessment.also_seen_in(again)
         is_float = native and not computes_in_int8(model)
         name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
-        self.job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
-        missed = shortfalls(self.job.limits, assessment)
-        return Candidate(name, path, assessment, missed, plan, model, library, unfused)
+        job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
+        return Candidate(name, path, assessment, [], plan, model, library, unfused)
+
+    def _vouch_for(self, trial: Candidate) -> Candidate:
+        """With every check that could show it to miss the budget."""
+        limits, how = self.job.limits, (trial.ops_library, self.job.search_runtime)
+        assessment = self.evaluator.evaluate(
+            trial.path,
+            trial.inside,
+            *how,
+            is_promising=lambda alone: not shortfalls(limits, alone),
+            tried=trial.assessment,
+        )
+        if assessment.fidelity.collapsed_channels:
+            again = self._second_opinion.evaluate(trial.path, None, *how)
+            assessment = assessment.also_seen_in(again)
+        return replace(trial, assessment=assessment, shortfalls=shortfalls(limits, assessment))
 
     @cached_property
     def _second_opinion(self) -> Evaluator:
@@ -113,5 +134,4 @@ class Builder:
         return self.job.evaluator(self.quantizer.float_model().model, samples, "second-opinion")
 
     def save(self, model: ir.Model) -> Path:
-        self._saved += 1
-        return save_model(model, self.job.scratch / "candidates" / f"{self._saved}.onnx")
+        return save_draft(model, self.job.scratch)

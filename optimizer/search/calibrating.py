@@ -17,6 +17,8 @@ from fusewright.optimizer.workload.samples import feeds_of
 _FEWEST_CALIBRATION_SAMPLES = 8
 # Ranges have long settled by then.
 _MOST_SAMPLES = 4000
+# For the ranges of an equalized model, which is often tried in vain.
+_RECALIBRATION_SAMPLES = 40
 
 
 def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Builder:
@@ -26,7 +28,7 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
     expected, started = min(len(job.workload.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
     statistics = calibrate(model, while_time_lasts(job), expected, job.scratch, kinds)
     calibration_s = job.clock.elapsed_s - started
-    used = job.workload.roles.calibration[: statistics.samples]
+    used = job.workload.roles.calibration[: min(statistics.samples, _RECALIBRATION_SAMPLES)]
     quantizer = Quantizer(
         model,
         statistics,

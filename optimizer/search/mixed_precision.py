@@ -1,6 +1,7 @@
 """From a calibrated model to the INT8 candidates that are worth timing, portable and native."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
 from fusewright.optimizer.process.clock import Phase
@@ -17,18 +18,28 @@ from fusewright.optimizer.search.bisection import descend, distinct, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.cost_model import CostModel
-from fusewright.optimizer.search.forms import Forms, find_forms
+from fusewright.optimizer.search.deciders import deciding_layers
+from fusewright.optimizer.search.forms import Forms, Variant, find_forms
 from fusewright.optimizer.search.native import search_native
-from fusewright.optimizer.search.preference import as_asked, may_win_untimed
+from fusewright.optimizer.search.preference import as_asked, may_win_untimed, multiplications
 from fusewright.optimizer.search.recovery import Recoverer
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.safer_plans import SaferPlans
+
+# A rival form for less of the work than this is not worth a model of its own.
+_WORTH_A_MODEL = 0.03
+# Layers that together make this share of the first plan's noise need no careful form.
+_QUIET = 0.03
 
 
 def search(builder: Builder) -> SearchResult:
     job = builder.job
     job.tracker.start(Stage.QUANTIZE, "Quantizing")
-    forms = find_forms(builder, {})
+    graph, work = (
+        builder.quantizer.float_model().model.graph,
+        partial(multiplications, builder=builder),
+    )
+    forms = find_forms(builder, deciding_layers(graph, builder.quantizer.layers, work))
     plan, reasons = forms.plan, forms.float_reasons
     if not plan.quantized:
         return SearchResult(_weights_only(plan, builder), float_reasons=reasons)
@@ -52,7 +63,8 @@ def search(builder: Builder) -> SearchResult:
         distinct([*finalists(tried), *uniform]), [], reasons, cost_model, [*recoverer.findings()]
     )
     result.safer_plans = SaferPlans(costs, builder, native=False)
-    if job.options.builds_native:
+    is_due = not job.clock.must_finish or job.clock.allows(Phase.NATIVE_SEARCH)
+    if job.options.builds_native and is_due:
         try:
             result.native, result.safer_native_plans = search_native(plan, cost_model, builder)
         except RuntimeRefusalError as error:
@@ -64,13 +76,23 @@ def _measure_forms(
     plan: Plan, forms: Forms, cost_model: CostModel, builder: Builder
 ) -> list[Candidate]:
     """Measure the forms worth choosing from. Returns the models with all layers in one variant."""
-    first = builder.attempt(plan)
-    rivals = [builder.attempt(plan.with_layers(variant)) for variant in forms.rivals]
-    serving = (v for v, its in zip(forms.rivals, rivals, strict=True) if _may_serve(its, first))
-    cost_model.add([{}, *serving])
+    first, clock = builder.attempt(plan), builder.job.clock
+    work = {name: multiplications(name, builder) for name in plan.layers}
+    uniform, rivals = [first], list[Variant]()
+    for variant in forms.rivals:
+        if not clock.allows(Phase.SENSITIVITY):
+            break
+        if sum(work[name] for name in variant) >= _WORTH_A_MODEL * sum(work.values()):
+            uniform.insert(0, builder.attempt(plan.with_layers(variant)))
+            if not _may_serve(uniform[0], first):
+                continue
+        rivals.append(variant)
+    cost_model.add([{}, *rivals], is_rough=not first.shortfalls)
     if first.shortfalls:
-        cost_model.add(forms.careful)
-    return [*rivals, first]
+        quiet = cost_model.quiet_layers(_QUIET * min(first.noise, 0.1))
+        careful = [{n: x for n, x in each.items() if n not in quiet} for each in forms.careful]
+        cost_model.add(careful, is_needed=False)
+    return uniform
 
 
 def _recovered_further(plan: Plan, tried: Sequence[Candidate], recoverer: Recoverer) -> Plan | None:

@@ -103,7 +103,7 @@ def _with_careful_convs(costs: Costs, plan: Plan, builder: Builder) -> Costs:
     convs = [name for name in costs.options if isinstance(layers[name], Convolution)]
     pointwise = [name for name in convs if layers[name].is_pointwise]
     probes = [(name, STATIC) for name in convs] + [(name, BALANCED) for name in pointwise]
-    noise = measure_noise(probes, plan, builder, native=True)
+    noise = measure_noise(probes, plan, builder, native=True, is_needed=False)
     options = {
         name: [replace(each, noise=noise.get((name, each.form), each.noise)) for each in listed]
         for name, listed in costs.options.items()

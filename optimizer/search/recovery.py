@@ -12,7 +12,7 @@ from fusewright.optimizer.search.builder import Builder
 # A method must lower the noise by more than chance would.
 _WORTHWHILE_DB = 0.1
 _EQUALIZATION = 0.5
-_BIAS_CORRECTION, _ROUNDING = "bias correction", "error-compensated rounding"
+_BIAS_CORRECTION, _ROUNDING = "bias correction", "error-compensated rounding with bias correction"
 _NO_CLIPPING = "ranges that clip nothing"
 
 
@@ -35,7 +35,7 @@ def _equalize(plan: Plan, builder: Builder) -> Plan | None:
     if not builder.quantizer.float_model(_EQUALIZATION).factors.outputs:
         return None
     # It calibrates once more, which cannot stop halfway.
-    if not builder.job.clock.allows(Phase.RECOVERY, builder.calibration_s):
+    if not builder.job.clock.allows(Phase.RECOVERY, builder.calibration_s / 2):
         return None
     tensors = builder.quantizer.ranges(builder.job.options.calibration_method, _EQUALIZATION)
     return _with_recovery(plan, equalization=_EQUALIZATION).model_copy(update={"tensors": tensors})
@@ -55,8 +55,8 @@ def _stop_clipping(plan: Plan, builder: Builder) -> Plan | None:
 
 
 WEIGHT_METHODS = (
-    Method(_BIAS_CORRECTION, _correct_biases),
     Method(_ROUNDING, _compensate_rounding),
+    Method(_BIAS_CORRECTION, _correct_biases),
 )
 METHODS = (
     *WEIGHT_METHODS,
@@ -77,7 +77,7 @@ class Recoverer:
     def recover(self, plan: Plan, phase: Phase) -> Plan:
         """Try each method that has not been kept yet."""
         builder = self._builder
-        noise = builder.attempt(plan).noise
+        noise = builder.noise_of(plan)
         for method in (method for method in self._methods if method.name not in self._gains_db):
             if not noise or not builder.job.clock.allows(phase):
                 break
@@ -86,7 +86,7 @@ class Recoverer:
                 continue
             builder.job.tracker.log(f"Trying {method.name}")
             self._tried[method.name] = None
-            new_noise = builder.attempt(changed).noise
+            new_noise = builder.noise_of(changed)
             gain_db = 10 * math.log10(noise / max(new_noise, noise * 1e-6))
             if gain_db >= _WORTHWHILE_DB:
                 if changed.tensors != plan.tensors:  # New ranges undo that method: it is due again.
@@ -101,6 +101,5 @@ class Recoverer:
     def findings(self) -> Iterator[Finding]:
         if self._gains_db:
             yield Recovered(self._gains_db)
-        implied = [_BIAS_CORRECTION] if _ROUNDING in self._gains_db else []
-        if dropped := [name for name in self._tried if name not in (*self._gains_db, *implied)]:
+        if dropped := [name for name in self._tried if name not in self._gains_db]:
             yield RecoveryDropped(dropped)

@@ -1,107 +1,204 @@
 """How much each layer, alone in a lower precision, disturbs the model's outputs.
 
-Building a model for every layer would take minutes. Instead each layer is quantized as a model of
-its own, and the error that it makes on its real input is added to the one float model, which has
-an extra input for that after every layer.
+Running the whole model for every layer would take minutes. So a block of layers is quantized at
+once, in its stretch of the model, and only the stretches after it run again. Blocks that are noisy
+enough to matter are halved, down to single layers. The layers of a block that is left whole share
+its noise by the errors at their own outputs.
 """
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.editor import Editor, take_over
-from fusewright.optimizer.graph.extract import values_by_name, with_outputs
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.process.clock import Phase
-from fusewright.optimizer.quantization.plan import LayerPlan, Plan
-from fusewright.optimizer.runtimes.session import Runner, RuntimeRefusalError
-from fusewright.optimizer.runtimes.tap import Tap, open_model
+from fusewright.optimizer.process.parallel import parallel_map, worker_count
+from fusewright.optimizer.quantization.plan import FLOAT, LayerPlan, Plan
+from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.runtimes.session import Outputs, RuntimeRefusalError
+from fusewright.optimizer.runtimes.tap import Tap
 from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.stretches import Stretches
 
 Probe = tuple[str, LayerPlan]
 
-_MAX_SAMPLES = 16
-_ENOUGH_SAMPLES = 4
-_SHARE_OF_BUDGET = 0.02
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
+_TRACED_BYTES = 1 << 28
+# Up to this many layers are measured one by one.
+_FIRST_BLOCKS = 24
+_MOST_PROBES = 96
+# Of the time budget, for each form: where it decides the plan, and where it only informs.
+_SHARE_OF_BUDGET, _ROUGH_SHARE = 0.02, 0.002
+# A block is halved while it has this share of the noise that a plan may have.
+_WORTH_HALVING = 1 / 16
 # As much noise as signal.
 _RUINED = 1.0
 
 
 def measure_noise(
-    probes: Sequence[Probe], plan: Plan, builder: Builder, native: bool = False
+    probes: Sequence[Probe],
+    plan: Plan,
+    builder: Builder,
+    native: bool = False,
+    *,
+    is_rough: bool = False,
+    is_needed: bool = True,
 ) -> dict[Probe, float]:
-    """The noise at the outputs for each layer in each form. Empty if there is no time for it.
+    """The noise at the outputs for each layer in each form, as far as there is time.
 
-    It takes more samples while its share of the time lasts, and fewer only if it must.
+    If it `is_needed`, each layer's first form is measured even without time, in large blocks.
     """
-    job, evaluator = builder.job, builder.evaluator
+    clock = builder.job.clock
     phase = Phase.NATIVE_SENSITIVITY if native else Phase.SENSITIVITY
-    seconds = _SHARE_OF_BUDGET * job.clock.budget_s
-    if not probes or not job.clock.allows(phase):
-        return {}
-    source = builder.quantizer.float_model(plan.recovery.equalization)
-    ends = {name: name_of(source.layers[name].output) for name, _ in probes}
-    for form in dict.fromkeys(form for _, form in probes):
-        builder.quantizer.prepare(plan.with_layers({n: form for n, its in probes if its == form}))
-    library = library_path() if native else None
-    alone: dict[Probe, tuple[Runner, list[str]]] = {}
-    for name, form in probes:
-        model = builder.quantizer.build_layer(name, plan.with_layers({name: form}))
-        runnable = lower(model).model if native else model
-        session = open_model(
-            runnable, job.scratch, threads=1, ops_library=library, runtime=builder.simulator
-        )
-        alone[name, form] = (session, [*map(name_of, model.graph.inputs)])
-    needed = dict.fromkeys([*ends.values(), *(n for _, inputs in alone.values() for n in inputs)])
-    tap = Tap(source.model, needed, job.scratch)
-    disturbable, error_inputs = _with_error_inputs(
-        with_outputs(source.model, evaluator.inner), ends
-    )
-    disturbed = Tap(disturbable, [*map(name_of, disturbable.graph.outputs)], job.scratch)
-    silence = {name: np.zeros((), np.float32) for name in error_inputs.values()}
-
-    rounds: list[list[float]] = []
-    started = time.monotonic()
-    judge, samples = evaluator.probes()
-    for draw, (feed, want) in enumerate(islice(samples, _MAX_SAMPLES)):
-        tensors = tap(feed, draw)
-        rounds.append([])
-        for (name, _), (layer, inputs) in alone.items():
-            # Even one round may outlast the search's time, and a part of one is of no use.
-            if len(rounds) == 1 and not job.clock.allows(Phase.NATIVE_SEARCH):
-                return {}
-            (result,) = layer.run({key: tensors[key] for key in inputs}).values()
-            error = {error_inputs[name]: result - tensors[ends[name]]}
-            try:
-                noise = judge.noise_in(want, disturbed({**feed, **silence, **error}, draw))
-            except RuntimeRefusalError:  # The error changed a length or an index.
-                noise = _RUINED
-            rounds[-1].append(noise)
-        spent = time.monotonic() - started
-        if len(rounds) >= _ENOUGH_SAMPLES:
-            if spent > seconds or spent / len(rounds) > job.clock.left_for(phase):
-                break
-        elif not job.clock.allows(phase, spent / len(rounds)):
+    seconds = (_ROUGH_SHARE if is_rough else _SHARE_OF_BUDGET) * clock.budget_s
+    noise: dict[Probe, float] = {}
+    meter = None
+    for forms in _variants(probes):
+        if not ((is_needed and not noise) or clock.allows(phase)):
             break
-    return dict(zip(alone, np.mean(rounds, axis=0).tolist(), strict=True))
+        seconds = min(seconds, max(clock.left_for(phase), 0) / 2)
+        meter = meter or _Meter(plan, builder, native, seconds)
+        noise |= {(name, forms[name]): its for name, its in meter.of(forms, phase, seconds).items()}
+    return noise
 
 
-def _with_error_inputs(model: ir.Model, ends: Mapping[str, str]) -> tuple[ir.Model, dict[str, str]]:
-    """Add a new input to each of these tensors. Returns its name, by the same key."""
-    editor, values = Editor(model), values_by_name(model)
-    names = {}
-    for key, end in ends.items():
-        names[key] = editor.fresh_name(f"{end}/error")
-        error = ir.val(names[key], ir.DataType.FLOAT)
-        model.graph.inputs.append(error)
-        add = editor.node("Add", [values[end], error], f"{end}/disturb")
-        writer = values[end].producer()
-        if writer is not None:
-            writer.append(add)
-        take_over(values[end], add.outputs[0], add)
-    return model, names
+def _variants(probes: Sequence[Probe]) -> list[dict[str, LayerPlan]]:
+    """Each layer's first form, then its second, and so on."""
+    variants: list[dict[str, LayerPlan]] = []
+    for name, form in probes:
+        if all(name in each for each in variants):
+            variants.append({})
+        next(each for each in variants if name not in each)[name] = form
+    return variants
+
+
+@dataclass(frozen=True)
+class _Block:
+    stretch: int
+    layers: tuple[str, ...]
+
+    def halves(self, errors: Mapping[str, float]) -> Iterator["_Block"]:
+        """Of about equal error, so that a layer which stands out is soon alone."""
+        order = sorted(self.layers, key=errors.__getitem__, reverse=True)
+        sums = np.cumsum([errors[name] for name in order])
+        count = min(int(np.searchsorted(sums, sums[-1] / 2)) + 1, len(order) - 1)
+        yield _Block(self.stretch, tuple(order[:count]))
+        yield _Block(self.stretch, tuple(order[count:]))
+
+
+class _Meter:
+    """It takes as many samples as let it measure the first blocks in half of the `seconds`."""
+
+    def __init__(self, plan: Plan, builder: Builder, native: bool, seconds: float) -> None:
+        self._builder, self._native = builder, native
+        self._in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
+        self._source = source = builder.quantizer.float_model(plan.recovery.equalization)
+        self._judge, samples = builder.evaluator.probes()
+        feed, want = next(samples)
+        self._stretches = Stretches(source.model, source.layers, want, feed, builder.job.scratch)
+        started = time.monotonic()
+        traced = self._stretches.trace(feed, 0)
+        # On average, a probe runs half of the model.
+        per_sample_s = _FIRST_BLOCKS * (time.monotonic() - started) / 2 / worker_count()
+        size = sum(getattr(each, "nbytes", 0) for each in (*traced.values(), *want.values()))
+        count = min(seconds / 2 / per_sample_s, _TRACED_BYTES / max(size, 1), _MOST_SAMPLES)
+        others = enumerate(islice(samples, max(int(count), _FEWEST_SAMPLES) - 1), 1)
+        self._samples: list[tuple[Outputs, Arrays]] = [
+            (traced, want),
+            *parallel_map(lambda x: (self._stretches.trace(x[1][0], x[0]), x[1][1]), others),
+        ]
+
+    def of(self, forms: Mapping[str, LayerPlan], phase: Phase, seconds: float) -> dict[str, float]:
+        started, clock = time.monotonic(), self._builder.job.clock
+        self._builder.quantizer.prepare(self._in_float.with_layers(forms))
+        blocks, measure = self._first_blocks(forms), partial(self._noise_of, forms)
+        noise = dict(zip(blocks, parallel_map(measure, blocks), strict=True))
+        errors = self._own_errors(forms, blocks)
+        least = _WORTH_HALVING * self._tolerated(sum(noise.values()))
+        for _ in range((_MOST_PROBES - len(blocks)) // 2):
+            noisy = [block for block in noise if len(block.layers) > 1 and noise[block] > least]
+            if not noisy or time.monotonic() - started > seconds or not clock.allows(phase):
+                break
+            worst = max(noisy, key=noise.__getitem__)
+            halves = [*worst.halves(errors)]
+            del noise[worst]
+            noise |= zip(halves, parallel_map(measure, halves), strict=True)
+        return {
+            name: its * errors[name] / sum(errors[each] for each in block.layers)
+            for block, its in noise.items()
+            for name in block.layers
+        }
+
+    def _first_blocks(self, forms: Mapping[str, LayerPlan]) -> list[_Block]:
+        """A stretch each. One that could not be cut, such as a large If, has several."""
+        size = 1 if len(forms) <= _FIRST_BLOCKS else math.ceil(2 * len(forms) / _FIRST_BLOCKS)
+        blocks, seen = [], set()
+        for index, stretch in enumerate(self._stretches.all):
+            names = [name for name in stretch.layers if name in forms and name not in seen]
+            seen.update(names)
+            starts = range(0, len(names), size)
+            blocks += [_Block(index, tuple(names[at : at + size])) for at in starts]
+        return blocks
+
+    def _tolerated(self, total: float) -> float:
+        """A limit on another metric may allow far less noise than that on the SQNR."""
+        limits = (x.bound for x in self._builder.job.limits if x.metric == "sqnr_db")
+        return min([total / 4, *(10 ** (-bound / 10) for bound in limits)])
+
+    def _noise_of(self, forms: Mapping[str, LayerPlan], block: _Block) -> float:
+        plan = self._in_float.with_layers({name: forms[name] for name in block.layers})
+        stretch = self._stretches.all[block.stretch]
+        run = self._open(self._builder.quantizer.write(stretch.model, plan), stretch.outputs)
+        try:
+            results = (
+                (want, self._stretches.rerun(block.stretch, run, traced, draw))
+                for draw, (traced, want) in enumerate(self._samples)
+            )
+            return float(np.mean([self._judge.noise_in(want, want | got) for want, got in results]))
+        except RuntimeRefusalError:  # The error changed a length or an index.
+            return _RUINED
+
+    def _own_errors(
+        self, forms: Mapping[str, LayerPlan], blocks: Sequence[_Block]
+    ) -> dict[str, float]:
+        """Each layer's noise at its own output, on one sample. A typical one where not known."""
+        shared: dict[int, list[str]] = defaultdict(list)
+        for block in (block for block in blocks if len(block.layers) > 1):
+            shared[block.stretch] += block.layers
+        found = parallel_map(lambda each: self._errors_in(*each, forms), shared.items())
+        errors = {name: error for each in found for name, error in each.items() if error > 0}
+        return dict.fromkeys(forms, float(np.median([*errors.values()] or [1]))) | errors
+
+    def _errors_in(
+        self, index: int, names: Sequence[str], forms: Mapping[str, LayerPlan]
+    ) -> dict[str, float]:
+        builder, stretch, layers = self._builder, self._stretches.all[index], self._source.layers
+        plan = self._in_float.with_layers(forms)
+        in_reach = (name for name in names if layers[name].node.graph is self._source.model.graph)
+        alone = {name: builder.quantizer.build_layer(name, plan) for name in in_reach}
+        ends = (v for each in alone.values() for v in (*each.graph.inputs, *each.graph.outputs))
+        tap = Tap(stretch.model, dict.fromkeys(map(name_of, ends)), builder.job.scratch)
+        tensors, errors = tap(stretch.feed_from(self._samples[0][0])), {}
+        for name, model in alone.items():
+            end = name_of(model.graph.outputs[0])
+            feed = {each: tensors[each] for each in map(name_of, model.graph.inputs)}
+            with suppress(RuntimeRefusalError), np.errstate(all="ignore"):
+                wanted = tensors[end].astype(np.float32, copy=False)
+                error = np.square(self._open(model, [end])(feed)[end] - wanted).sum()
+                errors[name] = min(float(error / np.square(wanted).sum()), _RUINED)
+        return errors
+
+    def _open(self, model: ir.Model, outputs: Sequence[str]) -> Tap:
+        library = library_path() if self._native else None
+        runnable = lower(model).model if self._native else model
+        return Tap(runnable, outputs, self._builder.job.scratch, library, self._builder.simulator)

@@ -8,6 +8,7 @@ from pathlib import Path
 from fusewright.optimizer.errors import UnsupportedModelError
 from fusewright.optimizer.findings import Dropped
 from fusewright.optimizer.fusion.fuse import Fused
+from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.fidelity import Assessment
@@ -57,6 +58,7 @@ def joined_by(
     job: Job, benchmark: Benchmark, newcomers: Sequence[Candidate], progress: float = 0
 ) -> Benchmark:
     """All are timed again, since only times from the same rounds can be compared."""
+    newcomers = [_saved_whole(each) for each in newcomers]
     candidates = _with_unique_names([*benchmark.candidates, *newcomers])
     timings = None if job.runtime.is_stand_in else time_candidates(job, candidates, progress)
     memory = dict(benchmark.peak_memory_mb)
@@ -70,7 +72,15 @@ def joined_by(
 
 def time_candidates(job: Job, candidates: Sequence[Candidate], progress: float = 0) -> Timings:
     sessions = {each.name: job.open(each.path, each.ops_library) for each in candidates}
-    return job.time(sessions, share=progress)
+    return job.time_for_a_choice(sessions, progress)
+
+
+def _saved_whole(candidate: Candidate) -> Candidate:
+    """As it would be delivered, since its size and its memory are reported."""
+    if candidate.model is None:
+        return candidate
+    path = candidate.path.with_name(f"whole-{candidate.path.name}")
+    return replace(candidate, path=save_model(candidate.model, path))
 
 
 def _evaluate(job: Job, evaluator: Evaluator, path: Path) -> Assessment:

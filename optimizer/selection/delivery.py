@@ -141,7 +141,7 @@ def _time_afresh(job: Job, models: dict[str, Delivered]) -> Timings:
         sessions[UNOPTIMIZED] = job.runtime.open(path, threads=threads, optimize=False)
     for name, each in models.items():
         sessions[name] = job.open(each.path, each.candidate.ops_library)
-    return job.time(sessions, start=0.7, share=0.3)
+    return job.time_for_the_report(sessions, start=0.7)
 
 
 def _native_fault(job: Job, models: dict[str, Delivered], timings: Timings | None) -> Fault | None:

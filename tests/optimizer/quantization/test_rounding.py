@@ -16,8 +16,8 @@ def correlated_rows(groups, depth):
     )
 
 
-def moments_of(rows):
-    accumulator = MomentAccumulator(len(rows), rows.shape[2], with_covariance=True)
+def moments_of(rows, span=None):
+    accumulator = MomentAccumulator(len(rows), rows.shape[2], span=span or rows.shape[2])
     accumulator.add(rows.copy())
     return accumulator.finish()
 
@@ -26,10 +26,12 @@ def output_error(rounded, matrix, rows):
     return rows @ (rounded.levels * rounded.scales - matrix)
 
 
-@pytest.mark.parametrize(("groups", "depth"), [(1, 150), (3, 64), (2, 65)])
-def test_compensation_lowers_the_error_on_unseen_correlated_inputs(groups, depth):
+@pytest.mark.parametrize(
+    ("groups", "depth", "span"), [(1, 150, 150), (3, 64, 64), (2, 65, 65), (2, 180, 60)]
+)
+def test_compensation_lowers_the_error_on_unseen_correlated_inputs(groups, depth, span):
     rows, matrix = correlated_rows(groups, depth), normal(groups, depth, 10)
-    compensated = round_with_compensation(matrix, moments_of(rows[:, :2000]))
+    compensated = round_with_compensation(matrix, moments_of(rows[:, :2000], span))
     errors = [
         output_error(r, matrix, rows[:, 2000:]) for r in (compensated, round_to_nearest(matrix))
     ]

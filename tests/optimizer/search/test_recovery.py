@@ -1,6 +1,5 @@
 """The notes may credit only steps that the delivered plan holds."""
 
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -16,14 +15,12 @@ from tests.graphs import normal, parse_model
 
 
 def test_ranges_that_a_later_equalization_replaces_are_tried_again():
-    def attempt(plan):
+    def noise_of(plan):
         """Equalization gains only once the first layer is in float."""
         is_equalized = plan.recovery.equalization and plan.layers["first"] == FLOAT
-        return SimpleNamespace(
-            noise=(0.5 if "minmax" in plan.tensors else 1) / (4 if is_equalized else 1)
-        )
+        return (0.5 if "minmax" in plan.tensors else 1) / (4 if is_equalized else 1)
 
-    builder = Mock(attempt=attempt)
+    builder = Mock(noise_of=noise_of, calibration_s=0)
     builder.job.format, builder.job.options.calibration_method = "int8", "auto"
     builder.quantizer.ranges = lambda method, equalization: {method: None}
     plan = Plan(recovery=Recovery(), layers={"first": STATIC, "second": STATIC}, tensors={})
