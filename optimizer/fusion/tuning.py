@@ -4,7 +4,8 @@ It follows quantization, since lowering and the other targets need the standard 
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,47 +18,43 @@ from fusewright.optimizer.report import Fusion
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 
 
-@dataclass(frozen=True)
-class Tuned:
-    model: ir.Model
-    fusions: list[Fusion]
-    """Those that fired. Their rule ids are what a plan records."""
-
-
 @dataclass
 class Tuner:
     """One for a job. The first model that it gets is timed, and decides for all the others."""
 
     scratch: Path
     is_faster: Callable[[ir.Model, ir.Model], bool]
-    rule_ids: Collection[str] | None = None
-    """None until that is decided. A replay passes those of its plan."""
+    given: Collection[str] | None = None
+    """The ids of the rules to apply untimed, as a replay's plan lists them."""
+    fusions: list[Fusion] = field(default_factory=list, init=False)
+    """What fired in the first model, for the report and the plan."""
+    _has_decided: bool = field(default=False, init=False)
 
-    def tuned(self, model: ir.Model, for_lowering: bool = False) -> Tuned:
+    def tuned(self, model: ir.Model, for_lowering: bool = False) -> ir.Model:
         """The model itself if no rule fires, and otherwise a copy."""
-        if self.rule_ids is None:
-            first = self._unless_slower(model)
-            self.rule_ids = [each.rule for each in first.fusions]
+        if not self._has_decided:
+            first = self._decide(model)
             if not for_lowering:
                 return first
         spared = catalogue.NEEDED_BY_LOWERING if for_lowering else ()
-        return self._apply(model, [each for each in self.rule_ids if each not in spared])
+        return self._apply(model, {each.rule for each in self.fusions}.difference(spared))[0]
 
-    def _unless_slower(self, model: ir.Model) -> Tuned:
-        try:
+    def _decide(self, model: ir.Model) -> ir.Model:
+        self._has_decided = True
+        rule_ids = [rule.id for rule in catalogue.TUNING] if self.given is None else self.given
+        # The model is complete without tuning, so a failure costs only that.
+        with suppress(RuleFailedError, RuntimeRefusalError):
             with contained_failures():
-                tuned = self._apply(model, [rule.id for rule in catalogue.TUNING])
-            if tuned.fusions and not self.is_faster(model, tuned.model):
+                tuned, fusions = self._apply(model, rule_ids)
+            if fusions and (self.given or not self.is_faster(model, tuned)):
+                self.fusions = fusions
                 return tuned
-        except (RuleFailedError, RuntimeRefusalError):
-            pass  # The model is complete without it.
-        return Tuned(model, [])
+        return model
 
-    def _apply(self, model: ir.Model, rule_ids: Collection[str]) -> Tuned:
+    def _apply(self, model: ir.Model, rule_ids: Collection[str]) -> tuple[ir.Model, list[Fusion]]:
         rules = [rule for rule in catalogue.TUNING if rule.id in rule_ids]
-        op_types = {op_type for rule in rules for op_type in rule.op_types}
-        if not any(node.op_type in op_types for node in model.graph.all_nodes()):
-            return Tuned(model, [])
+        if not rules:
+            return model, []
         draft = Draft(model.clone())
         apply_rules(draft, Rewriter(draft.model, self.scratch), rules)
         fusions = [
@@ -65,4 +62,4 @@ class Tuner:
             for rule in rules
             if (sites := draft.fired[rule.id])
         ]
-        return Tuned(draft.model if fusions else model, fusions)
+        return draft.model if fusions else model, fusions

@@ -158,7 +158,7 @@ TUNED = {
 
 def tuned(name, folder):
     make, feed = TUNED[name]
-    return Tuner(folder, never_faster).tuned(make()).model, feed
+    return Tuner(folder, never_faster).tuned(make()), feed
 
 
 JOBS = {

@@ -8,69 +8,74 @@ from tests.optimizer.fusion.harness import always_faster, fuse_model, never_fast
 from tests.optimizer.fusion.transformers import decoder, decoder_feed, encoder, encoder_feed
 
 
-def rules_of(tuned):
-    return {each.rule: len(each.fired) for each in tuned.fusions}
+def tune(model, folder, is_faster=never_faster, given=None, **options):
+    """The tuned model, and how often each rule fired."""
+    tuner = Tuner(folder, is_faster, given)
+    tuned = tuner.tuned(model, **options)
+    return tuned, {each.rule: len(each.fired) for each in tuner.fusions}
 
 
 def assert_same(model, tuned, feed, folder):
     wanted = run_model(model, feed, folder, optimize=False)
-    for name, found in run_model(tuned.model, feed, folder).items():
+    for name, found in run_model(tuned, feed, folder).items():
         np.testing.assert_allclose(found, wanted[name], atol=2e-5, strict=True)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 7)])
 def test_an_encoder_gets_the_attention_kernel_and_keeps_its_layernorm_apart(tmp_path, shape):
-    tuned = Tuner(tmp_path, never_faster).tuned(encoder())
-    assert rules_of(tuned) == {"sum-before-layernorm": 1, "multi-head-attention": 1}
-    assert "Softmax" not in op_types(tuned.model)
+    tuned, fired = tune(encoder(), tmp_path)
+    assert fired == {"sum-before-layernorm": 1, "multi-head-attention": 1}
+    assert "Softmax" not in op_types(tuned)
     assert_same(encoder(), tuned, encoder_feed(*shape), tmp_path)
 
 
 def test_masked_attention_stays_spelled_out(tmp_path):
-    tuned = Tuner(tmp_path, never_faster).tuned(encoder(mask=True))
-    assert list(rules_of(tuned)) == ["sum-before-layernorm"]
+    assert tune(encoder(mask=True), tmp_path)[1] == {"sum-before-layernorm": 1}
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 0), (1, 1, 9), (3, 5, 0), (2, 3, 4), (3, 2, 1, 1)])
 def test_a_decoder_rotates_in_one_op_and_copies_no_cache(tmp_path, shape):
-    tuned = Tuner(tmp_path, never_faster).tuned(decoder())
-    assert rules_of(tuned) == {"grouped-heads": 2, "rotary-embedding": 2}
-    assert op_types(tuned.model).count("Expand") == 2, "only the tables of angles, once"
+    tuned, fired = tune(decoder(), tmp_path)
+    assert fired == {"grouped-heads": 2, "rotary-embedding": 2}
+    assert op_types(tuned).count("Expand") == 2, "only the tables of angles, once"
     assert_same(decoder(), tuned, decoder_feed(*shape), tmp_path)
 
 
 def test_other_angles_and_another_order_of_heads_are_left_alone(tmp_path):
     model = decoder(second_half="other", repeated_axis=1)
-    assert Tuner(tmp_path, never_faster).tuned(model).model is model
+    assert tune(model, tmp_path) == (model, {})
 
 
-def test_the_first_model_decides_for_the_job(tmp_path):
-    questions = []
+@pytest.mark.parametrize("plain_wins", [False, True])
+def test_the_first_model_decides_for_the_job(tmp_path, plain_wins):
+    timed = []
 
-    def plain_wins(plain, tuned):
-        questions.append("MultiHeadAttention" in op_types(tuned))
-        return True
+    def is_faster(plain, tuned):
+        timed.append(["Sum" in op_types(each) for each in (plain, tuned)])
+        return plain_wins
 
-    tuner = Tuner(tmp_path, plain_wins)
-    assert [tuner.tuned(encoder()).fusions for _ in range(2)] == [[], []]
-    assert questions == [True]
+    tuner = Tuner(tmp_path, is_faster)
+    assert ["Sum" in op_types(tuner.tuned(encoder())) for _ in range(2)] == [not plain_wins] * 2
+    assert timed == [[False, True]]
 
 
 def test_a_model_that_the_runtime_refuses_stays_plain(tmp_path):
     def refuse(plain, tuned):
         raise RuntimeRefusalError("no such op")
 
-    assert Tuner(tmp_path, refuse).tuned(encoder()).fusions == []
+    model = encoder()
+    assert tune(model, tmp_path, refuse) == (model, {})
 
 
-def test_a_replay_applies_its_rules_untimed(tmp_path):
-    tuned = Tuner(tmp_path, always_faster, ["multi-head-attention"]).tuned(encoder())
-    assert list(rules_of(tuned)) == ["multi-head-attention"]
+@pytest.mark.parametrize("given", [[], ["multi-head-attention"]])
+def test_a_replay_applies_its_rules_untimed(tmp_path, given):
+    assert list(tune(encoder(), tmp_path, always_faster, given)[1]) == given
 
 
 def test_lowering_keeps_its_attention_and_its_residuals(tmp_path):
-    assert Tuner(tmp_path, never_faster).tuned(encoder(), for_lowering=True).fusions == []
-    assert len(Tuner(tmp_path, never_faster).tuned(decoder(), for_lowering=True).fusions) == 2
+    model = encoder()
+    assert tune(model, tmp_path, for_lowering=True)[0] is model
+    assert "RotaryEmbedding" in op_types(tune(decoder(), tmp_path, for_lowering=True)[0])
 
 
 @pytest.mark.parametrize("tunes", [False, True])
