@@ -42,6 +42,7 @@ from fusewright.optimizer.native.steps import (
 )
 
 _IMAGE_RANK = 4
+_SMALLEST_FACTOR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,25 @@ def _growing(epilogue: Epilogue) -> Iterator[Epilogue]:
 
 
 def _gated(epilogue: Epilogue, link: list[ir.Node]) -> Epilogue | None:
-    gate = gate_steps(link, epilogue.output, epilogue.max_constant_rank)
-    if epilogue.output_grid or not gate:
+    if epilogue.output_grid:
         return None
-    nodes, steps = (*epilogue.nodes, *link), then(epilogue.steps, gate)
-    return replace(epilogue, nodes=nodes, output=link[-1].outputs[0], steps=steps)
+    longer = replace(epilogue, nodes=(*epilogue.nodes, *link), output=link[-1].outputs[0])
+    if gate := gate_steps(link, epilogue.output, epilogue.max_constant_rank):
+        return replace(longer, steps=then(epilogue.steps, gate))
+    # v * gate(v * f), with a factor for each channel, is u * gate(u) / f for u = v * f.
+    is_bare = epilogue.on_images and not epilogue.steps and is_op(link[0], "Mul")
+    linear = _linear(epilogue, link[0]) if is_bare else None
+    gate = linear and gate_steps(link[1:], link[0].outputs[0], epilogue.max_constant_rank)
+    if not linear or not gate or np.abs(factors := linear[0]).min() < _SMALLEST_FACTOR:
+        return None
+    inverse = ir.tensor((1 / factors).astype(np.float32).reshape(1, -1, 1, 1))
+    return replace(
+        longer,
+        scale=epilogue.scale * factors,
+        bias=epilogue.bias * factors,
+        steps=(*gate, EpilogueStep("multiply", (1.0, 0))),
+        operand=ir.val(link[0].name, const_value=inverse),
+    )
 
 
 def _extended(epilogue: Epilogue, node: ir.Node) -> Epilogue | None:

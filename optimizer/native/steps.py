@@ -163,13 +163,14 @@ def _branch(value: ir.Value, chain: Iterable[ir.Node], max_rank: int) -> Steps |
         if is_op(node, QUANTIZE):
             grid, restore = grid_of(node), next(nodes, node)
             after = grid_of(restore) if is_op(restore, DEQUANTIZE) else None
-            if not grid or not after or after.zero_point != grid.zero_point:
+            if not grid or not after:
                 return None
             follows_curve = bool(steps) and steps[-1].kind == "curve"
             if not (follows_curve and grid.bounds[1] >= _NEARLY_ONE):
                 steps = then(steps, clamp_of(node, grid))
             if after != grid:
-                steps = then(steps, [EpilogueStep("affine", (after.scale / grid.scale, 0.0))])
+                shift = (grid.zero_point - after.zero_point) * after.scale
+                steps = then(steps, [EpilogueStep("affine", (after.scale / grid.scale, shift))])
             value = restore.outputs[0]
         elif more := unary_steps(node, value, max_rank):
             steps, value = then(steps, more), node.outputs[0]
