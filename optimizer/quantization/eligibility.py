@@ -27,7 +27,6 @@ from fusewright.optimizer.quantization.recurrent import has_dynamic_form
 from fusewright.optimizer.quantization.rounding import WIDE, Width
 from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 
-MEASURES_BODIES = False
 EXCLUDED = "excluded by the options"
 NEVER_RUN = "no sample runs the branch or loop that it is in"
 _NOT_FINITE = "its weights are not all finite"
@@ -102,8 +101,6 @@ def _why_untouchable(layer: Layer, exclude: Sequence[str]) -> str | None:
     """Excluding an If or a Loop excludes all that is in it."""
     if any(is_excluded(node, exclude) for node in (*layer.nodes, *layer.within)):
         return EXCLUDED
-    if layer.within and not MEASURES_BODIES:
-        return "the search cannot measure a layer in a body"
     return None if layer.is_finite else _NOT_FINITE
 
 

@@ -106,13 +106,17 @@ def calibrate(
     kinds: tuple[type[Layer], ...] = (Convolution, Dense),
 ) -> Statistics:
     """All that any plan may need to know about these kinds of layers in a fused model."""
-    in_reach = [layer for layer in every_layer(model).values() if can_carry_out(layer.within)]
+    every = [*every_layer(model).values()]
+    in_reach = [layer for layer in every if can_carry_out(layer.within)]
     layers = [layer for layer in in_reach if isinstance(layer, kinds)]
     # One result of each body shows whether any sample runs it.
     witnesses = {x.node.graph: name_of(x.output) for x in reversed(in_reach) if x.within}
-    axes = dict.fromkeys(witnesses.values()) | _channel_axes(model, layers)
+    sequences = (layer.input_name for layer in in_reach if isinstance(layer, Recurrent))
+    axes = dict.fromkeys([*witnesses.values(), *sequences]) | _channel_axes(model, layers)
     observed = with_irrelevant_values_clipped(model)
-    return collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
+    found = collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
+    hidden = _channel_axes(model, [x for x in every if not can_carry_out(x.within)])
+    return replace(found, tensors={name: TensorStatistics() for name in hidden} | found.tensors)
 
 
 def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int | None]:
@@ -292,9 +296,9 @@ class Quantizer:
         if equalization not in self._tensors:
             model = with_irrelevant_values_clipped(self.float_model(equalization).model)
             samples = self.statistics.samples
-            axes = dict.fromkeys(self.statistics.tensors)
+            axes = dict.fromkeys(n for n, seen in self.statistics.tensors.items() if seen.elements)
             again = collect_statistics(model, axes, [], self._feeds(), samples, self._scratch)
-            self._tensors[equalization] = again.tensors
+            self._tensors[equalization] = self.statistics.tensors | again.tensors
         return self._tensors[equalization]
 
     def _layer_weights(self, name: str, plan: Plan) -> LayerWeights:

@@ -71,6 +71,8 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
     }
     reasons |= {**untouchable, **float_layers(layers, seen, exclude, rules)}
     unstorable = {**untouchable, **unstorable_layers(layers, exclude, rules)}
+    if job.options.precision == "auto":  # Size alone is not worth an error that nothing checks.
+        unstorable |= {name: why for name, why in reasons.items() if why == NEVER_RUN}
     storable = {
         n for n in layers if n not in unstorable and layers[n].size >= _FEWEST_STORED_WEIGHTS
     }
@@ -126,7 +128,9 @@ def _dense_variants(
     streamed = [name for name in blockwise if rows[name] <= _FEW_ROWS]
     is_bound_by_memory = sum(layers[name].size for name in streamed) >= _FEWEST_STREAMED_WEIGHTS
     rivals = [all_as(STATIC)]
-    if is_bound_by_memory and builder.job.options.precision == "auto":
+    if builder.job.options.precision != "auto" or not builder.job.runtime.guides_search:
+        blockwise = streamed  # On more rows it can be slower than float, and no timing would tell.
+    elif is_bound_by_memory:
         rivals.append(dict.fromkeys(streamed, INT4))
     several_rows = [name for name in names if rows[name] > 1]
     careful = [

@@ -15,11 +15,6 @@ from tests.optimizer.quantization.calibrated import Calibrated, stored_bytes
 INTEGER_KERNELS = {"DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "QGemm"}
 
 
-@pytest.fixture(autouse=True)
-def _measured(monkeypatch):
-    monkeypatch.setattr("fusewright.optimizer.quantization.eligibility.MEASURES_BODIES", True)
-
-
 def branching(then, otherwise, shape="8, 64", limit=0.0, **weights):
     """The samples take both branches, unless the limit is out of their reach."""
     return parse_model(
