@@ -1,10 +1,12 @@
 """Tells the user what the client is doing."""
 
+from datetime import datetime
 from time import monotonic
 
 from fusewright.cli.progress import open_display
 from fusewright.client import Event, Job, Observer
 from fusewright.client.observer import Direction
+from fusewright.optimizer.process.progress import time_left
 from fusewright.optimizer.text import file_size
 
 # How often a transfer is mentioned, on a terminal and in a log.
@@ -22,6 +24,7 @@ class Narrator(Observer):
         self._display = open_display()
         self._transfer_shown_at = monotonic()
         self._reason, self._reason_said_at = "", 0.0
+        self._started_at: datetime | None = None
 
     def close(self) -> None:
         self._display.close()
@@ -45,8 +48,11 @@ class Narrator(Observer):
     def advanced(self, event: Event) -> None:
         self.has_ended = event.is_final
         stage = event.stage if event.status == "running" and event.stage else event.status
+        self._started_at = (self._started_at or event.time) if event.status == "running" else None
+        elapsed_s = (event.time - self._started_at).total_seconds() if self._started_at else 0
+        left = time_left(event.progress, elapsed_s) if elapsed_s else ""
         # The last event repeats the verdict or the error, which is printed next.
-        self._display.show(stage, event.progress, None if event.is_final else event.message)
+        self._display.show(stage, event.progress, None if event.is_final else event.message, left)
         self._transfer_shown_at = monotonic()
 
     def retrying(self, reason: str) -> None:

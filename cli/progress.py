@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from fusewright.optimizer.process.progress import ProgressCallback
+from fusewright.optimizer.process.progress import Progress, ProgressCallback, time_left
 from fusewright.optimizer.text import printable
 
 
 class Display(Protocol):
     can_redraw: bool
 
-    def show(self, stage: str, share: float, message: str | None) -> None:
+    def show(self, stage: str, share: float, message: str | None, left: str = "") -> None:
         """How things stand. On a terminal, the next call replaces it."""
 
     def say(self, line: str) -> None:
@@ -37,8 +37,14 @@ def open_display() -> Display:
 @contextmanager
 def show_progress() -> Iterator[ProgressCallback]:
     with closing(open_display()) as display:
+        started = time.monotonic()
+
+        def show(event: Progress) -> None:
+            left = time_left(event.progress, time.monotonic() - started)
+            display.show(event.stage, event.progress, event.message, left)
+
         display.show("start", 0, None)
-        yield lambda event: display.show(event.stage, event.progress, event.message)
+        yield show
 
 
 class _Bar:
@@ -51,6 +57,7 @@ class _Bar:
             bars.BarColumn(bar_width=24, complete_style="cyan"),
             bars.TaskProgressColumn(),
             bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[left]}"),
             bars.TextColumn("{task.fields[message]}", "dim", markup=False, table_column=message),
             console=console,
             expand=True,
@@ -58,11 +65,12 @@ class _Bar:
             # Each redraw holds the interpreter, and so disturbs the timings that are being taken.
             refresh_per_second=1,
         )
-        self._task = self._bar.add_task("start", total=1, message="")
+        self._task = self._bar.add_task("start", total=1, message="", left="")
 
-    def show(self, stage: str, share: float, message: str | None) -> None:
+    def show(self, stage: str, share: float, message: str | None, left: str = "") -> None:
         # Rich stops the clock for good at 100%, which an upload reaches before the job starts.
-        self._bar.update(self._task, description=printable(stage), completed=min(share, 0.999))
+        completed = min(share, 0.999)
+        self._bar.update(self._task, description=printable(stage), completed=completed, left=left)
         self._bar.start()
         if message:
             self._bar.update(self._task, message=printable(message), refresh=True)
@@ -80,7 +88,7 @@ class _Lines:
     def __init__(self) -> None:
         self._started = time.monotonic()
 
-    def show(self, stage: str, share: float, message: str | None) -> None:
+    def show(self, stage: str, share: float, message: str | None, left: str = "") -> None:
         if message:
             self.say(f"{time.monotonic() - self._started:6.1f}s {share:4.0%} {stage:<9} {message}")
 

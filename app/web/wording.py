@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 from markupsafe import Markup, escape
 
 from fusewright.optimizer import text
+from fusewright.optimizer.process.progress import time_left
 from fusewright.optimizer.report import Gate, Summary
 from fusewright.optimizer.reporting.render import figures
 from fusewright.optimizer.reporting.render.options import dotted
@@ -54,6 +55,13 @@ def run_time(job: Job) -> str | None:
     if job.started_at is None:
         return None
     return duration(((job.finished_at or now()) - job.started_at).total_seconds())
+
+
+def share_done(job: Job) -> str:
+    """Such as `40%, about 2 min left`."""
+    elapsed_s = (now() - job.started_at).total_seconds() if job.started_at else 0
+    left = time_left(job.progress, elapsed_s) if job.status == "running" else ""
+    return ", ".join(filter(None, [f"{job.progress:.0%}", left]))
 
 
 def prose(message: str) -> Markup:

@@ -38,6 +38,18 @@ _STAGE_ENDS = {
     Stage.MEASURE: 0.98,
     Stage.REPORT: 1.0,
 }
+# Before this, the pace says too little.
+_ENOUGH_TO_TELL = 0.1
+
+
+def time_left(progress: float, elapsed_s: float) -> str:
+    """At the pace so far, in round figures. Empty while that cannot tell."""
+    if not _ENOUGH_TO_TELL <= progress < 1:
+        return ""
+    seconds = elapsed_s * (1 - progress) / progress
+    if seconds < 90:
+        return f"about {max(5 * round(seconds / 5), 5)} s left"
+    return f"about {round(seconds / 60)} min left"
 
 
 class Tracker:

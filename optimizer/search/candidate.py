@@ -28,6 +28,8 @@ class Candidate:
     unfused: ir.Model | None = None
     """Where a native kernel swallowed a tensor that is judged: the same model, but showing it."""
     verification: NativeVerification | None = None
+    size_bytes: int = 0
+    """As it would be delivered. Known from the benchmark on."""
 
     @property
     def inside(self) -> ir.Model | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from fusewright.optimizer.errors import UnsupportedModelError
 from fusewright.optimizer.findings import Dropped
 from fusewright.optimizer.fusion.fuse import Fused
-from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.files import save_model, saved_size
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.fidelity import Assessment
@@ -36,8 +36,9 @@ class Benchmark:
 def run_benchmark(job: Job, fused: Fused, result: SearchResult, evaluator: Evaluator) -> Benchmark:
     verb = "Comparing" if job.runtime.is_stand_in else "Timing"
     job.tracker.start(Stage.MEASURE, f"{verb} the candidates")
-    original = job.workload.source.path
-    candidates = [Candidate(ORIGINAL, original, _evaluate(job, evaluator, original), [])]
+    source = job.workload.source
+    assessment = _evaluate(job, evaluator, source.path)
+    candidates = [Candidate(ORIGINAL, source.path, assessment, [], size_bytes=source.size_bytes)]
     dropped = []
     if fused.changed:
         path = fused.lossless_path
@@ -77,10 +78,10 @@ def time_candidates(job: Job, candidates: Sequence[Candidate], progress: float =
 
 def _saved_whole(candidate: Candidate) -> Candidate:
     """As it would be delivered, since its size and its memory are reported."""
-    if candidate.model is None:
-        return candidate
-    path = candidate.path.with_name(f"whole-{candidate.path.name}")
-    return replace(candidate, path=save_model(candidate.model, path))
+    path = candidate.path
+    if candidate.model is not None:
+        path = save_model(candidate.model, path.with_name(f"whole-{path.name}"))
+    return replace(candidate, path=path, size_bytes=candidate.size_bytes or saved_size(path))
 
 
 def _evaluate(job: Job, evaluator: Evaluator, path: Path) -> Assessment:

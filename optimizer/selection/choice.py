@@ -9,6 +9,8 @@ from fusewright.optimizer.report import ORIGINAL
 from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark, time_candidates
 
+_BYTES_WORTH_SAVING, _NEARLY_AS_SMALL = 2_000_000, 1.1
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -30,6 +32,7 @@ def choose(job: Job, benchmark: Benchmark) -> Choice:
         portable = _best(within, timings) if within else min(quantized, key=lambda each: each.noise)
     else:
         winners = [each for each in within if beats(each.name, ORIGINAL, timings)]
+        winners += [each for each in within if _wins_by_size(job, each, timings)]
         portable = _best([lossless, *winners], timings)
 
     native = next((each for each in candidates if each.is_native), None)
@@ -68,6 +71,17 @@ def beats(name: str, rival: str, timings: Timings) -> bool:
     return timings.of(name, rival).speedup_ci[0] > WIN and never_slower
 
 
+def is_much_smaller(candidate: Candidate, rival_bytes: int) -> bool:
+    """Enough to count as a gain of its own, as where an embedding table is most of a model."""
+    return rival_bytes - candidate.size_bytes >= max(rival_bytes / 2, _BYTES_WORTH_SAVING)
+
+
+def _wins_by_size(job: Job, candidate: Candidate, timings: Timings) -> bool:
+    shapes = range(len(timings.calls[ORIGINAL]))
+    is_level = all(timings.of(candidate.name, ORIGINAL, at).speedup > 1 / WIN for at in shapes)
+    return is_level and is_much_smaller(candidate, job.workload.source.size_bytes)
+
+
 def _is_faster(job: Job, native: Candidate, portable: Candidate, timings: Timings) -> bool:
     """On a busy machine, few rounds can hide a real gain. Two alone get more, and closer ones."""
     if beats(native.name, portable.name, timings):
@@ -80,7 +94,9 @@ def _is_faster(job: Job, native: Candidate, portable: Candidate, timings: Timing
 
 
 def _best(candidates: Sequence[Candidate], timings: Timings) -> Candidate:
-    """The most accurate of those that are within a near tie of the fastest."""
+    """The most accurate of those within a near tie of the fastest, but no needlessly large one."""
     fastest = max(candidates, key=lambda each: timings.of(each.name, ORIGINAL).speedup)
     tied = [each for each in candidates if timings.of(fastest.name, each.name).speedup <= WIN]
-    return min(tied, key=lambda each: each.noise)
+    smallest = min(each.size_bytes for each in tied)
+    largest = max(_NEARLY_AS_SMALL * smallest, smallest + _BYTES_WORTH_SAVING)
+    return min((each for each in tied if each.size_bytes <= largest), key=lambda each: each.noise)

@@ -23,7 +23,7 @@ from fusewright.optimizer.report import ORIGINAL
 from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
-from fusewright.optimizer.selection.choice import Choice, lossless_choice
+from fusewright.optimizer.selection.choice import Choice, is_much_smaller, lossless_choice
 from fusewright.optimizer.selection.compatibility import fusion_fault
 from fusewright.optimizer.selection.stepping_down import step_down
 from fusewright.optimizer.selection.verification import Delivered, verify
@@ -157,7 +157,8 @@ def _portable_fault(job: Job, model: Delivered, timings: Timings | None) -> Faul
     is_quantized = model.candidate.outcome == "quantized"
     if is_quantized and (missed := failed_checks(model.fidelity, job.limits)):
         return missed
-    if _is_slower(artifacts.MODEL, ORIGINAL, timings, floor=1 if is_quantized else 1 / WIN):
+    may_tie = not is_quantized or is_much_smaller(model.candidate, job.workload.source.size_bytes)
+    if _is_slower(artifacts.MODEL, ORIGINAL, timings, floor=1 / WIN if may_tie else 1):
         return Slower()
     return None
 

@@ -18,21 +18,26 @@ def timings_of(times):
     return Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
 
 
-def pick(precision="auto", dropped_outputs=(), **entries):
+def pick(precision="auto", dropped_outputs=(), megabytes=None, **entries):
     """Each entry is milliseconds (or a table of them), noise, and how it misses the budget."""
     candidates, times = [], {}
     for name, (ms, noise, *missed) in ({"original": (10, 0), "fused": (10, 0)} | entries).items():
         model = None if name in ("original", "fused") else object()
         library = Path("ops.so") if name == "native" else None
         assessment = SimpleNamespace(noise=noise, steering={})
-        candidates.append(Candidate(name, Path(name), assessment, missed, None, model, library))
+        size = int(1e6 * (megabytes or {}).get(name, 40))
+        candidates.append(
+            Candidate(name, Path(name), assessment, missed, None, model, library, size_bytes=size)
+        )
         times[name] = ms
     job = SimpleNamespace(
         options=Options(precision=precision),
         format="int8",
         replay=None,
         is_format_demanded=precision != "auto",
-        workload=SimpleNamespace(source=SimpleNamespace(dropped_outputs=dropped_outputs)),
+        workload=SimpleNamespace(
+            source=SimpleNamespace(dropped_outputs=dropped_outputs, size_bytes=40_000_000)
+        ),
     )
     return choose(job, Benchmark(candidates, timings_of(times), {}))
 
@@ -52,6 +57,19 @@ def test_verdicts_follow_a_withdrawal():
     assert verdicts["quick"] == "Withdrawn: timed afresh, it was slower than the original."
     assert verdicts["careful"] == "Slower than 'quick', which was withdrawn."
     assert verdicts["fused"].startswith("Delivered in place of")
+
+
+@pytest.mark.parametrize(("size", "winner"), [(10.5, "careful"), (25, "quick")])
+def test_a_near_tie_does_not_go_to_a_much_larger_model(size, winner):
+    choice = pick(quick=(5, 2), careful=(5.05, 1), megabytes={"quick": 10, "careful": size})
+    assert choice.portable.name == winner
+
+
+@pytest.mark.parametrize(
+    ("ms", "size", "winner"), [(10.1, 11, "table"), (10.5, 11, "fused"), (10, 30, "fused")]
+)
+def test_a_far_smaller_model_wins_if_it_is_no_slower(ms, size, winner):
+    assert pick(table=(ms, 1), megabytes={"table": size}).portable.name == winner
 
 
 def test_among_near_ties_the_most_accurate_wins():
