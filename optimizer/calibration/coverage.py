@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from fusewright.optimizer.calibration.statistics import Statistics
-from fusewright.optimizer.graph.flow import reached_from, reads_contents
+from fusewright.optimizer.graph.flow import reached_in_bodies_too, reads_contents
 from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.workload.states import InputUse
 
@@ -20,7 +20,8 @@ def unexercised_tensors(model: ir.Model, seen: Statistics, use: InputUse) -> Map
     for value in model.graph.inputs:
         if value.name in use.placeholders:
             is_state = value.name in use.feedback.values()
-            fed = reached_from(model.graph, [value], reads_contents if is_state else _is_unbounded)
+            through = reads_contents if is_state else _is_unbounded
+            fed = reached_in_bodies_too(model.graph, [value], through)
             why = f"it depends on '{value.name}', which the samples never vary"
             reasons |= dict.fromkeys(map(name_of, fed), why)
     return reasons

@@ -22,6 +22,9 @@ _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 2, 10, 0.25
 _RUNS_PER_TURN = 2
 # The runtime puts this before the name of a float16 tensor that it computes in float32.
 _WIDENED = "InsertedPrecisionFreeCast_"
+# Their time is that of their bodies once more.
+_HOLDERS = ("If", "Loop", "Scan")
+_MOST_OVERHEAD_MS = 0.004
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,15 @@ class Profiler:
     def _best_times(self, session: Runner, rounds: int) -> dict[str, float]:
         by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)
         for call in session.kernel_calls():
-            by_kernel[call.node, call.op_type].append(call.milliseconds)
+            if call.op_type not in _HOLDERS:
+                by_kernel[call.node, call.op_type].append(call.milliseconds)
+        idle = min([_MOST_OVERHEAD_MS, *(min(calls) for calls in by_kernel.values())])
         times: dict[str, float] = defaultdict(float)
         for (kernel, _), calls in by_kernel.items():
             if layer := self.layer_of(kernel):
-                per_round = [part.sum() for part in np.array_split(calls, rounds)]
+                # Profiling slows each call, which adds up over the rounds of a loop.
+                overhead = idle if len(calls) > rounds * len(self.feeds) else 0.0
+                per_round = [(part - overhead).sum() for part in np.array_split(calls, rounds)]
                 # Interference only ever adds time, so the best round is the steadiest figure.
                 times[layer] += float(min(per_round)) / len(self.feeds)
         return dict(times)
@@ -91,9 +98,10 @@ class Profiler:
 
 def owners_of(model: ir.Model, layers: Mapping[str, Layer]) -> dict[str, str | None]:
     """The layer of each node and of each tensor, by name."""
-    layer_of = {node: name for name, layer in layers.items() for node in layer.nodes}
-    owners = {name_of(node): layer_of.get(node) for node in model.graph}
-    return owners | {name_of(v): layer_of.get(node) for node in model.graph for v in node.outputs}
+    layer_of = {n: name for name, x in layers.items() for each in x.with_twins for n in each.nodes}
+    nodes = list(model.graph.all_nodes())
+    owners = {name_of(node): layer_of.get(node) for node in nodes}
+    return owners | {v.name: layer_of.get(node) for node in nodes for v in node.outputs if v.name}
 
 
 def pace_factor(then: Mapping[str, float], now: Mapping[str, float]) -> float:

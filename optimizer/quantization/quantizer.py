@@ -156,7 +156,6 @@ class Quantizer:
         scratch: Path,
         fixed: Collection[str] = (),
         rules: Rules = PORTABLE,
-        tables: bool = True,
     ) -> None:
         self.rules = rules
         self.statistics = statistics

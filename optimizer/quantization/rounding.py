@@ -15,6 +15,7 @@ from fusewright.optimizer.quantization.plan import MIN_SCALE
 _BLOCK = 64
 # With 16 levels, clipping the largest weight of a block often lowers the error of all.
 _BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.82, 0.76)
+_FEW_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ def _block_scales(matrix: Floats, width: Width) -> Floats:
         exact -= np.rint(exact).clip(width.lowest, width.limit)
         return np.asarray(np.square(exact, out=exact).sum(axis=2) * shrink**2)
 
+    if width.limit > _FEW_LEVELS:
+        return np.asarray(widest, np.float32)
     best = np.argmin([squared_error(shrink) for shrink in _BLOCK_SHRINKS], axis=0)
     return np.asarray(widest * np.take(_BLOCK_SHRINKS, best), np.float32)
 

@@ -6,21 +6,19 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.epilogue import in_order, links_after, readers_of
-from fusewright.optimizer.graph.query import has_body, is_op, name_of
+from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
 from fusewright.optimizer.reporting.inventory import WeightedNode
 
 # A model's names hold no NUL.
-_REST, _HOLDER = "\0rest", "\0holder"
+_REST = "\0rest"
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "HardSigmoid", "HardSwish", "Sigmoid", "Tanh")
 
 
 class _WholeProfiler(Profiler):
     def layer_of(self, kernel: str) -> str | None:
-        """An If or a Loop is left out, since its time is that of its body once more."""
-        owner = super().layer_of(kernel)
-        return None if owner == _HOLDER else owner or _REST
+        return super().layer_of(kernel) or _REST
 
 
 def time_layers(
@@ -31,7 +29,7 @@ def time_layers(
     layer_of = {node: name for name, layer in layers.items() for node in _with_epilogue(layer)}
     nodes = list(model.graph.all_nodes())
     owners = {name_of(value): layer_of.get(node) for node in nodes for value in node.outputs}
-    owners |= {name_of(node): _HOLDER if has_body(node) else layer_of.get(node) for node in nodes}
+    owners |= {name_of(node): layer_of.get(node) for node in nodes}
     owners.pop("", None)  # An output that is left out.
     threads = job.options.threads
     return _WholeProfiler(

@@ -70,7 +70,7 @@ class Builder:
         return self._vouched[trial.path]
 
     def _trial(self, plan: Plan, native: bool) -> Candidate:
-        plan = self.quantizer.with_balanced_ranges(plan)
+        plan = self.quantizer.settled(plan)
         for earlier in self._tried:
             if earlier.plan == plan and earlier.is_native == native:
                 return earlier
@@ -88,7 +88,7 @@ class Builder:
 
     def path_of(self, plan: Plan) -> Path:
         """Of the plan's portable model, which need not be judged."""
-        plan = self.quantizer.with_balanced_ranges(plan)
+        plan = self.quantizer.settled(plan)
         built = (each.path for each in self._tried if each.plan == plan and not each.is_native)
         return next(built, None) or self.save(self.quantizer.build(plan))
 

@@ -22,7 +22,7 @@ _RECALIBRATION_SAMPLES = 40
 
 
 def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Builder:
-    """INT4 also stores tables, and needs no statistics of Convs."""
+    """INT4 needs no statistics of Convs."""
     is_int4 = job.format == "int4"
     kinds: tuple[type[Layer], ...] = (Dense,) if is_int4 else (Convolution, Dense)
     expected, started = min(len(job.workload.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
@@ -36,7 +36,6 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
         job.scratch,
         evaluator.inner,
         job.target.rules,
-        tables=is_int4,
     )
     return Builder(job, quantizer, evaluator, calibration_s)
 

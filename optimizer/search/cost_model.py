@@ -1,6 +1,5 @@
 """Measures what each layer costs in each form: its time within the model, and its noise."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -39,7 +38,7 @@ class CostModel:
         float_model = builder.quantizer.float_model().model
         self.is_timed = builder.job.runtime.guides_search
         self.float_ms: dict[str, float] = {}
-        self._weights = {name: math.prod(layer.shape) for name, layer in layers.items()}
+        self._weights = {name: layer.size for name, layer in layers.items()}
         self._all_weights, self._all_ms = sum(self._weights.values()), 0.0
         if self.is_timed:
             self._float_path = builder.save(float_model)

@@ -25,6 +25,7 @@ from fusewright.optimizer.search.preference import as_asked, may_win_untimed, mu
 from fusewright.optimizer.search.recovery import Recoverer
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.safer_plans import SaferPlans
+from fusewright.optimizer.search.storing import with_stored_weights
 
 # A rival form for less of the work than this is not worth a model of its own.
 _WORTH_A_MODEL = 0.03
@@ -59,9 +60,11 @@ def search(builder: Builder) -> SearchResult:
         tried = descend(improved, costs, builder, native=False)
         plan = improved
         uniform = [builder.attempt(plan.with_layers(c.plan.layers)) for c in uniform if c.plan]
-    result = SearchResult(
-        distinct([*finalists(tried), *uniform]), [], reasons, cost_model, [*recoverer.findings()]
-    )
+    portable = [
+        with_stored_weights(each, forms.storage, cost_model, builder)
+        for each in distinct([*finalists(tried), *uniform])
+    ]
+    result = SearchResult(distinct(portable), [], reasons, cost_model, [*recoverer.findings()])
     result.safer_plans = SaferPlans(costs, builder, native=False)
     is_due = not job.clock.must_finish or job.clock.allows(Phase.NATIVE_SEARCH)
     if job.options.builds_native and is_due:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.layers import Convolution
+from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
 from fusewright.optimizer.graph.query import attribute, constant_of, name_of
 from fusewright.optimizer.measure.profile import pace_factor
 from fusewright.optimizer.native import ops
@@ -13,7 +13,17 @@ from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.native.lower import Lowering
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.quantization.plan import BALANCED, DYNAMIC, FLOAT, STATIC, Kernel, Plan
+from fusewright.optimizer.quantization.plan import (
+    BALANCED,
+    BLOCKS,
+    DYNAMIC,
+    FLOAT,
+    INT4,
+    STATIC,
+    WEIGHTS,
+    Kernel,
+    Plan,
+)
 from fusewright.optimizer.search.bisection import descend, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
@@ -70,19 +80,31 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         for name in able
         if name in times and times[name] * _WINOGRAD_GAIN < int8_ms[name]
     }
-    # Every form of a MatMul takes the same kernel, and so the same time.
+    # Every form of a MatMul takes the same kernel, and so the same time, but for those that
+    # stay with the runtime.
+    ms = int8_ms | faster
     options = {
-        name: [replace(each, cost=(int8_ms | faster).get(name, each.cost)) for each in listed]
+        name: [
+            each
+            if each.form in (BLOCKS, INT4, WEIGHTS)
+            else replace(each, cost=ms.get(name, each.cost))
+            for each in listed
+        ]
         for name, listed in portable.options.items()
     }
     if builder.job.options.precision == "auto":
         # A scale for each row is then as fast as a fixed one, and safer.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
     conversions = {
-        pair: ms * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
-        for pair, ms in portable.conversions.items()
+        pair: cost * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
+        for pair, cost in portable.conversions.items()
     }
-    float_ms = {name: float_ms.get(name, ms) for name, ms in portable.in_float.items()}
+    # A table is looked up in the same way here, and keeps the price of its size.
+    layers = builder.quantizer.layers
+    float_ms = {
+        name: cost if isinstance(layers[name], EmbeddingTable) else float_ms.get(name, cost)
+        for name, cost in portable.in_float.items()
+    }
     return plan.with_kernels(faster, Kernel.WINOGRAD), Costs(float_ms, options, conversions)
 
 

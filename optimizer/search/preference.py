@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from fusewright.optimizer.graph.layers import Convolution, Dense
+from fusewright.optimizer.graph.layers import Convolution, Recurrent
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.quantization.plan import FLOAT, STATIC, LayerPlan
 from fusewright.optimizer.search.builder import Builder
@@ -35,7 +35,9 @@ def multiplications(name: str, builder: Builder) -> float:
     if isinstance(layer, Convolution):
         return seen[name_of(layer.output)].elements * layer.depth
     elements = seen[layer.input_name].elements if layer.input_name in seen else 0
-    return elements * (layer.channels if isinstance(layer, Dense) else layer.weights[0].size)
+    return elements * (
+        layer.size / layer.shape[2] if isinstance(layer, Recurrent) else layer.channels
+    )
 
 
 def as_asked(costs: Costs, builder: Builder) -> Costs:
