@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -40,22 +40,26 @@ def stored_job(folder: ModelFolder) -> Job | None:
 
 
 def run_job(command: Path, folder: ModelFolder, options: Mapping[str, object]) -> Job:
-    version = subprocess.check_output([command, "--version"], text=True).strip()
     if folder.ours.exists():
         shutil.rmtree(folder.ours)  # A failed job must not be credited with an earlier model.
-    arguments: list[str | Path] = [command, "optimize", folder.model, "--out", folder.ours]
-    arguments += ["--calibration", folder.calibration, "--options", json.dumps(options)]
+    files = [folder.model, "--out", folder.ours, "--calibration", folder.calibration]
+    job = run_command(command, files, options)
+    with staged(folder.job) as target:
+        target.write_text(job.model_dump_json(indent=2))
+    return job
+
+
+def run_command(command: Path, files: Sequence[object], options: Mapping[str, object]) -> Job:
+    version = subprocess.check_output([command, "--version"], text=True).strip()
+    arguments = [str(command), "optimize", *map(str, files), "--options", json.dumps(options)]
     start = time.perf_counter()
     with subprocess.Popen(arguments, stdout=sys.__stderr__) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    job = Job(
+    return Job(
         version=version,
         options=dict(options),
         exit_code=process.returncode,
         seconds=time.perf_counter() - start,
         peak_mb=usage.ru_maxrss * _MAXRSS_BYTES / 1e6,
     )
-    with staged(folder.job) as target:
-        target.write_text(job.model_dump_json(indent=2))
-    return job
