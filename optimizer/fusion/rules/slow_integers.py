@@ -26,7 +26,6 @@ from fusewright.optimizer.fusion.spelling import (
 )
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.query import (
-    attribute,
     constant_of,
     is_op,
     made_by,
@@ -46,9 +45,30 @@ _FLOAT_ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class _Packed:
-    matrix: ir.TensorProtocol | None
-    operands: list[tuple[str, Array] | None]
-    attributes: dict[str, ir.Attr]
+    """A MatMulNBits without its input and its bias."""
+
+    names: list[str]
+    arrays: list[Any]
+    """The levels, the scales, and perhaps the zero points and each row's block."""
+    attributes: dict[str, Any]
+
+    def matrix(self) -> Array:
+        """Each column is stored in blocks along the summed axis, the last one padded."""
+        levels, scales, zero, order = self.arrays
+        depth, channels, block = (self.attributes[name] for name in ("K", "N", "block_size"))
+        bits, blocks = self.attributes.get("bits", 4), -(-depth // block)
+        if 8 % bits or levels.dtype != np.uint8 or self.attributes.get("weight_prepacked"):
+            raise DeclinedError("its weights are not packed into whole bytes in the usual order")
+        if zero is None:
+            zero = np.full((channels, blocks), 2 ** (bits - 1))
+        elif zero.dtype == np.uint8:
+            zero = _unpacked(zero.reshape(channels, -1), bits)[:, :blocks]
+        block_of = np.arange(depth) // block if order is None else order[:depth]
+        zero, factors = (
+            each.reshape(channels, blocks).astype(np.float32).T[block_of] for each in (zero, scales)
+        )
+        steps = _unpacked(levels.reshape(channels, -1), bits)[:, :depth].T - zero
+        return np.asarray(steps * factors, scales.dtype)
 
 
 def _integer_conv(rewriter: Rewriter, node: ir.Node) -> bool:
@@ -95,32 +115,14 @@ def _conv_in_levels(rewriter: Rewriter, node: ir.Node) -> bool:
 
 def _blockwise_matmul(rewriter: Rewriter, node: ir.Node) -> bool:
     spell, (x, *stored, bias) = Spelling(rewriter, node), inputs_of(node, 6)
-    arrays = [required_constant(value) if value else None for value in stored]
-    real = _stored_once(rewriter, _matrix(node, arrays).astype(spell.dtype.numpy()), *stored)
-    pairs = zip(stored, arrays, strict=True)
-    operands = [
-        (name_of(value), array) if value and array is not None else None for value, array in pairs
-    ]
-    real.meta[_PACKED] = _Packed(real.const_value, operands, dict(node.attributes))
-    return spell.finish(spell.plus(spell.layer("MatMul", x, real), bias))
-
-
-def _matrix(node: ir.Node, arrays: list[Any]) -> Array:
-    """Each column is stored in blocks along the summed axis, the last one padded."""
-    packed, scales, zero, order = arrays
-    depth, channels, block = (attribute(node, name) for name in ("K", "N", "block_size"))
-    bits, blocks = attribute(node, "bits", 4), -(-depth // block)
-    if 8 % bits or packed.dtype != np.uint8 or attribute(node, "weight_prepacked", 0):
-        raise DeclinedError("its weights are not packed into whole bytes in the usual order")
-    if zero is None:
-        zero = np.full((channels, blocks), 2 ** (bits - 1))
-    elif zero.dtype == np.uint8:
-        zero = _unpacked(zero.reshape(channels, -1), bits)[:, :blocks]
-    block_of = np.arange(depth) // block if order is None else order[:depth]
-    zero, scales = (
-        each.reshape(channels, blocks).astype(np.float32).T[block_of] for each in (zero, scales)
+    packed = _Packed(
+        [name_of(value) if value else "" for value in stored],
+        [required_constant(value) if value else None for value in stored],
+        {name: found.value for name, found in node.attributes.items()},
     )
-    return np.asarray((_unpacked(packed.reshape(channels, -1), bits)[:, :depth].T - zero) * scales)
+    real = _stored_once(rewriter, packed.matrix(), *stored)
+    real.meta[_PACKED] = packed
+    return spell.finish(spell.plus(spell.layer("MatMul", x, real), bias))
 
 
 def _unpacked(rows: Array, bits: int) -> Array:
@@ -132,10 +134,10 @@ def _unpacked(rows: Array, bits: int) -> Array:
 def _matmul_in_blocks(rewriter: Rewriter, node: ir.Node) -> bool:
     weights = required_input(node, 1)
     packed: _Packed | None = weights.meta.get(_PACKED)
-    if packed is None or packed.matrix is not weights.const_value:
+    if packed is None or not np.array_equal(packed.matrix(), required_constant(weights)):
         return False
-    spell = Spelling(rewriter, node)
-    operands = [each and _named_constant(rewriter, *each) for each in packed.operands]
+    spell, pairs = Spelling(rewriter, node), zip(packed.names, packed.arrays, strict=True)
+    operands = [_named_constant(rewriter, name, array) if name else None for name, array in pairs]
     product = spell.layer(_MATMUL_NBITS, node.inputs[0], *operands, **packed.attributes)
     return spell.finish(spell.plus(product, *node.inputs[2:]))
 
