@@ -49,6 +49,15 @@ def give_unit_height(editor: Editor) -> list[str]:
     return [name_of(node) for node in convs]
 
 
+def window_of_unit_height(node: ir.Node) -> dict[str, list[int]]:
+    """The attributes of a 1-D Conv or pool that change."""
+    given = (name for name in ("kernel_shape", "strides", "dilations") if name in node.attributes)
+    changed = {name: [1, *attribute(node, name)] for name in given}
+    if pads := attribute(node, "pads"):
+        changed["pads"] = [0, pads[0], 0, pads[1]]
+    return changed
+
+
 class _Lifter:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -95,10 +104,7 @@ class _Lifter:
     def _move_axes(self, node: ir.Node) -> None:
         changed: dict[str, Sequence[int] | int] = {}
         if is_op(node, *_WINDOWS):
-            for name in {"kernel_shape", "strides", "dilations"} & node.attributes.keys():
-                changed[name] = [1, *attribute(node, name)]
-            if pads := attribute(node, "pads"):
-                changed["pads"] = [0, pads[0], 0, pads[1]]
+            changed.update(window_of_unit_height(node))
         elif is_op(node, "Concat", "Split"):
             changed["axis"] = _moved(attribute(node, "axis", 0))
         elif is_op(node, "Transpose"):
