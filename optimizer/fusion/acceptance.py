@@ -1,6 +1,5 @@
 """Decides which rules a model keeps, by running what they make of it."""
 
-import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from fusewright.optimizer.fusion.engine import apply_rules
 from fusewright.optimizer.fusion.normalize import RAISE_OPSET
 from fusewright.optimizer.fusion.rewriter import Rewriter
 from fusewright.optimizer.fusion.rule import Draft, Pass, Rule, RuleFailedError, contained_failures
-from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.drafts import save_draft
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError
 
@@ -56,15 +55,13 @@ class Acceptance:
         self._attention_blocks = self._count_attention(path) if attends(original) else 0
 
     def shared_rules(self) -> Verified:
-        return _leave_out_faults(partial(self._attempt, "shared", 0), catalogue.SHARED, {})
+        return _leave_out_faults(partial(self._attempt, 0), catalogue.SHARED, {})
 
     def unraised(self, shared: Verified) -> Verified:
         """The runtime's own ops run no slower whole, so only quantization needs them apart."""
         if not catalogue.is_raised(shared.draft):
             return shared
-        return _leave_out_faults(
-            partial(self._attempt, "unraised", 0), catalogue.without_raising(), {}
-        )
+        return _leave_out_faults(partial(self._attempt, 0), catalogue.without_raising(), {})
 
     def float_model(self, shared: Verified, skipped: Collection[str] = ()) -> Verified:
         """The final rules, one at a time, each on top of those kept so far."""
@@ -95,23 +92,20 @@ class Acceptance:
             # The usual cause. Trying it first saves a bisection for each of these rules.
             suspects: tuple[Pass | Rule, ...] = (RAISE_OPSET, *catalogue.PATTERNS)
             left_out |= {r.id: _LOSES_ATTENTION for r in suspects if shared.draft.fired[r.id]}
-        attempt = partial(self._attempt, "attention", self._attention_blocks)
+        attempt = partial(self._attempt, self._attention_blocks)
         spared = _leave_out_faults(attempt, catalogue.without_raising(), left_out)
         return shared if self._is_faster(shared.path, spared.path) else spared
 
-    def _attempt(self, folder: str, attention: int, rule_ids: Sequence[str]) -> Verified | str:
+    def _attempt(self, attention: int, rule_ids: Sequence[str]) -> Verified | str:
         try:
             with contained_failures():
                 draft = build(self._original, rule_ids, self._scratch)
         except RuleFailedError as error:
             return str(error)
-        outcome = self._verify(draft, self._save(draft, folder))
+        outcome = self._verify(draft, save_draft(draft.model, self._scratch))
         if isinstance(outcome, Verified) and outcome.attention_blocks < attention and rule_ids:
             return _LOSES_ATTENTION
         return outcome
-
-    def _save(self, draft: Draft, folder: str) -> Path:
-        return save_model(draft.model, self._scratch / folder / "model.onnx")
 
     def _verify(self, draft: Draft, path: Path) -> Verified | str:
         verdict = self._check.judge(draft.model, path)
@@ -122,7 +116,7 @@ class Acceptance:
 
     def _better_of(self, best: Verified, tried: Draft, rule: Rule, keep: Keep) -> Verified:
         record, sites = best.draft, tried.fired[rule.id]
-        path = self._save(tried, rule.id)
+        path = save_draft(tried.model, self._scratch)
         # Most such rules lose, and then need no check.
         if keep is Keep.IF_FASTER and self._is_no_faster(path, best.path):
             record.declined[rule.id].update(dict.fromkeys(sites, "it measured no faster"))
@@ -131,10 +125,8 @@ class Acceptance:
         elif objection := self._objection(outcome, best, keep):
             record.declined[rule.id].update(dict.fromkeys(sites, objection))
         else:
-            shutil.rmtree(best.path.parent)
             record.fired[rule.id] = sites
             return replace(outcome, draft=replace(record, model=tried.model))
-        shutil.rmtree(path.parent)
         return best
 
     def _is_no_faster(self, candidate: Path, incumbent: Path) -> bool:

@@ -1,5 +1,6 @@
 """The lossless check: a saved model against the original run without optimizations."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +12,19 @@ import onnx_ir as ir
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.fusion import ties
 from fusewright.optimizer.fusion.compare import Gap, gap_between
-from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.drafts import save_draft
 from fusewright.optimizer.graph.query import attribute, every_node, is_op, name_of
-from fusewright.optimizer.graph.randomness import seeded_copy
+from fusewright.optimizer.graph.randomness import is_random, seeded_copy
+from fusewright.optimizer.process.parallel import map_ahead, threads_per_worker
 from fusewright.optimizer.runtimes.session import Feed, Outputs, RuntimeRefusalError, Session
 
 # As shares of an output's peak.
 _TOLERANCE = 1e-5
 _TOLERANCE_BY_TYPE = {ir.DataType.FLOAT16: 2e-3, ir.DataType.BFLOAT16: 2e-2}
 _QUANTIZED_TOLERANCE = 2e-2
+_QUANTIZED_OPS = re.compile("DequantizeLinear|DynamicQuantize")
+# At this level MatMulNBits rounds its input to 8 bits.
+_INT8_ACCURACY_LEVEL = 4
 # Two roundings of one computation differ by a few times what either differs from a third.
 _NOISE_MARGIN = 4
 # Measured noise excuses no more in float32, or a model with a step in it would excuse anything.
@@ -50,15 +55,16 @@ class LosslessCheck:
         self._scratch = scratch
         self._names = [name_of(value) for value in original.graph.outputs]
         self._tolerance = _tolerance_of(original)
-        self._path = self._repeatable(original, path, "original")
+        self._is_random = any(map(is_random, every_node(original)))
+        self._path = self._repeatable(original, path)
         try:
-            self._expected = _run(self._path, feeds, self._names, optimize=False)
+            self._expected = self._run(self._path, feeds, self._names, optimize=False)
         except RuntimeRefusalError as error:
             raise InvalidSamplesError(f"The model cannot run on its samples: {error}") from error
 
     def judge(self, model: ir.Model, path: Path) -> Verdict:
         """Compare the model, saved at `path`, without and with the runtime's optimizations."""
-        verdict = self._compare(self._repeatable(model, path, "candidate"))
+        verdict = self._compare(self._repeatable(model, path))
         if verdict.fault and self._only_ties_flipped(model):
             return Verdict()
         return verdict
@@ -118,11 +124,13 @@ class LosslessCheck:
         decisions = {d: dtype for d, dtype in ties.decisions_in(model).items() if d[0] in nodes}
         if not decisions:
             return False
-        folder = self._scratch / "ties"
+        folder = self._scratch
         exposed = ties.exposed(self._original, decisions)
-        path = save_model(seeded_copy(exposed) or exposed, folder / "exposed.onnx")
+        path = save_draft(seeded_copy(exposed) or exposed, folder)
         try:
-            runs = _run(path, self._feeds, list(map(ties.computed_name, decisions)), optimize=False)
+            runs = self._run(
+                path, self._feeds, list(map(ties.computed_name, decisions)), optimize=False
+            )
         except RuntimeRefusalError:
             return False
         feeds = [
@@ -130,22 +138,24 @@ class LosslessCheck:
             for feed, run in zip(self._feeds, runs, strict=True)
         ]
         original, candidate = ties.cut(self._original, decisions), ties.cut(model, decisions)
-        check = LosslessCheck(original, save_model(original, folder / "cut.onnx"), feeds, folder)
-        return not check.judge(candidate, save_model(candidate, folder / "candidate.onnx")).fault
+        check = LosslessCheck(original, save_draft(original, folder), feeds, folder)
+        return not check.judge(candidate, save_draft(candidate, folder)).fault
 
     def _gaps(self, path: Path, feeds: Sequence[Feed], *, optimize: bool) -> dict[str, Gap]:
-        found = _run(path, feeds, self._names, optimize=optimize)
+        found = self._run(path, feeds, self._names, optimize=optimize)
         return {name: gap_between(self._expected, found, name) for name in self._names}
 
-    def _repeatable(self, model: ir.Model, path: Path, role: str) -> Path:
+    def _repeatable(self, model: ir.Model, path: Path) -> Path:
         seeded = seeded_copy(model)
-        return path if seeded is None else save_model(seeded, self._scratch / f"seeded_{role}.onnx")
+        return path if seeded is None else save_draft(seeded, self._scratch)
 
-
-def _run(path: Path, feeds: Sequence[Feed], names: list[str], *, optimize: bool) -> list[Outputs]:
-    """In a fresh session, so that seeded random ops start over."""
-    session = Session(path, optimize=optimize)
-    return [session.run(feed, names) for feed in feeds]
+    def _run(
+        self, path: Path, feeds: Sequence[Feed], names: list[str], *, optimize: bool
+    ) -> list[Outputs]:
+        """In a fresh session, so that seeded random ops start over. They must also run in order."""
+        threads, each = (None, map) if self._is_random else (threads_per_worker(), map_ahead)
+        session = Session(path, threads=threads, optimize=optimize)
+        return list(each(lambda feed: session.run(feed, names), feeds))
 
 
 def _nudged(feed: Feed) -> Feed:
@@ -161,8 +171,13 @@ def _nudged(feed: Feed) -> Feed:
 def _tolerance_of(model: ir.Model) -> float:
     """By the coarsest numbers that the model computes with."""
     nodes = list(every_node(model))
-    if any(is_op(node, "DequantizeLinear", "DynamicQuantizeLinear") for node in nodes):
+    if any(map(_is_quantized, nodes)):
         return _QUANTIZED_TOLERANCE
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value}
     types |= {attribute(node, "to") for node in nodes if is_op(node, "Cast")}
     return max([_TOLERANCE, *(limit for t, limit in _TOLERANCE_BY_TYPE.items() if t in types)])
+
+
+def _is_quantized(node: ir.Node) -> bool:
+    rounds_its_input = attribute(node, "accuracy_level") == _INT8_ACCURACY_LEVEL
+    return rounds_its_input or bool(_QUANTIZED_OPS.match(node.op_type))

@@ -11,6 +11,7 @@ from fusewright.optimizer.fusion.acceptance import Acceptance
 from fusewright.optimizer.fusion.groups import report_groups
 from fusewright.optimizer.fusion.normalize import working_copy
 from fusewright.optimizer.fusion.rule import Draft, Pass, Rule
+from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.report import Declined, Fusion
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.workload.model import SourceModel
@@ -23,6 +24,7 @@ class Fused:
     lossless: ir.Model
     """The delivered float model: with the rules that only serve it, and without raising."""
     lossless_path: Path
+    """A whole file if `changed`, since its size is then reported."""
     fusions: list[Fusion]
     changed: bool
     drifts: bool
@@ -44,7 +46,6 @@ def fuse(
     `is_faster(candidate, incumbent)` times two saved models. Files are written under `scratch`.
     `tunes` also times the tuning rules on the float model, which pays where that is the result.
     """
-    scratch = scratch / "fusion"
     scratch.mkdir(parents=True, exist_ok=True)
     original = working_copy(source)
     acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
@@ -54,12 +55,14 @@ def fuse(
         final = acceptance.float_model(acceptance.unraised(shared), skipped)
     else:
         final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)
+    changed = bool(source.dropped_outputs) or any(final.draft.fired.values())
+    whole = save_model(final.draft.model, scratch / "fusion" / "model.onnx") if changed else None
     return Fused(
         model=shared.draft.model,
         lossless=final.draft.model,
-        lossless_path=final.path,
+        lossless_path=whole or final.path,
         fusions=_report(shared.draft, final.draft) + report_groups(shared.draft.model),
-        changed=bool(source.dropped_outputs) or any(final.draft.fired.values()),
+        changed=changed,
         drifts=bool(final.verdict.drifts),
         repairs_drift=bool(shared.verdict.drifts) and final.verdict.repairs(shared.verdict),
     )
