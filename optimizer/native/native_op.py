@@ -83,5 +83,5 @@ class NativeOp:
     exact_sums: Callable[[ir.Node, NDArray[Any]], NDArray[Any]] | None = None
     """An integer layer's sums from its first input, with no code of the kernels or the runtime.
 
-    In float64, which holds every int32 exactly and, unlike int64, is multiplied by BLAS.
+    In floats that are wide enough to be exact, since BLAS multiplies no integers.
     """

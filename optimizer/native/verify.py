@@ -4,18 +4,21 @@ The model first runs without the library, so its ops' definitions give every nod
 expected output. Each kernel then runs alone on those, which pins a fault on its node.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from fusewright.optimizer.graph.drafts import passing_draft
 from fusewright.optimizer.graph.extract import with_outputs
-from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.query import attribute, name_of
 from fusewright.optimizer.measure.traits import is_ordinary
 from fusewright.optimizer.native import ops
@@ -28,6 +31,7 @@ from fusewright.optimizer.native.bench import (
     fused_outputs,
 )
 from fusewright.optimizer.native.catalogue import op_named
+from fusewright.optimizer.process.parallel import parallel_map
 from fusewright.optimizer.report import NativeLayerCheck
 from fusewright.optimizer.runtimes.session import (
     Feed,
@@ -38,7 +42,7 @@ from fusewright.optimizer.runtimes.session import (
 )
 
 _MAX_ERROR_STEPS = 1.0
-_TIMED_RUNS = 7
+_FEWEST_TIMED_RUNS, _TIMED_RUNS, _TIMED_S = 3, 7, 0.02
 # For ops that add floats in their own order, a step is this share of the output's peak.
 _INEXACT_STEP = 1e-4
 
@@ -60,14 +64,21 @@ class Verifier:
                 _not_run(node, f"its model does not run without the library: {error}")
                 for node in nodes
             ]
-        checks = [self._check_alone(node, model, traces) for node in nodes]
-        del traces
+        check = partial(self._check_alone, model=model, traces=traces)
+        # Kernels on several threads would spoil each other's times.
+        checks = parallel_map(check, nodes) if self.threads == 1 else list(map(check, nodes))
+        del traces, check
         # One kernel that refuses its node stops the whole model, and would get the others blamed.
         return self._check_in_place(model, checks) if all(c.passed for c in checks) else checks
 
     def _open(self, model: ir.Model, **options: Any) -> Session:
-        path = save_model(model, self.scratch / "native_check.onnx")
-        return Session(path, threads=self.threads, **options)
+        with passing_draft(model, self.scratch) as path:
+            return Session(path, threads=self.threads, **options)
+
+    def _open_profiled(self, model: ir.Model) -> Session:
+        """The runtime names a profile after the time, so each needs a folder of its own."""
+        folder = Path(mkdtemp(dir=self.scratch))
+        return self._open(model, ops_library=self.library, profile_in=folder)
 
     def _trace_definitions(self, model: ir.Model) -> list[Outputs]:
         """For each feed, everything that the native nodes read and write."""
@@ -86,10 +97,11 @@ class Verifier:
         feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
         error, sums_exact, passes_agree = 0.0, True, True
         try:
-            bench = bench_of(node, model)
-            session = self._open(bench, ops_library=self.library, profile_in=self.scratch)
-            for _ in range(_TIMED_RUNS):
+            session, runs = self._open_profiled(bench_of(node, model)), 1
+            deadline = time.monotonic() + _TIMED_S
+            while runs < _FEWEST_TIMED_RUNS or (runs < _TIMED_RUNS and time.monotonic() < deadline):
                 session.run(feeds[0])
+                runs += 1  # The first run that is checked is timed too.
             for feed, trace in zip(feeds, traces, strict=True):
                 got = session.run(feed)
                 for name, value in fused_outputs(node).items():
@@ -101,7 +113,7 @@ class Verifier:
         except RuntimeRefusalError as refusal:
             return _not_run(node, f"its kernel refused it: {refusal}")
 
-        times = _best_times(session.kernel_calls())
+        times = _best_times(session.kernel_calls(), runs)
         fused_ms = times.pop(FUSED)
         times.pop(SUMS, None)
         problem = _problem(sums_exact, error, passes_agree)
@@ -124,7 +136,7 @@ class Verifier:
         """The runtime falls back on a definition in silence, so only its profile shows what ran."""
         problem = "the runtime's profile does not show its kernel"
         try:
-            session = self._open(model, ops_library=self.library, profile_in=self.scratch)
+            session = self._open_profiled(model)
             session.run(self.feeds[0])
             ran = {(call.node, call.op_type) for call in session.kernel_calls()}
         except RuntimeRefusalError as error:
@@ -181,9 +193,9 @@ def _error_steps(got: NDArray[Any], expected: NDArray[Any], is_exact: bool) -> f
     return np.inf if np.isnan(largest) else largest
 
 
-def _best_times(calls: Sequence[KernelCall]) -> dict[str, float]:
+def _best_times(calls: Sequence[KernelCall], runs: int) -> dict[str, float]:
     """Of the timed runs, which come first. Other work on the host can only add to a time."""
     times = defaultdict(list)
     for call in calls:
         times[call.node].append(call.milliseconds)
-    return {node: min(values[:_TIMED_RUNS]) for node, values in times.items()}
+    return {node: min(values[:runs]) for node, values in times.items()}

@@ -31,6 +31,8 @@ from fusewright.optimizer.native.products import (
 )
 from fusewright.optimizer.native.windows import window_attributes
 
+# So many products of 255 and 128 stay below 2^24.
+_EXACT_IN_FLOAT32 = 512
 _WINDOW = """<strides: ints = @strides, dilations: ints = @dilations, pads: ints = @pads,
     group: int = @group>"""
 _INT8_SUMS = f"""
@@ -78,9 +80,11 @@ def _attributes(layer: Convolution, weights: NDArray[Any]) -> dict[str, Any]:
 
 
 def _exact_sums(node: ir.Node, levels: NDArray[Any]) -> NDArray[Any]:
-    """One matrix product for each tap of the window, which needs little memory."""
+    """One matrix product for each line of the window, which needs little memory."""
     filters = np.asarray(constant_of(node.inputs[1]))
-    centred = levels.astype(np.float64) - attribute(node, "input_zero_point")
+    depth = filters.shape[1] * filters.shape[3]
+    dtype = np.float32 if depth <= _EXACT_IN_FLOAT32 else np.float64
+    centred = levels.astype(dtype) - attribute(node, "input_zero_point")
     top, left, bottom, right = attribute(node, "pads")
     images = np.pad(centred, [(0, 0), (top, bottom), (left, right), (0, 0)])
     stride_y, stride_x = attribute(node, "strides")
@@ -89,12 +93,14 @@ def _exact_sums(node: ir.Node, levels: NDArray[Any]) -> NDArray[Any]:
     span = ((height - 1) * dilation_y + 1, (width - 1) * dilation_x + 1)
     windows = np.lib.stride_tricks.sliding_window_view(images, span, axis=(1, 2))
     taps = windows[:, ::stride_y, ::stride_x, :, ::dilation_y, ::dilation_x]
-    groups, inputs = attribute(node, "group"), filters.shape[1]
-    by_group = filters.reshape(groups, -1, inputs, height, width).astype(np.float64)
-    sums = np.zeros((groups, by_group.shape[1], math.prod(taps.shape[:3])))
-    for y, x in np.ndindex(height, width):
-        sums += by_group[..., y, x] @ taps[..., y, x].reshape(-1, groups, inputs).transpose(1, 2, 0)
-    return sums.reshape(len(filters), -1).T.reshape(*taps.shape[:3], len(filters))
+    groups = attribute(node, "group")
+    # Shaped (line, group, depth, channel). BLAS takes only contiguous matrices.
+    by_line = filters.reshape(groups, -1, *filters.shape[1:]).transpose(3, 0, 2, 4, 1)
+    matrices = np.ascontiguousarray(by_line, dtype).reshape(height, groups, depth, -1)
+    sums = np.zeros((groups, math.prod(taps.shape[:3]), matrices.shape[-1]))
+    for line, matrix in enumerate(matrices):
+        sums += taps[..., line, :].reshape(-1, groups, depth).transpose(1, 0, 2) @ matrix
+    return sums.transpose(1, 0, 2).reshape(*taps.shape[:3], len(filters))
 
 
 INT8 = NativeOp(
