@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
@@ -99,6 +99,12 @@ class TensorPlan(_Data):
         return -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale
 
 
+class ChannelPlan(TensorPlan):
+    """Each channel has its share of the scale."""
+
+    shares: list[Annotated[int, Field(ge=1, le=STEPS)]] = Field(description="In 255ths")
+
+
 def balanced_name(tensor: str) -> str:
     """Under which a plan lists what a balanced layer makes of this input."""
     return f"{tensor}/balanced"
@@ -125,6 +131,7 @@ class Plan(_Data):
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
     integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
     tensors: dict[str, TensorPlan]
+    channels: dict[str, ChannelPlan] = Field({}, description="By tensor, in place of its one scale")
 
     def with_kernels(self, nodes: Iterable[str], kernel: Kernel) -> Self:
         return self.model_copy(update={"kernels": self.kernels | dict.fromkeys(nodes, kernel)})

@@ -21,6 +21,7 @@ from fusewright.optimizer.graph.query import constant_of, graph_of, input_at, is
 from fusewright.optimizer.quantization import recurrent
 from fusewright.optimizer.quantization.dense import DenseWriter
 from fusewright.optimizer.quantization.float_barrier import add_float_barriers
+from fusewright.optimizer.quantization.gated_channels import with_even_channels
 from fusewright.optimizer.quantization.integer_forms import write_integer_forms
 from fusewright.optimizer.quantization.placement import (
     CLAMPS,
@@ -54,6 +55,7 @@ def write_qdq(
         for name, layer in layers.items()
         if isinstance(layer, Convolution) and forms[name].precision == Form.STATIC
     ]
+    plan, weights_of = with_even_channels(editor, convolutions, plan, weights_of, rules)
     placement = place(model, convolutions, plan.float_nodes, rules, plan.integer_gates)
     phases = {x.node: x.phases for x in convolutions if isinstance(x, TransposedConvolution)}
     scales = shared_scales(placement, plan.tensors, rules)
