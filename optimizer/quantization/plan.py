@@ -163,6 +163,9 @@ class PlanFile(_Data):
     target: Target = "cpu"
     seed: int = Field(description="It decides which samples calibrate")
     calibration_samples: int
+    covariance_span: int | None = Field(
+        None, ge=1, description="The most inputs of a layer that rounding follows; null is all"
+    )
     measured_fusions: list[bool] = Field(description="Whether each that was timed was faster")
     outcome: Outcome = Field(description="Of model.onnx")
     portable: Plan | None = Field(description="Of model.onnx, if that is quantized")

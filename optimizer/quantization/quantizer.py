@@ -51,6 +51,7 @@ from fusewright.optimizer.quantization.plan import (
 from fusewright.optimizer.quantization.relevance import with_irrelevant_values_clipped
 from fusewright.optimizer.quantization.rounding import (
     NARROW,
+    SAFE,
     WIDE,
     Width,
     four_bits,
@@ -63,7 +64,6 @@ from fusewright.optimizer.quantization.weights import (
     LayerWeights,
     pooled,
     quantize_weights,
-    rescaled,
     round_matrix,
 )
 from fusewright.optimizer.quantization.writer import is_restored_on_loading, write_qdq
@@ -104,6 +104,7 @@ def calibrate(
     expected_samples: int,
     scratch: Path,
     kinds: tuple[type[Layer], ...] = (Convolution, Dense),
+    longest_span: int | None = None,
 ) -> Statistics:
     """All that any plan may need to know about these kinds of layers in a fused model."""
     every = [*every_layer(model).values()]
@@ -114,7 +115,9 @@ def calibrate(
     sequences = (layer.input_name for layer in in_reach if isinstance(layer, Recurrent))
     axes = dict.fromkeys([*witnesses.values(), *sequences]) | _channel_axes(model, layers)
     observed = with_irrelevant_values_clipped(model)
-    found = collect_statistics(observed, axes, layers, feeds, expected_samples, scratch)
+    found = collect_statistics(
+        observed, axes, layers, feeds, expected_samples, scratch, longest_span
+    )
     hidden = _channel_axes(model, [x for x in every if not can_carry_out(x.within)])
     return replace(found, tensors={name: TensorStatistics() for name in hidden} | found.tensors)
 
@@ -322,6 +325,10 @@ class Quantizer:
         width = _width_of(layer, form, plan, self.rules)
         if form == WEIGHTS or isinstance(layer, EmbeddingTable):
             return _Rounding(sharers[0].name, width, plain, only_stored=True)
+        is_shared = sum(not isinstance(each, EmbeddingTable) for each in sharers) > 1
+        if width == WIDE and self.rules.runtime_ops and (is_shared or layer.within):
+            # The runtime's setting against saturation fails on shared weights, and misses bodies.
+            width = SAFE
         is_fitted = not any(each.name in plan.unexercised for each in sharers)
         recovery = plan.recovery if is_fitted else plain
         if has_table and form != INT4:  # A row that is looked up meets no sum to even out in.
@@ -340,7 +347,7 @@ class Quantizer:
         moments = self._moments(sharers)
         input_map = self._input_map(sharers) if how.balanced else None
         if moments and (factors := source.factors.inputs.get(how.name)) is not None:
-            moments = rescaled(moments, factors)
+            moments = moments.rescaled(factors)
             input_map = input_map and replace(
                 input_map, scale=input_map.scale / factors, shift=input_map.shift / factors
             )

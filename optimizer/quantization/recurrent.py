@@ -27,7 +27,7 @@ from fusewright.optimizer.graph.query import (
     is_unused,
 )
 from fusewright.optimizer.quantization.qdq import restored_on_loading
-from fusewright.optimizer.quantization.rounding import WIDE, Width, round_to_nearest
+from fusewright.optimizer.quantization.rounding import SAFE, WIDE, Width, round_to_nearest
 
 STEP = "step"
 """What follows the layer's name and a slash in the names of the nodes within its Scan."""
@@ -50,8 +50,8 @@ def write_stored(editor: Editor, layer: Recurrent) -> None:
         layer.node.replace_input_with(index, restored)
 
 
-def write_dynamic(editor: Editor, layer: Recurrent, width: Width) -> None:
-    (_write_lstm if is_op(layer.node, "LSTM") else _write_gru)(editor, layer, width)
+def write_dynamic(editor: Editor, layer: Recurrent) -> None:
+    (_write_lstm if is_op(layer.node, "LSTM") else _write_gru)(editor, layer)
 
 
 def _rounded(weights: Floats, width: Width) -> tuple[NDArray[np.int8], Floats]:
@@ -60,9 +60,9 @@ def _rounded(weights: Floats, width: Width) -> tuple[NDArray[np.int8], Floats]:
     return rounded.levels, rounded.scales
 
 
-def _write_lstm(editor: Editor, layer: Recurrent, width: Width) -> None:
+def _write_lstm(editor: Editor, layer: Recurrent) -> None:
     node, emit = layer.node, editor.ahead_of(layer.node, layer.name)
-    both = [_rounded(weights, width) for weights in (layer.weights, layer.state_weights)]
+    both = [_rounded(weights, SAFE) for weights in (layer.weights, layer.state_weights)]
     node.resize_inputs(_LSTM_INPUTS + 4)
     for index, (levels, by_channel) in enumerate(both):
         scales, at = by_channel[:, 0], _LSTM_INPUTS + 2 * index
@@ -79,7 +79,7 @@ def _activations(layer: Recurrent) -> Sequence[str]:
     return list(attribute(layer.node, "activations", ("Sigmoid", "Tanh") * layer.shape[0]))
 
 
-def _write_gru(editor: Editor, layer: Recurrent, width: Width) -> None:
+def _write_gru(editor: Editor, layer: Recurrent) -> None:
     node, emit = layer.node, editor.ahead_of(layer.node, layer.name)
     lengths, given = input_at(node, 4), input_at(node, 5)
     direction, count = attribute(node, "direction", "forward"), layer.shape[0]
@@ -94,7 +94,7 @@ def _write_gru(editor: Editor, layer: Recurrent, width: Width) -> None:
 
     states, last_states = [], []
     for index in range(count):
-        cell = _Cell(layer, index, width)
+        cell = _Cell(layer, index)
         inputs = cell.inputs(emit)
         if given is None:
             batch = emit("Gather", emit("Shape", layer.input), emit.ints(1))
@@ -124,7 +124,6 @@ class _Cell:
 
     layer: Recurrent
     direction: int
-    width: Width
 
     @property
     def hidden(self) -> int:
@@ -169,7 +168,7 @@ class _Cell:
 
     def _product(self, emit: Emitter, rows: ir.Value, weights: Floats, bias: Floats) -> ir.Value:
         """The runtime makes one kernel of these."""
-        matrix, scales = _rounded(weights[None], self.width)
+        matrix, scales = _rounded(weights[None], SAFE)
         levels, scale, zero_point = emit.several(3, "DynamicQuantizeLinear", rows)
         sums = emit("MatMulInteger", levels, emit.constant(matrix[0], "weight"), zero_point)
         factors = emit("Mul", scale, emit.constant(scales.ravel(), "weight_scale"))

@@ -80,7 +80,7 @@ def quantize_weights(
     matrix, bias = layer.matrix(), layer.bias()
     if input_map and moments:
         bias = bias + input_map.shift @ matrix[0]
-        moments = rescaled(moments, input_map.scale, input_map.shift)
+        moments = moments.rescaled(input_map.scale, input_map.shift)
     levels, scales, errors = round_matrix(matrix, width, moments, recovery, input_map)
     return LayerWeights(levels, scales, bias - errors, input_map)
 
@@ -123,18 +123,7 @@ def pooled(parts: Sequence[Moments]) -> Moments | None:
     for part in parts:
         if part.covariance is None:
             return Moments(mean, None, rows)
-        offset = part.mean - mean
+        offset = np.reshape(part.mean - mean, part.covariance.shape[:2])
         own = part.covariance + offset[:, :, None] * offset[:, None, :]
         covariance = covariance + own * np.float32(part.rows / rows)
     return Moments(mean, covariance, rows)
-
-
-def rescaled(moments: Moments, scale: Floats, shift: Floats | None = None) -> Moments:
-    """The moments of (x - shift) / scale, given per input channel."""
-    scale = np.repeat(scale, moments.mean.size // scale.size).reshape(moments.mean.shape)
-    mean = moments.mean if shift is None else moments.mean - shift
-    covariance = moments.covariance
-    if covariance is not None:
-        covariance = covariance / scale[:, :, None]
-        covariance /= scale[:, None, :]
-    return Moments(mean / scale, covariance, moments.rows)

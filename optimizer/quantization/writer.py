@@ -73,7 +73,7 @@ def write_qdq(
         if isinstance(layer, Recurrent) and form == Form.WEIGHTS:
             recurrent.write_stored(editor, layer)
         elif isinstance(layer, Recurrent):
-            recurrent.write_dynamic(editor, layer, rules.weights)
+            recurrent.write_dynamic(editor, layer)
         elif isinstance(layer, EmbeddingTable):
             write_table(editor, layer, weights_of(name), form)
         elif form == Form.WEIGHTS:

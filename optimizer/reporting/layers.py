@@ -10,7 +10,7 @@ import onnx_ir as ir
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.fusion.normalize import working_copy
 from fusewright.optimizer.graph.bodies import can_carry_out
-from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.graph.drafts import save_draft
 from fusewright.optimizer.graph.layers import Layer as WeightedLayer
 from fusewright.optimizer.graph.layers import find_groups
 from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
@@ -77,7 +77,7 @@ def describe_layers(
         if name not in searched or (precisions[name].startswith("int") and not is_stored):
             return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
         return result.float_reasons.get(known_as[name]) or (
-            why_not_chosen(job, known_as[name], cost_model) if plan else None
+            why_not_chosen(job, searched[known_as[name]], cost_model) if plan else None
         )
 
     def describe(name: str, form: LayerPlan) -> Layer:
@@ -117,7 +117,7 @@ def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
     if not (job.runtime.guides_search and before.layers):
         return _Side(before, {}), _Side(after, {})
     is_saved = model is fused.lossless
-    path = fused.lossless_path if is_saved else save_model(model, job.scratch / "unconverted.onnx")
+    path = fused.lossless_path if is_saved else save_draft(model, job.scratch)
     try:
         times = time_layers(
             job, model, before.layers, [path, delivered.path] if candidate.model else [path]

@@ -57,9 +57,10 @@ def on_the_layers(layers: Sequence[Layer], totals: Totals, lossy_format: Format)
     by_reason = defaultdict(list)
     for layer in layers:
         if layer.reason:
-            by_reason[layer.reason].append(layer.name)
-    for reason, names in by_reason.items():
-        subject = "1 layer stays" if len(names) == 1 else f"{len(names)} layers stay"
+            is_stored = layer.precision == "int8-weights" and layer.reason != ALREADY
+            by_reason[layer.reason, "compute" if is_stored else "stay"].append(layer.name)
+    for (reason, verb), names in by_reason.items():
+        subject = f"1 layer {verb}s" if len(names) == 1 else f"{len(names)} layers {verb}"
         state = (
             "in float" if reason != ALREADY else "as it was" if len(names) == 1 else "as they were"
         )

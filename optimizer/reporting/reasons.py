@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fusewright.optimizer.gate.budget import Limit
-from fusewright.optimizer.graph.layers import LAYER_OPS, EmbeddingTable, Recurrent
+from fusewright.optimizer.graph.layers import LAYER_OPS, EmbeddingTable, Layer, Recurrent
 from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, has_body, is_op
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.quantization.plan import FLOAT, Format
@@ -37,8 +37,9 @@ def why_out_of_reach(layer: WeightedNode, lossy_format: Format, was_searched: bo
     return None
 
 
-def why_not_chosen(job: Job, name: str, cost_model: CostModel | None) -> str:
+def why_not_chosen(job: Job, layer: Layer, cost_model: CostModel | None) -> str:
     """For one that a search could have converted, where it converted others."""
+    name = layer.name
     if job.replay:
         return "the plan that was sent says so"
     if cost_model is None:
@@ -47,6 +48,10 @@ def why_not_chosen(job: Job, name: str, cost_model: CostModel | None) -> str:
         return "the time budget ended before it was measured"
     if job.options.precision == "int8":
         return _NO_ROOM
+    if isinstance(layer, EmbeddingTable):
+        return "8 bits would save too few bytes for their error"
+    if layer.within and cost_model.is_timed and not cost_model.float_ms.get(name):
+        return "the samples that were timed do not run its branch or loop"
     if not cost_model.saves_time(name):
         return "no faster in INT8"
     if _is_too_sensitive(cost_model.sensitivity(name, FLOAT), job.limits):

@@ -111,7 +111,13 @@ def _some(names: Sequence[str]) -> str:
 
 
 def on_time(job: Job, summary: Summary) -> Iterator[str]:
-    if stages := ", ".join(job.clock.cut_short):
+    stages = ", ".join(job.clock.cut_short)
+    if stages and job.clock.is_bound_by_deadline:
+        yield (
+            f"The deadline of {job.clock.deadline_s:.0f} s cut short {stages}, so this is the best "
+            "found until then. A larger FUSEWRIGHT_JOB_TIMEOUT_S on the worker may find more."
+        )
+    elif stages:
         yield (
             f"The time budget of {job.clock.budget_s:g} s cut short {stages}, "
             "so this is the best found until then. A larger time_budget_s may find more."

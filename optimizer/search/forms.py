@@ -38,10 +38,11 @@ _PER_TOKEN = LayerPlan(precision=Form.PER_TOKEN)
 _PER_TOKEN_BALANCED = LayerPlan(precision=Form.PER_TOKEN, balanced=True)
 _TOO_SMALL = "it is too small for 8 bits to save much"
 _FEWEST_STORED_WEIGHTS = 1024
-# Up to this many rows a call, a product waits for its weights more than it computes.
-_FEW_ROWS = 2
-# Fewer weights stay in the cache in 8 bits already.
-_FEWEST_STREAMED_WEIGHTS = 8_000_000
+# Up to this many rows a call, a product waits for its weights more than it computes. On many,
+# MatMulNBits is no faster than float.
+_FEW_ROWS = 4
+# Fewer weights than these stay in the cache, in float32 and in 8 bits.
+_FEWEST_BLOCKWISE_WEIGHTS, _FEWEST_INT4_WEIGHTS = 1_000_000, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
         integer_gates=True,
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
-    storage = {n: WEIGHTS for n in layers if n in storable - tables and rules.runtime_ops}
+    storage = {n: WEIGHTS for n in layers if n in storable and (rules.runtime_ops or n in tables)}
     dense = [n for n, layer in layers.items() if isinstance(layer, Dense) and n not in reasons]
     rivals, careful = _dense_variants(dense, unfitted, builder) if dense else ([], [])
     return Forms(plan, reasons, [*filter(None, rivals)], [*filter(None, careful)], storage)
@@ -123,21 +124,24 @@ def _dense_variants(
 
     if not rules.dynamic_scales:
         return [], [all_as(STATIC_BALANCED)]
-    rows = {name: _most_rows(layers[name], builder.quantizer) for name in names}
-    blockwise = [name for name in names if may_be_blockwise(layers[name], rules)]
-    streamed = [name for name in blockwise if rows[name] <= _FEW_ROWS]
-    is_bound_by_memory = sum(layers[name].size for name in streamed) >= _FEWEST_STREAMED_WEIGHTS
-    rivals = [all_as(STATIC)]
-    if builder.job.options.precision != "auto" or not builder.job.runtime.guides_search:
-        blockwise = streamed  # On more rows it can be slower than float, and no timing would tell.
-    elif is_bound_by_memory:
-        rivals.append(dict.fromkeys(streamed, INT4))
-    several_rows = [name for name in names if rows[name] > 1]
-    careful = [
-        all_as(BALANCED),
-        *(all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)),
+    several_rows = [name for name in names if _most_rows(layers[name], builder.quantizer) > 1]
+    rivals, careful = [all_as(STATIC)], [all_as(BALANCED)]
+    careful += [all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)]
+    job = builder.job
+    is_timed = job.options.precision == "auto" and job.runtime.guides_search
+    # A decoder takes a token at a time, though its largest sample is a whole prompt.
+    takes_steps = is_timed and bool(job.workload.inputs.feedback)
+    streamed = [
+        name
+        for name in names
+        if may_be_blockwise(layers[name], rules)
+        and (takes_steps or _most_rows(layers[name], builder.quantizer) <= _FEW_ROWS)
     ]
-    careful.insert(0 if is_bound_by_memory else len(careful), dict.fromkeys(blockwise, BLOCKS))
+    weights = sum(layers[name].size for name in streamed)
+    if weights >= max(_FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
+        careful.insert(0, dict.fromkeys(streamed, BLOCKS))
+        if is_timed and weights >= _FEWEST_INT4_WEIGHTS:
+            rivals.append(dict.fromkeys(streamed, INT4))
     return rivals, careful
 
 

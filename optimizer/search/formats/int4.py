@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.findings import NothingToConvert, OpsetRaised, OpsetTooOld
 from fusewright.optimizer.fusion.rule import RuleFailedError, contained_failures
+from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.float16 import typed_copy
 from fusewright.optimizer.graph.layers import every_layer
 from fusewright.optimizer.graph.opset import raise_opset
@@ -45,7 +46,7 @@ def search_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
                 raise_opset(model, _BLOCKS_SINCE)
         except RuleFailedError as error:
             return SearchResult(findings=[OpsetTooOld(_BLOCKS_SINCE, str(error))])
-    builder = calibrated_builder(job, typed_copy(model), evaluator)
+    builder = calibrated_builder(job, shelved(typed_copy(model), job.scratch), evaluator)
     result = replay(job.replay, builder) if job.replay else _search(builder)
     if before < _BLOCKS_SINCE:
         result.findings.append(OpsetRaised(_BLOCKS_SINCE))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from fusewright.optimizer.findings import KernelsUnavailable, NothingToConvert, OpsetTooOld
+from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.layers import every_layer, is_int8_layer
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
@@ -34,7 +35,7 @@ def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
     if problem := job.options.builds_native and library_problem():
         job = replace(job, options=job.options.model_copy(update={"native": False}))
 
-    builder = calibrated_builder(job, model, evaluator)
+    builder = calibrated_builder(job, shelved(model, job.scratch), evaluator)
     result = replay(job.replay, builder) if job.replay else search(builder)
     if is_quantized and job.options.builds_native and not result.native and not job.replay:
         untouched = Plan(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fusewright.optimizer.quantization.plan import DYNAMIC, STATIC, Form, LayerPlan
+from fusewright.optimizer.quantization.plan import BLOCKS, DYNAMIC, INT4, STATIC, Form, LayerPlan
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 
@@ -66,3 +66,16 @@ def test_a_scale_per_token_rescues_the_rows_beside_an_outlier_and_survives_empty
     want = net.outputs(net.original)["y"][:, :, 1:]
     errors = [net.outputs(net.build({"a": f}))["y"][:, :, 1:] - want for f in (PER_TOKEN, DYNAMIC)]
     assert errors[0].std() < errors[1].std() / 10
+
+
+@pytest.mark.parametrize(("form", "least", "most"), [(BLOCKS, 38, 50), (INT4, 18, 26)])
+def test_blockwise_weights_need_no_newer_opset(tmp_path, form, least, most):
+    net = Calibrated(projection(opset=13), tmp_path)
+    model = net.build({"a": form}, bias_correction=True, compensated_rounding=True)
+    assert net.kernels(model).keys() == {"MatMulNBits"}
+    assert least < net.sqnr(model) < most
+
+
+def test_blockwise_sums_of_the_largest_levels_do_not_saturate(tmp_path):
+    net = Calibrated(projection(w=np.ones((32, 24))), tmp_path, lambda x: 0 * x + x[..., :1])
+    assert net.sqnr(net.build({"a": BLOCKS})) > 60
