@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from fusewright.optimizer.calibration.statistics import LONGEST_SPAN
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.budget import Limit, accuracy_limits, given_limits
 from fusewright.optimizer.graph.drafts import reloaded
@@ -66,6 +67,10 @@ class Job:
         """It judges the candidates. A CPU would spare a float16 model its rounding."""
         is_fit = self.runtime.guides_search and self.format != "fp16"
         return self.runtime if is_fit else self.target.stand_in
+
+    @property
+    def covariance_span(self) -> int | None:
+        return self.replay.covariance_span if self.replay else LONGEST_SPAN
 
     def with_shelved_weights(self) -> "Job":
         source = self.workload.source

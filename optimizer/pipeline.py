@@ -104,8 +104,8 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     stored = job.replay.measured_fusions if job.replay else []
 
     def judge(candidate: Path, incumbent: Path) -> bool:
-        if len(answers) < len(stored):
-            answers.append(stored[len(answers)])
+        if job.replay:  # What the earlier job did not time has not won.
+            answers.append(len(answers) < len(stored) and stored[len(answers)])
         else:  # What cannot be timed has not won.
             can_time = job.runtime.guides_search and job.clock.allows(Phase.FUSION)
             answers.append(can_time and job.is_faster(candidate, incumbent))
@@ -115,7 +115,9 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     is_small = source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
     feeds = list(feeds_of(job.workload.roles.held_out[:count]))
-    fused = fuse(source, feeds, job.scratch, judge, for_this_cpu=job.runtime is CPU)
+    stays_float = job.options.precision == "fp32" or not job.workload.roles.calibration
+    tunes = job.replay.outcome == "fused" if job.replay else stays_float
+    fused = fuse(source, feeds, job.scratch, judge, job.runtime is CPU, tunes)
     model = shelved(fused.model, job.scratch)
     lossless = model if fused.lossless is fused.model else shelved(fused.lossless, job.scratch)
     return replace(fused, model=model, lossless=lossless), answers
@@ -129,7 +131,9 @@ def _write_plan(
         target=job.options.target,
         seed=(job.replay or job.options).seed,
         calibration_samples=report.samples.calibration,
+        covariance_span=job.covariance_span,
         measured_fusions=measured_fusions,
+        tuning=[each.rule for each in delivery.tuning],
         outcome=report.summary.outcome,
         portable=plans[artifacts.MODEL],
         native=plans.get(artifacts.NATIVE_MODEL),

@@ -167,6 +167,7 @@ class PlanFile(_Data):
         None, ge=1, description="The most inputs of a layer that rounding follows; null is all"
     )
     measured_fusions: list[bool] = Field(description="Whether each that was timed was faster")
+    tuning: list[str] = Field([], description="The tuning rules that the quantized models got")
     outcome: Outcome = Field(description="Of model.onnx")
     portable: Plan | None = Field(description="Of model.onnx, if that is quantized")
     native: Plan | None

@@ -90,7 +90,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
         ],
         model=describe_model(job.workload.source, fused_nodes=len(fused.lossless.graph)),
         samples=job.workload.roles.counts(calibrated_on),
-        fusions=fused.fusions,
+        fusions=[*fused.fusions, *delivery.tuning],
         candidates=describe_candidates(job, fused, delivery),
         shapes=timings_by_case(job, timings, [*summaries]) if timings else [],
         sample_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds],

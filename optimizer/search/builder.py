@@ -8,6 +8,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.calibration.coverage import unexercised_tensors
+from fusewright.optimizer.fusion.tuning import Tuner
+from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
 from fusewright.optimizer.gate.budget import shortfalls
 from fusewright.optimizer.graph.drafts import save_draft, shelved
 from fusewright.optimizer.graph.extract import values_by_name, with_outputs
@@ -58,6 +60,15 @@ class Builder:
             owners_of(source.model, source.layers), feeds, threads, job.scratch, job.runtime
         )
 
+    @cached_property
+    def _tuner(self) -> Tuner:
+        job = self.job
+        decided = job.replay.tuning if job.replay else None if job.search_runtime is CPU else ()
+        return Tuner(job.scratch, lambda a, b: job.is_faster(self.save(a), self.save(b)), decided)
+
+    def _portable(self, plan: Plan) -> ir.Model:
+        return self._tuner.tuned(stored_as_uploaded(self.quantizer.build(plan), self.job.scratch))
+
     def noise_of(self, plan: Plan) -> float:
         """All that a step on the way needs to know, which spares it the batches."""
         return self._trial(plan, native=False).noise
@@ -77,20 +88,24 @@ class Builder:
         lowering = self.lowering(plan) if native else None
         if lowering and not lowering.layers:
             return self._trial(plan.for_the_runtime(), native=False)
-        model = lowering.model if lowering else self.quantizer.build(plan)
+        model = lowering.model if lowering else self._portable(plan)
         self._tried.append(self._try(plan, model, native))
         return self._tried[-1]
 
+    def before_lowering(self, plan: Plan) -> ir.Model:
+        return self._tuner.tuned(self.quantizer.build(plan.for_native_kernels()), for_lowering=True)
+
     def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
-        model = self.quantizer.build(plan.for_native_kernels())
+        model = self.before_lowering(plan)
         model = with_outputs(model, showing) if showing else model
-        return lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
+        lowering = lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
+        return replace(lowering, model=stored_as_uploaded(lowering.model, self.job.scratch))
 
     def path_of(self, plan: Plan) -> Path:
         """Of the plan's portable model, which need not be judged."""
         plan = self.quantizer.settled(plan)
         built = (each.path for each in self._tried if each.plan == plan and not each.is_native)
-        return next(built, None) or self.save(self.quantizer.build(plan))
+        return next(built, None) or self.save(self._portable(plan))
 
     def judge(self, plan: Plan, model: ir.Model, native: bool) -> Candidate:
         return self._vouch_for(self._try(plan, model, native))
@@ -110,7 +125,8 @@ class Builder:
         name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
         sqnr = assessment.fidelity.metrics["sqnr_db"].value
         job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
-        return Candidate(name, path, assessment, [], plan, model, library, unfused)
+        tuning = self._tuner.fusions
+        return Candidate(name, path, assessment, [], plan, model, library, unfused, tuning=tuning)
 
     def _vouch_for(self, trial: Candidate) -> Candidate:
         """With every check that could show it to miss the budget."""

@@ -26,7 +26,9 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
     is_int4 = job.format == "int4"
     kinds: tuple[type[Layer], ...] = (Dense,) if is_int4 else (Convolution, Dense)
     expected, started = min(len(job.workload.roles.calibration), _MOST_SAMPLES), job.clock.elapsed_s
-    statistics = calibrate(model, while_time_lasts(job), expected, job.scratch, kinds)
+    statistics = calibrate(
+        model, while_time_lasts(job), expected, job.scratch, kinds, job.covariance_span
+    )
     calibration_s = job.clock.elapsed_s - started
     used = job.workload.roles.calibration[: min(statistics.samples, _RECALIBRATION_SAMPLES)]
     quantizer = Quantizer(

@@ -1,5 +1,6 @@
 """A model that was built, saved and judged on the held-out samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fusewright.optimizer.findings import Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
 from fusewright.optimizer.native.catalogue import computes_in_int8
 from fusewright.optimizer.quantization.plan import Plan
-from fusewright.optimizer.report import ORIGINAL, NativeVerification, Outcome
+from fusewright.optimizer.report import ORIGINAL, Fusion, NativeVerification, Outcome
 
 FUSED = "fused"
 
@@ -30,6 +31,8 @@ class Candidate:
     verification: NativeVerification | None = None
     size_bytes: int = 0
     """As it would be delivered. Known from the benchmark on."""
+    tuning: Sequence[Fusion] = ()
+    """The tuning rules that the job's candidates get."""
 
     @property
     def inside(self) -> ir.Model | None:

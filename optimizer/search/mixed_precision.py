@@ -60,9 +60,9 @@ def search(builder: Builder) -> SearchResult:
         tried = descend(improved, costs, builder, native=False)
         plan = improved
         uniform = [builder.attempt(plan.with_layers(c.plan.layers)) for c in uniform if c.plan]
-    portable = [
-        with_stored_weights(each, forms.storage, cost_model, builder)
-        for each in distinct([*finalists(tried), *uniform])
+    portable = distinct([*finalists(tried), *uniform])
+    portable[:1] = [
+        with_stored_weights(x, forms.storage, cost_model, builder) for x in portable[:1]
     ]
     result = SearchResult(distinct(portable), [], reasons, cost_model, [*recoverer.findings()])
     result.safer_plans = SaferPlans(costs, builder, native=False)

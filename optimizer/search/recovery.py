@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fusewright.optimizer.findings import Finding, Recovered, RecoveryDropped
 from fusewright.optimizer.process.clock import Phase
+from fusewright.optimizer.quantization.gated_channels import plan_channels
 from fusewright.optimizer.quantization.plan import Form, Plan
 from fusewright.optimizer.search.builder import Builder
 
@@ -46,6 +47,12 @@ def _compensate_rounding(plan: Plan, builder: Builder) -> Plan:
     return _with_recovery(plan, bias_correction=True, compensated_rounding=True)
 
 
+def _scale_gated_channels(plan: Plan, builder: Builder) -> Plan | None:
+    quantizer = builder.quantizer
+    channels = plan_channels(quantizer.layers, quantizer.statistics.tensors, plan, quantizer.rules)
+    return plan.model_copy(update={"channels": channels}) if channels else None
+
+
 def _stop_clipping(plan: Plan, builder: Builder) -> Plan | None:
     has_ranges = any(layer.precision == Form.STATIC for layer in plan.layers.values())
     if builder.job.options.calibration_method != "auto" or not has_ranges:
@@ -60,6 +67,7 @@ WEIGHT_METHODS = (
 )
 METHODS = (
     *WEIGHT_METHODS,
+    Method("a scale for each channel around gated activations", _scale_gated_channels),
     Method("cross-layer equalization", _equalize),
     Method(_NO_CLIPPING, _stop_clipping),
 )

@@ -123,11 +123,12 @@ class _Meter:
         self._builder.quantizer.prepare(self._in_float.with_layers(forms))
         blocks, measure = self._first_blocks(forms), partial(self._noise_of, forms)
         noise = dict(zip(blocks, parallel_map(measure, blocks), strict=True))
-        errors = self._own_errors(forms, blocks)
+        noisiest = sorted(blocks, key=noise.__getitem__, reverse=True)
+        errors = self._own_errors(forms, noisiest, until=time.monotonic() + seconds / 2)
         least = _WORTH_HALVING * self._tolerated(sum(noise.values()))
         for _ in range((_MOST_PROBES - len(blocks)) // 2):
             noisy = [block for block in noise if len(block.layers) > 1 and noise[block] > least]
-            if not noisy or time.monotonic() - started > seconds or not clock.allows(phase):
+            if not noisy or time.monotonic() - started > 2 * seconds or not clock.allows(phase):
                 break
             worst = max(noisy, key=noise.__getitem__)
             halves = [*worst.halves(errors)]
@@ -169,13 +170,16 @@ class _Meter:
             return _RUINED
 
     def _own_errors(
-        self, forms: Mapping[str, LayerPlan], blocks: Sequence[_Block]
+        self, forms: Mapping[str, LayerPlan], blocks: Sequence[_Block], until: float
     ) -> dict[str, float]:
         """Each layer's noise at its own output, on one sample. A typical one where not known."""
         shared: dict[int, list[str]] = defaultdict(list)
         for block in (block for block in blocks if len(block.layers) > 1):
             shared[block.stretch] += block.layers
-        found = parallel_map(lambda each: self._errors_in(*each, forms), shared.items())
+        found = parallel_map(
+            lambda each: self._errors_in(*each, forms) if time.monotonic() < until else {},
+            shared.items(),
+        )
         errors = {name: error for each in found for name, error in each.items() if error > 0}
         return dict.fromkeys(forms, float(np.median([*errors.values()] or [1]))) | errors
 

@@ -20,7 +20,7 @@ def with_verified_kernels(
     job = builder.job
     feeds = list(islice(feeds_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
     built = build_native(
-        builder.quantizer.build(plan.for_native_kernels()),
+        builder.before_lowering(plan),
         feeds,
         job.scratch,
         job.options.threads,

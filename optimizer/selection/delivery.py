@@ -4,6 +4,7 @@ The benchmark picked the luckiest of several timings, so its figures would flatt
 """
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.latency import CONTROL, UNOPTIMIZED, WIN, Timings
-from fusewright.optimizer.report import ORIGINAL
+from fusewright.optimizer.report import ORIGINAL, Fusion
 from fusewright.optimizer.search.candidate import FUSED, Candidate
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
@@ -42,6 +43,10 @@ class Delivery:
     """In their order, all that overturned the choice, or tried to."""
     benchmark: Benchmark
     """With any safer plans that were built since."""
+
+    @property
+    def tuning(self) -> Sequence[Fusion]:
+        return max((each.candidate.tuning for each in self.models.values()), key=len)
 
     @property
     def lossy(self) -> dict[str, Delivered]:

@@ -36,4 +36,6 @@ def _give_height(rewriter: Rewriter, node: ir.Node) -> bool:
     return True
 
 
-UNIT_HEIGHT = Rule("unit-height", "1-D Conv run as a 2-D one", ("Conv",), _give_height, _AXES_AS_INPUT)
+UNIT_HEIGHT = Rule(
+    "unit-height", "1-D Conv run as a 2-D one", ("Conv",), _give_height, _AXES_AS_INPUT
+)

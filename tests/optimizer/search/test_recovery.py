@@ -22,6 +22,7 @@ def test_ranges_that_a_later_equalization_replaces_are_tried_again():
 
     builder = Mock(noise_of=noise_of, calibration_s=0)
     builder.job.format, builder.job.options.calibration_method = "int8", "auto"
+    builder.quantizer.layers = {}
     builder.quantizer.ranges = lambda method, equalization: {method: None}
     plan = Plan(recovery=Recovery(), layers={"first": STATIC, "second": STATIC}, tensors={})
     recoverer = Recoverer(builder)
