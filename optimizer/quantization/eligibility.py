@@ -182,7 +182,8 @@ def storage_forms(layer: Layer, rules: Rules) -> list[LayerPlan]:
         return []
     if isinstance(layer, Recurrent):
         return [WEIGHTS] if rules.runtime_ops else []
-    if not rules.int4_by_channel and all(layer.depth % block for block in rules.int4_blocks):
+    needs_blocks = not rules.int4_by_channel or (bool(layer.within) and isinstance(layer, Dense))
+    if needs_blocks and all(layer.depth % block for block in rules.int4_blocks):
         return [WEIGHTS]
     # Two of a row's weights share a byte.
     is_packable = isinstance(layer, EmbeddingTable) and layer.depth % 2 == 0

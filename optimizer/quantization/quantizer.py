@@ -66,7 +66,7 @@ from fusewright.optimizer.quantization.weights import (
     quantize_weights,
     round_matrix,
 )
-from fusewright.optimizer.quantization.writer import is_restored_on_loading, write_qdq
+from fusewright.optimizer.quantization.writer import has_dequantizer, write_qdq
 from fusewright.optimizer.runtimes.session import Feed
 
 # A shallower layer spends much of its time in its epilogue.
@@ -140,7 +140,7 @@ def _width_of(layer: Layer, form: LayerPlan, plan: Plan, rules: Rules) -> Width:
     if form == BLOCKS:
         return eight_bit_blocks(layer)
     if form == WEIGHTS:
-        may_saturate = plan.format == "int8" and not is_restored_on_loading(plan, rules)
+        may_saturate = plan.format == "int8" and has_dequantizer(layer, plan, rules)
         return rules.weights if may_saturate and not isinstance(layer, EmbeddingTable) else WIDE
     if layer.is_depthwise:
         return WIDE if plan.wide_depthwise else rules.weights
@@ -333,7 +333,7 @@ class Quantizer:
         recovery = plan.recovery if is_fitted else plain
         if has_table and form != INT4:  # A row that is looked up meets no sum to even out in.
             recovery = recovery.model_copy(update={"compensated_rounding": False})
-        is_packed = plan.format == "int8" and form in (BLOCKS, INT4)
+        is_packed = form in (BLOCKS, INT4) and not has_dequantizer(layer, plan, self.rules)
         return _Rounding(sharers[0].name, width, recovery, form.balanced, packed=is_packed)
 
     def _ensure(self, rounding: _Rounding) -> None:

@@ -78,7 +78,7 @@ def write_qdq(
             write_table(editor, layer, weights_of(name), form)
         elif form == Form.WEIGHTS:
             _write_weights_only(
-                editor, layer, weights_of(name), is_restored_on_loading(plan, rules)
+                editor, layer, weights_of(name), has_dequantizer(layer, plan, rules)
             )
         elif form in (Form.DYNAMIC, Form.PER_TOKEN):
             dense_writer.write_dynamic(layer, weights_of(name), form)
@@ -86,7 +86,7 @@ def write_qdq(
             weights, rows = weights_of(name), layer.input_name
             input_plan = plan.tensors[balanced_name(rows) if weights.input_map else rows]
             dense_writer.write_static(layer, weights, input_plan)
-        elif isinstance(layer, Dense) and plan.format == "int4":
+        elif isinstance(layer, Dense) and has_dequantizer(layer, plan, rules):
             dense_writer.write_int4(layer, weights_of(name))
         elif isinstance(layer, Dense):
             dense_writer.write_blockwise(layer, weights_of(name))
@@ -97,12 +97,13 @@ def write_qdq(
     return model
 
 
-def is_restored_on_loading(plan: Plan, rules: Rules) -> bool:
-    """Whether weights that are only stored in 8 bits are float again once the model is loaded.
+def has_dequantizer(layer: Layer, plan: Plan, rules: Rules) -> bool:
+    """Whether a form that quantizes only weights has them behind a DequantizeLinear.
 
-    Under `int4` they stay small in memory too, and other compilers know only a DequantizeLinear.
+    That is the standard's way, which other compilers need and `int4` keeps to. But within a body,
+    ONNX Runtime fails to load it.
     """
-    return rules.runtime_ops and plan.format == "int8"
+    return not rules.runtime_ops or (plan.format == "int4" and not layer.within)
 
 
 def _write_convolution(
@@ -116,16 +117,16 @@ def _write_convolution(
 
 
 def _write_weights_only(
-    editor: Editor, layer: Layer, weights: LayerWeights, on_loading: bool
+    editor: Editor, layer: Layer, weights: LayerWeights, dequantized: bool
 ) -> None:
     axis, node, scales = layer.output_axis, layer.node, weights.scales
     others = [size for at, size in enumerate(layer.shape) if at != axis]
     levels = np.moveaxis(weights.levels.reshape(*others, -1), -1, axis)
-    if on_loading:
+    if dequantized:
+        value = dequantized_constant(editor, node, levels, scales, axis, f"{layer.name}/weight")
+    else:
         along_axis = scales.reshape(-1, *[1] * (levels.ndim - axis - 1))
         value = restored_on_loading(editor.ahead_of(node, layer.name), levels, along_axis)
-    else:
-        value = dequantized_constant(editor, node, levels, scales, axis, f"{layer.name}/weight")
     node.replace_input_with(1, value)
 
 

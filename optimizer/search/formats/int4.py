@@ -14,10 +14,11 @@ from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.eligibility import (
+    never_ran,
     storage_forms,
     unstorable_layers,
 )
-from fusewright.optimizer.quantization.plan import FLOAT, INT4, Plan, Recovery
+from fusewright.optimizer.quantization.plan import FLOAT, INT4, WEIGHTS, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
 from fusewright.optimizer.quantization.tied import untied
 from fusewright.optimizer.search.bisection import bisect, finalists
@@ -59,6 +60,10 @@ def _search(builder: Builder) -> SearchResult:
     job.tracker.start(Stage.QUANTIZE, "Quantizing the weights")
     reasons = unstorable_layers(layers, job.options.exclude, job.target.rules)
     forms = {n: storage_forms(layers[n], job.target.rules) for n in layers if n not in reasons}
+    # No error shows in a body that no sample runs, so it must not get the coarsest form for that.
+    forms |= {
+        n: [WEIGHTS] for n in forms if never_ran(layers[n], builder.quantizer.bodies_that_ran)
+    }
     smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
     if INT4 not in smallest.values():
         return SearchResult(float_reasons=reasons)

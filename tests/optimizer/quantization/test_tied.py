@@ -4,7 +4,15 @@ import pytest
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.native.lower import lower
-from fusewright.optimizer.quantization.plan import BALANCED, BLOCKS, DYNAMIC, FLOAT, STATIC, WEIGHTS
+from fusewright.optimizer.quantization.plan import (
+    BALANCED,
+    BLOCKS,
+    DYNAMIC,
+    FLOAT,
+    INT4,
+    STATIC,
+    WEIGHTS,
+)
 from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated, stored_bytes
@@ -85,3 +93,13 @@ def test_layers_that_repeat_one_weight_are_rounded_together(tmp_path, form, targ
     quantized = net.build({"a": form, "y": form}, bias_correction=True, compensated_rounding=True)
     assert stored_bytes(quantized) < 1.8 * 64 * 64
     assert net.sqnr(quantized, TARGETS[target].stand_in) > 27
+
+
+@pytest.mark.parametrize(("form", "most"), [(INT4, 0.8), (WEIGHTS, 1.4)])
+def test_int4_stores_a_repeated_weight_once(tmp_path, form, most):
+    graph = "g (float[8, 64] x) => (float[8, 64] y) { a = MatMul(x, w)  y = MatMul(a, w) }"
+    net = Calibrated(parse_model(graph, opset=21, w=normal(64, 64)), tmp_path)
+    plan = net.plan({"a": form, "y": form}).model_copy(update={"format": "int4"})
+    model = net.quantizer.build(plan)
+    assert stored_bytes(model) < most * 64 * 64
+    assert net.sqnr(model) > 15

@@ -1,0 +1,92 @@
+"""Whole jobs on a model with every kind of layer."""
+
+import json
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from fusewright.optimizer import artifacts
+from tests.graphs import normal, parse_model
+from tests.optimizer.targets.networks import run_job
+
+IDS = np.random.default_rng(0).integers(0, 200, (24, 6, 1))
+SAMPLES = {"ids": IDS, "c": np.ones(len(IDS), bool)}
+
+
+def tagger():
+    """The samples never take the second branch, which shares one of its two weights."""
+    return parse_model(
+        """g (int64[6, 1] ids, bool c) => (float[6, 1, 1, 64] y) {
+            [words] rows = Gather(table, ids)
+            [memory] h = LSTM<hidden_size = 64>(rows, wx, wh)
+            y = If(c) <
+                then_branch = t () => (float[6, 1, 1, 64] p) { [taken] p = MatMul(h, shared) },
+                else_branch = e () => (float[6, 1, 1, 64] r) {
+                    [own] q = MatMul(h, v)  s = Tanh(q)  [twin] r = MatMul(s, shared)
+                }>
+        }""",
+        table=normal(200, 64),
+        wx=normal(1, 256, 64, scale=0.1),
+        wh=normal(1, 256, 64, seed=1, scale=0.1),
+        shared=normal(64, 64),
+        v=normal(64, 64, seed=1),
+    )
+
+
+def run(folder, **options):
+    report = run_job(folder, tagger(), SAMPLES, native=False, **options)
+    return report, {layer.name: layer for layer in report.layers}
+
+
+@pytest.fixture(scope="module")
+def in_int8(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tagger")
+    return folder, *run(folder, precision="int8")
+
+
+def test_every_kind_is_quantized_and_timed(in_int8):
+    _, report, layers = in_int8
+    assert {name: layer.precision for name, layer in layers.items()} == {
+        "words": "int8-weights",
+        "memory": "int8-dynamic",
+        "taken": "int8-dynamic",
+        "own": "int8-weights",
+        "twin": "int8-dynamic",
+    }
+    assert all(layers[name].after_ms for name in ("words", "memory", "taken"))
+    assert report.summary.size_ratio < 0.32
+
+
+def test_the_report_says_which_layers_no_sample_checked(in_int8):
+    _, report, layers = in_int8
+    assert "no sample runs" in layers["own"].reason
+    (warning,) = (each for each in report.warnings if "was not checked" in each)
+    assert "and 1 more" in warning and "'taken'" not in warning
+
+
+def test_layers_that_a_plan_never_heard_of_stay_in_float(in_int8):
+    folder = in_int8[0]
+    plan = json.loads((folder / "out" / artifacts.PLAN).read_text())
+    plan["portable"]["layers"] = {"twin": {"precision": "int8-blockwise"}}
+    (folder / "older.json").write_text(json.dumps(plan))
+    report, layers = run(folder, name="again", plan=folder / "older.json", precision="int8")
+    assert {name for name in layers if layers[name].precision != "fp32"} == {"taken", "twin"}
+    assert any("release 1.22 or later" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("precision", "unchecked", "most"), [("fp16", "fp16", 0.52), ("int4", "int8-weights", 0.3)]
+)
+def test_the_formats_for_size_reach_every_kind(tmp_path, precision, unchecked, most):
+    report, layers = run(tmp_path, precision=precision, accuracy={"min_sqnr_db": 8})
+    assert layers["taken"].precision == layers["twin"].precision != "fp32"
+    assert layers["own"].precision == unchecked
+    assert report.summary.size_ratio < most
+
+
+def test_another_compiler_gets_none_of_the_runtimes_own_ops(tmp_path):
+    _, layers = run(tmp_path, precision="int8", target="tensorrt")
+    assert "no INT8 form of LSTM" in layers["memory"].reason
+    model = ir.load(tmp_path / "out" / artifacts.MODEL)
+    assert {node.domain for node in model.graph.all_nodes()} == {""}
