@@ -90,7 +90,6 @@ def with_even_channels(
         reader = sole_consumer(link[-1].outputs[0]) if link else None
         has_same_shares = reader in readers and readers[reader].shares == own.shares
         if reader and has_same_shares and not any(each.name in plan.float_nodes for each in link):
-            x.name = editor.fresh_name(f"{x.name}/evened")
             y = _write_activation(editor.ahead_of(link[-1], name_of(link[-1])), x, link, own, rules)
             reader.replace_input_with(0, y)
             tensors[name_of(y)] = unconverted.pop(reader)
@@ -172,6 +171,7 @@ def _write_activation(
         return emit(DEQUANTIZE, value, emit.constant(np.float32(scale)), levels(zero_point))
 
     x = emit("Mul", evened, restored(levels(np.reshape(plan.shares, (1, -1, 1, 1)))))
+    x.name, evened.name = evened.name, x.name  # A tensor's name keeps its meaning.
     if is_op(link[0], "Sigmoid"):
         grid = (_SIGMOID_REACH / MIDDLE, MIDDLE)
         gate = quantized(emit("Sigmoid", restored(quantized(x, *grid), *grid)), 1 / STEPS, 0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.graph.extract import with_outputs
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.quantization.gated_channels import plan_channels
@@ -52,6 +53,13 @@ def test_either_conv_gains_by_itself(tmp_path, held):
     plain, evened = map(net.quantizer.build, plans(net, **held))
     assert "HardSwish" in op_types(evened)
     assert net.sqnr(evened) > net.sqnr(plain) + 8
+
+
+def test_the_first_convs_result_can_still_be_read_by_its_name(tmp_path):
+    net = block(tmp_path)
+    models = (net.model, net.quantizer.build(plans(net)[1]))
+    want, got = (net.outputs(with_outputs(each, ["a"]))["a"] for each in models)
+    assert np.square(got - want).sum() < 1e-3 * np.square(want).sum()
 
 
 def test_signed_levels_give_the_same_answers(tmp_path):
