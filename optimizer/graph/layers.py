@@ -1,7 +1,7 @@
 """A layer: a node with weights, seen as a matrix product, rows @ matrix + bias.
 
 Fusion, the quantizer, lowering and the report all read a layer through these classes. A new kind is
-one subclass and its entry in `KINDS`.
+one subclass and its entry in `KINDS` or `OTHER_KINDS`.
 """
 
 import math
@@ -351,6 +351,7 @@ class Recurrent(Layer):
 
 # Those that are one product, and have an epilogue.
 KINDS: tuple[type[Layer], ...] = (Convolution, TransposedConvolution, Dense)
+OTHER_KINDS: tuple[type[Layer], ...] = (EmbeddingTable, Recurrent)
 LAYER_OPS = tuple(op_type for kind in KINDS for op_type in kind.op_types)
 
 
@@ -381,10 +382,9 @@ def _groups_in(graph: ir.Graph) -> list[FusedGroup]:
     return groups[::-1]
 
 
-def find_layers(model: ir.Model, tables: bool = False) -> dict[str, Layer]:
-    """The main graph's quantizable products by name, in its order, after any tables."""
-    kinds = (*KINDS, EmbeddingTable) if tables else KINDS
-    return {layer.name: layer for layer in _layers_in(model.graph) if isinstance(layer, kinds)}
+def find_layers(model: ir.Model) -> dict[str, Layer]:
+    """The main graph's quantizable products by name, in its order."""
+    return {layer.name: layer for layer in _layers_in(model.graph) if isinstance(layer, KINDS)}
 
 
 def every_layer(model: ir.Model) -> dict[str, Layer]:
@@ -398,8 +398,7 @@ def every_layer(model: ir.Model) -> dict[str, Layer]:
 
 
 def _layers_in(graph: ir.Graph) -> Iterator[Layer]:
-    others: tuple[type[Layer], ...] = (EmbeddingTable, Recurrent)
-    found = [kind(node) for kind in others for node in graph if is_op(node, *kind.op_types)]
+    found = [kind(node) for kind in OTHER_KINDS for node in graph if is_op(node, *kind.op_types)]
     for group in _groups_in(graph):
         layer = layer_at(group.anchor)
         if not is_constant(layer.input):

@@ -47,12 +47,13 @@ def describe_graphs(
 ) -> Graphs:
     """`fused` is the float model behind `result`. Without it, both sides are grouped."""
     precisions = {layer.name: layer.precision for layer in layers}
+    grus = {layer.name for layer in layers if layer.op == "GRU"}
     known = {name_of(node) for model in (original, fused) if model for node in model.graph}
 
     def steps_of(
         model: ir.Model, precisions: Mapping[str, str], names: Collection[str]
     ) -> list[Operation]:
-        steps = find_steps(model, lambda node: _layer_behind(name_of(node), names, known))
+        steps = find_steps(model, lambda node: _layer_behind(name_of(node), names, known), grus)
         for step in steps:
             if step.role == "layer" or step.ops == ["Gather"]:
                 step.name = _layer_behind(step.name, names, known) or step.name

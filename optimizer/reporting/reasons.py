@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fusewright.optimizer.gate.budget import Limit
-from fusewright.optimizer.graph.layers import LAYER_OPS, EmbeddingTable, Layer, Recurrent
+from fusewright.optimizer.graph.layers import KINDS, OTHER_KINDS, EmbeddingTable, Layer
 from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, has_body, is_op
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.quantization.plan import FLOAT, Format
@@ -12,7 +12,7 @@ from fusewright.optimizer.search.cost_model import CostModel
 
 ALREADY = "already quantized in the upload"
 _NO_ROOM = "the accuracy budget has no room for its error"
-_CONVERTED_OPS = (*LAYER_OPS, *EmbeddingTable.op_types, *Recurrent.op_types)
+_CONVERTED_OPS = [op_type for kind in (*KINDS, *OTHER_KINDS) for op_type in kind.op_types]
 
 
 def why_out_of_reach(layer: WeightedNode, lossy_format: Format, was_searched: bool) -> str | None:

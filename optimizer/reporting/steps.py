@@ -6,14 +6,14 @@ they serve. Subgraphs stay closed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.flow import values_read_by
-from fusewright.optimizer.graph.layers import INTEGER_LAYER_OPS, LAYER_OPS
+from fusewright.optimizer.graph.layers import INTEGER_LAYER_OPS, LAYER_OPS, Recurrent
 from fusewright.optimizer.graph.query import attribute, is_op, made_by, name_of
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.catalogue import find_op
@@ -45,7 +45,9 @@ class Operation:
     has_constant: bool = False
 
 
-def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -> list[Operation]:
+def find_steps(
+    model: ir.Model, layer_behind: Callable[[ir.Node], str | None], grus: Collection[str] = ()
+) -> list[Operation]:
     """In an order that can run. `layer_behind` names the layer that a node only serves."""
     graph = model.graph
     steps = [
@@ -55,7 +57,7 @@ def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -
     ]
     by_name = {step.name: step for step in steps}
     origin = {value: by_name[name] for value in graph.inputs if (name := value.name) in by_name}
-    lookups: dict[str, Operation] = {}
+    spelled_out: dict[str, Operation] = {}
     for node in _in_order(graph):
         read = list(
             dict.fromkeys(origin[value] for value in values_read_by(node) if value in origin)
@@ -63,13 +65,16 @@ def find_steps(model: ir.Model, layer_behind: Callable[[ir.Node], str | None]) -
         if not read:
             continue
         layer = layer_behind(node)
-        # A quantized table is read by two Gathers, whose rows further nodes restore.
-        if layer and layer not in lookups and is_op(node, "Gather"):
-            lookups[layer] = _step(node, read, has_constant=True)
-            steps.append(lookups[layer])
+        # A quantized table or GRU is spelled out in many nodes.
+        if layer and layer not in spelled_out and (layer in grus or is_op(node, "Gather")):
+            step = _step(node, read, has_constant=True)
+            spelled_out[layer] = replace(step, ops=["GRU"], role="layer") if layer in grus else step
+            steps.append(spelled_out[layer])
         served = _served(read) if layer or _only_converts(node) else None
-        served = lookups.get(layer or "", served)
-        if served is None or _is_layer(node):
+        if layer in spelled_out:
+            served = spelled_out[layer]
+            served.inputs += [each for each in read if each not in (served, *served.inputs)]
+        elif served is None or _is_layer(node):
             served = _step(node, read, any(v is not None and v not in origin for v in node.inputs))
             steps.append(served)
         elif is_op(node, "Add") and served.role == "layer":
@@ -133,7 +138,7 @@ def _is_integer_product(value: ir.Value | None) -> bool:
 def _is_layer(node: ir.Node) -> bool:
     if node.domain == ops.DOMAIN and (op := find_op(node.op_type)):
         return op.is_layer
-    return node.op_type in LAYER_OPS or node.op_type in _INTEGER_LAYERS
+    return node.op_type in (*LAYER_OPS, *Recurrent.op_types, *_INTEGER_LAYERS)
 
 
 def _step(node: ir.Node, read: list[Operation], has_constant: bool) -> Operation:

@@ -3,10 +3,12 @@ import onnx
 import onnx_ir as ir
 
 from fusewright.optimizer.native import ops
+from fusewright.optimizer.quantization.plan import DYNAMIC
 from fusewright.optimizer.report import Layer
 from fusewright.optimizer.reporting import graphs
 from fusewright.optimizer.reporting.graphs import describe_graphs
 from tests.graphs import normal, parse_model
+from tests.optimizer.quantization.calibrated import Calibrated
 
 SIGNATURE = "g (float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y)"
 WEIGHTS = {"w": normal(2, 2, 1, 1), "v": normal(2), "s": 0.1, "q": np.ones((2, 2, 1, 1), np.int8)}
@@ -132,3 +134,19 @@ def test_a_huge_graph_is_cut_and_says_so(monkeypatch):
 
     assert (len(described.before.nodes), described.before.omitted) == (3, 3)
     assert described.after.nodes[1].sources == [1, 2]
+
+
+def test_a_gru_that_is_spelled_out_is_still_one_step(tmp_path):
+    graph = """g (float[5, 1, 8] x, float[1, 1, 4] h) => (float[5, 1, 1, 4] y) {
+        y = GRU<hidden_size = 4>(x, w, r, "", "", h)
+    }"""
+    net = Calibrated(parse_model(graph, w=normal(1, 12, 8), r=normal(1, 12, 4)), tmp_path)
+    layer = Layer(name="y.node", op="GRU", precision="int8-dynamic")
+
+    described = describe_graphs(
+        net.original, net.build({"y": DYNAMIC}), fused=net.model, layers=[layer]
+    )
+
+    *_, gru, _ = described.after.nodes
+    assert len(described.after.nodes) == 4
+    assert (gru.op, gru.precision, gru.inputs, gru.sources) == ("GRU", "int8-dynamic", [0, 1], [2])
