@@ -23,6 +23,7 @@ from fusewright.optimizer.fusion.rules import (
     rotary,
     selection,
     siblings,
+    signals,
 )
 
 
@@ -60,13 +61,18 @@ SHARED: tuple[Pass | Rule, ...] = (*PASSES, *CLEANUP, *RAISING, *PATTERNS, *FOLD
 
 # For ONNX Runtime's CPU kernels, after any quantization.
 TUNING: tuple[Rule, ...] = (
+    signals.UNIT_HEIGHT,  # First, since a replay may try more of these than its job timed.
     layernorm.KEEP_APART,
     heads.MULTI_HEAD,
     heads.GROUPED_HEADS,
     rotary.ROTARY,
 )
 # The native kernels take these ops in their standard form.
-NEEDED_BY_LOWERING = frozenset([layernorm.KEEP_APART.id, heads.MULTI_HEAD.id])
+NEEDED_BY_LOWERING = frozenset(
+    [layernorm.KEEP_APART.id, heads.MULTI_HEAD.id, signals.UNIT_HEIGHT.id]
+)
+# Models of sound often have to stay in float, so this is timed for theirs under any precision.
+ALWAYS_TUNED = frozenset([signals.UNIT_HEIGHT.id])
 
 # Only for the float model, each tried by itself.
 FINAL: tuple[tuple[Rule, Keep], ...] = (

@@ -51,7 +51,7 @@ def fuse(
     acceptance = Acceptance(original, source.path, feeds, scratch, is_faster)
     shared = acceptance.shared_rules()
     if for_this_cpu:
-        skipped = [] if tunes else [rule.id for rule in catalogue.TUNING]
+        skipped = () if tunes else {rule.id for rule in catalogue.TUNING} - catalogue.ALWAYS_TUNED
         final = acceptance.float_model(acceptance.unraised(shared), skipped)
     else:
         final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)

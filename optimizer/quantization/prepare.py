@@ -2,8 +2,8 @@
 
 Float16 layers are widened, with Casts at the edges of each run of them, so that the model's inputs
 and outputs keep their types. Weights that are stored as integers but multiply a float input are
-dequantized, and so are those of layers with dynamic scales. Layers whose input has a fixed scale
-stay quantized, as Q/DQ groups.
+dequantized, and so are those of ConvInteger and MatMulNBits. Other layers whose input is quantized
+already stay so, in the forms that we write ourselves.
 """
 
 from pathlib import Path

@@ -20,6 +20,7 @@ from fusewright.optimizer.graph.query import (
     input_at,
     is_op,
     is_unused,
+    made_by,
     name_of,
     required_input,
 )
@@ -109,6 +110,37 @@ def _neutral_arithmetic(rewriter: Rewriter, node: ir.Node) -> bool:
     return False
 
 
+def _neutral_fill(rewriter: Rewriter, node: ir.Node) -> bool:
+    """x + zeros_like(x) and x * exp(-zeros_like(x)), as VITS has them in place of a condition."""
+    for side in (1, 0) if is_op(node, "Add", "Mul") else (1,):
+        fill, operand = _fill_of(node.inputs[side]), required_input(node, 1 - side)
+        if fill is None or fill[0] != _NEUTRAL[node.op_type]:
+            continue
+        if not _is_as_large(operand, fill[1]):
+            raise DeclinedError("the fill may broadcast the result to a larger shape")
+        rewriter.replace(node.outputs[0], operand)
+        return True
+    return False
+
+
+def _fill_of(value: ir.Value | None) -> tuple[float, ir.Value] | None:
+    """The number in all of its places, and the tensor whose shape it has."""
+    if step := made_by(value, "Neg", "Exp"):
+        fill = _fill_of(step.inputs[0])
+        return (float(is_op(step, "Exp")), fill[1]) if fill and fill[0] == 0 else None
+    node = made_by(value, "ConstantOfShape")
+    shape = made_by(node.inputs[0], "Shape") if node else None
+    if node is None or shape is None or shape.attributes:
+        return None
+    number = attribute(node, "value")
+    return 0.0 if number is None else array_of(number).item(), required_input(shape, 0)
+
+
+def _is_as_large(value: ir.Value, other: ir.Value) -> bool:
+    arithmetic = made_by(value, *_NEUTRAL)
+    return value is other or (arithmetic is not None and other in arithmetic.inputs)
+
+
 def _duplicate(rewriter: Rewriter, node: ir.Node) -> bool:
     # The runtime fuses a DequantizeLinear into its reader, so each reader may keep its own.
     if is_op(node, "DequantizeLinear", "Identity") or is_random(node) or has_body(node):
@@ -184,6 +216,12 @@ RULES = (
     Rule("dropout", "Dropout removed", ("Dropout",), _dropout),
     Rule("no-op", "Node that leaves its input as it is removed", tuple(_DOES_NOTHING), _no_op),
     Rule("neutral-arithmetic", "x + 0 and x * 1 removed", tuple(_NEUTRAL), _neutral_arithmetic),
+    Rule(
+        "neutral-fill",
+        "x + zeros and x * ones of its shape removed",
+        tuple(_NEUTRAL),
+        _neutral_fill,
+    ),
     Rule("plain-number", "Constant of one element made a scalar", tuple(_NEUTRAL), _plain_number),
     Rule("constant-if", "If replaced by the branch that it always takes", ("If",), _constant_if),
     Rule("duplicates", "Node that repeats another removed", (), _duplicate),

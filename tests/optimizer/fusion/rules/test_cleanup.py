@@ -109,3 +109,22 @@ def test_one_number_loses_its_axes_unless_they_widen_the_result(fused, shape, fi
     result = ",".join("?" * len(shape))
     graph = f"g (float[N,4] x) => (float[{result}] y) {{ y = Mul(k, x) }}"
     assert bool(fused(graph, k=np.full(shape, 0.5)).fired("plain-number")) == fires
+
+
+def test_zeros_and_ones_in_the_shape_of_an_operand_are_removed(fused):
+    outcome = fused(
+        """g (float[N,4] x, float[M,4] z) => (float[N,4] y) {
+            r = Relu(x)  size = Shape(r)  zeros = ConstantOfShape(size)  a = Add(zeros, r)
+            d = Sub(z, a)  n = Neg(zeros)  ones = Exp(n)  m = Mul(d, ones)  y = Tanh(m)
+        }"""
+    )
+    assert outcome.ops == "Relu Sub Tanh"
+
+
+def test_zeros_in_the_shape_of_another_tensor_stay(fused):
+    outcome = fused(
+        """g (float[N,4] x, float[M,4] z) => (float[N,4] y) {
+            size = Shape(x)  zeros = ConstantOfShape(size)  y = Add(z, zeros)
+        }"""
+    )
+    assert "larger shape" in outcome.declined("neutral-fill")
