@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.artifacts import weights_of
+from fusewright.optimizer.graph.splicing import write_spliced
 
 # Protobuf ends at 2 GiB; the rest is room for the graph itself.
 _MAX_INLINE_WEIGHT_BYTES = 2**31 - 2**26
@@ -23,7 +24,7 @@ def save_model(model: ir.Model, path: Path) -> Path:
         weights = weights_of(path.name)
         ir.save(model, path, "protobuf", external_data=weights, size_threshold_bytes=1024)
     else:
-        ir.save(ir.external_data.load_to_model(model.clone()), path, "protobuf")
+        write_spliced(model, path)
     return path
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer.calibration.histogram import Histogram
-from fusewright.optimizer.calibration.ranges import METHODS, STEPS, choose_range
+from fusewright.optimizer.calibration.ranges import METHODS, STEPS, choose_range, squared_error
 from tests.graphs import normal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -18,6 +18,16 @@ def range_of(values, method, *extra):
         for tensor in (values[index::2], *extra):
             half.add(np.asarray(tensor, np.float32))
     return choose_range(halves, method)[0]
+
+
+def test_the_error_of_a_range_is_its_weighted_clipping_and_its_rounding():
+    histogram = Histogram()
+    histogram.add(LONG_TAILS)
+    seen, lows, highs = histogram.distribution(), np.array([-9.0, -1, 0]), np.array([20.0, 2, 0.1])
+    for low, high, error in zip(lows, highs, squared_error(seen, lows, highs), strict=True):
+        clipping = np.square(seen.values - seen.values.clip(low, high))
+        rounding = np.minimum(((high - low) / STEPS) ** 2 / 12, seen.values**2)
+        assert error == pytest.approx((4 * clipping + rounding) @ seen.counts)
 
 
 def real_error(values, ends):

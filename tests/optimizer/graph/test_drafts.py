@@ -39,7 +39,12 @@ def test_a_passing_draft_leaves_nothing_and_its_session_lives_on(tmp_path):
 
 
 def test_shelving_changes_no_byte_of_the_saved_model(tmp_path):
-    whole = save_model(product(), tmp_path / "whole.onnx")
+    model, whole = product(), tmp_path / "whole.onnx"
+    model.doc_string, model.graph.doc_string, model.metadata_props["by"] = "a", "b", "c"
+    model.graph.initializers["w"].const_value.doc_string = "d"
+    Editor(model).constant(np.arange(3), "small")
+    Editor(model).constant(np.ones(1 << 18, ir.DataType.INT4.numpy()), "packed")
+    ir.save(model, whole)
     again = save_model(reloaded(ir.load(whole), tmp_path / "scratch"), tmp_path / "again.onnx")
     assert again.read_bytes() == whole.read_bytes()
 

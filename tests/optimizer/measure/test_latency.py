@@ -46,6 +46,14 @@ def test_a_steady_race_gives_exact_figures_and_ends_early(session):
     assert timing.rounds < 20
 
 
+@pytest.mark.parametrize(("ms", "wins"), [(8, True), (12, False)])
+def test_a_plain_answer_takes_four_rounds(session, ms, wins):
+    calls = []
+    new, old = session(ms, jitter(0.02)), session(10, lambda now: calls.append(now) or 1)
+    assert latency.is_faster(new, old, [FEED], seconds=60) == wins
+    assert len(calls) == 2 + 4 * 2
+
+
 def test_each_shape_has_its_own_timing(session):
     timings = time_in_turns({"old": session(4), "new": session(2)}, [FEED, {"size": 5}], seconds=60)
     assert [timings.of("new", "old", feed).p50_ms for feed in (0, 1, None)] == pytest.approx(
