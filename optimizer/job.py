@@ -19,6 +19,7 @@ from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock
 from fusewright.optimizer.process.progress import Stage, Tracker
+from fusewright.optimizer.process.resources import return_free_memory
 from fusewright.optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
 from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
 from fusewright.optimizer.runtimes.runtime import Runtime
@@ -94,6 +95,7 @@ class Job:
 
     def open(self, path: Path, ops_library: Path | None = None) -> Runner:
         """For timing."""
+        return_free_memory()
         return self.runtime.open(path, threads=self.options.threads, ops_library=ops_library)
 
     def time_for_a_choice(self, sessions: Mapping[str, Runner], share: float = 0) -> Timings:

@@ -12,8 +12,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.graph.epilogue import links_after, readers_of
+from fusewright.optimizer.graph.layers import Convolution, Layer
+from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.process.resources import return_free_memory
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, Runner
@@ -25,6 +27,7 @@ _WIDENED = "InsertedPrecisionFreeCast_"
 # Their time is that of their bodies once more.
 _HOLDERS = ("If", "Loop", "Scan")
 _MOST_OVERHEAD_MS = 0.004
+_GATES = ("HardSigmoid", "HardSwish", "Sigmoid")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Profiler:
 
         The models take turns, so a busy spell slows them alike.
         """
+        return_free_memory()
         with ExitStack() as stack:
             sessions = []
             for path in paths:
@@ -99,6 +103,10 @@ class Profiler:
 def owners_of(model: ir.Model, layers: Mapping[str, Layer]) -> dict[str, str | None]:
     """The layer of each node and of each tensor, by name."""
     layer_of = {n: name for name, x in layers.items() for each in x.with_twins for n in each.nodes}
+    for name, layer in layers.items():  # A gated activation follows its Conv's precision.
+        following = next(links_after(layer.nodes[-1], readers_of), [])
+        if isinstance(layer, Convolution) and following and is_op(following[0], *_GATES):
+            layer_of |= dict.fromkeys(following, name)
     nodes = list(model.graph.all_nodes())
     owners = {name_of(node): layer_of.get(node) for node in nodes}
     return owners | {v.name: layer_of.get(node) for node in nodes for v in node.outputs if v.name}

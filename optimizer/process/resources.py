@@ -4,6 +4,7 @@ A container sees all of its host's cores, whatever its quota. A thread for each 
 and hold buffers of its own.
 """
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -27,6 +28,12 @@ def available_memory_bytes() -> int:
             with suppress(OSError, ValueError):
                 limits.append(int((group / name).read_text()))
     return min(limits)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a closed session freed, and the next one can reuse only some of it."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def hold_libraries_to_the_quota() -> None:

@@ -60,7 +60,8 @@ def search(builder: Builder) -> SearchResult:
         tried = descend(improved, costs, builder, native=False)
         plan = improved
         uniform = [builder.attempt(plan.with_layers(c.plan.layers)) for c in uniform if c.plan]
-    portable = distinct([*finalists(tried), *uniform])
+    portable = distinct([*finalists(tried), *(each for each in uniform if not each.shortfalls)])
+    portable = portable or uniform
     portable[:1] = [
         with_stored_weights(x, forms.storage, cost_model, builder) for x in portable[:1]
     ]
