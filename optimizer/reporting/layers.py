@@ -20,7 +20,11 @@ from fusewright.optimizer.quantization.plan import FLOAT, WEIGHTS, Form, LayerPl
 from fusewright.optimizer.report import Layer, Totals
 from fusewright.optimizer.reporting.inventory import Inventory, take_inventory
 from fusewright.optimizer.reporting.layer_times import time_layers
-from fusewright.optimizer.reporting.reasons import why_not_chosen, why_out_of_reach
+from fusewright.optimizer.reporting.reasons import (
+    why_not_chosen,
+    why_not_delivered,
+    why_out_of_reach,
+)
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Tap
@@ -76,9 +80,9 @@ def describe_layers(
             return None  # FP16 also takes in what lies between the layers that it searches.
         if name not in searched or (precisions[name].startswith("int") and not is_stored):
             return why_out_of_reach(uploaded[name], job.format, was_searched=exact is not None)
-        return result.float_reasons.get(known_as[name]) or (
-            why_not_chosen(job, searched[known_as[name]], cost_model) if plan else None
-        )
+        why = why_not_chosen if plan else why_not_delivered
+        key = known_as[name]
+        return result.float_reasons.get(key) or why(job, searched[key], cost_model)
 
     def describe(name: str, form: LayerPlan) -> Layer:
         key = known_as.get(name, name)

@@ -12,6 +12,8 @@ from fusewright.optimizer.search.cost_model import CostModel
 
 ALREADY = "already quantized in the upload"
 _NO_ROOM = "the accuracy budget has no room for its error"
+_NOT_WORTH_IT = "INT8 would save too little time for its error and its conversions"
+_FEW_BYTES = "8 bits would save too few bytes for their error"
 _CONVERTED_OPS = [op_type for kind in (*KINDS, *OTHER_KINDS) for op_type in kind.op_types]
 
 
@@ -49,7 +51,7 @@ def why_not_chosen(job: Job, layer: Layer, cost_model: CostModel | None) -> str:
     if job.options.precision == "int8":
         return _NO_ROOM
     if isinstance(layer, EmbeddingTable):
-        return "8 bits would save too few bytes for their error"
+        return _FEW_BYTES
     if layer.within and cost_model.is_timed and not cost_model.float_ms.get(name):
         return "the samples that were timed do not run its branch or loop"
     if not cost_model.saves_time(name):
@@ -58,7 +60,16 @@ def why_not_chosen(job: Job, layer: Layer, cost_model: CostModel | None) -> str:
         return "too sensitive: INT8 there alone would take half of the budget or more"
     if not cost_model.is_timed:  # Counted costs keep a layer out of INT8 only for its noise.
         return _NO_ROOM
-    return "INT8 would save too little time for its error and its conversions"
+    return _NOT_WORTH_IT
+
+
+def why_not_delivered(job: Job, layer: Layer, cost_model: CostModel | None) -> str | None:
+    """For one that a search measured, where model.onnx stays in float altogether."""
+    if cost_model is None or job.options.precision != "auto":
+        return None
+    why = why_not_chosen(job, layer, cost_model)
+    is_its_own = why not in (_NO_ROOM, _NOT_WORTH_IT, _FEW_BYTES)
+    return why if is_its_own else "no INT8 model was both within the budget and clearly faster"
 
 
 def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:
