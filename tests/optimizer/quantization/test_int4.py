@@ -64,7 +64,7 @@ def test_a_table_gives_exactly_its_rounded_rows(tmp_path, form, width, block, id
         opset=21,
         t=table,
     )
-    quantizer = Quantizer(model, Statistics({}, {}, 0), list, tmp_path, tables=True)
+    quantizer = Quantizer(model, Statistics({}, {}, 0), list, tmp_path)
     plan = Plan(format="int4", recovery=Recovery(), layers={"a": form, "b": form}, tensors={})
     built = quantizer.build(plan)
     levels = four_bits(width, (32,)) if form == INT4 else TARGETS["arm64"].rules.weights

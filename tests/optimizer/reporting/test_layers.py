@@ -26,4 +26,4 @@ def test_a_float_layer_gets_the_reason_that_decided(decibels, is_timed, saves_ti
         saves_time=lambda name: saves_time,
         sensitivity=lambda name, form: 10 ** (-decibels / 10),
     )
-    assert reason in why_not_chosen(job, "conv", cost_model)
+    assert reason in why_not_chosen(job, SimpleNamespace(name="conv", within=()), cost_model)

@@ -179,11 +179,11 @@ def test_a_model_that_breaks_a_rule_is_never_delivered(tmp_path, absent, monkeyp
     (warning,) = [each for each in report.warnings if "another type than int8" in each]
     assert "broke a rule of the target 'arm64'" in warning and "runtime" not in warning
 
-    def judge_blindly(bench, *arguments, judge=Builder.judge):
-        job = replace(bench.job, target=replace(wrong, conventions=()))
-        return judge(replace(bench, job=job, _saved=len(bench._tried) + 100), *arguments)
+    def try_blindly(builder, *arguments, try_=Builder._try):
+        job = replace(builder.job, target=replace(wrong, conventions=()))
+        return try_(replace(builder, job=job), *arguments)
 
-    monkeypatch.setattr(Builder, "judge", judge_blindly)
+    monkeypatch.setattr(Builder, "_try", try_blindly)
     with pytest.raises(OptimizerError, match="breaks a rule of the target 'arm64'"):
         run_job(tmp_path, residual(), IMAGES, target="arm64", precision="int8")
 
