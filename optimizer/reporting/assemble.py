@@ -82,7 +82,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
             *warnings.on_the_samples(job.workload),
             *warnings.on_the_findings(job, found, verification),
             *warnings.on_the_format(job, summary, _share_in_format(job, layers, totals)),
-            *warnings.on_unchecked_layers(searched, delivery),
+            *warnings.on_unchecked_layers(job, searched, delivery),
             *warnings.on_time(job, summary),
             *warnings.on_fidelity(summary),
             *warnings.on_the_original(job, delivery.benchmark, summary),

@@ -83,9 +83,10 @@ def on_the_format(job: Job, summary: Summary, share: float) -> Iterator[str]:
         )
 
 
-def on_unchecked_layers(searched: SearchResult, delivery: Delivery) -> Iterator[str]:
+def on_unchecked_layers(job: Job, searched: SearchResult, delivery: Delivery) -> Iterator[str]:
     """Those that were converted in a body which the samples are not known to run."""
-    if searched.quantizer is None:
+    # FP16 watches no body, and only stores its weights with an error too small to matter.
+    if searched.quantizer is None or job.format == "fp16":
         return
     plans = [each.candidate.plan for each in delivery.models.values()]
     converted = {name for plan in plans if plan for name in plan.quantized}

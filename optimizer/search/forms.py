@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fusewright.optimizer.graph.layers import Convolution, Dense, EmbeddingTable, Layer, Recurrent
+from fusewright.optimizer.graph.layers import Dense, EmbeddingTable, Layer, Recurrent
 from fusewright.optimizer.quantization.eligibility import (
     NEVER_RUN,
     float_layers,
@@ -64,22 +64,16 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
     layers, rules, exclude = quantizer.layers, quantizer.rules, job.options.exclude
     seen = quantizer.statistics.tensors
     unfitted = unfitted_layers(builder)
-    reasons = {
-        name: why
-        for name, why in unfitted.items()
-        if isinstance(layers[name], Convolution)
-        or (isinstance(layers[name], Dense) and not rules.dynamic_scales)
-    }
+    reasons = {n: why for n, why in unfitted.items() if _first_form(layers[n], quantizer) == STATIC}
     reasons |= {**untouchable, **float_layers(layers, seen, exclude, rules)}
-    unstorable = {**untouchable, **unstorable_layers(layers, exclude, rules)}
+    unstorable = {n: _TOO_SMALL for n in layers if layers[n].size < _FEWEST_STORED_WEIGHTS}
     if job.options.precision == "auto":  # Size alone is not worth an error that nothing checks.
         unstorable |= {name: why for name, why in reasons.items() if why == NEVER_RUN}
-    storable = {
-        n for n in layers if n not in unstorable and layers[n].size >= _FEWEST_STORED_WEIGHTS
-    }
-    tables = {name for name, layer in layers.items() if isinstance(layer, EmbeddingTable)}
-    reasons |= {name: unstorable.get(name, _TOO_SMALL) for name in tables - storable}
-    reasons = {name: why for name, why in reasons.items() if name not in tables & storable}
+    unstorable |= {**untouchable, **unstorable_layers(layers, exclude, rules)}
+    # A table computes nothing, so all that counts is whether it can be stored.
+    tables = [name for name, layer in layers.items() if isinstance(layer, EmbeddingTable)]
+    reasons = {name: why for name, why in reasons.items() if name not in tables}
+    reasons |= {name: unstorable[name] for name in tables if name in unstorable}
     plan = Plan(
         recovery=Recovery(),
         layers={n: FLOAT if n in reasons else _first_form(x, quantizer) for n, x in layers.items()},
@@ -88,7 +82,7 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
         integer_gates=True,
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
-    storage = {n: WEIGHTS for n in layers if n in storable and (rules.runtime_ops or n in tables)}
+    storage = {n: WEIGHTS for n in (layers if rules.runtime_ops else tables) if n not in unstorable}
     dense = [n for n, layer in layers.items() if isinstance(layer, Dense) and n not in reasons]
     rivals, careful = _dense_variants(dense, unfitted, builder) if dense else ([], [])
     return Forms(plan, reasons, [*filter(None, rivals)], [*filter(None, careful)], storage)
@@ -125,8 +119,8 @@ def _dense_variants(
     if not rules.dynamic_scales:
         return [], [all_as(STATIC_BALANCED)]
     several_rows = [name for name in names if _most_rows(layers[name], builder.quantizer) > 1]
-    rivals, careful = [all_as(STATIC)], [all_as(BALANCED)]
-    careful += [all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)]
+    careful = [all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)]
+    careful.insert(0, all_as(BALANCED))
     job = builder.job
     is_timed = job.options.precision == "auto" and job.runtime.guides_search
     # A decoder takes a token at a time, though its largest sample is a whole prompt.
@@ -138,10 +132,14 @@ def _dense_variants(
         and (takes_steps or _most_rows(layers[name], builder.quantizer) <= _FEW_ROWS)
     ]
     weights = sum(layers[name].size for name in streamed)
-    if weights >= max(_FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
-        careful.insert(0, dict.fromkeys(streamed, BLOCKS))
-        if is_timed and weights >= _FEWEST_INT4_WEIGHTS:
-            rivals.append(dict.fromkeys(streamed, INT4))
+    if weights < max(_FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
+        return [all_as(STATIC)], careful
+    if not is_timed:
+        return [all_as(STATIC)], [dict.fromkeys(streamed, BLOCKS), *careful]
+    # On few rows a fixed scale saves no time, while blocks cost little.
+    rivals: list[Variant] = [{**all_as(STATIC), **dict.fromkeys(streamed, BLOCKS)}]
+    if weights >= _FEWEST_INT4_WEIGHTS:
+        rivals.append(dict.fromkeys(streamed, INT4))
     return rivals, careful
 
 

@@ -1,13 +1,18 @@
-"""Whole jobs on a model with every kind of layer."""
-
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx_ir as ir
 import pytest
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.quantization.plan import BLOCKS
+from fusewright.optimizer.runtimes.runtime import CPU
+from fusewright.optimizer.search.forms import find_forms
+from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model
+from tests.optimizer.quantization.calibrated import Calibrated
 from tests.optimizer.targets.networks import run_job
 
 IDS = np.random.default_rng(0).integers(0, 200, (24, 6, 1))
@@ -83,6 +88,7 @@ def test_the_formats_for_size_reach_every_kind(tmp_path, precision, unchecked, m
     assert layers["taken"].precision == layers["twin"].precision != "fp32"
     assert layers["own"].precision == unchecked
     assert report.summary.size_ratio < most
+    assert any("was not checked" in each for each in report.warnings) == (precision == "int4")
 
 
 def test_another_compiler_gets_none_of_the_runtimes_own_ops(tmp_path):
@@ -90,3 +96,21 @@ def test_another_compiler_gets_none_of_the_runtimes_own_ops(tmp_path):
     assert "no INT8 form of LSTM" in layers["memory"].reason
     model = ir.load(tmp_path / "out" / artifacts.MODEL)
     assert {node.domain for node in model.graph.all_nodes()} == {""}
+
+
+@pytest.mark.parametrize(
+    ("rows", "feedback", "target", "is_offered"),
+    [
+        (1, {}, "cpu", True),
+        (32, {}, "cpu", False),
+        (32, {"y": "x"}, "cpu", True),
+        (1, {}, "openvino", False),
+    ],
+)
+def test_blocks_are_for_large_layers_with_few_rows(tmp_path, rows, feedback, target, is_offered):
+    graph = f"g (float[{rows}, 64] x) => (float[{rows}, 16384] y) {{ y = MatMul(x, w) }}"
+    net = Calibrated(parse_model(graph, w=normal(64, 16384)), tmp_path, rules=TARGETS[target].rules)
+    workload = SimpleNamespace(inputs=SimpleNamespace(feedback=feedback))
+    job = SimpleNamespace(options=Options(), runtime=CPU, workload=workload)
+    forms = find_forms(SimpleNamespace(job=job, quantizer=net.quantizer, unexercised={}), {})
+    assert ({"y.node": BLOCKS} in [*forms.rivals, *forms.careful]) == is_offered
