@@ -13,7 +13,7 @@ from fusewright.optimizer.fusion import catalogue
 from fusewright.optimizer.fusion.attention import attends, fused_attention_blocks
 from fusewright.optimizer.fusion.build import build
 from fusewright.optimizer.fusion.catalogue import Keep
-from fusewright.optimizer.fusion.check import LosslessCheck, Verdict
+from fusewright.optimizer.fusion.check import LosslessCheck, Verdict, is_quantized
 from fusewright.optimizer.fusion.engine import apply_rules
 from fusewright.optimizer.fusion.normalize import RAISE_OPSET
 from fusewright.optimizer.fusion.rewriter import Rewriter
@@ -55,7 +55,9 @@ class Acceptance:
         self._attention_blocks = self._count_attention(path) if attends(original) else 0
 
     def shared_rules(self) -> Verified:
-        return _leave_out_faults(partial(self._attempt, 0), catalogue.SHARED, {})
+        """A quantized model would fail the check by chance, and is raised by `unquantized`."""
+        rules = catalogue.without_raising() if is_quantized(self._original) else catalogue.SHARED
+        return _leave_out_faults(partial(self._attempt, 0), rules, {})
 
     def unraised(self, shared: Verified) -> Verified:
         """The runtime's own ops run no slower whole, so only quantization needs them apart."""

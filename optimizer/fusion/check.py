@@ -170,14 +170,18 @@ def _nudged(feed: Feed) -> Feed:
 
 def _tolerance_of(model: ir.Model) -> float:
     """By the coarsest numbers that the model computes with."""
-    nodes = list(every_node(model))
-    if any(map(_is_quantized, nodes)):
+    if is_quantized(model):
         return _QUANTIZED_TOLERANCE
+    nodes = list(every_node(model))
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value}
     types |= {attribute(node, "to") for node in nodes if is_op(node, "Cast")}
     return max([_TOLERANCE, *(limit for t, limit in _TOLERANCE_BY_TYPE.items() if t in types)])
 
 
-def _is_quantized(node: ir.Node) -> bool:
-    rounds_its_input = attribute(node, "accuracy_level") == _INT8_ACCURACY_LEVEL
-    return rounds_its_input or bool(_QUANTIZED_OPS.match(node.op_type))
+def is_quantized(model: ir.Model) -> bool:
+    """Then a change in the last bit may round a value the other way, and grow from there."""
+    return any(
+        _QUANTIZED_OPS.match(node.op_type)
+        or attribute(node, "accuracy_level") == _INT8_ACCURACY_LEVEL
+        for node in every_node(model)
+    )

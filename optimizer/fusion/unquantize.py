@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from fusewright.optimizer.fusion import catalogue
+from fusewright.optimizer.fusion.build import build
+from fusewright.optimizer.fusion.check import is_quantized
 from fusewright.optimizer.fusion.engine import apply_rules, qualified_type
 from fusewright.optimizer.fusion.normalize import drop_unused_domains
 from fusewright.optimizer.fusion.rewriter import Rewriter
@@ -21,6 +24,7 @@ from fusewright.optimizer.process.resources import available_memory_bytes
 # A search holds several copies of the float weights.
 _MAX_SHARE_OF_MEMORY = 0.125
 _FLOAT_BITS = 32
+_RAISING = [rule.id for rule in (*catalogue.CLEANUP, *catalogue.RAISING)]
 _RULES = (*quantized_ops.RULES, *INTO_FLOAT)
 # Float weights can take the bias and the BatchNorm after them.
 _FOLDS = (*catalogue.CLEANUP, *fold_backward.RULES, *operands.RULES)
@@ -28,27 +32,33 @@ _FOLDS = (*catalogue.CLEANUP, *fold_backward.RULES, *operands.RULES)
 
 def unquantized(model: ir.Model, scratch: Path, is_wanted: Callable[[ir.Node], bool]) -> ir.Model:
     """A copy in which quantized ops have our forms, and the slow ones are in float if wanted."""
-    copy = model.clone()
-    if (standard_opset(copy) or 0) < MIN_OPSET or not _nodes_for(copy, _RULES):
-        return copy
-    wanted = set(filter(is_wanted, _nodes_for(copy, INTO_FLOAT)))
+    if (standard_opset(model) or 0) >= MIN_OPSET:
+        # After a failure, its layers are reported as quantized in the upload.
+        with suppress(RuleFailedError), contained_failures():
+            has_fused_ops = is_quantized(model) and _nodes_for(model, catalogue.RAISING)
+            raised = build(model, _RAISING, scratch).model if has_fused_ops else model.clone()
+            if _nodes_for(raised, _RULES):
+                _raise_quantized_ops(raised, scratch, is_wanted)
+            return raised
+    return model.clone()
+
+
+def _raise_quantized_ops(
+    model: ir.Model, scratch: Path, is_wanted: Callable[[ir.Node], bool]
+) -> None:
+    wanted = set(filter(is_wanted, _nodes_for(model, INTO_FLOAT)))
     if sum(map(_bytes_in_float, wanted)) > _MAX_SHARE_OF_MEMORY * available_memory_bytes():
         wanted = set()
 
     def where_wanted(rule: Rule) -> Rule:
         return replace(rule, rewrite=lambda r, node: node in wanted and rule.rewrite(r, node))
 
-    draft, rewriter = Draft(copy), Rewriter(copy, scratch)
-    try:
-        with contained_failures():
-            apply_rules(draft, rewriter, [*quantized_ops.RULES, *map(where_wanted, INTO_FLOAT)])
-            if any(draft.fired.values()):
-                apply_rules(draft, rewriter, _FOLDS)
-                rewriter.shapes.annotate()
-                drop_unused_domains(copy)
-    except RuleFailedError:  # Its layers are then reported as quantized in the upload.
-        return model.clone()
-    return copy
+    draft, rewriter = Draft(model), Rewriter(model, scratch)
+    apply_rules(draft, rewriter, [*quantized_ops.RULES, *map(where_wanted, INTO_FLOAT)])
+    if any(draft.fired.values()):
+        apply_rules(draft, rewriter, _FOLDS)
+        rewriter.shapes.annotate()
+        drop_unused_domains(model)
 
 
 def stored_as_uploaded(model: ir.Model, scratch: Path) -> ir.Model:

@@ -5,7 +5,7 @@ from fusewright.optimizer.fusion import unquantize
 from fusewright.optimizer.fusion.unquantize import stored_as_uploaded, unquantized
 from fusewright.optimizer.graph.layers import find_layers, is_int8_layer
 from tests.graphs import normal, op_types, parse_model, run_model
-from tests.optimizer.fusion.harness import BATCHNORM, RUNTIME, statistics
+from tests.optimizer.fusion.harness import BATCHNORM, RUNTIME, fuse_model, statistics
 
 GRID = {"s": 0.05, "z": np.uint8(120), "out": 0.3}
 
@@ -102,6 +102,21 @@ def test_dynamic_layers_get_the_standard_form(raise_all, call):
         b=normal(24),
     )
     assert [node.name for node in raised.graph if node.op_type == "MatMulInteger"] == ["it"]
+
+
+def test_the_fused_ops_of_a_quantized_model_are_raised_only_for_the_quantizer(raise_all, tmp_path):
+    model, raised = raise_all(
+        """g (float[2,3,8] x) => (float[2,3,8] y) {
+            m = com.microsoft.DynamicQuantizeMatMul(x, w, ws)
+            y = com.microsoft.BiasGelu(m, b) }""",
+        {"x": normal(2, 3, 8)},
+        atol=1e-5,
+        w=levels(8, 8),
+        ws=scales(8),
+        b=normal(8),
+    )
+    assert op_types(raised)[-2:] == ["Add", "Gelu"]
+    assert fuse_model(model, tmp_path).shared_ops == "DynamicQuantizeMatMul BiasGelu"
 
 
 def test_a_quantized_embedding_keeps_its_tables_in_8_bits(raise_all):
