@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.errors import UnsupportedModelError
 from fusewright.optimizer.fusion import catalogue
-from fusewright.optimizer.fusion.attention import attends, fused_attention_blocks
+from fusewright.optimizer.fusion.attention import fused_attention_blocks, may_be_fused
 from fusewright.optimizer.fusion.build import build
 from fusewright.optimizer.fusion.catalogue import Keep
 from fusewright.optimizer.fusion.check import LosslessCheck, Verdict, is_quantized
@@ -52,7 +52,7 @@ class Acceptance:
         self._is_faster = is_faster
         self._check = LosslessCheck(original, path, feeds, scratch)
         self._count_attention = partial(fused_attention_blocks, feed=feeds[0], scratch=scratch)
-        self._attention_blocks = self._count_attention(path) if attends(original) else 0
+        self._attention_blocks = self._count_attention(path) if may_be_fused(original) else 0
 
     def shared_rules(self) -> Verified:
         """A quantized model would fail the check by chance, and is raised by `unquantized`."""

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.query import is_op
+from fusewright.optimizer.graph.query import is_op, standard_opset
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
 
+_FUSED_BELOW_OPSET = 13
 
-def attends(model: ir.Model) -> bool:
-    """Whether a Softmax weighs a MatMul, perhaps past a Dropout or an Identity."""
-    return any(
+
+def may_be_fused(model: ir.Model) -> bool:
+    """Whether a Softmax of such an opset weighs a MatMul, perhaps past a Dropout or an Identity."""
+    return (standard_opset(model) or 0) < _FUSED_BELOW_OPSET and any(
         is_op(later, "MatMul")
         for node in model.graph
         if is_op(node, "Softmax")
