@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.editor import Editor, Emitter, take_over
 from fusewright.optimizer.graph.query import (
     attribute,
     constant_of,
@@ -104,9 +104,8 @@ class Phases:
 
     def weights(self, original: NDArray[Any]) -> NDArray[Any]:
         inputs, outputs = original.shape[:2]
-        spread = np.zeros(
-            (inputs, outputs, *(a.taps * a.stride for a in self.axes)), original.dtype
-        )
+        lengths = [axis.taps * axis.stride for axis in self.axes]
+        spread = np.zeros((inputs, outputs, *lengths), original.dtype)
         places = [slice(0, axis.reach, axis.dilation // axis.gap) for axis in self.axes]
         spread[:, :, *places] = original
         sizes = [size for axis in self.axes for size in (axis.taps, axis.stride)]
@@ -130,49 +129,46 @@ class Phases:
         """
         node.op_type = "Conv"
         node.attributes.clear()
-        node.attributes.update(
-            {a.name: a for a in ir.convenience.convert_attributes(self.attributes)}
-        )
-        if not (steps := self._interleaving()):
-            return
-        rank, stem = len(self.axes) + 2, f"{name_of(node)}/interleave"
-        value = editor.insert_after(result, "Transpose", [], stem, perm=[0, *range(2, rank), 1])
-        for op_type, *arguments in [*steps, ("Transpose", [0, rank - 1, *range(1, rank - 1)])]:
-            if op_type == "Transpose":
-                value = editor.insert_after(value, op_type, [], stem, perm=arguments[0])
-            else:
-                others = [editor.constant(np.array(each, np.int64), stem) for each in arguments]
-                value = editor.insert_after(value, op_type, others, stem)
-        producer_of(value).meta[ENDS_CHANNELS_LAST] = True
-        # What lies between has other sizes now, and must not be mistaken for the original's.
-        while (writer := value.producer()) is not None and writer is not node:
-            value = required_input(writer, 0)
-            value.name, value.shape = editor.fresh_name(f"{stem}_in"), None
-
-    def _interleaving(self) -> list[tuple[Any, ...]]:
-        """Ops with their constants, for a channels-last tensor whose sizes may all be dynamic."""
-        count, steps = len(self.axes), list[tuple[Any, ...]]()
-        if max(self.strides) > 1:
-            groups = [self.groups] if self.groups > 1 else []
-            first = 1 + count + len(groups)
-            pairs = [axis for i in range(count) for axis in (1 + i, first + i)]
-            order = [0, *pairs, *range(1 + count, first), first + count]
-            if order == sorted(order):
-                steps.append(("Reshape", [0, -1, self.channels]))
-            else:
-                steps.append(("Reshape", [*[0] * (1 + count), *groups, *self.strides, -1]))
-                steps.append(("Transpose", order))
-                steps.append(("Reshape", [*[0] * (2 * count - 1), -1, self.channels]))
-            # A Reshape copies a size only from the same axis, so a 1 holds each phase's place.
-            holders = range(2, 2 * count - 1, 2)
-            for axis in holders:
-                steps.append(("Reshape", [*[0] * (axis - 1), -1, 1, *[0] * (2 * count - axis)]))
-            steps += [("Squeeze", list(holders))] if holders else []
+        for each in ir.convenience.convert_attributes(self.attributes):
+            node.attributes.add(each)
         starts, ends = zip(*(axis.crop for axis in self.axes), strict=True)
-        if any(starts) or any(ends):
-            stops = [-end or _TO_THE_END for end in ends]
-            steps.append(("Slice", starts, stops, list(range(1, 1 + count))))
-        return steps
+        if max(self.strides) == 1 and not any(starts + ends):
+            return
+        nodes: list[ir.Node] = []
+        emit, rank = Emitter(editor, nodes.append, name_of(node)), len(self.axes) + 2
+        value = emit("Transpose", result, perm=[0, *range(2, rank), 1])
+        if max(self.strides) > 1:
+            value = self._interleaved(emit, value)
+        if any(starts + ends):
+            stops = (-end or _TO_THE_END for end in ends)
+            limits = (emit.ints(*each) for each in (starts, stops, range(1, rank - 1)))
+            value = emit("Slice", value, *limits)
+        value = emit("Transpose", value, perm=[0, rank - 1, *range(1, rank - 1)])
+        nodes[-1].meta[ENDS_CHANNELS_LAST] = True
+        producer_of(result).append(nodes)
+        take_over(result, value, nodes[0])
+        # What lies between has other sizes now, and must not be mistaken for the original's.
+        writer = nodes[0]
+        while writer is not node:
+            phased = required_input(writer, 0)
+            phased.name, phased.shape = editor.fresh_name(f"{node.name}/phases"), None
+            writer = producer_of(phased)
+
+    def _interleaved(self, emit: Emitter, phased: ir.Value) -> ir.Value:
+        """Both are channels-last. No Reshape has a -1, which fails on an empty batch."""
+        count = len(self.axes)
+        sizes = emit("Mul", emit("Shape", phased), emit.ints(1, *self.strides, 0))
+        sizes = emit("Add", sizes, emit.ints(*[0] * (1 + count), self.channels))
+        groups = [self.groups] if self.groups > 1 else []
+        first = 1 + count + len(groups)
+        pairs = [axis for i in range(count) for axis in (1 + i, first + i)]
+        order = [0, *pairs, *range(1 + count, first), first + count]
+        if order != sorted(order):
+            split = (*[0] * (1 + count), *groups, *self.strides, self.channels // self.groups)
+            phased = emit("Transpose", emit("Reshape", phased, emit.ints(*split)), perm=order)
+        # The second Reshape only tells shape inference the rank and the channels.
+        merged = emit("Reshape", phased, sizes)
+        return emit("Reshape", merged, emit.ints(*[0] * (1 + count), self.channels))
 
 
 def rewrite_in_float(editor: Editor, node: ir.Node) -> bool:

@@ -31,6 +31,7 @@ def assert_same_as_a_conv(model, sizes, folder):
     phases.rewrite(editor, node, node.outputs[0])
     assert op_types(model)[0] == "Conv"
     np.testing.assert_allclose(run_model(model, feed, folder)["y"], want, atol=1e-4, strict=True)
+    return want.shape
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -57,6 +58,12 @@ def test_any_geometry_with_dynamic_sizes(tmp_path, seed):
 def test_implied_pads(tmp_path, padding):
     model = transposed([3, 4], f"strides = [2, 3], {padding}", sizes=[5, 4])
     assert_same_as_a_conv(model, [5, 4], tmp_path)
+
+
+def test_an_empty_batch_as_a_mask_head_gets_it(tmp_path):
+    model = transposed([2, 2], "strides = [2, 2]")
+    shape = assert_same_as_a_conv(model, [5, 4], tmp_path)
+    assert run_model(model, {"x": normal(0, 2, 5, 4)}, tmp_path)["y"].shape == (0, *shape[1:])
 
 
 @pytest.mark.parametrize(
