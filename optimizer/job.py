@@ -27,6 +27,7 @@ from fusewright.optimizer.runtimes.session import Runner
 from fusewright.optimizer.targets.admission import check_model_fits, choose_runtime
 from fusewright.optimizer.targets.catalogue import TARGETS
 from fusewright.optimizer.targets.target import Target
+from fusewright.optimizer.workload.branches import other_branches
 from fusewright.optimizer.workload.samples import Sample
 from fusewright.optimizer.workload.workload import Workload
 
@@ -77,6 +78,16 @@ class Job:
         source = self.workload.source
         source = replace(source, model=reloaded(source.model, self.scratch))
         return replace(self, workload=replace(self.workload, source=source))
+
+    def with_every_branch_timed(self, fused: ir.Model) -> "Job":
+        """Unless the options say what to time."""
+        workload = self.workload
+        if self.options.timing_shapes:
+            return self
+        (timed,), samples = workload.timing_feeds, workload.roles.held_out
+        others = enumerate(other_branches(fused, timed, samples, self.scratch), 2)
+        cases = {**workload.cases, **{f"call on branch {n}": feed for n, feed in others}}
+        return replace(self, workload=replace(workload, cases=cases))
 
     def evaluator(
         self,

@@ -15,6 +15,8 @@ from fusewright.optimizer.runtimes.outputs import Arrays
 
 # Stands in for an infinite error, and leaves room to sum many.
 _RUINOUS = 1e200
+# Two mask values that differ at all do so by more, and so does NaN from anything.
+_WITHOUT_MASKS = 1e40
 # Pixel coordinates beside probabilities are at least this large, and this much larger.
 _MIXED_RANGE_GAP = 16
 # A channel that is non-zero this much less often than the large ones is small by chance.
@@ -69,9 +71,11 @@ class OutputPart:
             energy = float(np.square(without_masks(self._select(wanted))).sum())
             return max(self.signal(want), energy) or 1.0
         wanted, given = self._select(wanted), self._select(given)
+        error = np.square(np.subtract(given, wanted, dtype=np.float64))
+        if (total := float(error.sum())) < _WITHOUT_MASKS:
+            return total
         both_masked = ~(is_ordinary(wanted) | is_ordinary(given))
         same_sign = (np.sign(wanted) == np.sign(given)) | (np.isnan(wanted) & np.isnan(given))
-        error = np.square(np.subtract(given, wanted, dtype=np.float64))
         # The candidate is not to blame where the original broke down. But -inf is a mask.
         is_broken = (np.isnan(wanted) | np.isposinf(wanted)) & np.isfinite(given)
         return float(np.fmin(error.sum(where=~(both_masked & same_sign | is_broken)), _RUINOUS))
