@@ -83,7 +83,7 @@ def float_layers(
         rows = seen.get(layer.input_name)
         if never := _why_untouchable(layer, exclude):
             return never
-        if lacking := _why_no_kernel(layer, rules):
+        if lacking := why_no_kernel(layer, rules):
             return lacking
         if any(seen[name].has_masks for name in _touched(layer) if name in seen):
             return "it handles infinite or mask values"
@@ -104,7 +104,7 @@ def _why_untouchable(layer: Layer, exclude: Sequence[str]) -> str | None:
     return None if layer.is_finite else _NOT_FINITE
 
 
-def _why_no_kernel(layer: Layer, rules: Rules) -> str | None:
+def why_no_kernel(layer: Layer, rules: Rules) -> str | None:
     if isinstance(layer, TransposedConvolution) and rules.fuses_epilogues:
         return "a ConvTranspose is only quantized for ONNX Runtime"
     if isinstance(layer, TransposedConvolution):
@@ -161,7 +161,7 @@ def unstorable_layers(
 
     def why(layer: Layer) -> str | None:
         never = _why_untouchable(layer, exclude)
-        return never or (None if storage_forms(layer, rules) else _why_no_kernel(layer, rules))
+        return never or (None if storage_forms(layer, rules) else why_no_kernel(layer, rules))
 
     return _first_reasons(layers, why)
 

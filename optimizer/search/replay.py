@@ -5,7 +5,11 @@ from collections.abc import Collection, Mapping
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.graph.layers import Convolution, Dense, Layer, Recurrent
 from fusewright.optimizer.process.progress import Stage
-from fusewright.optimizer.quantization.eligibility import may_be_blockwise, storage_forms
+from fusewright.optimizer.quantization.eligibility import (
+    may_be_blockwise,
+    storage_forms,
+    why_no_kernel,
+)
 from fusewright.optimizer.quantization.plan import (
     FLOAT,
     HALF,
@@ -81,7 +85,7 @@ def _forms_of(layer: Layer, plan: Plan, rules: Rules) -> Collection[Form]:
     is_stepped = isinstance(layer, Recurrent) and rules.runtime_ops and has_dynamic_form(layer)
     possible = {
         Form.WEIGHTS: Form.WEIGHTS in stored,
-        Form.STATIC: isinstance(layer, Convolution | Dense),
+        Form.STATIC: isinstance(layer, Convolution | Dense) and not why_no_kernel(layer, rules),
         Form.DYNAMIC: rules.dynamic_scales and (is_dense or is_stepped or layer.is_pointwise),
         Form.PER_TOKEN: rules.dynamic_scales and is_dense,
         Form.BLOCKS: may_be_blockwise(layer, rules),

@@ -153,7 +153,7 @@ def timed_at(report: Report) -> str:
     """A sentence, or nothing where nothing was timed."""
     shapes = input_shapes(each.shapes for each in report.shapes)
     if len(report.shapes) > 1:
-        return f"Latencies are the mean over {len(report.shapes)} sets of shapes: {shapes}."
+        return f"Latencies are the mean over {len(report.shapes)} calls, at {shapes}."
     return shapes and f"Timed at {shapes}."
 
 
