@@ -12,11 +12,13 @@ import pytest
 
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.runtimes.session import Session
 from tests.conftest import lacking
 from tests.older_runtimes import cases
 from tests.older_runtimes.cases import OPSETS, SEEDS
 from tests.optimizer.native.models import STORED_ABI_1, small_resnet
+from tests.optimizer.quantization.test_random_runs import random_run
 
 pytestmark = pytest.mark.older_runtimes
 
@@ -34,6 +36,9 @@ def folder(tmp_path_factory):
     for seed in SEEDS:
         pair = cases.random_network(seed, tmp_path_factory.mktemp("network"))
         models |= dict(zip((f"network{seed}-portable", f"network{seed}-native"), pair, strict=True))
+        net, run = random_run(seed, tmp_path_factory.mktemp("run"))
+        models[f"run{seed}-portable"] = run, net.feeds[0]
+        models[f"run{seed}-native"] = lower(run).model, net.feeds[0]
     for job in cases.JOBS:
         files = cases.delivered(job, tmp_path_factory.mktemp(job))
         models |= {f"{job}-{role}": case for role, case in files.items()}
@@ -88,8 +93,9 @@ def test_every_form_of_a_dense_layer(opset, folder, runs):
 
 @pytest.mark.parametrize("role", ["portable", "native"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_networks(seed, role, folder, runs):
-    assert_same_answers(f"network{seed}-{role}", folder, runs, error=0.05)
+@pytest.mark.parametrize("kind", ["network", "run"])
+def test_random_networks(kind, seed, role, folder, runs):
+    assert_same_answers(f"{kind}{seed}-{role}", folder, runs, error=0.05)
 
 
 @pytest.mark.parametrize("name", cases.TUNED)
