@@ -7,8 +7,8 @@
     ConvTranspose(x)      =  Conv(x), interleaved            as in `graph/phases.py`
 
 The clip is the range of the Add's QuantizeLinear, and the factor `a` is in the scale of its
-DequantizeLinear, so a HardSigmoid costs one integer Add.
-A number is stored as a scale, and so is exact.
+DequantizeLinear, so a HardSigmoid costs one integer Add. A number is stored as a scale, and so
+is exact.
 """
 
 import math
@@ -30,6 +30,7 @@ from fusewright.optimizer.graph.query import (
     known_rank,
     made_by,
     name_of,
+    producer_of,
     required_input,
     sole_consumer,
 )
@@ -47,9 +48,9 @@ def has_integer_form(node: ir.Node) -> bool:
 def is_global_mean(node: ir.Node) -> bool:
     if not is_op(node, "ReduceMean"):
         return is_op(node, "GlobalAveragePool")
-    rank = known_rank(node.inputs[0]) or known_rank(node.outputs[0]) or 0
+    rank = known_rank(node.inputs[0]) or 0
     axes = attribute(node, "axes", constant_of(input_at(node, 1)))
-    if axes is None or rank < 3 or not attribute(node, "keepdims", 1):
+    if axes is None or rank < 3:
         return False
     return sorted(axis % rank for axis in axes) == list(range(2, rank))
 
@@ -79,7 +80,7 @@ def write_integer_forms(
         elif is_op(node, "HardSigmoid"):
             _write_hard_sigmoid(editor, node, levels)
         elif is_op(node, "ReduceMean"):
-            _turn_into(node, "GlobalAveragePool")
+            _write_mean(editor, node)
         elif (number := number_in(node)) is not None:
             shape = constant_shape(node.inputs[1]) or ()
             op_type = "Add" if is_op(node, "Add", "Sub") else "Mul"
@@ -90,6 +91,15 @@ def _levels_after(node: ir.Node) -> ir.Value:
     """Those of its result, or of the clamp that alone reads that."""
     readers = [reader for reader in node.outputs[0].consumers() if reader.outputs[0].uses()]
     return readers[0].outputs[0] if is_op(readers[0], QUANTIZE) else _levels_after(readers[0])
+
+
+def _write_mean(editor: Editor, node: ir.Node) -> None:
+    if not attribute(node, "keepdims", 1):
+        levels = _levels_after(node)
+        editor.insert_after(levels, "Flatten", [], f"{name_of(node)}/flatten")
+        for pooled in (node.outputs[0], required_input(producer_of(levels), 0)):
+            pooled.name, pooled.shape = editor.fresh_name(f"{name_of(node)}/pooled"), None
+    _turn_into(node, "GlobalAveragePool")
 
 
 def _write_hard_swish(editor: Editor, node: ir.Node, levels: np.dtype) -> None:

@@ -19,7 +19,14 @@ import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import is_op, name_of, required_input, sole_consumer
+from fusewright.optimizer.graph.query import (
+    input_at,
+    is_constant,
+    is_op,
+    name_of,
+    required_input,
+    sole_consumer,
+)
 from fusewright.optimizer.quantization.integer_forms import (
     has_integer_form,
     is_global_mean,
@@ -149,14 +156,16 @@ def _has_kernel(node: ir.Node, gates: bool) -> bool:
 
 
 def _only_gates(node: ir.Node, in_float: list[ir.Value], float_nodes: Collection[str]) -> bool:
-    """Whether it scales a quantized tensor by values between 0 and 1, which 8 bits hold well."""
+    """Whether it scales a quantized tensor by values within fixed bounds, which 8 bits hold."""
     if not is_op(node, "Mul") or len(in_float) == len(data_inputs(node)):
         return False
     writer = in_float[0].producer()
-    while writer is not None and is_op(writer, *_RESHAPES):
+    while writer is not None and (is_op(writer, *_RESHAPES) or number_in(writer)):
         writer = required_input(writer, 0).producer()
-    is_gate = writer is not None and writer.name not in float_nodes
-    return is_gate and is_op(writer, "Sigmoid", "HardSigmoid")
+    if writer is None or writer.name in float_nodes:
+        return False
+    is_bounded = is_op(writer, "Clip") and all(is_constant(input_at(writer, i)) for i in (1, 2))
+    return is_bounded or is_op(writer, "Sigmoid", "HardSigmoid")
 
 
 def _feeds_clamp(value: ir.Value, integer: Collection[ir.Node]) -> bool:

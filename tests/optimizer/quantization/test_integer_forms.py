@@ -17,7 +17,7 @@ EXCITATION = """
 def between_convs(body, folder, **options):
     weights = {f"w{i}": normal(16, 16, 1, 1, seed=i, scale=0.5) for i in range(4)}
     graph = f"a = Conv(x, w0)  {body}  y = Conv(b, w1)"
-    constants = weights | {"three": 3.0, "less": [-0.5]}
+    constants = weights | {"three": 3.0, "less": [-0.5], "low": 0.0, "last": [2, 3]}
     model = parse_model(
         f"g (float[1, 16, 8, 8] x) => (float[1, 16, 8, 8] y) {{ {graph} }}",
         **{name: array for name, array in constants.items() if name in graph},
@@ -59,12 +59,22 @@ def test_signed_levels_have_the_same_forms(tmp_path):
     assert np.abs(got - want).max() < 0.02 * np.abs(want).max()
 
 
-def test_the_image_stays_on_integers_while_its_gates_are_in_float(tmp_path):
-    net = between_convs(EXCITATION, tmp_path)
+@pytest.mark.parametrize(
+    "body",
+    [
+        EXCITATION,
+        """m = ReduceMean<axes = [-1, -2], keepdims = 0>(a)  n = Unsqueeze(m, last)
+        r = Conv(n, w2)  s = Relu(r)  t = Conv(s, w3)
+        u = Clip(t, low, three)  gate = Div(u, three)  b = Mul(gate, a)""",
+    ],
+)
+def test_the_image_stays_on_integers_while_its_gates_are_in_float(tmp_path, body):
+    net = between_convs(body, tmp_path)
     model = with_gates(net, {"r": FLOAT, "t": FLOAT})
     kernels = net.kernels(model)
     assert (kernels["QLinearGlobalAveragePool"], kernels["QLinearMul"]) == (1, 1)
     assert kernels["QLinearConv"] == 2
+    net.feeds[16:] = net.feeds[:8]  # So few means give a range that would clip unseen ones.
     assert net.sqnr(model) > 26
 
 
