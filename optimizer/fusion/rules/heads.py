@@ -53,7 +53,7 @@ def _grouped_heads(rewriter: Rewriter, node: ir.Node) -> bool:
     if shared is None:
         return False
     left, left_factor = unscaled(required_input(node, 0), [])
-    (groups,), (heads,) = (static(_dims(rewriter, v)[1:2]) or (0,) for v in (shared, repeated))
+    groups, heads = (int(_dims(rewriter, value)[1]) for value in (shared, repeated))
     if len(dims := _dims(rewriter, left)) != 4 or dims[1] != heads:
         raise DeclinedError("its left side is not known to have every head")
     _read_sizes_from(rewriter, repeated, shared)
@@ -74,9 +74,8 @@ def _before_repetition(rewriter: Rewriter, value: ir.Value) -> ir.Value | None:
     source = required_input(unsqueeze, 0)
     before, after = _dims(rewriter, source), _dims(rewriter, value)
     target = rewriter.shapes.entries(_without_defaults(required_input(expand, 1))) or ()
-    if (len(before), len(target), len(after)) != (4, 5, 4) or not (
-        counts := static((before[1], target[2]))
-    ):
+    counts = static((*before[1:2], *target[2:3]))
+    if (len(before), len(target), len(after)) != (4, 5, 4) or counts is None:
         return None
     kept = zip((*target[:2], *target[3:]), before, strict=True)
     if any(wanted not in (size, 1, -1) for wanted, size in kept):

@@ -23,6 +23,7 @@ from fusewright.optimizer.graph.query import (
     input_at,
     is_op,
     made_by,
+    required_input,
     sole_consumer,
 )
 from fusewright.optimizer.graph.shape_values import static
@@ -159,13 +160,13 @@ def _write(
 
 
 def _sum_before_layernorm(rewriter: Rewriter, node: ir.Node) -> bool:
-    """The runtime would fuse an Add into SkipLayerNormalization, which is several times slower."""
-    add = made_by(node.inputs[0], "Add")
-    if add is None or sole_consumer(add.outputs[0]) is None:
+    """Where it knows their sizes, the runtime fuses the two into a kernel that is far slower."""
+    add, total = made_by(node.inputs[0], "Add"), required_input(node, 0)
+    if add is None or sole_consumer(total) is None or total.dtype != ir.DataType.FLOAT:
         return False
-    if any(value is None or value.dtype != ir.DataType.FLOAT for value in add.inputs):
+    if total.shape is None or total.shape.has_unknown_dim():
         return False
-    if any(rewriter.shapes.rank(value) not in (3, None) for value in add.inputs):
+    if any(rewriter.shapes.rank(value) != 3 for value in add.inputs):
         return False
     rewriter.substitute(add, "Sum", *add.inputs)
     return True

@@ -17,11 +17,7 @@ from fusewright.optimizer.fusion.rules.fused_attention import attend_to_self, ch
 from fusewright.optimizer.fusion.rules.fused_ops import embed
 from fusewright.optimizer.fusion.spelling import Spelling, inputs_of, required_constant, runtime_ops
 from fusewright.optimizer.graph.declined import DeclinedError
-from fusewright.optimizer.graph.query import (
-    attribute,
-    constant_of,
-    is_constant,
-)
+from fusewright.optimizer.graph.query import attribute, constant_of, is_constant
 
 Values = list[ir.Value | None]
 
@@ -42,9 +38,8 @@ def _static_layer(rewriter: Rewriter, node: ir.Node) -> bool:
         raise DeclinedError("its scales do not run along the output channels of constant weights")
     if attribute(node, "alpha", 1.0) != 1 or (bias and rewriter.shapes.rank(bias) != 1):
         raise DeclinedError("its product is scaled, or its bias is no vector")
-    axis = (
-        0 if is_conv or attribute(node, "transB", 0) else (rewriter.shapes.rank(given[3]) or 2) - 1
-    )
+    last_axis = (rewriter.shapes.rank(given[3]) or 2) - 1
+    axis = 0 if is_conv or attribute(node, "transB", 0) else last_axis
     operands = [_dequantized(spell, given[:3]), _dequantized(spell, given[3:6], axis)]
     if bias is not None:
         operands.append(_dequantized(spell, [bias, spell.value(input_scale.item() * scales), None]))
@@ -113,7 +108,6 @@ def _integer_product(
 def _embedding(rewriter: Rewriter, node: ir.Node) -> bool:
     spell, given = Spelling(rewriter, node), inputs_of(node, 18)
     grids = dict(zip(given[2:7], zip(given[8:13], given[13:], strict=True), strict=True))
-
     return embed(
         spell, [*given[:8], None], lambda at, rows: _dequantized(spell, [rows, *grids[at]])
     )

@@ -102,6 +102,8 @@ def _conv_in_levels(rewriter: Rewriter, node: ir.Node) -> bool:
     if _LEVELS not in node.meta or weights is None:
         return False
     levels, zero = node.meta[_LEVELS]
+    if levels.shape != weights.shape:
+        return False
     steps, axes = (levels - zero).astype(np.float64), tuple(range(1, weights.ndim))
     squares = np.maximum(np.square(steps).sum(axes, keepdims=True), 1)
     scales = (weights * steps).sum(axes, keepdims=True) / squares

@@ -29,6 +29,12 @@ def test_an_encoder_gets_the_attention_kernel_and_keeps_its_layernorm_apart(tmp_
     assert_same(encoder(), tuned, encoder_feed(*shape), tmp_path)
 
 
+def test_an_add_of_unknown_size_is_in_no_danger(tmp_path):
+    model = encoder()
+    model.graph[-2].outputs[0].shape = None
+    assert tune(model, tmp_path)[1] == {"multi-head-attention": 1}
+
+
 def test_masked_attention_stays_spelled_out(tmp_path):
     assert tune(encoder(mask=True), tmp_path)[1] == {"sum-before-layernorm": 1}
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fusewright.optimizer.graph.shapes import Shapes
 from tests.graphs import normal, parse_model
 
 
@@ -11,7 +12,7 @@ def encoder(mask=False):
         if mask
         else "shares = Softmax(product)"
     )
-    return parse_model(
+    model = parse_model(
         f"""g (float[B,T,16] x) => (float[B,T,16] y) {{
             k = MatMul(x, wk)  v = MatMul(x, wv)
             qh = Reshape(x, heads)  kh = Reshape(k, heads)  vh = Reshape(v, heads)
@@ -29,6 +30,8 @@ def encoder(mask=False):
         scale=0.4,
         gamma=normal(16),
     )
+    Shapes(model).annotate()
+    return model
 
 
 def encoder_feed(batch, length):
