@@ -136,6 +136,6 @@ def child_environment(home: Path) -> dict[str, str]:
 def _timed_out(timeout_s: float) -> Failed:
     return Failed(
         code=ErrorCode.TIMEOUT,
-        message=f"The job passed the server's deadline of {timeout_s:g} s. Send fewer samples or a "
-        "lower time_budget_s, or raise FUSEWRIGHT_JOB_TIMEOUT_S on the worker.",
+        message=f"The job passed the server's deadline of {timeout_s:g} s. Send fewer or smaller "
+        "samples, or raise FUSEWRIGHT_JOB_TIMEOUT_S on the worker.",
     )
