@@ -19,6 +19,7 @@ from fusewright.optimizer.graph.query import (
     subgraphs_of,
 )
 from fusewright.optimizer.graph.shapes import Shapes
+from fusewright.optimizer.graph.unused import remove_unused_constants
 
 # A replaced weight is let go at once. Smaller constants may have thousands of readers to count,
 # so they wait for `drop_unused_constants`.
@@ -119,10 +120,7 @@ class Rewriter:
         self.replace(old, new)
 
     def drop_unused_constants(self) -> None:
-        for graph in self.model.graphs():
-            for value in list(graph.initializers.values()):
-                if is_unused(value) and not value.is_graph_input():
-                    del graph.initializers[name_of(value)]
+        remove_unused_constants(self.model)
 
     def _release(self, values: list[ir.Value | None]) -> None:
         while values:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from fusewright.optimizer.fusion.rewriter import Rewriter
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.inference import declare
-from fusewright.optimizer.graph.query import constant_of, is_unused, producer_of
-from fusewright.optimizer.graph.runtime_shapes import RUNTIME_DOMAIN
+from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, constant_of, is_unused, producer_of
 
 # A list holds sizes or axes, and a number takes the node's float type.
 Operand = ir.Value | NDArray[Any] | np.generic | list[int] | float | None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.mapped import array_of
+from fusewright.optimizer.graph.mapped import array_of, external_attributes, load_attributes
 
 # Shape inference cannot read external tensors, and those that it needs are far smaller.
 _LARGE_BYTES = 1 << 16
@@ -26,9 +26,13 @@ def shelved(model: ir.Model, scratch: Path) -> ir.Model:
 
 def reloaded(model: ir.Model, scratch: Path) -> ir.Model:
     """As `shelved`, for a parsed file, all of whose bytes stay in memory while any tensor lives."""
-    if not any(map(_is_large, _initializers(model))):
+    if not any(map(_is_large, _initializers(model))) or external_attributes(model):
         return model
-    with passing_draft(shelved(model, scratch), scratch) as path:
+    try:
+        copy = shelved(model, scratch)
+    except (RuntimeError, ValueError):  # It is unsorted, or has sparse initializers.
+        return model
+    with passing_draft(copy, scratch) as path:
         return ir.load(path, "protobuf")
 
 
@@ -69,6 +73,7 @@ def _is_shelved_in(scratch: Path, tensor: ir.ExternalTensor) -> bool:
 
 def _shelved(model: ir.Model, shelf: Path) -> ir.Model:
     model = model.clone()
+    load_attributes(model)
     for value in _initializers(model):
         tensor = value.const_value
         if isinstance(tensor, ir.ExternalTensor) and not _is_large(value):

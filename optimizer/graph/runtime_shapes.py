@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.query import attribute, input_at
+from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, attribute, input_at
 from fusewright.optimizer.graph.shape_values import Dim, Dims
 
-RUNTIME_DOMAIN = "com.microsoft"
 _WEIGHTS_SECOND = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 
 

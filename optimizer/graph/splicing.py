@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.mapped import array_of
+from fusewright.optimizer.graph.mapped import array_of, load_attributes
 
 Piece = bytes | memoryview
 
@@ -22,6 +22,7 @@ _LENGTH_DELIMITED = 2
 
 def write_spliced(model: ir.Model, path: Path) -> None:
     model = model.clone()
+    load_attributes(model)
     on_disk = {}
     for value in (value for graph in model.graphs() for value in graph.initializers.values()):
         if isinstance(tensor := value.const_value, ir.ExternalTensor):

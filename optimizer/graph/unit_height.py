@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.phases import ENDS_CHANNELS_LAST
@@ -24,6 +23,7 @@ from fusewright.optimizer.graph.query import (
     name_of,
     required_input,
 )
+from fusewright.optimizer.graph.unused import remove_unused
 
 UNARY_OPS = (
     *("Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
@@ -45,7 +45,7 @@ def give_unit_height(editor: Editor) -> list[str]:
         for node in list(graph):
             if node in starts or lifter.continues_run(node):
                 lifter.lift(node)
-        RemoveUnusedNodesPass()(editor.model)
+        remove_unused(editor.model)
     return [name_of(node) for node in convs]
 
 

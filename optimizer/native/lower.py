@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import Editor
@@ -15,6 +14,7 @@ from fusewright.optimizer.graph.phases import rewrite_in_float
 from fusewright.optimizer.graph.qdq import DEQUANTIZE, declare_both_ends, make_activations_unsigned
 from fusewright.optimizer.graph.query import constant_of, is_op, name_of
 from fusewright.optimizer.graph.unit_height import give_unit_height
+from fusewright.optimizer.graph.unused import remove_unused
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.catalogue import OPS
 from fusewright.optimizer.native.channels_last import to_channels_last
@@ -55,7 +55,7 @@ def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str]
         if node.graph is not None:
             lowerer.lower_other(node)
     lowerer.layout.join_runs(skip)
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
     if any(len(node.outputs) > 1 for node in ops.native_nodes(model)):
         model.graph.sort()  # A further output may have had readers ahead of the match's last node.
     in_use = {name_of(node) for node in ops.native_nodes(model)}

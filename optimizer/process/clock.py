@@ -68,6 +68,10 @@ class Clock:
             self.cut_short.append(phase.value[0])
         return allowed
 
+    def may_overrun(self, phase: Phase) -> bool:
+        """For a step that only the deadline may cancel. A refusal is remembered too."""
+        return not self.must_finish or self.allows(phase)
+
     @property
     def _spare_s(self) -> float:
         return self._deadline - self._kept_back_s - time.monotonic()

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,7 +38,7 @@ def threads_per_worker() -> int:
 
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor]:
-    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(worker_count()) as pool:
+    with _libraries().limit(limits=1, user_api="blas"), _pool() as pool:
         yield pool
 
 
@@ -50,13 +51,24 @@ def map_ahead(work: Callable[..., Result], *arguments: Iterable[Any]) -> Iterato
     """As `map`, with the workers a few items ahead of the reader, so that memory stays flat."""
     count = worker_count()
     started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(count) as pool:
+    with _pool() as pool:
         for each in zip(*arguments, strict=False):
             started.append(pool.submit(work, *each))
             if len(started) > count:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
+
+
+def _pool() -> ThreadPoolExecutor:
+    """A new thread would not know the caller's context, such as the job's time budget."""
+    context = copy_context()
+
+    def inherit() -> None:
+        for variable, value in context.items():
+            variable.set(value)
+
+    return ThreadPoolExecutor(worker_count(), initializer=inherit)
 
 
 @cache

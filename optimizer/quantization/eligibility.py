@@ -28,7 +28,7 @@ from fusewright.optimizer.quantization.rounding import WIDE, Width
 from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 
 EXCLUDED = "excluded by the options"
-NEVER_RUN = "no sample runs the branch or loop that it is in"
+NEVER_RUN = "no sample runs the branch or loop that it is in, or none that is held out"
 _NOT_FINITE = "its weights are not all finite"
 # An output channel that spans fewer levels than this may come out constant.
 _FEWEST_LEVELS = 4

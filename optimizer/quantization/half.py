@@ -9,7 +9,6 @@ stays in float32. So does arithmetic on sizes, which no weight feeds. A layer th
 from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.float16 import (
@@ -25,6 +24,7 @@ from fusewright.optimizer.graph.float16 import (
 )
 from fusewright.optimizer.graph.layers import Layer, Recurrent, every_layer
 from fusewright.optimizer.graph.query import constant_of, is_op, name_of, required_input
+from fusewright.optimizer.graph.unused import remove_unused
 from fusewright.optimizer.quantization.plan import HALF, Plan
 
 
@@ -70,7 +70,7 @@ def write_half(model: ir.Model, plan: Plan) -> ir.Model:
             node.replace_input_with(index, halves[value])
         for result in [value for value in node.outputs if value.dtype == FLOAT32 and value.name]:
             halves[retype(editor, result, FLOAT16)] = result
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
     _give_names_back(halves)
     return model
 

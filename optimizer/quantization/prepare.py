@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.fusion.unquantize import unquantized, weight_bits
 from fusewright.optimizer.graph.editor import Editor
@@ -26,6 +25,7 @@ from fusewright.optimizer.graph.query import (
     is_op,
     made_by,
 )
+from fusewright.optimizer.graph.unused import remove_unused
 from fusewright.optimizer.quantization.placement import WEIGHTLESS_INT8_OPS
 from fusewright.optimizer.quantization.plan import Format, PlanFile
 from fusewright.optimizer.runtimes.tap import open_model
@@ -52,7 +52,7 @@ def with_float32_weights(
         elif is_op(node, "AveragePool") and set(attribute(node, "dilations", ())) == {1}:
             del node.attributes["dilations"]  # The runtime's integer kernel refuses even these.
     _widen_float16(editor)
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
     # The body of a removed node still counts as a reader here, but would not in a copy.
     return model.clone()
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor
 from fusewright.optimizer.graph.layers import Dense, EmbeddingTable, Layer, TransposedConvolution
@@ -25,6 +24,7 @@ from fusewright.optimizer.graph.query import (
     made_by,
     name_of,
 )
+from fusewright.optimizer.graph.unused import remove_unused
 
 # Smaller constants cost few bytes, and float32 readers keep their exact values.
 _FEWEST_WEIGHTS = 1024
@@ -44,7 +44,7 @@ def untied(model: ir.Model) -> ir.Model:
             shape = ir.Shape(tensor.shape.numpy()[::-1])
             view = ir.LazyTensor(partial(_transposed, tensor), tensor.dtype, shape)
             node.replace_input_with(1, editor.initializer(view, f"{node.name}/untied"))
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
     return model.clone()
 
 

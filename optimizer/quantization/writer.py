@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from fusewright.optimizer.graph.editor import Editor, take_over
 from fusewright.optimizer.graph.layers import (
@@ -18,6 +17,7 @@ from fusewright.optimizer.graph.layers import (
 )
 from fusewright.optimizer.graph.qdq import ONLY_ROUNDS
 from fusewright.optimizer.graph.query import constant_of, graph_of, input_at, is_op, name_of
+from fusewright.optimizer.graph.unused import remove_unused
 from fusewright.optimizer.quantization import recurrent
 from fusewright.optimizer.quantization.dense import DenseWriter
 from fusewright.optimizer.quantization.float_barrier import add_float_barriers
@@ -93,7 +93,7 @@ def write_qdq(
     in_float = {*plan.float_nodes, *(n for n, form in forms.items() if form.computes_in_float)}
     if not rules.fuses_epilogues:
         add_float_barriers(editor, [n for n in model.graph.all_nodes() if n.name in in_float])
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
     return model
 
 

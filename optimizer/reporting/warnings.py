@@ -95,9 +95,9 @@ def on_unchecked_layers(job: Job, searched: SearchResult, delivery: Delivery) ->
     ran = searched.quantizer.bodies_that_ran
     if names := [x.name for x in layers if never_ran(x, ran)]:
         yield (
-            f"No sample runs the branch or loop that holds {_some(names)}, so the accuracy of that "
-            "part was not checked. Its weights were rounded all the same. Send samples that take "
-            "it, or name its layers under 'exclude'."
+            f"No sample runs the branch or loop that holds {_some(names)}, or none that is held "
+            "out, so the accuracy of that part was not checked. Its weights were rounded all the "
+            "same. Send more samples that take it, or name its layers under 'exclude'."
         )
     if names := [layer.name for layer in layers if not can_carry_out(layer.within)]:
         yield (

@@ -12,6 +12,7 @@ from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.quantizer import Quantizer, calibrate
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.unchecked import without_unchecked_bodies
 from fusewright.optimizer.workload.samples import feeds_of
 
 _FEWEST_CALIBRATION_SAMPLES = 8
@@ -29,6 +30,8 @@ def calibrated_builder(job: Job, model: ir.Model, evaluator: Evaluator) -> Build
     statistics = calibrate(
         model, while_time_lasts(job), expected, job.scratch, kinds, job.covariance_span
     )
+    held_out = feeds_of(job.workload.roles.held_out)
+    statistics = without_unchecked_bodies(statistics, model, held_out, job.scratch)
     calibration_s = job.clock.elapsed_s - started
     used = job.workload.roles.calibration[: min(statistics.samples, _RECALIBRATION_SAMPLES)]
     quantizer = Quantizer(

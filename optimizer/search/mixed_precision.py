@@ -61,14 +61,14 @@ def search(builder: Builder) -> SearchResult:
         plan = improved
         uniform = [builder.attempt(plan.with_layers(c.plan.layers)) for c in uniform if c.plan]
     portable = distinct([*finalists(tried), *(each for each in uniform if not each.shortfalls)])
-    portable = portable or uniform
+    # Where all that was left to quantize shares its weights with a float layer, nothing is.
+    portable = [each for each in portable or uniform if each.plan and each.plan.quantized]
     portable[:1] = [
         with_stored_weights(x, forms.storage, cost_model, builder) for x in portable[:1]
     ]
     result = SearchResult(distinct(portable), [], reasons, cost_model, [*recoverer.findings()])
     result.safer_plans = SaferPlans(costs, builder, native=False)
-    is_due = not job.clock.must_finish or job.clock.allows(Phase.NATIVE_SEARCH)
-    if job.options.builds_native and is_due:
+    if job.options.builds_native and job.clock.may_overrun(Phase.NATIVE_SEARCH):
         try:
             result.native, result.safer_native_plans = search_native(plan, cost_model, builder)
         except RuntimeRefusalError as error:

@@ -29,8 +29,8 @@ def with_stored_weights(
     noise = {name: cost_model.sensitivity(name, FLOAT) or _UNMEASURED for name in in_float}
     names = sorted(noise, key=lambda name: noise[name] / layers[name].size)
     for _ in range(_MOST_TRIES):
-        saving, clock = 3 * sum(layers[name].size for name in names), builder.job.clock
-        if saving < _WORTHWHILE * nbytes or (clock.must_finish and not clock.allows(Phase.SEARCH)):
+        saving = 3 * sum(layers[name].size for name in names)
+        if saving < _WORTHWHILE * nbytes or not builder.job.clock.may_overrun(Phase.SEARCH):
             break
         smaller = builder.attempt(plan.with_layers({name: storage[name] for name in names}))
         if not smaller.shortfalls:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.graph.flow import nodes_within, reached_from, values_read_by
 from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.runtimes.session import Feed, Outputs
 from fusewright.optimizer.runtimes.tap import Run, Tap
 
@@ -46,8 +46,10 @@ class Stretches:
         self.all: list[Stretch] = []
         tensors = dict(feed)
         for part in _parts(model, layers, kept):
+            # Another sample may change a rank. But older runtimes abort on a Conv without one.
+            has_convs = any(is_op(node, "Conv") for node in part.graph)
             for value in part.graph.inputs:
-                _declare(value, tensors[name_of(value)])
+                _declare(value, tensors[name_of(value)], with_rank=has_convs)
             inside = [node.name or "" for node in part.graph.all_nodes()]
             run = Tap(part, [*map(name_of, part.graph.outputs)], scratch)
             self.all.append(Stretch(part, [name for name in inside if name in layers], run))
@@ -115,8 +117,8 @@ def _is_array(value: ir.Value, writer: ir.Node) -> bool:
     return np.dtype(value.type.dtype.numpy()).isbuiltin == 1
 
 
-def _declare(value: ir.Value, array: np.ndarray) -> None:
+def _declare(value: ir.Value, array: np.ndarray, with_rank: bool) -> None:
     if value.type is None:
         value.dtype = ir.DataType.from_numpy(array.dtype)
-    if value.shape is None:
+    if value.shape is None and with_rank:
         value.shape = ir.Shape([None] * array.ndim)

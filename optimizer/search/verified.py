@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import islice
 
+from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
 from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.quantization.plan import Kernel, Plan
 from fusewright.optimizer.report import NativeVerification
@@ -30,5 +31,5 @@ def with_verified_kernels(
     if not all(check.passed for check in built.verification.layers):
         if built.model is None:
             return None, built.verification
-        candidate = builder.judge(plan, built.model, native=True)
+        candidate = builder.judge(plan, stored_as_uploaded(built.model, job.scratch), native=True)
     return replace(candidate, verification=built.verification), built.verification

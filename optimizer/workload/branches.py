@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.flow import nodes_within
-from fusewright.optimizer.graph.layers import kind_of
+from fusewright.optimizer.graph.layers import Recurrent, kind_of
 from fusewright.optimizer.graph.query import is_op, name_of, required_input
 from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.session import Feed
@@ -22,7 +22,7 @@ def other_branches(
     model: ir.Model, timed: Feed, samples: Sequence[Sample], scratch: Path
 ) -> list[Feed]:
     """A sample for each other way through the Ifs that hold layers, the most common first."""
-    forks = (n for n in model.graph if is_op(n, "If") and any(map(kind_of, nodes_within(n))))
+    forks = (n for n in model.graph if is_op(n, "If") and any(map(_multiplies, nodes_within(n))))
     conditions = [*dict.fromkeys(name_of(required_input(node, 0)) for node in forks)]
     if not conditions:
         return []
@@ -38,3 +38,7 @@ def other_branches(
     return [
         each[0].load() for each in sorted(takers.values(), key=len, reverse=True)[:_MOST_OTHERS]
     ]
+
+
+def _multiplies(node: ir.Node) -> bool:
+    return kind_of(node) is not None or is_op(node, *Recurrent.op_types)

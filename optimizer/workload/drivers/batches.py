@@ -15,7 +15,6 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.query import is_op
 from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Feed, Outputs
@@ -26,6 +25,7 @@ from fusewright.optimizer.workload.samples import Sample, feeds_of
 from fusewright.optimizer.workload.shapes import batch_axis
 
 BATCH = 4
+_ONE_SCALE_FOR_ALL = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Batches(Driver):
 
     def can_affect(self, model: ir.Model) -> bool:
         """Our own kernels find a scale for each row, and the runtime one for a whole tensor."""
-        nodes = model.graph.all_nodes()
-        return self.lacks_padding or any(is_op(node, "DynamicQuantizeLinear") for node in nodes)
+        op_types = (node.op_type for node in model.graph.all_nodes())
+        return self.lacks_padding or any(each in _ONE_SCALE_FOR_ALL for each in op_types)
 
     def steps(self, original: Run, samples: Sequence[Sample]) -> Sequence[Sample]:
         if len(samples) < 2:

@@ -1,5 +1,7 @@
 import numpy as np
+import onnx
 import onnx_ir as ir
+import pytest
 
 from fusewright.optimizer.graph.drafts import passing_draft, reloaded, save_draft, shelved
 from fusewright.optimizer.graph.editor import Editor
@@ -55,3 +57,26 @@ def test_nothing_is_written_beside_the_users_external_data(tmp_path):
     before = sorted(upload.iterdir())
     path = save_draft(ir.load(upload / "model.onnx"), tmp_path / "scratch")
     assert path.parent == tmp_path / "scratch" and sorted(upload.iterdir()) == before
+
+
+def test_a_large_model_that_is_unsorted_is_left_for_fusion_to_sort(tmp_path):
+    model = product()
+    model.graph[0].prepend(last := ir.node("Relu", model.graph.outputs[:]))
+    model.graph.outputs[0] = last.outputs[0]
+    assert reloaded(model, tmp_path) is model
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_an_external_tensor_in_an_attribute_is_saved_with_the_model(tmp_path, is_whole):
+    model = product()
+    constant = ir.node("Constant", [], {"value": ir.tensor(WEIGHTS[0], name="bias")})
+    add = ir.node("Add", [model.graph.outputs[0], constant.outputs[0]])
+    model.graph.extend([constant, add])
+    model.graph.outputs[0] = add.outputs[0]
+    add.outputs[0].name, add.outputs[0].dtype = "z", ir.DataType.FLOAT
+    upload, scratch = tmp_path / "model.onnx", tmp_path / "scratch"
+    onnx.save(ir.to_proto(model), upload, save_as_external_data=True, convert_attribute=True)
+    model = reloaded(ir.load(upload), scratch)
+    path = save_model(model, scratch / "whole.onnx") if is_whole else save_draft(model, scratch)
+    wanted = FEED["x"] @ WEIGHTS + WEIGHTS[0]
+    np.testing.assert_allclose(Session(path).run(FEED)["z"], wanted, atol=1e-4)

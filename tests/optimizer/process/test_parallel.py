@@ -1,8 +1,9 @@
+from contextvars import ContextVar
 from itertools import count, islice
 
 import pytest
 
-from fusewright.optimizer.process.parallel import map_ahead, worker_count
+from fusewright.optimizer.process.parallel import map_ahead, parallel_map, worker_count
 
 
 def test_results_come_in_order_and_few_items_are_taken_early():
@@ -16,3 +17,10 @@ def test_an_error_is_raised_at_its_own_item():
     assert next(results) == (2, 0)
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_workers_know_the_callers_context():
+    budget = ContextVar("budget", default=0)
+    budget.set(7)
+    for each in (parallel_map, map_ahead):
+        assert list(each(lambda _: budget.get(), range(2))) == [7, 7]

@@ -8,7 +8,7 @@ from fusewright.optimizer.quantization.eligibility import (
     float_layers,
     unexercised_layers,
 )
-from fusewright.optimizer.quantization.plan import BALANCED, BLOCKS, DYNAMIC, STATIC, WEIGHTS
+from fusewright.optimizer.quantization.plan import BALANCED, BLOCKS, DYNAMIC, HALF, STATIC, WEIGHTS
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated, stored_bytes
 
@@ -116,3 +116,20 @@ def test_the_twin_that_the_samples_run_stands_for_both(tmp_path, limit, taken):
     quantizer = Calibrated(model, tmp_path).quantizer
     assert list(quantizer.layers) == [taken]
     assert not float_layers(quantizer.layers, quantizer.statistics.tensors, ())
+
+
+@pytest.mark.parametrize(("form", "most"), [(DYNAMIC, 0.3), (WEIGHTS, 0.3), (HALF, 0.51)])
+def test_a_bodys_own_float_weights_are_not_delivered_too(tmp_path, form, most):
+    model = branching(
+        "a = MatMul(x, w)", "b = MatMul(x, v)", w=normal(64, 64), v=normal(64, 64) * 2
+    )
+    for name in "wv":
+        weights = model.graph.initializers.pop(name)
+        weights.consumers()[0].graph.register_initializer(weights)
+    net = Calibrated(model, tmp_path)
+    plan = net.plan({"a": form, "b": form})
+    if form == HALF:
+        plan = plan.model_copy(update={"format": "fp16", "float_nodes": [*plan.layers]})
+    converted = net.quantizer.build(plan)
+    assert stored_bytes(converted) < most * stored_bytes(model)
+    assert net.sqnr(converted) > 30

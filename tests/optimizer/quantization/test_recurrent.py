@@ -4,6 +4,7 @@ import pytest
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.quantization.eligibility import float_layers
 from fusewright.optimizer.quantization.plan import DYNAMIC, WEIGHTS
+from fusewright.optimizer.workload.drivers.batches import Batches
 from tests.graphs import normal, op_types, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 
@@ -84,3 +85,10 @@ def test_a_layer_without_an_integer_form_gets_a_reason(tmp_path, op, attributes)
     quantizer = Calibrated(recurrent(op, attributes=attributes), tmp_path).quantizer
     (reason,) = float_layers(quantizer.layers, quantizer.statistics.tensors, ()).values()
     assert "no INT8 kernel" in reason
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+def test_a_dynamic_layer_is_judged_in_batches_since_they_share_its_scale(tmp_path, op):
+    net, model = converted(recurrent(op), tmp_path)
+    batches = Batches({"x": 1}, lacks_padding=False)
+    assert batches.can_affect(model) and not batches.can_affect(net.original)

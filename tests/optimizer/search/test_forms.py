@@ -11,6 +11,7 @@ from fusewright.optimizer.quantization.plan import BLOCKS
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.forms import find_forms
 from fusewright.optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.workload.roles import assign_roles
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 from tests.optimizer.targets.networks import run_job
@@ -68,6 +69,15 @@ def test_the_report_says_which_layers_no_sample_checked(in_int8):
     assert "no sample runs" in layers["own"].reason
     (warning,) = (each for each in report.warnings if "was not checked" in each)
     assert "and 1 more" in warning and "'taken'" not in warning
+
+
+def test_a_branch_that_only_calibration_runs_counts_as_unchecked(tmp_path, even_layer_times):
+    is_first = np.ones(len(IDS), bool)
+    is_first[assign_roles(range(len(IDS)), [], Options().seed).calibration[:3]] = False
+    samples = SAMPLES | {"c": is_first}
+    report = run_job(tmp_path, tagger(), samples, native=False, precision="int8")
+    assert next(x for x in report.layers if x.name == "own").precision == "int8-weights"
+    assert any("was not checked" in each for each in report.warnings)
 
 
 def test_layers_that_a_plan_never_heard_of_stay_in_float(in_int8):

@@ -42,3 +42,16 @@ def test_what_is_made_of_constants_is_not_passed_on(tmp_path):
     body = """v = Transpose(w2)  [a] h = MatMul(x, w0)  [b] z = MatMul(h, w1)
               y = MatMul(z, v)"""
     assert set(stretches_of(body, tmp_path)[1]) == {"x", "h", "y", "z"}
+
+
+def test_a_tensor_may_have_another_rank_in_another_sample(tmp_path):
+    model = parse_model(
+        """g (float[N, 8] x) => (float[N, 8] y) {
+            [a] h = MatMul(x, w)  s = Squeeze(h)  [b] p = MatMul(s, w)  y = Reshape(p, rows)
+        }""",
+        w=np.eye(8),
+        rows=[-1, 8],
+    )
+    stretches = Stretches(model, find_layers(model), ["y"], {"x": normal(1, 8)}, tmp_path)
+    assert len(stretches.all) == 2
+    np.testing.assert_array_equal(stretches.trace(FEED, 0)["y"], FEED["x"])
