@@ -79,15 +79,16 @@ class Job:
         source = replace(source, model=reloaded(source.model, self.scratch))
         return replace(self, workload=replace(self.workload, source=source))
 
-    def with_every_branch_timed(self, fused: ir.Model) -> "Job":
-        """Unless the options say what to time."""
-        workload = self.workload
-        if self.options.timing_shapes:
+    def with_every_branch(self, fused: ir.Model) -> "Job":
+        """A sample of each is timed, unless the options say what to time, and is probed first."""
+        workload, held_out = self.workload, self.workload.roles.held_out
+        if not (others := other_branches(fused, workload.timing_feeds[0], held_out, self.scratch)):
             return self
-        (timed,), samples = workload.timing_feeds, workload.roles.held_out
-        others = enumerate(other_branches(fused, timed, samples, self.scratch), 2)
-        cases = {**workload.cases, **{f"call on branch {n}": feed for n, feed in others}}
-        return replace(self, workload=replace(workload, cases=cases))
+        cases = {f"call on branch {n}": each.load() for n, each in enumerate(others, 2)}
+        cases = {**workload.cases, **({} if self.options.timing_shapes else cases)}
+        held_out = [*others, *(each for each in held_out if all(each is not x for x in others))]
+        roles = replace(workload.roles, held_out=held_out)
+        return replace(self, workload=replace(workload, cases=cases, roles=roles))
 
     def evaluator(
         self,

@@ -81,9 +81,10 @@ def optimize(
 
 
 def _run(job: Job, folder: Path) -> Report:
+    job = with_time_to_finish(job)
     fused, measured_fusions = _fuse(job)
+    job = job.with_every_branch(fused.model)
     held_out = job.evaluator(fused.model, job.workload.roles.held_out, "held-out")
-    job = with_time_to_finish(job.with_every_branch_timed(fused.model), held_out.sample_s)
     searched = search_format(job, fused.model, held_out)
     benchmark = run_benchmark(job, fused, searched, held_out)
     delivery = deliver(job, fused, searched, benchmark, choose(job, benchmark), folder)

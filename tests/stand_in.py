@@ -30,7 +30,9 @@ def serve():
     sys.exit(main(lambda: optimize))
 
 
-def optimize(model, out, *, calibration, evaluation, plan, options, on_progress, baseline=None):
+def optimize(
+    model, out, *, calibration, evaluation, plan, options, on_progress, baseline, deadline_s
+):
     print("printed by a library")
     on_progress(Progress(stage=Stage.FUSE, progress=0.25, message=f"Read {model}"))
     if misbehave := _WAYS.get(options.get("name")):
@@ -43,6 +45,7 @@ def optimize(model, out, *, calibration, evaluation, plan, options, on_progress,
         "files": {role: [f.name, f.read_text()] for role, f in files.items() if f},
         "baseline": baseline and sorted(file.name for file in baseline.iterdir()),
         "options": options,
+        "deadline_s": deadline_s,
         "environment": dict(os.environ),
     }
     (out / "model.onnx").write_text(json.dumps(seen))

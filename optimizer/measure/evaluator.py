@@ -1,6 +1,5 @@
 """Runs saved models on held-out or evaluation samples, and has them judged against the original."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -80,12 +79,10 @@ class Evaluator:
         self._is_random = draws_noise(self._source.model)
         first, *self._further = workload.drivers
         original = self._original()
-        started, steps = time.monotonic(), first.steps(original, samples)
+        steps = first.steps(original, samples)
         self._first = self._use_of(
             first, steps, _blaming_samples(first.drive(original, steps), steps)
         )
-        self.sample_s = (time.monotonic() - started) / len(samples)
-        """What a sample took the original, with all cores at work."""
         self._uses: dict[str, _Use | None] = {}
         self.judge = self._first.judge
 

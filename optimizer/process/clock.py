@@ -20,6 +20,7 @@ class Phase(Enum):
 
 
 _LAST = Phase.NATIVE_SEARCH.value[1]
+_OPTIONAL_SHARE = 0.35
 
 
 class Clock:
@@ -28,6 +29,8 @@ class Clock:
     def __init__(self, budget_s: float, deadline_s: float = math.inf, native: bool = True) -> None:
         self.deadline_s = deadline_s
         self.cut_short: list[str] = []
+        self.is_late = False
+        """The search ran into the time that was kept back, so optional measurements are skipped."""
         self._asked_s = budget_s
         self._stretch = 1.0 if native else _LAST / Phase.SEARCH.value[1]
         self._kept_back_s = 0.0
@@ -42,7 +45,7 @@ class Clock:
 
     @property
     def is_bound_by_deadline(self) -> bool:
-        return self.budget_s < self._asked_s or self.must_finish
+        return self.budget_s < self._asked_s or self.is_late
 
     @property
     def elapsed_s(self) -> float:
@@ -50,12 +53,20 @@ class Clock:
 
     @property
     def must_finish(self) -> bool:
-        """Whether all time until the deadline is needed to deliver what the search holds."""
+        """Whether the time until the deadline is less than a whole ending takes."""
         return self._spare_s <= 0
+
+    @property
+    def must_hurry(self) -> bool:
+        """Whether it is barely enough for an ending without any optional measurement."""
+        return self._spare_s <= -_OPTIONAL_SHARE * self._kept_back_s
 
     def keep_back(self, seconds: float) -> None:
         """Ahead of the deadline, for the stages after the search."""
         self._kept_back_s = seconds
+
+    def end_search(self) -> None:
+        self.is_late = self.must_finish
 
     def left_for(self, phase: Phase) -> float:
         share = min(phase.value[1] * self._stretch, _LAST)

@@ -71,6 +71,8 @@ from fusewright.optimizer.runtimes.session import Feed
 
 # A shallower layer spends much of its time in its epilogue.
 _NARROW_FROM_DEPTH = 128
+# A scale for each shorter row of a table would add a tenth to its size.
+_SHORTEST_SCALED_ROW = 40
 _RELEASED = "released.pickle"
 
 
@@ -95,6 +97,7 @@ class _Rounding:
     recovery: Recovery
     balanced: bool = False
     only_stored: bool = False
+    one_scale: bool = False
     packed: bool = False
 
 
@@ -324,7 +327,8 @@ class Quantizer:
                     return self._rounding(product.name, plan)
         width = _width_of(layer, form, plan, self.rules)
         if form == WEIGHTS or isinstance(layer, EmbeddingTable):
-            return _Rounding(sharers[0].name, width, plain, only_stored=True)
+            is_short = has_table and len(sharers) == 1 and layer.depth < _SHORTEST_SCALED_ROW
+            return _Rounding(sharers[0].name, width, plain, only_stored=True, one_scale=is_short)
         is_shared = sum(not isinstance(each, EmbeddingTable) for each in sharers) > 1
         if width == WIDE and self.rules.runtime_ops and (is_shared or layer.within):
             # The runtime's setting against saturation fails on shared weights, and misses bodies.
@@ -342,6 +346,10 @@ class Quantizer:
     def _round(self, how: _Rounding) -> LayerWeights:
         source = self.float_model(how.recovery.equalization)
         sharers = source.sharers[how.name]
+        if how.one_scale:
+            matrix = sharers[0].by_channel()
+            whole = LayerWeights(*round_matrix(matrix.reshape(1, -1, 1), how.width))
+            return replace(whole, levels=whole.levels.reshape(matrix.shape))
         if how.only_stored:
             return LayerWeights(*round_matrix(sharers[0].by_channel(), how.width))
         moments = self._moments(sharers)

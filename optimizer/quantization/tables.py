@@ -38,6 +38,12 @@ def write_table(editor: Editor, table: EmbeddingTable, weights: LayerWeights, fo
         halves = (weights.levels[0].T + 8).astype(np.uint8).reshape(*by_block.shape, 2, -1)
         levels = look_up(halves[:, :, 0] << 4 | halves[:, :, 1], "weight")
         scales = look_up(by_block, "weight_scale")
+    elif weights.scales.size == 1 and not weights.input_map:
+        levels = look_up(weights.levels[0].T, "weight")
+        rows = emit("Cast", levels, to=ir.DataType.FLOAT.value)
+        rows = emit("Mul", rows, emit.constant(weights.scales.reshape(()), "weight_scale"))
+        take_over(table.output, rows)
+        return
     else:
         levels = look_up(weights.levels[0].T, "weight")
         scales = look_up(weights.scales, "weight_scale")

@@ -118,7 +118,7 @@ def _sides(job: Job, fused: Fused, delivered: Delivered) -> tuple[_Side, _Side]:
     model = working_copy(job.workload.source) if is_original else fused.model
     before = take_inventory(model)
     after = take_inventory(candidate.model, before.layers) if candidate.model else before
-    if not (job.runtime.guides_search and before.layers):
+    if job.clock.is_late or not (job.runtime.guides_search and before.layers):
         return _Side(before, {}), _Side(after, {})
     is_saved = model is fused.lossless
     path = fused.lossless_path if is_saved else save_draft(model, job.scratch)
@@ -139,7 +139,7 @@ def _in_format(name: str, job: Job, result: SearchResult) -> float | None:
 def _sqnr_of_layers(
     job: Job, layers: Mapping[str, WeightedLayer], exact: ir.Model | None, lossy: ir.Model | None
 ) -> dict[str, float]:
-    if not (layers and exact and lossy):
+    if job.clock.is_late or not (layers and exact and lossy):
         return {}
     outputs = {
         name: _judged_output(layer) for name, layer in layers.items() if can_carry_out(layer.within)

@@ -17,7 +17,7 @@ from fusewright.optimizer.reporting.render.precisions import coverage
 from fusewright.optimizer.reporting.wording import clause, note
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
-from fusewright.optimizer.selection.choice import beats
+from fusewright.optimizer.selection.choice import beats, is_much_smaller
 from fusewright.optimizer.selection.delivery import Delivery
 from fusewright.optimizer.text import series
 from fusewright.optimizer.workload.model import SourceModel
@@ -166,6 +166,13 @@ def on_the_benchmark(delivery: Delivery, lossy_format: Format) -> Iterator[str]:
     portable = [each for each in benchmark.candidates if each.model and not each.is_native]
     if portable and not is_quantized and not any(each.name in withdrawn for each in portable):
         yield _why_float(portable, delivered, benchmark.timings, lossy_format.upper())
+        within = (each for each in portable if not each.shortfalls)
+        if small := next((x for x in within if is_much_smaller(x, delivered.size_bytes)), None):
+            share = small.size_bytes / delivered.size_bytes
+            yield (
+                f"'{small.name}' keeps to the budget at {share:.0%} of the size. "
+                "If size counts more than speed, ask for the precision 'int8'."
+            )
     if benchmark.timings:
         yield from _beyond_the_budget(portable, delivered, benchmark.timings)
     natives = [each.name for each in benchmark.candidates if each.is_native]

@@ -14,6 +14,7 @@ from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.delivery import Delivery
+from fusewright.optimizer.text import series
 from fusewright.optimizer.workload.workload import Workload
 
 # An interval this wide says that a few samples hold most of the noise, and more may lie unseen.
@@ -112,10 +113,10 @@ def _some(names: Sequence[str]) -> str:
 
 
 def on_time(job: Job, summary: Summary) -> Iterator[str]:
-    stages = ", ".join(job.clock.cut_short)
+    stages = job.clock.cut_short and series(job.clock.cut_short)
     if stages and job.clock.is_bound_by_deadline:
         yield (
-            f"The deadline of {job.clock.deadline_s:.0f} s cut short {stages}, so this is the best "
+            f"The job's deadline cut short {stages}, so this is the best "
             "found until then. A larger FUSEWRIGHT_JOB_TIMEOUT_S on the worker may find more."
         )
     elif stages:

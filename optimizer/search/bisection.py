@@ -39,7 +39,7 @@ def bisect(
     while passing - failing > 1 and not _are_close(points, failing, passing):
         if tried:
             is_held, has_time = passing < len(points), clock.allows(phase)
-            if not has_time and (is_held or clock.must_finish):
+            if not has_time and (is_held or clock.must_hurry):
                 break
             spare_db = 0 if is_held else spare_db + _SPARE_DB * (1 if has_time else 2)
             allowed = points[index].noise * _room(tried[index], builder) / 10 ** (spare_db / 10)

@@ -13,6 +13,7 @@ from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
 from fusewright.optimizer.gate.budget import shortfalls
 from fusewright.optimizer.graph.drafts import save_draft, shelved
 from fusewright.optimizer.graph.extract import values_by_name, with_outputs
+from fusewright.optimizer.graph.sinking import sink_weights
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.measure.profile import Profiler, owners_of
@@ -67,7 +68,9 @@ class Builder:
         return Tuner(job.scratch, lambda a, b: job.is_faster(self.save(a), self.save(b)), decided)
 
     def _portable(self, plan: Plan) -> ir.Model:
-        return self._tuner.tuned(stored_as_uploaded(self.quantizer.build(plan), self.job.scratch))
+        model = self._tuner.tuned(stored_as_uploaded(self.quantizer.build(plan), self.job.scratch))
+        sink_weights(model)
+        return model
 
     def noise_of(self, plan: Plan) -> float:
         """All that a step on the way needs to know, which spares it the batches."""

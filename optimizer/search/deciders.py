@@ -4,18 +4,16 @@ Elsewhere a small error stays small. Here it is nothing on most inputs, and on t
 another length, another expert or another branch. A few samples cannot vouch for such a layer.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.flow import (
-    nodes_within,
-    reached_from,
-    reads_contents,
-    values_read_by,
-)
+from fusewright.optimizer.graph.flow import nodes_within, reads_contents
 from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.graph.query import is_op, name_of, subgraphs_of
+
+Links = Mapping[ir.Value, Iterable[ir.Value]]
 
 _ALL, _FIRST, _SECOND, _REST = slice(None), slice(1), slice(1, 2), slice(1, None)
 _DECISIONS = {
@@ -54,52 +52,60 @@ def deciding_layers(
     Where most of the work leads to a decision, as the trunk before a router does, only the layers
     that serve nothing else are ruled out. Measurements decide on the rest.
     """
-    nodes = {layer.node for layer in layers.values()}
-    holders = {node: [x for x in nodes_within(node) if x in nodes] for node in graph}
-    holders = {node: inside for node, inside in holders.items() if inside}
-    computed = reached_from(graph, (value for node in holders for value in node.outputs))
-    ahead_of_layers = _upstream(holders, values_read_by)
-    reasons: dict[ir.Node, str] = {}
-    for node in graph:
-        for what, value in _decided_by(node):
-            if value in computed and (node in ahead_of_layers or not _is_selected(value, computed)):
+    results = {
+        value: name
+        for name, layer in layers.items()
+        for each in layer.with_twins
+        for value in each.node.outputs
+    }
+    sources, readers = _sources(graph), defaultdict[ir.Value, list[ir.Value]](list)
+    for value, its_sources in sources.items():
+        for source in its_sources:
+            readers[source].append(value)
+    computed, ahead_of_layers = _reached(results, readers), _reached(results, sources)
+    reasons: dict[str, str] = {}
+    for node in graph.all_nodes():
+        for what, value in (each for each in _decided_by(node) if each[1] in computed):
+            upstream = _reached([value], sources)
+            is_selected = any(is_op(v.producer(), *_SELECTIONS) for v in upstream & computed)
+            steers_layers = any(v in results for x in nodes_within(node) for v in x.outputs)
+            if not is_selected or steers_layers or node.outputs[0] in ahead_of_layers:
                 why = f"it decides {what} at '{name_of(node)}', which a small error can change"
-                reasons = dict.fromkeys(_upstream([value.producer()], _contents), why) | reasons
-    found = {node: reasons[node] for node in holders if node in reasons}
-    if 2 * sum(work(name_of(x)) for node in found for x in holders[node]) > sum(map(work, layers)):
-        carriers = _upstream((value.producer() for value in graph.outputs), _carried)
-        found = {node: why for node, why in found.items() if node not in carriers}
-    return {name_of(layer): why for node, why in found.items() for layer in holders[node]}
+                reasons = {results[v]: why for v in upstream if v in results} | reasons
+    if 2 * sum(map(work, reasons)) <= sum(map(work, layers)):
+        return reasons
+    carried = _reached(graph.outputs, _sources(graph, with_decisions=False))
+    carriers = {name for value, name in results.items() if value in carried}
+    return {name: why for name, why in reasons.items() if name not in carriers}
 
 
 def _decided_by(node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
     for what, ops in _DECISIONS.items():
         if is_op(node, *ops):
             yield from ((what, value) for value in node.inputs[ops[node.op_type]] if value)
+    if is_op(node, "Loop"):
+        yield from (("a length", body.outputs[0]) for body in subgraphs_of(node))
 
 
-def _is_selected(value: ir.Value, computed: set[ir.Value]) -> bool:
-    sources = _upstream([value.producer()], lambda node: computed.intersection(_contents(node)))
-    return any(is_op(inner, *_SELECTIONS) for node in sources for inner in nodes_within(node))
+def _sources(graph: ir.Graph, with_decisions: bool = True) -> Links:
+    """For each value, those whose contents it is made of. A loop's rounds feed each other."""
+    sources: dict[ir.Value, set[ir.Value]] = {}
+    for node in filter(reads_contents, graph.all_nodes()):
+        bodies = [*subgraphs_of(node)]
+        read = {*filter(None, node.inputs), *(v for body in bodies for v in body.outputs)}
+        if not with_decisions:
+            read.difference_update(value for _, value in _decided_by(node))
+        # A Loop's first two inputs are the number of its round, and its condition.
+        carried = (v for body in bodies for v in body.inputs[2 * is_op(node, "Loop") :])
+        sources |= dict.fromkeys((*node.outputs, *carried), read)
+    return sources
 
 
-def _contents(node: ir.Node) -> Iterable[ir.Value]:
-    return values_read_by(node) if reads_contents(node) else ()
-
-
-def _carried(node: ir.Node) -> Iterable[ir.Value]:
-    """The values whose contents reach the node's result other than by deciding something."""
-    return set(_contents(node)).difference(value for _, value in _decided_by(node))
-
-
-def _upstream(
-    ends: Iterable[ir.Node | None], reads: Callable[[ir.Node], Iterable[ir.Value]]
-) -> set[ir.Node]:
-    waiting = [node for node in ends if node is not None]
+def _reached(starts: Iterable[ir.Value], links: Links) -> set[ir.Value]:
+    waiting = list(starts)
     found = set(waiting)
-    for node in waiting:
-        writers = {value.producer() for value in reads(node)}
-        new = [writer for writer in writers if writer is not None and writer not in found]
+    for value in waiting:
+        new = [each for each in links.get(value, ()) if each not in found]
         found.update(new)
         waiting += new
     return found

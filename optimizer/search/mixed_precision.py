@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
+from fusewright.optimizer.graph.layers import EmbeddingTable
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.eligibility import (
@@ -71,6 +72,13 @@ def search(builder: Builder) -> SearchResult:
     if job.options.builds_native and job.clock.may_overrun(Phase.NATIVE_SEARCH):
         try:
             result.native, result.safer_native_plans = search_native(plan, cost_model, builder)
+            layers = builder.quantizer.layers
+            tables = {
+                n: x for n, x in forms.storage.items() if isinstance(layers[n], EmbeddingTable)
+            }
+            result.native = [
+                with_stored_weights(x, tables, cost_model, builder) for x in result.native
+            ]
         except RuntimeRefusalError as error:
             result.findings.append(KernelsRefused(str(error)))
     return result

@@ -112,7 +112,9 @@ class _Meter:
         per_sample_s = _FIRST_BLOCKS * (time.monotonic() - started) / 2 / worker_count()
         size = sum(getattr(each, "nbytes", 0) for each in (*traced.values(), *want.values()))
         count = min(seconds / 2 / per_sample_s, _TRACED_BYTES / max(size, 1), _MOST_SAMPLES)
-        others = enumerate(islice(samples, max(int(count), _FEWEST_SAMPLES) - 1), 1)
+        # The first samples take different branches, and so may those that follow.
+        fewest = _FEWEST_SAMPLES * (4 if any(x.within for x in source.layers.values()) else 1)
+        others = enumerate(islice(samples, max(int(count), fewest) - 1), 1)
         self._samples: list[tuple[Outputs, Arrays]] = [
             (traced, want),
             *parallel_map(lambda x: (self._stretches.trace(x[1][0], x[0]), x[1][1]), others),

@@ -32,7 +32,8 @@ def with_stored_weights(
         saving = 3 * sum(layers[name].size for name in names)
         if saving < _WORTHWHILE * nbytes or not builder.job.clock.may_overrun(Phase.SEARCH):
             break
-        smaller = builder.attempt(plan.with_layers({name: storage[name] for name in names}))
+        stored = plan.with_layers({name: storage[name] for name in names})
+        smaller = builder.attempt(stored, candidate.is_native)
         if not smaller.shortfalls:
             return smaller
         sums = [*accumulate(noise[name] for name in names)]

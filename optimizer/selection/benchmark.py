@@ -46,7 +46,11 @@ def run_benchmark(job: Job, fused: Fused, result: SearchResult, evaluator: Evalu
             dropped.append(Dropped(FUSED, fault))
         else:
             candidates.append(Candidate(FUSED, path, _evaluate(job, evaluator, path), []))
-    for each in result.portable:
+    portable = result.portable
+    job.clock.end_search()
+    if job.clock.is_late:  # The search's own first choice must do.
+        portable = portable[:1]
+    for each in portable:
         # The search may have run it only on a stand-in, or only a copy with explicit rounding.
         if job.search_runtime.is_stand_in and (refused := refusal(job, each.path)):
             dropped.append(Dropped(each.name, refused))
@@ -63,7 +67,8 @@ def joined_by(
     candidates = _with_unique_names([*benchmark.candidates, *newcomers])
     timings = None if job.runtime.is_stand_in else time_candidates(job, candidates, progress)
     memory = dict(benchmark.peak_memory_mb)
-    if job.runtime.guides_search:  # Elsewhere, what counts is another machine's memory, or a GPU's.
+    # On other runtimes, what counts is another machine's memory, or a GPU's.
+    if job.runtime.guides_search and not job.clock.is_late:
         models, feed = [(x.path, x.ops_library) for x in newcomers], job.workload.timing_feeds[0]
         peaks = peak_memory_mb(models, feed, job.options.threads, job.runtime)
         names = (each.name for each in candidates[len(benchmark.candidates) :])

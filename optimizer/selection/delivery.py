@@ -142,7 +142,7 @@ def _time_afresh(job: Job, models: dict[str, Delivered]) -> Timings:
     job.tracker.advance(0.7, "Timing the result afresh")
     path, threads = job.workload.source.path, job.options.threads
     sessions = dict.fromkeys([ORIGINAL, CONTROL], job.open(path))
-    if job.runtime.has_plain_mode:
+    if job.runtime.has_plain_mode and not job.clock.is_late:
         sessions[UNOPTIMIZED] = job.runtime.open(path, threads=threads, optimize=False)
     for name, each in models.items():
         sessions[name] = job.open(each.path, each.candidate.ops_library)

@@ -1,45 +1,60 @@
 """Keeps enough time back before a job's deadline to time, judge and deliver its best plan."""
 
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.process.parallel import worker_count
-from fusewright.optimizer.workload.samples import some_rows
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError, Session
+from fusewright.optimizer.workload.samples import Sample, some_rows
 
 # In runs of the original, with a margin. An evaluation sample is run by it and by both results.
-_RUNS_PER_EVALUATED, _RUNS_PER_HELD_OUT, _TIMED_RUNS = 4, 4, 120
+_RUNS_PER_EVALUATED, _RUNS_PER_HELD_OUT, _TIMED_RUNS = 3, 2, 100
 # For saving, opening and reporting.
-_OVERHEAD_S, _OVERHEAD_S_PER_MB = 8.0, 0.08
-_EVALUATION_SHARE, _FEWEST_EVALUATED = 0.3, 100
+_OVERHEAD_S, _OVERHEAD_S_PER_MB = 6.0, 0.05
+# Of the time until the deadline: for the evaluation, and for one pass over the held-out samples.
+_EVALUATION_SHARE, _HELD_OUT_SHARE = 0.2, 0.03
+_FEWEST_SAMPLES = 12
 
 
-def with_time_to_finish(job: Job, sample_s: float) -> Job:
-    """`sample_s` is what a sample takes the original, with all cores at work.
-
-    Evaluation samples that would outlast the deadline are left out, with a warning.
-    """
-    workload, deadline_s = job.workload, job.clock.deadline_s
-    samples = workload.roles.evaluation
-    fitting = max(
-        _EVALUATION_SHARE * deadline_s / (_RUNS_PER_EVALUATED * sample_s), _FEWEST_EVALUATED
+def with_time_to_finish(job: Job) -> Job:
+    """Samples that would outlast the deadline are left out, with a warning."""
+    if math.isinf(deadline_s := job.clock.deadline_s):
+        return job
+    workload, roles, run_s = job.workload, job.workload.roles, _seconds_per_run(job)
+    samples_in_time = deadline_s * worker_count() / run_s
+    held_out = _at_most(roles.held_out, _HELD_OUT_SHARE * samples_in_time)
+    evaluated = _at_most(
+        roles.evaluation, _EVALUATION_SHARE * samples_in_time / _RUNS_PER_EVALUATED
     )
-    if fitting < len(samples):
-        drawn = [samples[index] for index in sorted(some_rows(len(samples), int(fitting)))]
-        warning = (
-            f"Only {len(drawn)} of the {len(samples)} evaluation samples, drawn at random, judge "
-            f"the result: all would outlast the deadline of {deadline_s:.0f} s. Raise "
+    warnings = [*workload.sample_warnings]
+    if len(evaluated) < len(roles.evaluation):
+        warnings.append(
+            f"Only {len(evaluated)} of the {len(roles.evaluation)} evaluation samples, drawn at "
+            "random, judge the result: all would outlast the job's deadline. Raise "
             "FUSEWRIGHT_JOB_TIMEOUT_S on the worker to use them all."
         )
-        workload = replace(
-            workload,
-            roles=replace(workload.roles, evaluation=drawn),
-            sample_warnings=[*workload.sample_warnings, warning],
-        )
-    runs = (
-        _RUNS_PER_EVALUATED * len(workload.roles.evaluation)
-        + _RUNS_PER_HELD_OUT * len(workload.roles.held_out)
-        + _TIMED_RUNS * worker_count() * len(workload.cases)
+    runs = _RUNS_PER_EVALUATED * len(evaluated) + _RUNS_PER_HELD_OUT * len(held_out)
+    runs_s = run_s * (runs / worker_count() + _TIMED_RUNS * len(workload.cases))
+    job.clock.keep_back(
+        runs_s + _OVERHEAD_S + _OVERHEAD_S_PER_MB * workload.source.size_bytes / 1e6
     )
-    overhead_s = _OVERHEAD_S + _OVERHEAD_S_PER_MB * workload.source.size_bytes / 1e6
-    job.clock.keep_back(runs * sample_s + overhead_s)
-    return replace(job, workload=workload)
+    roles = replace(roles, held_out=held_out, evaluation=evaluated)
+    return replace(job, workload=replace(workload, roles=roles, sample_warnings=warnings))
+
+
+def _seconds_per_run(job: Job) -> float:
+    """Of the original on one thread, on the machine as busy as it is."""
+    session, feed = Session(job.workload.source.path, threads=1), job.workload.timing_feeds[0]
+    started = time.perf_counter()
+    with suppress(RuntimeRefusalError):  # A later stage will say which sample is at fault.
+        session.run(feed)
+    return time.perf_counter() - started
+
+
+def _at_most(samples: Sequence[Sample], count: float) -> Sequence[Sample]:
+    drawn = some_rows(len(samples), max(int(count), _FEWEST_SAMPLES))
+    return samples if len(drawn) == len(samples) else [samples[at] for at in sorted(drawn)]

@@ -20,7 +20,7 @@ _MOST_OTHERS = 3
 
 def other_branches(
     model: ir.Model, timed: Feed, samples: Sequence[Sample], scratch: Path
-) -> list[Feed]:
+) -> list[Sample]:
     """A sample for each other way through the Ifs that hold layers, the most common first."""
     forks = (n for n in model.graph if is_op(n, "If") and any(map(_multiplies, nodes_within(n))))
     conditions = [*dict.fromkeys(name_of(required_input(node, 0)) for node in forks)]
@@ -35,9 +35,7 @@ def other_branches(
     for sample, way in zip(samples, map_ahead(way_of, feeds_of(samples), count()), strict=True):
         takers[way].append(sample)
     takers.pop(way_of(timed, 0), None)
-    return [
-        each[0].load() for each in sorted(takers.values(), key=len, reverse=True)[:_MOST_OTHERS]
-    ]
+    return [each[0] for each in sorted(takers.values(), key=len, reverse=True)[:_MOST_OTHERS]]
 
 
 def _multiplies(node: ir.Node) -> bool:

@@ -86,6 +86,7 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
         "plan": ["my plan.json", "p"],
     }
     assert seen["options"] == {"precision": "int8"}
+    assert 0 < seen["deadline_s"] < backends.settings.job_timeout_s
     assert "secret-value" not in seen["environment"].values()
     assert seen["environment"]["TMPDIR"].startswith(str(backends.settings.scratch_dir))
     assert transact(backends, counters.every)["stage_seconds", "fuse"] > 0

@@ -70,4 +70,4 @@ def test_halving_blocks_singles_out_the_fragile_layer(run, tmp_path, even_layer_
 def test_a_deadline_that_leaves_no_time_still_delivers(run, tmp_path, even_layer_times):
     report = run(tmp_path, deadline_s=0.001, precision="auto")
     assert report.gate.passed and (tmp_path / "model.onnx").exists()
-    assert any(warning.startswith("The deadline of") for warning in report.warnings)
+    assert any(warning.startswith("The job's deadline") for warning in report.warnings)

@@ -3,7 +3,7 @@ import pytest
 
 from fusewright import optimizer
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.graph.layers import find_layers
+from fusewright.optimizer.graph.layers import every_layer
 from fusewright.optimizer.runtimes.session import Session
 from fusewright.optimizer.search.deciders import deciding_layers
 from tests.graphs import normal, parse_model
@@ -38,7 +38,7 @@ def model_with(ending, last="[last] y = MatMul(z, w3)"):
 
 
 def deciders(model, **work):
-    return deciding_layers(model.graph, find_layers(model), lambda name: work.get(name, 1))
+    return deciding_layers(model.graph, every_layer(model), lambda name: work.get(name, 1))
 
 
 @pytest.mark.parametrize("what", ENDINGS)
@@ -51,6 +51,25 @@ def test_the_layers_ahead_of_a_decision_are_found_with_its_place(what):
 @pytest.mark.parametrize("what", ENDINGS)
 def test_a_trunk_with_most_of_the_work_is_left_to_measurement(what):
     assert set(deciders(model_with(ENDINGS[what]), trunk=10)) == {"head"}
+
+
+def test_a_decision_inside_a_body_counts_too():
+    inner = ENDINGS["a branch"].replace("z = If", "u = If")
+    ending = f"""on = Equal(zero, zero)
+        z = If<then_branch = t () => (float[N, 16] u) {{ {inner} }},
+               else_branch = e () => (float[N, 16] v) {{ v = Abs(h) }}>(on)"""
+    assert set(deciders(model_with(ending), last=10)) == {"trunk", "head"}
+
+
+def test_a_layer_that_ends_its_own_loop_decides_a_length():
+    ending = """on = Equal(zero, zero)
+        [here] z = Loop<body = b (int64 i, bool go, float[N, 16] old)
+                => (bool more, float[N, 16] new) {
+            new = Mul(old, half)  [halt] p = MatMul(new, w2)
+            m = ReduceMax<keepdims = 0>(p)  more = Greater(m, half)
+        }>("", on, h)"""
+    found = deciders(model_with(ending), trunk=10)
+    assert list(found) == ["halt"] and "a length at 'here'" in found["halt"]
 
 
 def test_a_size_that_is_read_from_a_layers_shape_decides_nothing():

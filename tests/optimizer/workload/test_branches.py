@@ -16,7 +16,7 @@ SAMPLES = [Sample(str(i), lambda feed=feed: feed) for i, feed in enumerate(FEEDS
 def test_a_sample_that_takes_the_other_branch_is_found(tmp_path):
     model = parse_model(FORK.format("MatMul"), w=normal(4, 4), zero=0.0)
     (other,) = other_branches(model, FEEDS[1], SAMPLES, tmp_path)
-    assert other is FEEDS[2]
+    assert other is SAMPLES[2]
     assert not other_branches(model, FEEDS[1], SAMPLES[:2], tmp_path)
 
 
@@ -25,7 +25,7 @@ def test_a_recurrent_layer_counts_too(tmp_path):
     graph = FORK.format("Add").replace("p = Add(x, w)", steps)
     model = parse_model(graph, w=normal(1, 12, 4), axes=[0], row=[1, 4], zero=0.0)
     (other,) = other_branches(model, FEEDS[1], SAMPLES, tmp_path)
-    assert other is FEEDS[2]
+    assert other is SAMPLES[2]
 
 
 def test_a_branch_without_layers_needs_no_timing(tmp_path):
