@@ -10,6 +10,9 @@ BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
 OLDER_RUNTIMES := 1.18.0 1.23.2
 RUNTIME_VENVS := $(OLDER_RUNTIMES:%=$(VENV)/onnxruntime-%)
 
+# The tests start hundreds of processes, and each would compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install serve test test-production test-install test-docs benchmark benchmark-service
 .PHONY: test-runtimes lint format lock clean
 

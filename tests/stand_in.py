@@ -31,7 +31,7 @@ def serve():
 
 
 def optimize(
-    model, out, *, calibration, evaluation, plan, options, on_progress, baseline, deadline_s
+    model, out, *, calibration, evaluation, plan, options, on_progress, baseline, deadline_s=None
 ):
     print("printed by a library")
     on_progress(Progress(stage=Stage.FUSE, progress=0.25, message=f"Read {model}"))

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.loops import Loop, loops_of
+if TYPE_CHECKING:
+    from fusewright.optimizer.graph.loops import Loop
 
 Result = TypeVar("Result")
 
@@ -39,10 +39,7 @@ class LoopWatch:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             has_loops = data.find(_LOOP_IN_A_FILE) >= 0
-        self.loops: list[Loop] = []
-        if has_loops:
-            with suppress(ir.serde.SerdeError):  # Intake refuses such a model before it runs.
-                self.loops = loops_of(ir.load(path, "protobuf"))
+        self.loops = _loops_in(path) if has_loops else []
         self._budget_s = max(TIME_BUDGET_S.get(), _LEAST_BUDGET_S)
 
     def run(
@@ -68,7 +65,7 @@ class LoopWatch:
             # It was slow somewhere else.
             self._budget_s *= 4
 
-    def _culprit(self, suspects: list[Loop], running: list[str]) -> Loop | None:
+    def _culprit(self, suspects: "list[Loop]", running: list[str]) -> "Loop | None":
         """The runtime prefixes the names from a function, and a name may be empty or shared."""
         for name in running:
             alike = [loop for loop in self.loops if loop.name and name.endswith(loop.name)]
@@ -78,7 +75,18 @@ class LoopWatch:
         return None
 
 
-def _describe(loop: Loop, rounds: float, patience_s: float) -> str:
+def _loops_in(path: Path) -> "list[Loop]":
+    # Importing these takes seconds, which the process that measures memory can mostly spare.
+    import onnx_ir as ir
+
+    from fusewright.optimizer.graph.loops import loops_of
+
+    with suppress(ir.serde.SerdeError):  # Intake refuses such a model before it runs.
+        return loops_of(ir.load(path, "protobuf"))
+    return []
+
+
+def _describe(loop: "Loop", rounds: float, patience_s: float) -> str:
     cause = "its condition stayed true, and no trip count ends it in time"
     if rounds <= _MOST_COUNTED_ROUNDS:
         cause = f"it may take {rounds:,.0f} rounds"
