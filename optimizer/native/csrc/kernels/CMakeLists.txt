@@ -2,8 +2,8 @@
 include(CheckCXXSourceCompiles)
 
 add_library(fusewright_kernels STATIC
-  attention.cc depthwise.cc dispatch.cc elementwise.cc packing.cc patches.cc plain.cc pooling.cc
-  product.cc quantize.cc schedule.cc scratch.cc winograd.cc)
+  attention.cc depthwise.cc dispatch.cc elementwise.cc packed.cc packing.cc patches.cc plain.cc
+  pooling.cc product.cc quantize.cc schedule.cc scratch.cc winograd.cc)
 target_include_directories(fusewright_kernels PUBLIC ..)
 target_compile_features(fusewright_kernels PUBLIC cxx_std_17)
 set_target_properties(fusewright_kernels PROPERTIES
