@@ -4,6 +4,8 @@ include(CheckCXXSourceCompiles)
 add_library(fusewright_kernels STATIC
   attention.cc depthwise.cc dispatch.cc elementwise.cc packed.cc packing.cc patches.cc plain.cc
   pooling.cc product.cc quantize.cc schedule.cc scratch.cc winograd.cc)
+target_sources(fusewright_kernels PRIVATE
+  language/block_layer.cc language/block_matrix.cc language/cached_attention.cc language/plain.cc)
 target_include_directories(fusewright_kernels PUBLIC ..)
 target_compile_features(fusewright_kernels PUBLIC cxx_std_17)
 set_target_properties(fusewright_kernels PROPERTIES
@@ -20,8 +22,8 @@ function(add_instruction_set name instruction)
   list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
   check_cxx_source_compiles("int main() { __asm__(\"${instruction}\"); }" ${macro})
   if(${macro})
-    target_sources(fusewright_kernels PRIVATE ${name}.cc)
-    set_source_files_properties(${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+    target_sources(fusewright_kernels PRIVATE ${name}.cc language/${name}.cc)
+    set_source_files_properties(${name}.cc language/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
     target_compile_definitions(fusewright_kernels PRIVATE ${macro})
   endif()
 endfunction()

@@ -17,6 +17,8 @@ Multiply MultiplyPlain, MultiplyAvx2, MultiplyAvxVnni, MultiplyAvx512Vnni, Multi
 MultiplyPairs MultiplyPairsPlain, MultiplyPairsAvx2, MultiplyPairsAvxVnni, MultiplyPairsAvx512Vnni,
     MultiplyPairsNeon;
 extern const VectorKernels kPlainKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
+extern const LanguageKernels kPlainLanguage, kAvx2Language, kAvxVnniLanguage, kAvx512Language,
+    kNeonLanguage, kNeonDotLanguage;
 
 namespace {
 
@@ -60,21 +62,23 @@ bool HasNeonDot() {
 constexpr InstructionSet kInstructionSets[] = {
 #ifdef FUSEWRIGHT_AVX512_VNNI
     {"avx512_vnni", HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, MultiplyPairsAvx512Vnni,
-     kAvx512Kernels, kMaxPanels},
+     kAvx512Kernels, kAvx512Language, kMaxPanels},
 #endif
 #ifdef FUSEWRIGHT_AVX_VNNI
-    {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels},
+    {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels,
+     kAvxVnniLanguage},
 #endif
 #ifdef FUSEWRIGHT_AVX2
-    {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels},
+    {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels, kAvx2Language},
 #endif
 #ifdef FUSEWRIGHT_NEON_DOT
-    {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, MultiplyPairsNeon, kNeonKernels, 1, 128},
+    {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, MultiplyPairsNeon, kNeonKernels,
+     kNeonDotLanguage, 1, 128},
 #endif
 #ifdef FUSEWRIGHT_NEON
-    {"neon", Always, PackBytes, MultiplyNeon, MultiplyPairsNeon, kNeonKernels},
+    {"neon", Always, PackBytes, MultiplyNeon, MultiplyPairsNeon, kNeonKernels, kNeonLanguage},
 #endif
-    {"plain", Always, PackBytes, MultiplyPlain, MultiplyPairsPlain, kPlainKernels},
+    {"plain", Always, PackBytes, MultiplyPlain, MultiplyPairsPlain, kPlainKernels, kPlainLanguage},
 };
 
 std::vector<const InstructionSet*> SupportedInstructionSets() {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "kernels/language/microkernel.h"
 #include "kernels/microkernel.h"
 #include "kernels/packing.h"
 
@@ -15,6 +16,7 @@ struct InstructionSet {
   Multiply* multiply;
   MultiplyPairs* multiply_pairs;
   const VectorKernels& vectors;
+  const LanguageKernels& language;
   size_t panels_at_once = 1;  // The most that `multiply` takes. It divides kMaxPanels.
   int input_shift = 0;        // What `multiply` takes from each input byte.
 };

@@ -13,6 +13,7 @@ add_subdirectory(${KERNELS} kernels)
 
 if(EMULATE_X86)
   set(sources avx2.cc avx2_packing.cc avx_vnni.cc avx512_vnni.cc)
+  list(APPEND sources language/avx2.cc language/avx_vnni.cc language/avx512_vnni.cc)
   list(TRANSFORM sources PREPEND ${KERNELS}/)
   target_sources(fusewright_kernels PRIVATE ${sources})
   target_compile_definitions(fusewright_kernels PRIVATE
@@ -27,6 +28,7 @@ find_package(Threads REQUIRED)
 add_executable(kernel_check
   attention.cc depthwise.cc epilogues.cc guarded.cc harness.cc layer.cc main.cc pooling.cc
   products.cc recipe.cc rows.cc winograd.cc)
+target_sources(kernel_check PRIVATE block_layers.cc cached_attention.cc)
 target_link_libraries(kernel_check PRIVATE fusewright_kernels Threads::Threads)
 
 # The whole library, on a stand-in for the runtime. It is only of use under the sanitizers.

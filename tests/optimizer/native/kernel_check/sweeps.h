@@ -8,5 +8,6 @@ using Sweep = void(const Sets& sets);
 
 Sweep SweepProducts, SweepWinograd, SweepDepthwise, SweepEpilogues, SweepQuantizing,
     SweepNormalizing, SweepPooling, SweepAttention;
+Sweep SweepBlockLayers, SweepRmsNorm, SweepCachedAttention;
 
 }  // namespace fusewright::check

@@ -59,6 +59,8 @@ class Maker {
                         {"scale", 0.5f},
                         {"input_zero_point", Below(256)},
                         {"output_zero_point", Below(256)}};
+    if (Is("Block")) return MakeBlockLayer();
+    if (Is("CachedAttention")) return MakeCachedAttention();
     if (Is("Conv")) return MakeConv();
     if (Is("MatMul")) return MakeMatMul();
     if (Is("Attention")) return MakeAttention();
@@ -68,6 +70,10 @@ class Maker {
     if (Is("Elementwise")) return AddEpilogue(images, OneIn(3) ? 1 : channels);
     if (Is("LayerNorm")) {
       Add({channels}, true);
+      Add({channels}, true);
+      return Set("epsilon", 1e-5f);
+    }
+    if (Is("RmsNorm")) {
       Add({channels}, true);
       return Set("epsilon", 1e-5f);
     }
@@ -121,6 +127,60 @@ class Maker {
     Add({batch, keys, Pick<int64_t>({heads, 1}), width});
     Add({batch, keys, heads, Width()});
     if (OneIn(2)) Add(Partner({batch, heads, queries, keys}));
+  }
+
+  void MakeBlockLayer() {
+    const int64_t depth = Pick({1, 16, 17, 64, 70}), count = Is("MatMul")  ? 1
+                                                             : Is("Gated") ? 2
+                                                                           : 2 + Below(2);
+    Ints shape(Below(3)), bits;
+    for (int64_t& size : shape) size = Pick({1, 1, 2, 5, 13});
+    shape.push_back(depth);
+    Add(shape);
+    Add({depth}, true);
+    Add({0}, true);
+    for (int64_t i = 0, channels = Width(); i < count; ++i) {
+      const int64_t block = Pick({16, 32, 64}), blocks = (depth + block - 1) / block;
+      if (!Is("Gated")) channels = Width();
+      bits.push_back(Pick({4, 8}));
+      Add({channels, blocks, block * bits.back() / 8}, true);
+      Add({channels, blocks}, true);
+      Add({channels, blocks, 1}, true);
+      if (OneIn(2)) Preset({1, 1, 1}, std::vector<uint8_t>(1, 1 << (bits.back() - 1)));
+      node_.inputs[2]->shape[0] += shape.back() = channels;
+    }
+    if (count == 1 && OneIn(2)) Add(Partner(shape));
+    node_.attributes = {{"abi", int64_t{2}}, {"depth", depth},
+                        {"bits", bits},      {"normalizes", Below(2)},
+                        {"epsilon", 1e-5f},  {"gate", std::vector{1.0f, 0.1f}}};
+  }
+
+  void MakeCachedAttention() {
+    const int64_t batch = 1 + Below(2), shared = 1 + Below(2), heads = shared * (1 + Below(3));
+    const int64_t tokens = Pick({1, 1, 2, 9, 20}), past = Pick({0, 1, 7, 70}), width = Width();
+    Add({batch, tokens, (heads + 2 * shared) * width});
+    const Ints cache{batch, shared, past + Pick<int64_t>({0, tokens + 3}), width};
+    Add(cache);
+    Add(cache);
+    for (const int64_t less : {1, 0}) {
+      const Ints shape{less ? batch : 1};
+      Add(shape);
+      Preset(shape, std::vector(shape[0],
+                                static_cast<int32_t>(OneIn(8) ? OddInt() : past + tokens - less)));
+    }
+    const Ints angles{past + tokens, Below(width / 2 + 1)};
+    for (int count = OneIn(3) ? 0 : 2; count > 0; --count) Add(angles);
+    node_.attributes = {{"abi", int64_t{2}},      {"heads", heads},
+                        {"shared_heads", shared}, {"window", Pick<int64_t>({1, 5, INT32_MAX})},
+                        {"scale", 0.5f},          {"interleaved", Below(2)}};
+  }
+
+  // For a last input that random bytes would nearly never suit.
+  template <typename T>
+  void Preset(Ints shape, const std::vector<T>& values) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
+    node_.inputs.back()->shape = std::move(shape);
+    node_.inputs.back()->bytes.assign(bytes, bytes + values.size() * sizeof(T));
   }
 
   void AddEpilogue(const Ints& output, int64_t channels) {
@@ -203,9 +263,11 @@ class Maker {
   }
 
   void Fill(Tensor& tensor) {
+    const std::vector<uint8_t> preset = tensor.bytes;
     for (int64_t& size : tensor.shape) size = std::max<int64_t>(size, 0);
     // An empty tensor takes no memory, however long its other axes are.
     while (!Allocate(tensor)) tensor.shape[Below(tensor.shape.size())] = Below(2);
+    if (preset.size() == tensor.bytes.size()) return static_cast<void>(tensor.bytes = preset);
     const bool has_odd_values = OneIn(tensor.is_constant ? 20 : 3);
     for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(float)) {
       const uint32_t bits = random_();

@@ -1,0 +1,33 @@
+// A tile is 12 rows of two panels: 24 registers of sums, with 14 loads for 24 multiplies.
+#include "kernels/avx512_vectors.h"
+#include "kernels/language/all_kernels.h"
+
+namespace fusewright {
+namespace {
+
+struct Avx512Set {
+  using Vectors = Avx512Vectors;
+  using Ints = Vectors::Ints;
+  static constexpr int kTileRows = 12, kTilePanels = 2, kRowPanels = kStreams;
+  static constexpr int kQueryVectors = 3, kKeyRows = 8;
+  static constexpr bool kHasSignedBytes = false;
+
+  struct Bytes : WideSums<Vectors> {
+    INLINED static Ints Add(Ints sums, Ints weights, Ints levels) {
+      return Vectors::AddBytes(sums, weights, levels);
+    }
+  };
+  using Nibbles = Bytes;
+  using ShortNibbles = Bytes;
+
+  INLINED static void StoreLowBytes(const Ints (&lanes)[1], int8_t* to) {
+    using Narrow [[gnu::vector_size(16)]] = int8_t;
+    Store(__builtin_convertvector(lanes[0], Narrow), to);
+  }
+};
+
+}  // namespace
+
+extern const LanguageKernels kAvx512Language = LanguageKernelsFor<Avx512Set>();
+
+}  // namespace fusewright

@@ -1,0 +1,126 @@
+// The blockwise product, for one row and for many, on the same panels.
+//
+// `P` says how an instruction set multiplies a quad of weights by one of the input in each lane:
+//   Begin(start), Add(sums, weights, levels), End(sums, start)
+#pragma once
+
+#include "kernels/language/microkernel.h"
+#include "kernels/vectors.h"
+
+namespace fusewright {
+namespace {
+
+// For a product whose sums are int32 throughout.
+template <typename V>
+struct WideSums {
+  INLINED static typename V::Ints Begin(int32_t start) { return typename V::Ints{} + start; }
+  INLINED static typename V::Ints End(typename V::Ints sums, int32_t) { return sums; }
+};
+
+// Of one line in each panel, the part that a vector of the tile holds.
+template <typename V, typename Vector>
+INLINED Vector LoadColumn(const uint8_t* line, size_t panel_bytes, int column) {
+  constexpr int kEach = kPanelVectors<V>;
+  return Load<Vector>(line + column / kEach * panel_bytes + column % kEach * sizeof(Vector));
+}
+
+template <typename V, typename P, int Bits, typename Sums, int Height, int Columns>
+INLINED void AddStep(const int8_t* levels, const uint8_t* lines, size_t panel_bytes,
+                     Sums (&sums)[Height][Columns]) {
+  using Ints = typename V::Ints;
+  UNROLLED for (size_t quad = 0; quad < kBlockStep / kQuad; ++quad) {
+    Ints weights[Columns];
+    UNROLLED for (int column = 0; column < Columns; ++column) {
+      const auto stored = LoadColumn<V, typename V::Words>(lines + quad * Bits / 8 * kLineBytes,
+                                                           panel_bytes, column);
+      weights[column] = Ints(Bits == 8 ? stored : stored >> quad % 2 * 4 & 0x0f0f0f0f);
+    }
+    UNROLLED for (int row = 0; row < Height; ++row) {
+      const int8_t* from = levels + row * kBlockStep + quad * kQuad;
+      const Ints input = V::BroadcastQuad(reinterpret_cast<const uint8_t*>(from));
+      UNROLLED for (int column = 0; column < Columns; ++column) {
+        sums[row][column] = P::Add(sums[row][column], weights[column], input);
+      }
+    }
+  }
+}
+
+// The integer sums fill the registers. The float totals, which change once a block, stay in memory.
+template <typename V, typename P, int Bits, int Height, int Panels>
+[[gnu::noinline]] void MultiplyBlockTile(const BlockTile& tile, const BlockFormat& given,
+                                         const uint8_t* lines, uintptr_t ahead, float* totals,
+                                         size_t stride) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  constexpr int kColumns = Panels * kPanelVectors<V>;
+  const BlockFormat format = given;
+  const int8_t* levels = tile.levels;
+  const BlockGrid* grids = tile.grids;
+  Floats own[Height * kColumns];
+  UNROLLED for (Floats& total : own) total = Floats{};
+
+  const uint8_t* scales = nullptr;
+  for (size_t block = 0; block < format.blocks; ++block, grids += Height) {
+    const bool is_second = format.has_short_scales && block % 2;
+    if (!is_second) scales = lines, lines += kLineBytes;
+    if (format.has_offsets) {
+      UNROLLED for (int column = 0; column < kColumns; ++column) {
+        const Floats offset = LoadColumn<V, Floats>(lines, format.panel_bytes, column);
+        for (int row = 0; row < Height; ++row) {
+          Opaque(own)[row * kColumns + column] += offset * grids[row].sum;
+        }
+      }
+      lines += kLineBytes;
+    }
+
+    decltype(P::Begin(0)) sums[Height][kColumns];
+    UNROLLED for (int row = 0; row < Height; ++row) {
+      UNROLLED for (auto& sum : sums[row]) sum = P::Begin(grids[row].start);
+    }
+    size_t left = format.block;
+    do {
+      if (Height > 1) __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      AddStep<V, P, Bits>(levels, lines, format.panel_bytes, sums);
+      levels += Height * kBlockStep, lines += Bits * kLineBytes / 2, ahead += kLineBytes;
+    } while (left -= kBlockStep);
+
+    const uint32_t shift = is_second ? 16 : 0, mask = format.has_short_scales ? 0xffff0000 : ~0u;
+    Floats* total = Opaque(own);
+    UNROLLED for (int column = 0; column < kColumns; ++column) {
+      const auto scale =
+          Floats(LoadColumn<V, Words>(scales, format.panel_bytes, column) << shift & mask);
+      UNROLLED for (int row = 0; row < Height; ++row) {
+        const Floats sum = ToFloats<V>(P::End(sums[row][column], grids[row].start));
+        Floats& its = total[row * kColumns + column];
+        its = V::MultiplyAdd(sum * scale, V::Splat(grids[row].scale), its);
+      }
+    }
+  }
+  for (int row = 0; row < Height; ++row) {
+    __builtin_memcpy(totals + row * stride, own + row * kColumns, kColumns * sizeof(Floats));
+  }
+}
+
+// Finds the tile's height from `Height` down, and takes as many panels at a time as suit that.
+template <typename S, typename P, int Bits, int Height = S::kTileRows,
+          int Panels = Height == 1 ? S::kRowPanels : S::kTilePanels>
+void MultiplyBlocks(const BlockTile& tile, const BlockFormat& format, const uint8_t* panels,
+                    size_t count, uintptr_t ahead, float* sums, size_t first = 0) {
+  if constexpr (Height > 1) {
+    constexpr int kLower = Height > 8 ? 8 : Height > 4 ? 4 : Height > 2 ? 2 : 1;
+    if (tile.height < Height) {
+      return MultiplyBlocks<S, P, Bits, kLower>(tile, format, panels, count, ahead, sums);
+    }
+  }
+  for (; first + Panels <= count; first += Panels) {
+    MultiplyBlockTile<typename S::Vectors, P, Bits, Height, Panels>(
+        tile, format, panels + first * format.panel_bytes, ahead, sums + first * kPanelWidth,
+        count * kPanelWidth);
+  }
+  if constexpr (Panels > kPanelPair) {
+    MultiplyBlocks<S, P, Bits, Height, Panels / 2>(tile, format, panels, count, ahead, sums, first);
+  }
+}
+
+}  // namespace
+}  // namespace fusewright
