@@ -109,15 +109,21 @@ def _block_scales(matrix: Floats, width: Width) -> Floats:
     widest = np.maximum(blocks.max(axis=2) / width.limit, blocks.min(axis=2) / width.lowest)
     widest = np.maximum(widest, MIN_SCALE)
 
-    def squared_error(shrink: float) -> Floats:
-        exact = blocks / (widest * shrink)[:, :, None]
+    def squared_error(scales: Floats) -> Floats:
+        exact = blocks / scales[:, :, None]
         exact -= np.rint(exact).clip(width.lowest, width.limit)
-        return np.asarray(np.square(exact, out=exact).sum(axis=2) * shrink**2)
+        return np.asarray(np.square(exact, out=exact).sum(axis=2) * np.square(scales / widest))
 
     if width.limit > _FEW_LEVELS:
-        return np.asarray(widest, np.float32)
-    best = np.argmin([squared_error(shrink) for shrink in _BLOCK_SHRINKS], axis=0)
-    return np.asarray(widest * np.take(_BLOCK_SHRINKS, best), np.float32)
+        return _up_to_bfloat16(widest)
+    tried = [_up_to_bfloat16(widest * shrink) for shrink in _BLOCK_SHRINKS]
+    return np.asarray(np.choose(np.argmin([*map(squared_error, tried)], axis=0), tried))
+
+
+def _up_to_bfloat16(scales: Floats) -> Floats:
+    """The native kernels then keep them in two bytes, and read a tenth less in 4 bits."""
+    bits = np.asarray(scales, np.float32).view(np.uint32)
+    return ((bits + np.uint32(0xFFFF)) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
 def _scales(matrix: Floats, width: Width) -> Floats:
