@@ -47,7 +47,7 @@ def bench_of(node: ir.Node, model: ir.Model) -> ir.Model:
     )
     graph.outputs.extend(outputs)
     op = op_named(node.op_type)
-    if not op.is_layer:
+    if not op.has_epilogue:
         return bench
 
     scale_at = len(op.inputs)

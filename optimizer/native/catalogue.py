@@ -6,6 +6,8 @@ from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.native_op import NativeOp
 from fusewright.optimizer.native.operators import (
     attention,
+    block_matmul,
+    cached_attention,
     conv,
     dynamic_matmul,
     elementwise,
@@ -14,6 +16,7 @@ from fusewright.optimizer.native.operators import (
     pooling,
     quantize,
     repeat_pixels,
+    rms_norm,
 )
 
 OPS: list[NativeOp] = [
@@ -21,8 +24,11 @@ OPS: list[NativeOp] = [
     conv.FLOAT32,
     matmul.OP,
     dynamic_matmul.OP,
+    *block_matmul.OPS,
     layer_norm.OP,
+    rms_norm.OP,
     attention.OP,
+    cached_attention.OP,
     *pooling.OPS,
     repeat_pixels.OP,
     quantize.OP,
@@ -42,7 +48,7 @@ def op_named(op_type: str) -> NativeOp:
 
 def computes_in_int8(model: ir.Model) -> bool:
     """False for a native model whose layers are all in float."""
-    integer = {op.name for op in OPS if op.exact_sums}
+    integer = {op.name for op in OPS if op.exact_sums} | {*ops.BLOCKWISE}
     return any(
         ops.base_op(node) in integer or node.op_type.endswith(("Linear", "Integer"))
         for node in model.graph.all_nodes()

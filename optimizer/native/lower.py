@@ -56,8 +56,10 @@ def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str]
             lowerer.lower_other(node)
     lowerer.layout.join_runs(skip)
     remove_unused(model)
-    if any(len(node.outputs) > 1 for node in ops.native_nodes(model)):
-        model.graph.sort()  # A further output may have had readers ahead of the match's last node.
+    # A further output may have had readers ahead of the match's last node, and a further layer
+    # Constants after it.
+    if any(len(n.outputs) > 1 or ops.LAYERS_KEY in n.meta for n in ops.native_nodes(model)):
+        model.graph.sort()
     in_use = {name_of(node) for node in ops.native_nodes(model)}
     layers = tuple(name for name in reversed(lowered) if name in in_use)
     return Lowering(model, layers, tuple(lowerer.declined))
@@ -71,10 +73,12 @@ class _Lowerer:
         self.declined: list[Declined] = []
         self._graph = editor.model.graph
         self._skip = skip
-        self._context = Context(self.editor, self.layout, winograd)
+        self._context = Context(self.editor, self.layout, winograd, skip)
         self._own = set(self._graph)
 
     def lower_layer(self, node: ir.Node) -> bool:
+        if node.graph is None:  # It went into a sibling's kernel.
+            return False
         try:
             if node.graph is not self._graph:
                 raise DeclinedError("it is inside a subgraph")
@@ -122,9 +126,11 @@ class _Lowerer:
             others.append(self.layout.enter(operand, last) if on_images else operand)
         inputs = [self.layout.enter(source, last) if on_images else source, *others]
 
-        op_type = op.name + ops.TO_FLOAT if match.to_float else op.name
+        op_type = (match.op_name or op.name) + (ops.TO_FLOAT if match.to_float else "")
         label = match.label or match.nodes[0].op_type
         native = native_node(self.editor, op_type, inputs, name, match.attributes, label)
+        if len(match.layers) > 1:
+            native.meta[ops.LAYERS_KEY] = [name_of(layer) for layer in match.layers]
         last.prepend(native)
         old, (new, *further) = last.outputs[0], native.outputs
         _hand_over(old, self.layout.leave(new, native, old.shape) if on_images else new)

@@ -26,6 +26,8 @@ class Context:
     layout: "Layout"
     winograd: Collection[str]
     """The Convs that are to use that algorithm."""
+    ruled_out: Collection[str] = ()
+    """The nodes that stay with the runtime."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Match:
     """The inputs after `inputs`, by role."""
     epilogue: Epilogue | None = None
     further_outputs: Sequence[ir.Value] = ()
+    op_name: str = ""
+    """Of the op to write, if that is not the one that matched."""
+    layers: Sequence[ir.Node] = ()
+    """All that it computes, where it may take in several."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,9 @@ class NativeOp:
     """Without those of an epilogue. A node may leave off the last ones."""
     further_outputs: Mapping[str, ir.DataType] = field(default_factory=dict)
     is_layer: bool = False
-    """It has weights and an epilogue. Layers are lowered first, and without one nothing else is."""
+    """It has weights. Layers are lowered first, and without one nothing else is."""
+    takes_steps: bool = True
+    """False for a layer that has no epilogue of steps."""
     on_images: bool = False
     """Its first input and output are channels-last, so it is only taken within a native run."""
     is_exact: bool = True
@@ -85,3 +93,7 @@ class NativeOp:
 
     In floats that are wide enough to be exact, since BLAS multiplies no integers.
     """
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.is_layer and self.takes_steps

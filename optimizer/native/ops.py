@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.query import attribute
+from fusewright.optimizer.graph.query import attribute, name_of
 
 DOMAIN = "ai.fusewright"
 DOMAIN_VERSION = 1
@@ -22,6 +22,8 @@ CONV = "Int8Conv"
 ELEMENTWISE = "Elementwise"
 QUANTIZE = "QuantizeToChannelsLast"
 ATTENTION = "Attention"
+CACHED_ATTENTION = "CachedAttention"
+BLOCKWISE = ("BlockMatMul", "BlockProjections", "BlockGated")
 # After an op's name: the output is float. Without it, the output is uint8.
 TO_FLOAT = "ToFloat"
 # The library answers to this many names for one op: Int8Conv, then Int8Conv_2 and so on.
@@ -32,6 +34,8 @@ DIRECT, WINOGRAD = "direct", "winograd"
 
 # A node's metadata under this key says what it stands for, such as Conv+Add+Relu.
 FUSED_OPS_KEY = "fusewright.fused"
+# A key of `meta`: the names of the layers in a node that computes several.
+LAYERS_KEY = "fusewright.layers"
 
 # The kernels work on this many channels at a time.
 PANEL_WIDTH = 16
@@ -94,6 +98,11 @@ def base_op(node: ir.Node) -> str:
 
 def output_type(op_type: str) -> ir.DataType:
     return ir.DataType.FLOAT if without_variant(op_type).endswith(TO_FLOAT) else ir.DataType.UINT8
+
+
+def layers_in(node: ir.Node) -> list[str]:
+    """The nodes to rule out, if all of its products are to stay with the runtime."""
+    return list(node.meta.get(LAYERS_KEY, [name_of(node)]))
 
 
 def native_nodes(model: ir.Model) -> list[ir.Node]:

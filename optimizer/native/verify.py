@@ -108,7 +108,7 @@ class Verifier:
                     error = max(error, _error_steps(got[name], trace[name_of(value)], op.is_exact))
                 if op.exact_sums:
                     sums_exact &= np.array_equal(got[SUMS], op.exact_sums(node, feed["input0"]))
-                if op.is_layer:
+                if op.has_epilogue:
                     passes_agree &= np.array_equal(got[UNFUSED], got[FUSED], equal_nan=True)
         except RuntimeRefusalError as refusal:
             return _not_run(node, f"its kernel refused it: {refusal}")
@@ -125,7 +125,7 @@ class Verifier:
             max_error_steps=error if np.isfinite(error) else None,
             kernel_ran=True,
             fused_ms=fused_ms,
-            unfused_ms=sum(times.values()) if op.is_layer else None,
+            unfused_ms=sum(times.values()) if op.has_epilogue else None,
             passed=problem is None,
             problem=problem,
         )

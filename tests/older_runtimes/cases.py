@@ -24,6 +24,7 @@ from fusewright.optimizer.quantization.plan import (
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion import transformers
 from tests.optimizer.fusion.harness import never_faster
+from tests.optimizer.native import decoders
 from tests.optimizer.native.models import UINT8, layer, one_node, random_levels, random_weights
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_GATE, LEAKY, MULTIPLY
@@ -63,6 +64,7 @@ def single_nodes():
         (ops.ATTENTION, [normal(*SHAPE, seed=1)] * 2, {"scale": 0.25}),
         (ops.ATTENTION, [*[normal(*SHAPE, seed=1)] * 2, normal(6, 6)], {"scale": 0.25}),
         ("LayerNorm", [normal(16), normal(16, seed=1)], {"epsilon": 1e-5}),
+        ("RmsNorm", [normal(16)], {"epsilon": 1e-5}),
     ):
         yield one_node(op + ops.TO_FLOAT, constants, attributes, source=ir.DataType.FLOAT)
 
@@ -114,6 +116,12 @@ def dense_forms(opset, folder):
     graph = f"g (float[2, 9, 32] x) => ({outputs}) {{ {lines} }}"
     net = Calibrated(parse_model(graph, opset=opset, **weights), folder)
     return net.build(forms), net.feeds[0]
+
+
+def language_nodes(opset):
+    """The ops for language models, with a prompt after a past."""
+    model = lower(decoders.blockwise_decoder(opset)).model
+    return model, decoders.decoder_feed(5, 7)
 
 
 def encoder():

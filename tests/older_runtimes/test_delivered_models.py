@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
     models = {f"nodes{opset}": cases.every_node(opset) for opset in OPSETS}
     for opset in OPSETS:
         models[f"dense{opset}"] = cases.dense_forms(opset, tmp_path_factory.mktemp("dense"))
+        models[f"language{opset}"] = cases.language_nodes(opset)
     for seed in SEEDS:
         pair = cases.random_network(seed, tmp_path_factory.mktemp("network"))
         models |= dict(zip((f"network{seed}-portable", f"network{seed}-native"), pair, strict=True))
@@ -89,6 +90,11 @@ def test_every_native_op_and_step(opset, folder, runs):
 @pytest.mark.parametrize("opset", OPSETS)
 def test_every_form_of_a_dense_layer(opset, folder, runs):
     assert_same_answers(f"dense{opset}", folder, runs, error=0.02)
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_the_ops_for_language_models(opset, folder, runs):
+    assert_same_answers(f"language{opset}", folder, runs, error=0.01)
 
 
 @pytest.mark.parametrize("role", ["portable", "native"])
