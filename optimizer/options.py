@@ -143,13 +143,13 @@ class Options(_Section):
         if self.gate.artifact == "model.native.onnx" and not self.builds_native:
             raise ValueError(
                 "the gate judges model.native.onnx, which is built only with native true, "
-                "target 'cpu' and precision 'auto' or 'int8'; gate on model.onnx"
+                "target 'cpu' and precision 'auto', 'int8' or 'int4'; gate on model.onnx"
             )
         return self
 
     @property
     def builds_native(self) -> bool:
-        return self.native and self.target == "cpu" and self.precision in ("auto", "int8")
+        return self.native and self.target == "cpu" and self.precision in ("auto", "int8", "int4")
 
     @property
     def timing_shapes(self) -> list[InputShapes]:

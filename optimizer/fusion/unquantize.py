@@ -61,12 +61,14 @@ def _raise_quantized_ops(
         drop_unused_domains(model)
 
 
-def stored_as_uploaded(model: ir.Model, scratch: Path) -> ir.Model:
+def stored_as_uploaded(
+    model: ir.Model, scratch: Path, rules: Sequence[Rule] = STORED_AGAIN
+) -> ir.Model:
     """The candidate without the float weights that `unquantized` made and its plan left."""
     if not any(map(was_raised, model.graph.all_nodes())):
         return model
     copy = model.clone()
-    apply_rules(Draft(copy), Rewriter(copy, scratch), STORED_AGAIN)
+    apply_rules(Draft(copy), Rewriter(copy, scratch), rules)
     return copy
 
 

@@ -142,12 +142,6 @@ class Plan(_Data):
     def for_the_runtime(self) -> Self:
         return self.model_copy(update={"kernels": {}, "wide_depthwise": False})
 
-    def for_native_kernels(self) -> Self:
-        """They scale each row of any dynamic layer, so the graph need not spell that out."""
-        plain = {"precision": Form.DYNAMIC}
-        per_token = {n: x for n, x in self.layers.items() if x.precision == Form.PER_TOKEN}
-        return self.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
-
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
         return self.model_copy(update={"layers": {**self.layers, **layers}})
 

@@ -139,12 +139,14 @@ def on_a_missing_native_model(job: Job, benchmark: Benchmark) -> Iterator[str]:
     if may_be_lossy and job.options.native and not job.options.builds_native:
         yield (
             "No native model is built: the native kernels serve the target 'cpu', "
-            "under the precisions 'auto' and 'int8'."
+            "under the precisions 'auto', 'int8' and 'int4'."
         )
     is_wanted = job.options.gate.artifact == artifacts.NATIVE_MODEL
     if is_wanted and not any(each.is_native for each in benchmark.candidates):
         if not job.options.builds_native:
-            cause = "it takes 'native', the target 'cpu', and the precision 'auto' or 'int8'"
+            cause = (
+                "it takes 'native', the target 'cpu', and the precision 'auto', 'int8' or 'int4'"
+            )
         elif not job.workload.roles.calibration:
             cause = "it takes calibration samples"
         else:

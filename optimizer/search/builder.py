@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.calibration.coverage import unexercised_tensors
+from fusewright.optimizer.fusion.rules.slow_integers import IN_BLOCKS_AGAIN
 from fusewright.optimizer.fusion.tuning import Tuner
 from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
 from fusewright.optimizer.gate.budget import shortfalls
@@ -26,6 +27,7 @@ from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.naming import candidate_name
+from fusewright.optimizer.search.native_forms import for_native_kernels
 
 _SECOND_OPINION_SAMPLES = 100
 
@@ -96,7 +98,9 @@ class Builder:
         return self._tried[-1]
 
     def before_lowering(self, plan: Plan) -> ir.Model:
-        return self._tuner.tuned(self.quantizer.build(plan.for_native_kernels()), for_lowering=True)
+        model = self.quantizer.build(for_native_kernels(plan, self.quantizer))
+        model = stored_as_uploaded(model, self.job.scratch, [IN_BLOCKS_AGAIN])
+        return self._tuner.tuned(model, for_lowering=True)
 
     def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
         model = self.before_lowering(plan)

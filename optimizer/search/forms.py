@@ -42,7 +42,7 @@ _FEWEST_STORED_WEIGHTS = 1024
 # MatMulNBits is no faster than float.
 _FEW_ROWS = 4
 # Fewer weights than these stay in the cache, in float32 and in 8 bits.
-_FEWEST_BLOCKWISE_WEIGHTS, _FEWEST_INT4_WEIGHTS = 1_000_000, 8_000_000
+FEWEST_BLOCKWISE_WEIGHTS, _FEWEST_INT4_WEIGHTS = 1_000_000, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _dense_variants(
         and (takes_steps or _most_rows(layers[name], builder.quantizer) <= _FEW_ROWS)
     ]
     weights = sum(layers[name].size for name in streamed)
-    if weights < max(_FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
+    if weights < max(FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
         return [all_as(STATIC)], careful
     if not is_timed:
         return [all_as(STATIC)], [dict.fromkeys(streamed, BLOCKS), *careful]

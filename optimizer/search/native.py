@@ -29,9 +29,12 @@ from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.cost_model import CostModel
 from fusewright.optimizer.search.frontier import Costs, Option, frontier
+from fusewright.optimizer.search.native_forms import would_untie
 from fusewright.optimizer.search.preference import as_asked
+from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.safer_plans import SaferPlans
 from fusewright.optimizer.search.sensitivity import measure_noise
+from fusewright.optimizer.search.verified import with_verified_kernels
 
 # Winograd's weights are 8 times as large, so it has to win clearly.
 _WINOGRAD_GAIN = 1.05
@@ -39,6 +42,8 @@ _WINOGRAD_GAIN = 1.05
 _SUSPECT_SLOWDOWN = 1.25
 # A native layer converts in its epilogue. What is left is the odd tensor that is needed both ways.
 _CONVERSION_SHARE = 0.1
+
+Options = dict[str, list[Option]]
 
 
 def search_native(
@@ -59,13 +64,30 @@ def search_native(
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1], None
     best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
-    best = _without_losing_kernels(_with_narrow_weights(best, builder), builder)
+    best = without_losing_kernels(_with_narrow_weights(best, builder), builder)
     return [best], SaferPlans(costs, builder, native=True)
+
+
+def verify_native(result: SearchResult, builder: Builder) -> None:
+    """Leaves in it what passes of its first native candidate."""
+    if result.native and (plan := result.native[0].plan):
+        builder.job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
+        verified, result.verification = with_verified_kernels(result.native[0], plan, builder)
+        result.native = [verified] if verified else []
 
 
 def _layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
     """Within the whole model, where large weights no longer stay in cache."""
-    return builder.profiler.compare([builder.save(model) for model in models], library_path())
+    timed = builder.profiler.compare([builder.save(model) for model in models], library_path())
+    layers = builder.quantizer.layers
+    for model, times in zip(models, timed, strict=True):
+        # The layers of one kernel share its time by their sizes.
+        for node in ops.native_nodes(model):
+            names = [*filter(None, map(builder.profiler.layer_of, ops.layers_in(node)))]
+            if len(names) > 1:
+                pace = sum(times.get(n, 0) for n in names) / sum(layers[n].size for n in names)
+                times.update({name: pace * layers[name].size for name in names})
+    return timed
 
 
 def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> tuple[Plan, Costs]:
@@ -80,8 +102,8 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         for name in able
         if name in times and times[name] * _WINOGRAD_GAIN < int8_ms[name]
     }
-    # Every form of a MatMul takes the same kernel, and so the same time, but for those that
-    # stay with the runtime.
+    # Every form of a MatMul takes the same kernel, and so the same time, but for those in blocks,
+    # and those that stay with the runtime.
     ms = int8_ms | faster
     options = {
         name: [
@@ -92,6 +114,7 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         ]
         for name, listed in portable.options.items()
     }
+    options = _with_blockwise_kernels(options, plan, direct, int8_ms, builder)
     if builder.job.options.precision == "auto":
         # A scale for each row is then as fast as a fixed one, and safer.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
@@ -106,6 +129,44 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         for name, cost in portable.in_float.items()
     }
     return plan.with_kernels(faster, Kernel.WINOGRAD), Costs(float_ms, options, conversions)
+
+
+def _with_blockwise_kernels(
+    options: Options, plan: Plan, direct: Lowering, direct_ms: dict[str, float], builder: Builder
+) -> Options:
+    """Their times. Unless they lose, they are also all that their layers may take.
+
+    A layer's own time does not show that a neighbour in another form splits a fused op.
+    """
+    options = {
+        name: [each for each in listed if not would_untie(name, each.form, builder.quantizer)]
+        for name, listed in options.items()
+    }
+    able = {
+        form: [name for name in options if any(each.form == form for each in options[name])]
+        for form in (BLOCKS, INT4)
+    }
+    if not able[BLOCKS]:
+        return options
+    plan = plan.with_layers(dict.fromkeys(able[BLOCKS], BLOCKS))
+    plans = {form: plan.with_layers(dict.fromkeys(able[form], form)) for form in able if able[form]}
+    models = {form: builder.lowering(each).model for form, each in plans.items()}
+    again, *timed = _layer_times([direct.model, *models.values()], builder)
+    pace, ms = pace_factor(direct_ms, again), dict(zip(models, timed, strict=True))
+    paths = map(builder.save, (direct.model, models[BLOCKS]))
+    settled = (
+        () if builder.job.is_faster(next(paths), next(paths), library_path()) else able[BLOCKS]
+    )
+    return {
+        name: [
+            replace(each, cost=pace * ms[each.form][name])
+            if name in ms.get(each.form, ())
+            else each
+            for each in listed
+            if each.form in ms or name not in settled
+        ]
+        for name, listed in options.items()
+    }
 
 
 def _may_be_winograd(node: ir.Node) -> bool:
@@ -150,7 +211,7 @@ def _with_narrow_weights(best: Candidate, builder: Builder) -> Candidate:
     return rival if wins else best
 
 
-def _without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
+def without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
     """A fusion can lose. Each group of suspects goes to the runtime if that measures faster."""
     job = builder.job
     for names in _suspects(best, builder):
@@ -175,7 +236,9 @@ def _suspects(best: Candidate, builder: Builder) -> list[list[str]]:
     # Wide weights are only known to be safe in our kernel.
     slow -= {n for n in best.plan.quantized if builder.quantizer.layers[n].is_depthwise}
     nodes = ops.native_nodes(best.model)
+    in_kernels = [name for node in nodes for name in ops.layers_in(node)]
     return [
-        [name_of(node) for node in nodes if builder.profiler.layer_of(name_of(node)) in slow],
+        [name for name in in_kernels if builder.profiler.layer_of(name) in slow],
         [name_of(node) for node in nodes if ops.base_op(node) == ops.ATTENTION],
+        [name_of(node) for node in nodes if ops.base_op(node) == ops.CACHED_ATTENTION],
     ]

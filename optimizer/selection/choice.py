@@ -44,11 +44,18 @@ def choose(job: Job, benchmark: Benchmark) -> Choice:
 
 def _choose_by_rank(job: Job, benchmark: Benchmark) -> Choice:
     """Where speed is unknown or not the aim: the search's first within the budget."""
-    lossy = [each for each in benchmark.candidates if each.model]
+    lossy = [each for each in benchmark.candidates if each.model and not each.is_native]
     chosen = next((each for each in lossy if not each.shortfalls), None)
     if chosen is None and lossy and job.is_format_demanded:
         chosen = min(lossy, key=lambda each: each.noise)
-    return Choice(chosen or lossless_choice(job, benchmark), None, benchmark.candidates, None)
+    portable, timings = chosen or lossless_choice(job, benchmark), benchmark.timings
+    native = next((each for each in benchmark.candidates if each.is_native), None)
+    if native and not job.replay:
+        is_fit = portable.shortfalls or not native.shortfalls
+        native = (
+            native if is_fit and timings and _is_faster(job, native, portable, timings) else None
+        )
+    return Choice(portable, native, benchmark.candidates, None)
 
 
 def lossless_choice(job: Job, benchmark: Benchmark) -> Candidate:

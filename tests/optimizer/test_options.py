@@ -93,7 +93,7 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(given, nearest):
         ),
         ('{"target": "coreml"}', "target: input should be 'cpu', .* or 'tensorrt'"),
         ('{"target": "arm64", "gate": {"artifact": "model.native.onnx"}}', "is built only"),
-        ('{"precision": "int4", "gate": {"artifact": "model.native.onnx"}}', "is built only"),
+        ('{"precision": "fp16", "gate": {"artifact": "model.native.onnx"}}', "is built only"),
         ('{"gate": {"max_regression_pct": -1}}', "greater than or equal to 0"),
         ('{"threads": 0, "seed": -1}', "threads: .* not 0; seed: .* not -1"),
         ('{"time_budget_s": NaN}', "time_budget_s: input should be a finite number"),

@@ -166,7 +166,10 @@ INTO_FLOAT = (
         _blockwise_matmul,
     ),
 )
+IN_BLOCKS_AGAIN = Rule(
+    "matmul-in-blocks", "MatMulNBits as uploaded", ("Gemm", "MatMul"), _matmul_in_blocks
+)
 STORED_AGAIN = (
     Rule("conv-in-levels", "A Conv's weights stored as uploaded", ("Conv",), _conv_in_levels),
-    Rule("matmul-in-blocks", "MatMulNBits as uploaded", ("Gemm", "MatMul"), _matmul_in_blocks),
+    IN_BLOCKS_AGAIN,
 )

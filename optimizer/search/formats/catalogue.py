@@ -1,12 +1,19 @@
 """The lossy part of a job: the candidates in the format that it asks for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from fusewright.optimizer.findings import FormatRefused, IdleExclusion, RuleBroken
+from fusewright.optimizer.findings import (
+    FormatRefused,
+    IdleExclusion,
+    KernelsUnavailable,
+    RuleBroken,
+)
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.native.library import library_problem
 from fusewright.optimizer.quantization.eligibility import is_excluded
 from fusewright.optimizer.quantization.plan import Format
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
@@ -28,6 +35,8 @@ def search_format(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResu
     calibration = job.workload.roles.calibration
     if job.options.precision == "fp32" or not calibration:
         return SearchResult()
+    if problem := job.options.builds_native and library_problem():
+        job = replace(job, options=job.options.model_copy(update={"native": False}))
     try:
         result = _SEARCHES[job.format](job, fused, evaluator)
     except BrokenRuleError as error:
@@ -38,6 +47,8 @@ def search_format(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResu
         result = SearchResult(findings=[FormatRefused(str(error))])
     if result.quantizer:
         result.quantizer.release()
+        if problem:
+            result.findings.append(KernelsUnavailable(problem))
     for pattern in job.options.exclude:
         if not any(is_excluded(node, [pattern]) for node in fused.graph.all_nodes()):
             result.findings.append(IdleExclusion(pattern))

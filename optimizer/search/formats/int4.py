@@ -1,12 +1,14 @@
 """The INT4 part of a job: the smallest model within the budget, with sensitive layers at 8 bits."""
 
+from collections.abc import Mapping
+
 import onnx_ir as ir
 
-from fusewright.optimizer.findings import NothingToConvert, OpsetRaised, OpsetTooOld
+from fusewright.optimizer.findings import KernelsRefused, NothingToConvert, OpsetRaised, OpsetTooOld
 from fusewright.optimizer.fusion.rule import RuleFailedError, contained_failures
 from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.float16 import typed_copy
-from fusewright.optimizer.graph.layers import every_layer
+from fusewright.optimizer.graph.layers import Convolution, Recurrent, every_layer
 from fusewright.optimizer.graph.opset import raise_opset
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
@@ -14,6 +16,7 @@ from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.quantization.eligibility import (
+    may_be_blockwise,
     never_ran,
     storage_forms,
     unstorable_layers,
@@ -21,15 +24,20 @@ from fusewright.optimizer.quantization.eligibility import (
 from fusewright.optimizer.quantization.plan import FLOAT, INT4, WEIGHTS, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
 from fusewright.optimizer.quantization.tied import untied
+from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.search.bisection import bisect, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.calibrating import calibrated_builder
+from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.formats.size import size_frontier
-from fusewright.optimizer.search.forms import unfitted_layers
+from fusewright.optimizer.search.forms import FEWEST_BLOCKWISE_WEIGHTS, unfitted_layers
+from fusewright.optimizer.search.frontier import Point
+from fusewright.optimizer.search.native import verify_native, without_losing_kernels
+from fusewright.optimizer.search.native_forms import would_untie
 from fusewright.optimizer.search.recovery import WEIGHT_METHODS, Recoverer
 from fusewright.optimizer.search.replay import replay
 from fusewright.optimizer.search.result import SearchResult
-from fusewright.optimizer.search.sensitivity import measure_noise
+from fusewright.optimizer.search.sensitivity import Probe, measure_noise
 
 _BLOCKS_SINCE = 21
 # A few layers make much of the noise, so this much size buys accuracy cheaply at any budget.
@@ -49,6 +57,7 @@ def search_int4(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
             return SearchResult(findings=[OpsetTooOld(_BLOCKS_SINCE, str(error))])
     builder = calibrated_builder(job, shelved(typed_copy(model), job.scratch), evaluator)
     result = replay(job.replay, builder) if job.replay else _search(builder)
+    verify_native(result, builder)
     if before < _BLOCKS_SINCE:
         result.findings.append(OpsetRaised(_BLOCKS_SINCE))
     result.quantizer = builder.quantizer
@@ -77,9 +86,39 @@ def _search(builder: Builder) -> SearchResult:
     job.tracker.advance(0.55, "Measuring each layer's sensitivity")
     noise = measure_noise([(name, form) for name in forms for form in forms[name]], plan, builder)
     job.tracker.advance(0.8, "Searching for the smallest plan within the budget")
-    points = size_frontier(plan, noise, builder)
-    cheap = sum(point.cost <= _SPARE_SIZE * points[0].cost for point in points)
-    tried = bisect(plan, points[cheap - 1 :], builder) or [builder.attempt(plan)]
-    return SearchResult(
+    tried = bisect(plan, _smallest_first(plan, noise, builder), builder) or [builder.attempt(plan)]
+    result = SearchResult(
         finalists(tried), [], reasons, findings=[*recoverer.findings()], noise=noise
     )
+    if _suits_the_kernels(builder) and job.clock.may_overrun(Phase.NATIVE_SEARCH):
+        try:
+            result.native = _search_native(plan, noise, builder)
+        except RuntimeRefusalError as error:
+            result.findings.append(KernelsRefused(str(error)))
+    return result
+
+
+def _smallest_first(plan: Plan, noise: Mapping[Probe, float], builder: Builder) -> list[Point]:
+    points = size_frontier(plan, noise, builder)
+    cheap = sum(point.cost <= _SPARE_SIZE * points[0].cost for point in points)
+    return points[cheap - 1 :]
+
+
+def _suits_the_kernels(builder: Builder) -> bool:
+    """In this format they take only MatMuls, so those must hold many weights, and most of them."""
+    layers, rules = builder.quantizer.layers, builder.quantizer.rules
+    able = [name for name, layer in layers.items() if may_be_blockwise(layer, rules)]
+    others = sum(x.size for x in layers.values() if isinstance(x, Convolution | Recurrent))
+    weights = sum(layers[name].size for name in able)
+    return builder.job.options.builds_native and weights >= max(FEWEST_BLOCKWISE_WEIGHTS, others)
+
+
+def _search_native(plan: Plan, noise: Mapping[Probe, float], builder: Builder) -> list[Candidate]:
+    """One row takes as long as its weights take to read, so the smallest plan is the fastest."""
+    builder.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
+    noise = {
+        probe: its for probe, its in noise.items() if not would_untie(*probe, builder.quantizer)
+    }
+    tried = bisect(plan, _smallest_first(plan, noise, builder), builder, native=True)
+    best = finalists([each for each in tried if each.is_native])[:1]
+    return [without_losing_kernels(each, builder) for each in best]

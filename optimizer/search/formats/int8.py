@@ -4,22 +4,21 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from fusewright.optimizer.findings import KernelsUnavailable, NothingToConvert, OpsetTooOld
+from fusewright.optimizer.findings import NothingToConvert, OpsetTooOld
 from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.layers import every_layer, is_int8_layer
 from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
-from fusewright.optimizer.native.library import library_problem
-from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.native.block_products import is_block_product
 from fusewright.optimizer.quantization.plan import FLOAT, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
 from fusewright.optimizer.quantization.tied import untied
 from fusewright.optimizer.search.calibrating import calibrated_builder
 from fusewright.optimizer.search.mixed_precision import search
+from fusewright.optimizer.search.native import verify_native
 from fusewright.optimizer.search.replay import replay
 from fusewright.optimizer.search.result import SearchResult
-from fusewright.optimizer.search.verified import with_verified_kernels
 
 _PER_CHANNEL_SINCE = 13
 
@@ -27,13 +26,11 @@ _PER_CHANNEL_SINCE = 13
 def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = untied(with_float32_weights(fused, job.scratch, job.replay))
     layers = every_layer(model)
-    is_quantized = any(map(is_int8_layer, model.graph))
+    is_quantized = any(is_int8_layer(node) or is_block_product(node) for node in model.graph)
     if not layers and not is_quantized:
         return SearchResult(findings=[NothingToConvert()])
     if (standard_opset(model) or 0) < _PER_CHANNEL_SINCE:
         return SearchResult(findings=[OpsetTooOld(_PER_CHANNEL_SINCE)])
-    if problem := job.options.builds_native and library_problem():
-        job = replace(job, options=job.options.model_copy(update={"native": False}))
 
     builder = calibrated_builder(job, shelved(model, job.scratch), evaluator)
     result = replay(job.replay, builder) if job.replay else search(builder)
@@ -43,10 +40,5 @@ def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
         )
         as_uploaded = builder.attempt(untouched, native=True)
         result.native = [as_uploaded] if as_uploaded.is_native else []
-    if result.native and (plan := result.native[0].plan):
-        job.tracker.start(Stage.VERIFY, "Verifying the native kernels")
-        verified, result.verification = with_verified_kernels(result.native[0], plan, builder)
-        result.native = [verified] if verified else []
-    if problem:
-        result.findings.append(KernelsUnavailable(problem))
+    verify_native(result, builder)
     return replace(result, quantizer=builder.quantizer)
