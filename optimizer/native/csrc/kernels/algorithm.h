@@ -5,6 +5,7 @@
 
 #include "kernels/destination.h"
 #include "kernels/dispatch.h"
+#include "kernels/packed.h"
 #include "kernels/patches.h"
 
 namespace fusewright {

@@ -1,103 +1,64 @@
 #include "kernels/attention.h"
 
-#include "kernels/destination.h"
-#include "kernels/scratch.h"
+#include "kernels/attention_head.h"
 
 namespace fusewright {
 namespace {
 
-constexpr size_t kBlockQueries = 24;
+// Against a key whose mask is over kSeen, one whose mask is under kHidden weighs exactly 0.
+constexpr float kSeen = -1e4f, kHidden = -1e9f;
 
-// Panels of 16 keys. Those past the last are zeros.
-void PackKeys(const Attention& attention, const float* keys, float* packed) {
-  const size_t width = attention.key_width, count = attention.key_count;
-  std::fill(packed + count / kPanelWidth * kPanelWidth * width,
-            packed + RoundUp(count, kPanelWidth) * width, 0.0f);
-  for (size_t key = 0; key < count; ++key, keys += attention.keys.token_stride) {
-    float* column = packed + key / kPanelWidth * kPanelWidth * width + key % kPanelWidth;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < width; ++i) column[i * kPanelWidth] = keys[i];
-  }
-}
-
-void PackValues(const Attention& attention, const float* values, float* packed) {
-  const size_t width = attention.value_width, count = attention.key_count;
-  if (width < kPanelWidth) std::fill_n(packed, count * kPanelWidth, 0.0f);
-  for (size_t panel = 0; panel * kPanelWidth < width; ++panel) {
-    const Range channels = PanelOf(panel, width);
-    CopyRows(packed + panel * count * kPanelWidth, kPanelWidth * sizeof(float),
-             values + channels.first, attention.values.token_stride * sizeof(float), count,
-             channels.count * sizeof(float));
-  }
-}
-
-Rows FloatRows(const float* first, size_t stride, size_t depth) {
-  return {reinterpret_cast<const uint8_t*>(first), stride * sizeof(float), depth * sizeof(float)};
-}
-
-// Multiplies by one panel, and every channel by the same factor.
-class Multiplier {
- public:
-  Multiplier(const VectorKernels& kernels, float factor) : multiply_(kernels.multiply_floats) {
-    std::fill_n(scale_, kPanelWidth, factor);
-  }
-
-  void operator()(const Rows& rows, const float* panel, Target target) const {
-    target.channel = 0;
-    multiply_(rows, panel, nullptr, {scale_, bias_, nullptr, 0, Element::kFloat, 0}, target);
-  }
-
- private:
-  Multiply* multiply_;
-  float scale_[kPanelWidth], bias_[kPanelWidth] = {};
-};
-
-void AttendOneHead(const VectorKernels& kernels, const Attention& attention, size_t batch,
-                   size_t head) {
-  const size_t key_count = attention.key_count, room = RoundUp(key_count, kPanelWidth);
-  const size_t key_width = attention.key_width, value_width = attention.value_width;
-  const Blocks blocks{attention.query_count, kBlockQueries};
-  Scratch scratch;
-  float* keys = scratch.Take<float>(room * key_width);
-  float* values = scratch.Take<float>(key_count * RoundUp(value_width, kPanelWidth));
-  float* scores = scratch.Take<float>(blocks.Largest() * room);
-  PackKeys(attention, attention.keys.Of(batch, head), keys);
-  PackValues(attention, attention.values.Of(batch, head), values);
-
-  const Multiplier score(kernels, attention.scale), weigh(kernels, 1);
-  const Heads &queries = attention.queries, &mask = attention.mask;
-  const size_t row_width = attention.heads * value_width;
-  float* output = attention.output + batch * attention.query_count * row_width + head * value_width;
-  for (size_t block = 0; block < blocks.Count(); ++block) {
-    const Range rows = blocks[block];
-    const float* asking = queries.Of(batch, head) + rows.first * queries.token_stride;
-    for (size_t key = 0; key < room; key += kPanelWidth) {
-      score(FloatRows(asking, queries.token_stride, key_width), keys + key * key_width,
-            {scores + key, room, {}, nullptr, rows.count, 0, 1});
+// Keys at the end that no query sees, as padding is, need no work.
+size_t KeysInUse(const float* mask, size_t stride, size_t queries, size_t keys) {
+  size_t used = 0;
+  for (size_t query = 0; query < (stride == 0 ? 1 : queries) && used < keys; ++query) {
+    const float* row = mask + query * stride;
+    int shows_more = 0;
+    for (size_t key = used; key < keys; ++key) shows_more |= !(row[key] < kHidden);
+    if (shows_more) {
+      for (used = keys; row[used - 1] < kHidden;) --used;
     }
-    for (size_t row = 0; row < rows.count; ++row) {
-      const size_t at = (rows.first + row) * mask.token_stride;
-      kernels.softmax_row(scores + row * room, key_count,
-                          mask.data ? mask.Of(batch, head) + at : nullptr);
-    }
-    for (size_t panel = 0; panel * kPanelWidth < value_width; ++panel) {
-      WithTarget({output, attention.query_count, row_width}, Element::kFloat, rows,
-                 PanelOf(panel, value_width), [&](const Target& target) {
-                   weigh(FloatRows(scores, room, key_count),
-                         values + panel * key_count * kPanelWidth, target);
-                 });
-    }
+    if (std::none_of(row, row + used, [](float value) { return value > kSeen; })) return keys;
   }
+  return used;
 }
 
 }  // namespace
 
-void Attend(const VectorKernels& kernels, const Attention& attention,
+void Attend(const InstructionSet& set, const Attention& attention,
             const ParallelFor& parallel_for) {
-  const size_t scores = attention.query_count * attention.key_count;
-  ForEachRow(attention.batch * attention.heads, scores * kElementCost, parallel_for, [&](size_t i) {
-    AttendOneHead(kernels, attention, i / attention.heads, i % attention.heads);
-  });
+  const size_t heads = attention.heads, queries = attention.query_count;
+  const size_t row_width = heads * attention.value_width;
+  const Heads& mask = attention.mask;
+  if (queries == 0) return;
+
+  const auto attend = [&](Range share) {
+    const float* last_mask = nullptr;
+    size_t keys = attention.key_count;
+    for (size_t i = share.first; i < share.end(); ++i) {
+      const size_t batch = i / heads, index = i % heads;
+      const auto rows = [&](const Heads& all, size_t count, size_t width) {
+        return FloatRows{all.Of(batch, index), all.token_stride, count, width};
+      };
+      if (mask.data && mask.Of(batch, index) != last_mask) {
+        last_mask = mask.Of(batch, index);
+        keys = KeysInUse(last_mask, mask.token_stride, queries, attention.key_count);
+      }
+      const Head head{
+          rows(attention.queries, queries, attention.key_width),
+          rows(attention.keys, keys, attention.key_width),
+          rows(attention.values, keys, attention.value_width),
+          {last_mask, mask.token_stride, queries, keys},
+          attention.scale,
+          attention.output + batch * queries * row_width + index * attention.value_width,
+          row_width};
+      if (!attention.may_round || !AttendInPairs(set, head)) AttendInFloats(set.vectors, head);
+    }
+  };
+  const size_t cost = attention.key_width + attention.value_width + kElementCost;
+  ForEachShare(attention.batch * heads,
+               attention.batch * heads * queries * attention.key_count * 4 * cost, parallel_for,
+               attend);
 }
 
 }  // namespace fusewright

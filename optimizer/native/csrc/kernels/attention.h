@@ -1,8 +1,7 @@
-// softmax(scale * queries keys' + mask) values, in float. Each head is read where it lies, and its
-// scores never leave the cache.
+// softmax(scale * queries keys' + mask) values. Each head is read where it lies.
 #pragma once
 
-#include "kernels/microkernel.h"
+#include "kernels/dispatch.h"
 #include "kernels/parallel.h"
 
 namespace fusewright {
@@ -22,10 +21,10 @@ struct Attention {
   Heads mask;  // A row of `key_count` for each query. Its data may be null.
   size_t batch, heads, query_count, key_count, key_width, value_width;  // The last three not 0.
   float scale;
-  float* output;  // [batch, query_count, heads, value_width]
+  float* output;           // [batch, query_count, heads, value_width]
+  bool may_round = false;  // To int16, whose products are twice as fast.
 };
 
-void Attend(const VectorKernels& kernels, const Attention& attention,
-            const ParallelFor& parallel_for);
+void Attend(const InstructionSet& set, const Attention& attention, const ParallelFor& parallel_for);
 
 }  // namespace fusewright

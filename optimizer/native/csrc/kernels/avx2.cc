@@ -97,8 +97,8 @@ void MultiplyAvx2(const Rows& input, const void* packed, const int32_t* initial,
   });
 }
 
-void MultiplyPairsAvx2(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  MultiplyPairsWith<V>(input, count, panel, sums);
+void MultiplyPairsAvx2(const Rows& input, const void* panels, const Target& target) {
+  MultiplyPairsWith<V>(input, panels, target);
 }
 
 extern const VectorKernels kAvx2Kernels = VectorKernelsFor<V>();

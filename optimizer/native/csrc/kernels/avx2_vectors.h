@@ -30,7 +30,7 @@ struct Avx2Vectors {
   using Ints [[gnu::vector_size(32)]] = int32_t;
   using Words [[gnu::vector_size(32)]] = uint32_t;
   using Shorts [[gnu::vector_size(32)]] = int16_t;
-  static constexpr int kLanes = 8, kTileRows = 6;
+  static constexpr int kLanes = 8, kTileRows = 6, kPanelsAtOnce = 1;
 
   INLINED static Floats Splat(float value) { return _mm256_set1_ps(value); }
   INLINED static Floats Max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -43,17 +43,31 @@ struct Avx2Vectors {
     return AddInPlace(sums, Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
   }
 
-  INLINED static Floats LoadLevels(const uint8_t* from) {
-    const __m128i bytes = _mm_cvtsi64_si128(Load<int64_t>(from));
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
+  INLINED static Ints WidenLevels(const uint8_t* from) {
+    return Ints(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(Load<int64_t>(from))));
   }
 
-  INLINED static Shorts LoadShorts(const uint8_t* from) {
-    return Shorts(_mm256_cvtepu8_epi16(Load<__m128i>(from)));
+  INLINED static Floats LoadLevels(const uint8_t* from) {
+    return _mm256_cvtepi32_ps(__m256i(WidenLevels(from)));
+  }
+
+  INLINED static Ints LoadCounts(const uint16_t* from) {
+    return Ints(_mm256_cvtepu16_epi32(Load<__m128i>(from)));
+  }
+
+  INLINED static void LoadShorts(const uint8_t* from, Shorts& to) {
+    to = Shorts(_mm256_cvtepu8_epi16(Load<__m128i>(from)));
   }
 
   INLINED static Ints BroadcastQuad(const uint8_t* from) {
     return Ints(_mm256_set1_ps(Load<float>(from)));
+  }
+
+  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
+    const __m256i first = _mm256_unpacklo_epi32(__m256i(a), __m256i(b));
+    const __m256i second = _mm256_unpackhi_epi32(__m256i(a), __m256i(b));
+    low = Ints(_mm256_permute2x128_si256(first, second, 0x20));
+    high = Ints(_mm256_permute2x128_si256(first, second, 0x31));
   }
 
   // One row as 16-bit levels. Too large a float would convert to INT_MIN, so it is capped first.

@@ -19,8 +19,9 @@ struct Avx512Vectors {
   using Floats [[gnu::vector_size(64)]] = float;
   using Ints [[gnu::vector_size(64)]] = int32_t;
   using Words [[gnu::vector_size(64)]] = uint32_t;
-  using Shorts [[gnu::vector_size(32)]] = int16_t;
-  static constexpr int kLanes = 16, kTileRows = 12;
+  using Shorts [[gnu::vector_size(64)]] = int16_t;
+  using HalfShorts [[gnu::vector_size(32)]] = int16_t;
+  static constexpr int kLanes = 16, kTileRows = 12, kPanelsAtOnce = kMaxPanels;
 
   INLINED static Floats Splat(float value) { return _mm512_set1_ps(value); }
   INLINED static Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
@@ -37,16 +38,34 @@ struct Avx512Vectors {
     return Words(_mm512_dpwssd_epi32(__m512i(sums), __m512i(b), __m512i(a)));
   }
 
-  INLINED static Floats LoadLevels(const uint8_t* from) {
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(Load<__m128i>(from)));
+  INLINED static Ints WidenLevels(const uint8_t* from) {
+    return Ints(_mm512_cvtepu8_epi32(Load<__m128i>(from)));
   }
 
-  INLINED static Shorts LoadShorts(const uint8_t* from) {
-    return Shorts(_mm256_cvtepu8_epi16(Load<__m128i>(from)));
+  INLINED static Floats LoadLevels(const uint8_t* from) {
+    return _mm512_cvtepi32_ps(__m512i(WidenLevels(from)));
+  }
+
+  INLINED static Ints LoadCounts(const uint16_t* from) {
+    return Ints(_mm512_cvtepu16_epi32(Load<__m256i>(from)));
+  }
+
+  INLINED static void LoadShorts(const uint8_t* from, Shorts& to) {
+    to = Shorts(_mm512_cvtepu8_epi16(Load<__m256i>(from)));
+  }
+
+  INLINED static void LoadShorts(const uint8_t* from, HalfShorts& to) {
+    to = HalfShorts(_mm256_cvtepu8_epi16(Load<__m128i>(from)));
   }
 
   INLINED static Ints BroadcastQuad(const uint8_t* from) {
     return Ints(_mm512_set1_epi32(Load<int32_t>(from)));
+  }
+
+  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
+    const Ints order{0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    low = Ints(_mm512_permutex2var_epi32(__m512i(a), __m512i(order), __m512i(b)));
+    high = Ints(_mm512_permutex2var_epi32(__m512i(a), __m512i(order + 8), __m512i(b)));
   }
 
   // As 16-bit levels. Too large a float would convert to INT_MIN, so it is capped first.

@@ -2,22 +2,21 @@
 // every multiply. So a tile is up to 6 rows of 4 panels: 24 registers of sums, 4 of weights and one
 // of input, with 10 loads for 24 multiplies.
 #include "kernels/avx512_vectors.h"
+#include "kernels/byte_depthwise_tiles.h"
 #include "kernels/vector_kernels.h"
 
 namespace fusewright {
 
 void MultiplyAvx512Vnni(const Rows& input, const void* panels, const int32_t* initial,
                         const Epilogue& epilogue, const Target& target) {
-  static constexpr Multiply* kByPanels[kMaxPanels] = {
-      MultiplyBytes<Avx512Vectors, 1>, MultiplyBytes<Avx512Vectors, 2>,
-      MultiplyBytes<Avx512Vectors, 3>, MultiplyBytes<Avx512Vectors, 4>};
-  kByPanels[target.panels - 1](input, panels, initial, epilogue, target);
+  MultiplyBytes<Avx512Vectors>(input, panels, initial, epilogue, target);
 }
 
-void MultiplyPairsAvx512Vnni(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  MultiplyPairsWith<Avx512Vectors>(input, count, panel, sums);
+void MultiplyPairsAvx512Vnni(const Rows& input, const void* panels, const Target& target) {
+  MultiplyPairsWith<Avx512Vectors>(input, panels, target);
 }
 
 extern const VectorKernels kAvx512Kernels = VectorKernelsFor<Avx512Vectors>();
+extern const ByteKernels kAvx512ByteKernels = ByteKernelsFor<Avx512Vectors>();
 
 }  // namespace fusewright

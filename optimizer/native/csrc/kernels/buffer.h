@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <vector>
 
 namespace fusewright {
@@ -12,6 +13,23 @@ struct alignas(64) CacheLine {
 
 // Aligned, so that no vector load straddles two cache lines.
 using Buffer = std::vector<CacheLine>;
+
+template <typename T>
+struct LineAllocator : std::allocator<T> {
+  template <typename Other>
+  struct rebind {
+    using other = LineAllocator<Other>;
+  };
+
+  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kLine)); }
+  void deallocate(T* memory, size_t) { operator delete(memory, kLine); }
+
+  static constexpr std::align_val_t kLine{alignof(CacheLine)};
+};
+
+// The same for values of any type.
+template <typename T>
+using Aligned = std::vector<T, LineAllocator<T>>;
 
 constexpr size_t DivideUp(size_t count, size_t unit) { return (count + unit - 1) / unit; }
 constexpr size_t RoundUp(size_t count, size_t unit) { return DivideUp(count, unit) * unit; }

@@ -135,11 +135,12 @@ Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
       bands_(CutIntoBands(weights.channels, 1, 1)) {
   std::vector<float> floats(weights.depth);
   std::vector<int8_t> bytes(weights.depth);
+  Buffer packed;
   for (Band& band : bands_) {
     for (Span& span : band) {
-      span.packed = packed_.size();
+      span.packed = packed.size();
       auto* panel =
-          static_cast<float*>(Extend(packed_, weights.depth * kPanelWidth * sizeof(float)));
+          static_cast<float*>(Extend(packed, weights.depth * kPanelWidth * sizeof(float)));
       for (size_t column = 0; column < span.channels.count; ++column) {
         void* row = weights.are_floats ? static_cast<void*>(floats.data()) : bytes.data();
         weights.read(span.channels.first + column, row);
@@ -149,6 +150,7 @@ Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
       }
     }
   }
+  packed_ = Packed(packed);
 }
 
 void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
@@ -156,14 +158,16 @@ void Depthwise::Run(const Patches& patches, const Epilogue& epilogue,
   const bool is_in_place =
       input_type_ == Element::kFloat && IsFasterInPlace(patches.x, destination.channels);
   const auto run = is_in_place ? &Depthwise::RunInPlace : &Depthwise::RunThroughRing;
-  const Blocks blocks{static_cast<size_t>(patches.y.output), kBlockLines};
-  const auto convolve = [&](size_t block, Range bands) {
-    const Range lines = blocks[block % blocks.Count()];
-    (this->*run)(patches, block / blocks.Count(), lines, bands, epilogue, destination);
-  };
-  const size_t tap_count = patches.y.kernel * patches.x.kernel;
+  const Blocks blocks(patches.y.output, kBlockLines, 1);
+  const size_t bands = bands_.size(), tap_count = patches.y.kernel * patches.x.kernel;
   const size_t work = destination.rows * destination.channels * tap_count * kTapCost;
-  ForEachBlock(patches.batch * blocks.Count(), bands_.size(), work, parallel_for, convolve);
+  ForEachShare(patches.batch * blocks.Count() * bands, work, parallel_for, [&](Range share) {
+    for (size_t block = share.first / bands; block * bands < share.end(); ++block) {
+      const Range some = share.Within({block * bands, bands});
+      (this->*run)(patches, block / blocks.Count(), blocks[block % blocks.Count()],
+                   {some.first - block * bands, some.count}, epilogue, destination);
+    }
+  });
 }
 
 void Depthwise::RunThroughRing(const Patches& patches, size_t image, Range lines, Range bands,

@@ -31,7 +31,7 @@ class Depthwise final : public Algorithm {
   const VectorKernels& kernels_;
   Element input_type_;
   std::vector<Band> bands_;
-  Buffer packed_;  // For each span, a panel of floats for each tap.
+  Packed packed_;  // For each span, a panel of floats for each tap.
 };
 
 }  // namespace fusewright

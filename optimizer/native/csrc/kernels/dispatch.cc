@@ -19,6 +19,7 @@ MultiplyPairs MultiplyPairsPlain, MultiplyPairsAvx2, MultiplyPairsAvxVnni, Multi
 extern const VectorKernels kPlainKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
 extern const LanguageKernels kPlainLanguage, kAvx2Language, kAvxVnniLanguage, kAvx512Language,
     kNeonLanguage, kNeonDotLanguage;
+extern const ByteKernels kAvxVnniByteKernels, kAvx512ByteKernels;
 
 namespace {
 
@@ -62,18 +63,18 @@ bool HasNeonDot() {
 constexpr InstructionSet kInstructionSets[] = {
 #ifdef FUSEWRIGHT_AVX512_VNNI
     {"avx512_vnni", HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, MultiplyPairsAvx512Vnni,
-     kAvx512Kernels, kAvx512Language, kMaxPanels},
+     kAvx512Kernels, kAvx512Language, &kAvx512ByteKernels},
 #endif
 #ifdef FUSEWRIGHT_AVX_VNNI
     {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels,
-     kAvxVnniLanguage},
+     kAvxVnniLanguage, &kAvxVnniByteKernels},
 #endif
 #ifdef FUSEWRIGHT_AVX2
     {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels, kAvx2Language},
 #endif
 #ifdef FUSEWRIGHT_NEON_DOT
     {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, MultiplyPairsNeon, kNeonKernels,
-     kNeonDotLanguage, 1, 128},
+     kNeonDotLanguage, nullptr, 128},
 #endif
 #ifdef FUSEWRIGHT_NEON
     {"neon", Always, PackBytes, MultiplyNeon, MultiplyPairsNeon, kNeonKernels, kNeonLanguage},

@@ -17,8 +17,8 @@ struct InstructionSet {
   MultiplyPairs* multiply_pairs;
   const VectorKernels& vectors;
   const LanguageKernels& language;
-  size_t panels_at_once = 1;  // The most that `multiply` takes. It divides kMaxPanels.
-  int input_shift = 0;        // What `multiply` takes from each input byte.
+  const ByteKernels* bytes = nullptr;
+  int input_shift = 0;  // What `multiply` takes from each input byte.
 };
 
 // All that were compiled, whether or not this CPU runs them. The best comes first.

@@ -6,13 +6,16 @@ void RunEpilogue(const VectorKernels& kernels, const void* values, Element type,
                  const Epilogue& epilogue, const Destination& destination,
                  const ParallelFor& parallel_for) {
   // Few rows, so that the panels walk along them while they are in L1.
-  constexpr size_t kBlockRows = 12;
+  constexpr size_t kBlockRows = 24;
   const size_t width = destination.channels, size = SizeOf(type);
-  const Blocks blocks{destination.rows, kBlockRows};
+  const Blocks blocks(destination.rows, kBlockRows);
   ForEachRow(blocks.Count(), kBlockRows * width, parallel_for, [&](size_t block) {
     const Range rows = blocks[block];
-    for (size_t panel = 0; panel * kPanelWidth < width; ++panel) {
-      const Range channels = PanelOf(panel, width);
+    for (Range channels{0, 0}; channels.end() < width;) {
+      const size_t first = channels.end();
+      const size_t panels = PanelsToTake((width - first) / kPanelWidth, kernels.panels_at_once);
+      channels =
+          panels > 0 ? Range{first, panels * kPanelWidth} : PanelOf(first / kPanelWidth, width);
       const uint8_t* from =
           static_cast<const uint8_t*>(values) + (rows.first * width + channels.first) * size;
       WithTarget(destination, epilogue.type, rows, channels, [&](const Target& target) {

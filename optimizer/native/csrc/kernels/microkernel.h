@@ -73,35 +73,109 @@ using Multiply = void(const Rows& input, const void* panels, const int32_t* init
 inline constexpr size_t kWinogradOutputs = 4, kWinogradInputs = 6;
 inline constexpr size_t kWinogradPositions = kWinogradInputs * kWinogradInputs;
 
-// Multiplies `count` rows of int16 by one panel of them, modulo 2^32. Rows of sums lie
-// kWinogradPositions panels apart.
-using MultiplyPairs = void(const Rows& input, size_t count, const void* panel, uint32_t* sums);
+// From one tile's products to the next. An odd number of cache lines spreads them over the cache.
+static constexpr size_t WinogradTileStride(size_t channels) {
+  return kWinogradPositions * channels + kPanelWidth;
+}
+
+// Multiplies rows of int16 by panels of them, modulo 2^32. The target takes the bare sums.
+using MultiplyPairs = void(const Rows& input, const void* panels, const Target& target);
+
+// Adjacent windows along one axis, each tap of which is `width` elements. Strides are in elements.
+struct Windows {
+  size_t count, stride;
+  size_t taps, tap_stride;
+  size_t width;
+};
+
+// Up to four lines of levels, each of which becomes one byte of a line of quads.
+struct Stacking {
+  struct {
+    const uint8_t* levels;
+    int shift;  // In bits.
+  } lines[kQuad];
+  size_t count;
+  uint32_t rest;     // The bytes that no line gives.
+  uint32_t padding;  // A quad to the side of the lines.
+};
+
+// Where each tap's input lies for one pixel. That of the next lies `step` elements on.
+struct Taps {
+  const size_t* offsets;
+  size_t count, step;
+};
+
+// For CPUs that add four products of bytes at once: see byte_depthwise.h.
+struct ByteKernels {
+  // Padding comes before and after the `count` quads. It may write up to a panel more.
+  void (*stack_lines)(const Stacking&, size_t before, size_t count, size_t after, uint32_t* quads);
+  void (*convolve_stacks)(const uint32_t* stacks, const Taps&, const void* weights,
+                          const int32_t* initial, const Epilogue&, const Target&);
+};
+
+struct FloatRows {
+  const float* data;
+  size_t stride;  // In elements.
+  size_t count, width;
+};
+
+// How many pairs of int16 hold so many elements: see attention_rows.h.
+static constexpr size_t PairCount(size_t elements) {
+  return (elements + 2 * kPanelWidth - 1) / (2 * kPanelWidth) * kPanelWidth;
+}
+
+// Rows that are as many and as wide as the mask's, and have room up to the next whole panel.
+struct Scores {
+  void* data;
+  size_t stride;   // In elements.
+  FloatRows mask;  // Its data may be null.
+};
+
+struct AttentionKernels {
+  void (*transpose_panel)(const Rows&, size_t count, void* panel);
+  void (*softmax)(const Scores&, float* scratch);
+
+  void (*find_peaks)(const FloatRows&, float* peaks);
+  void (*pair_columns)(const FloatRows&, float factor, uint32_t* pairs);
+  void (*pair_rows)(const FloatRows&, const float* factors, uint32_t* panels);
+  void (*softmax_pairs)(const Scores&, float scale, float most, uint32_t* pairs, float* worth);
+  void (*scale_sums)(const int32_t* sums, size_t count, float scale, const float* scales,
+                     float* output);
+};
 
 // All that is written once and compiled for each width of vector: see vector_kernels.h.
 struct VectorKernels {
+  size_t panels_at_once;  // The most that any microkernel takes. It divides kMaxPanels.
+  void (*copy_rows)(void* to, size_t to_stride, const void* from, size_t from_stride, size_t rows,
+                    size_t size);
   Multiply* multiply_floats;
-  // The epilogue alone, on one panel of stored values whose rows are `stride` elements apart.
+  // The epilogue alone, on stored values whose rows are `stride` elements apart.
   void (*finish)(const void* values, Element type, size_t stride, const Epilogue&, const Target&);
 
-  void (*transform_input)(const uint8_t* const* pixels, size_t channels, uint8_t zero_point,
-                          int16_t* positions, size_t stride);
-  void (*transform_output)(const uint32_t* positions, int32_t* sums, size_t line_stride);
+  void (*transform_input)(const uint8_t* corner, size_t line_stride, size_t channels,
+                          uint8_t zero_point, int16_t* positions, size_t stride);
+  void (*transform_output)(const uint32_t* positions, size_t channels, int32_t* sums,
+                           size_t line_stride);
 
   void (*widen_panel)(const uint8_t* levels, size_t stride, size_t pixels, uint8_t zero_point,
                       float* panel);
   void (*convolve_line)(const float* const* taps, size_t tap_count, size_t step,
                         const float* weights, const Epilogue&, const Target&);
 
-  void (*average_columns)(const uint16_t* first, size_t stride, size_t taps, size_t count,
-                          int32_t offset, float scale, uint8_t zero_point, uint8_t* levels);
+  void (*fold_largest)(const uint8_t* levels, Windows, uint8_t* largest);
+  void (*fold_sums)(const uint8_t* levels, Windows, uint16_t* sums);
+  void (*fold_means)(const uint16_t* sums, Windows, int32_t offset, float scale, uint8_t zero_point,
+                     uint8_t* levels);
+
   void (*quantize)(const float* values, size_t count, float scale, uint8_t zero_point,
                    uint8_t* levels);
   void (*interleave_three)(const uint8_t* planes, size_t stride, size_t count, uint8_t* pixels);
-  RowGrid (*quantize_row)(const float* row, size_t count, const float* shift, const float* factor,
-                          float* scratch, uint8_t* levels);
+  void (*quantize_rows)(const FloatRows&, const float* shift, const float* factor, float* scratch,
+                        uint8_t* levels, RowGrid* grids);
   void (*normalize_row)(const float* row, size_t count, const float* scale, const float* bias,
                         float epsilon, float* output);
-  void (*softmax_row)(float* row, size_t count, const float* mask);
+
+  AttentionKernels attention;
 };
 
 }  // namespace fusewright

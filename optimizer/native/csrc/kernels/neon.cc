@@ -58,8 +58,8 @@ void MultiplyNeon(const Rows& input, const void* panel, const int32_t* initial,
   });
 }
 
-void MultiplyPairsNeon(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  MultiplyPairsWith<NeonVectors>(input, count, panel, sums);
+void MultiplyPairsNeon(const Rows& input, const void* panels, const Target& target) {
+  MultiplyPairsWith<NeonVectors>(input, panels, target);
 }
 
 extern const VectorKernels kNeonKernels = VectorKernelsFor<NeonVectors>();

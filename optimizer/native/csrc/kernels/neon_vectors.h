@@ -13,7 +13,7 @@ struct NeonVectors {
   using Ints = int32x4_t;
   using Words = uint32x4_t;
   using Shorts = int16x8_t;
-  static constexpr int kLanes = 4, kTileRows = 4;
+  static constexpr int kLanes = 4, kTileRows = 4, kPanelsAtOnce = 1;
 
   INLINED static Floats Splat(float value) { return vdupq_n_f32(value); }
   // Not fmax and fmin, which treat NaN and the sign of zero in another way.
@@ -39,8 +39,17 @@ struct NeonVectors {
     return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(LoadQuad(from)))));
   }
 
-  INLINED static Shorts LoadShorts(const uint8_t* from) {
-    return vreinterpretq_s16_u16(vmovl_u8(vld1_u8(from)));
+  INLINED static Ints LoadCounts(const uint16_t* from) {
+    return vreinterpretq_s32_u32(vmovl_u16(vld1_u16(from)));
+  }
+
+  INLINED static void LoadShorts(const uint8_t* from, Shorts& to) {
+    to = vreinterpretq_s16_u16(vmovl_u8(vld1_u8(from)));
+  }
+
+  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
+    low = vzip1q_s32(a, b);
+    high = vzip2q_s32(a, b);
   }
 
   // The conversion saturates, but would take NaN to the zero point and not to level 0.

@@ -37,7 +37,8 @@ struct Patches {
   size_t Depth() const { return y.kernel * x.kernel * (pixel_bytes / groups); }
 
   // Some of one group's rows, if they can be read where they lie, else copied into `scratch`.
-  Rows Gather(size_t group, size_t first, size_t count, Buffer& scratch) const;
+  Rows Gather(const VectorKernels& kernels, size_t group, size_t first, size_t count,
+              Buffer& scratch) const;
 };
 
 }  // namespace fusewright

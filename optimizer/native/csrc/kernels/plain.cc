@@ -25,8 +25,8 @@ void MultiplyPlain(const Rows& input, const void* panel, const int32_t* initial,
   }
 }
 
-void MultiplyPairsPlain(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  MultiplyPairsWith<PlainVectors>(input, count, panel, sums);
+void MultiplyPairsPlain(const Rows& input, const void* panels, const Target& target) {
+  MultiplyPairsWith<PlainVectors>(input, panels, target);
 }
 
 extern const VectorKernels kPlainKernels = VectorKernelsFor<PlainVectors>();

@@ -12,7 +12,7 @@ struct PlainVectors {
   using Ints [[gnu::vector_size(16)]] = int32_t;
   using Words [[gnu::vector_size(16)]] = uint32_t;
   using Shorts [[gnu::vector_size(16)]] = int16_t;
-  static constexpr int kLanes = 4, kTileRows = 2;
+  static constexpr int kLanes = 4, kTileRows = 2, kPanelsAtOnce = 1;
 
   static Floats Splat(float value) { return Floats{value, value, value, value}; }
   static Floats Max(Floats a, Floats b) { return a > b ? a : b; }
@@ -30,9 +30,16 @@ struct PlainVectors {
     return ToFloats<PlainVectors>(Ints{from[0], from[1], from[2], from[3]});
   }
 
-  static Shorts LoadShorts(const uint8_t* from) {
+  static Ints LoadCounts(const uint16_t* from) { return Ints{from[0], from[1], from[2], from[3]}; }
+
+  static void LoadShorts(const uint8_t* from, Shorts& to) {
     using Bytes [[gnu::vector_size(8)]] = uint8_t;
-    return __builtin_convertvector(Load<Bytes>(from), Shorts);
+    to = __builtin_convertvector(Load<Bytes>(from), Shorts);
+  }
+
+  static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
+    low = Ints{a[0], b[0], a[1], b[1]};
+    high = Ints{a[2], b[2], a[3], b[3]};
   }
 
   template <int Height>

@@ -1,10 +1,8 @@
-// Memory limits pooling, so the compiler's own vectors are enough.
 // A window is folded down its lines first, where a vector is as long as a line, and then across.
 #include "kernels/pooling.h"
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 
 #include "kernels/rounding.h"
 #include "kernels/schedule.h"
@@ -12,26 +10,6 @@
 
 namespace fusewright {
 namespace {
-
-// One line of the output, and the image that it comes from.
-struct Line {
-  const uint8_t* image;
-  Axis y, x;
-  size_t channels;
-  int64_t index;
-  uint8_t* output;
-};
-
-template <typename Pool>
-void ForEachLine(const Pooling& pooling, const ParallelFor& parallel_for, Pool pool) {
-  const Axis y = pooling.y, x = pooling.x;
-  const size_t channels = pooling.channels;
-  if (x.output == 0 || channels == 0) return;
-  parallel_for(pooling.batch * y.output, [&](int64_t line) {
-    const uint8_t* image = pooling.images + line / y.output * y.input * x.input * channels;
-    pool(Line{image, y, x, channels, line % y.output, pooling.output + line * x.output * channels});
-  });
-}
 
 // The taps of the window at `position` that lie on the input. A huge window has mostly others.
 Range TapsInside(Axis axis, int64_t position) {
@@ -45,28 +23,51 @@ Range TapsInside(Axis axis, int64_t position) {
   return {first, taps_before(axis.input) - first};
 }
 
-// Folds into `total` each slice that the window at `position` covers, and returns how many.
-template <typename Total, typename Value, typename Combine>
-int32_t Fold(Axis axis, int64_t position, const Value* __restrict slices, size_t size,
-             Total* __restrict total, Combine combine) {
-  std::fill_n(total, size, 0);
-  const Range taps = TapsInside(axis, position);
-  for (int64_t tap = taps.first, end = taps.end(); tap < end; ++tap) {
-    const int64_t source = axis.Start(position) + tap * axis.dilation;
-    for (size_t i = 0; i < size; ++i) total[i] = combine(total[i], slices[source * size + i]);
+// Calls visit(first element, windows, position) for runs of windows that have as many taps inside.
+template <typename Visit>
+void ForEachRun(Axis x, size_t channels, Visit visit) {
+  const Range whole = x.Inside(0, x.Reach() - 1, x.output);
+  for (size_t position = 0, count; position < static_cast<size_t>(x.output); position += count) {
+    count = position == whole.first ? std::max<size_t>(whole.count, 1) : 1;
+    const Range taps = TapsInside(x, position);
+    const size_t first = taps.count > 0 ? x.Start(position) + taps.first * x.dilation : 0;
+    visit(first * channels,
+          Windows{count, x.stride * channels, taps.count, x.dilation * channels, channels},
+          position);
   }
-  return taps.count;
+}
+
+// Calls pool(levels, window, columns, output) for each line of the output. The window goes down
+// the input's lines from `levels`, and `columns` has room for one such line.
+template <typename Column, typename Pool>
+void ForEachLine(const Pooling& pooling, const ParallelFor& parallel_for, Pool pool) {
+  const Axis y = pooling.y, x = pooling.x;
+  const size_t size = x.input * pooling.channels, lines = pooling.batch * y.output;
+  if (x.output == 0 || pooling.channels == 0) return;
+  ForEachShare(lines, lines * size * kElementCost, parallel_for, [&](Range share) {
+    Scratch scratch;
+    Column* columns = scratch.Take<Column>(size);
+    for (size_t line = share.first; line < share.end(); ++line) {
+      const Range taps = TapsInside(y, line % y.output);
+      const size_t top = taps.count > 0 ? y.Start(line % y.output) + taps.first * y.dilation : 0;
+      pool(pooling.images + (line / y.output * y.input + top) * size,
+           Windows{1, 0, taps.count, y.dilation * size, size}, columns,
+           pooling.output + line * x.output * pooling.channels);
+    }
+  });
 }
 
 // Some pixels at a time are summed in a narrow type, which makes for wide vectors.
 template <typename Total, typename Part, typename Value>
 const Total* SumPixels(const Value* image, int64_t pixels, size_t channels, Scratch& scratch) {
   Total* sums = scratch.Take<Total>(channels);
-  Part* part = scratch.Take<Part>(channels);
+  Part* __restrict part = scratch.Take<Part>(channels);
   std::fill_n(sums, channels, 0);
-  const Axis parts{pixels, 0, kMaxAverageHeight, kMaxAverageHeight};
-  for (int64_t index = 0; parts.Start(index) < pixels; ++index) {
-    Fold(parts, index, image, channels, part, std::plus<Part>());
+  for (int64_t first = 0; first < pixels; first += kMaxAverageHeight) {
+    std::fill_n(part, channels, 0);
+    for (int64_t pixel = first; pixel < std::min(first + kMaxAverageHeight, pixels); ++pixel) {
+      for (size_t i = 0; i < channels; ++i) part[i] += image[pixel * channels + i];
+    }
     for (size_t i = 0; i < channels; ++i) sums[i] += part[i];
   }
   return sums;
@@ -74,40 +75,31 @@ const Total* SumPixels(const Value* image, int64_t pixels, size_t channels, Scra
 
 }  // namespace
 
-void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for) {
-  const auto larger = [](uint8_t first, uint8_t second) { return std::max(first, second); };
-  ForEachLine(pooling, parallel_for, [&](const Line& line) {
-    const size_t size = line.x.input * line.channels;
-    Scratch scratch;
-    uint8_t* columns = scratch.Take<uint8_t>(size);
-    Fold(line.y, line.index, line.image, size, columns, larger);
-    for (int64_t x = 0; x < line.x.output; ++x) {
-      Fold(line.x, x, columns, line.channels, line.output + x * line.channels, larger);
-    }
-  });
+void PoolMax(const VectorKernels& kernels, const Pooling& pooling,
+             const ParallelFor& parallel_for) {
+  const auto pool = [&](const uint8_t* levels, Windows down, uint8_t* columns, uint8_t* output) {
+    kernels.fold_largest(levels, down, columns);
+    ForEachRun(pooling.x, pooling.channels, [&](size_t first, Windows across, size_t position) {
+      kernels.fold_largest(columns + first, across, output + position * pooling.channels);
+    });
+  };
+  ForEachLine<uint8_t>(pooling, parallel_for, pool);
 }
 
 void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean,
                  bool counts_padding, const ParallelFor& parallel_for) {
-  ForEachLine(pooling, parallel_for, [&](const Line& line) {
-    const Axis x = line.x;
-    const size_t size = x.input * line.channels;
-    Scratch scratch;
-    uint16_t* columns = scratch.Take<uint16_t>(size);
-    const int32_t height =
-        Fold(line.y, line.index, line.image, size, columns, std::plus<uint16_t>());
-    for (int64_t position = 0; position < x.output; ++position) {
-      const Range inside = TapsInside(x, position);
-      const int64_t taps = inside.count, skipped = inside.first;
-      const int64_t first = taps > 0 ? x.Start(position) + skipped * x.dilation : 0;
-      const int32_t terms = height * taps;
-      const int32_t divisor = counts_padding ? line.y.kernel * x.kernel : std::max(terms, 1);
-      kernels.average_columns(columns + first * line.channels, x.dilation * line.channels, taps,
-                              line.channels, terms * mean.input_zero_point,
-                              mean.scale / static_cast<float>(divisor), mean.output_zero_point,
-                              line.output + position * line.channels);
-    }
-  });
+  const int32_t area = pooling.y.kernel * pooling.x.kernel;
+  const auto pool = [&](const uint8_t* levels, Windows down, uint16_t* columns, uint8_t* output) {
+    kernels.fold_sums(levels, down, columns);
+    ForEachRun(pooling.x, pooling.channels, [&](size_t first, Windows across, size_t position) {
+      const int32_t terms = down.taps * across.taps;
+      const int32_t divisor = counts_padding ? area : std::max(terms, 1);
+      kernels.fold_means(columns + first, across, terms * mean.input_zero_point,
+                         mean.scale / static_cast<float>(divisor), mean.output_zero_point,
+                         output + position * pooling.channels);
+    });
+  };
+  ForEachLine<uint16_t>(pooling, parallel_for, pool);
 }
 
 void PoolGlobalAverage(const uint8_t* images, size_t batch, int64_t pixels, size_t channels,

@@ -25,7 +25,7 @@ struct Mean {
   uint8_t input_zero_point, output_zero_point;
 };
 
-void PoolMax(const Pooling& pooling, const ParallelFor& parallel_for);
+void PoolMax(const VectorKernels& kernels, const Pooling& pooling, const ParallelFor& parallel_for);
 
 void PoolAverage(const VectorKernels& kernels, const Pooling& pooling, Mean mean,
                  bool counts_padding, const ParallelFor& parallel_for);

@@ -13,11 +13,12 @@ class Product final : public Algorithm {
            const ParallelFor& parallel_for) const override;
 
  private:
+  const VectorKernels& kernels_;
   Multiply* multiply_;
   std::vector<Band> bands_;
-  std::vector<int32_t> weight_sums_;  // By channel.
-  std::vector<int32_t> initial_;      // By channel: the sums that cancel the input's zero point.
-  Buffer packed_;
+  Aligned<int32_t> weight_sums_;  // By channel.
+  Aligned<int32_t> initial_;      // By channel: the sums that cancel the input's zero point.
+  Packed packed_;
 };
 
 }  // namespace fusewright

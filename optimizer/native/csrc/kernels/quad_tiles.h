@@ -8,29 +8,45 @@ namespace fusewright {
 namespace {
 
 constexpr size_t kQuadBytes = kQuad * kPanelWidth;
-// Far enough ahead for weights that come from memory.
-constexpr size_t kPrefetchDistance = 32 * kQuadBytes;
+constexpr size_t kStreamAhead = 32 * kQuadBytes;
 
-INLINED void Prefetch(const void* near, size_t ahead) {
-  // As an integer, since the address may lie past the weights. That never faults.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + ahead));
+// Each tile fetches its share of the panels that follow these. Weights then come from memory at an
+// even pace, where otherwise the first tile would wait for all of them.
+constexpr int kShareBits = 16;
+
+// The bytes to fetch for each quad of one row, as a fixed-point number.
+INLINED size_t ShareOfRow(const Target& target) {
+  return static_cast<uint32_t>(target.panels * kQuadBytes << kShareBits) /
+         (static_cast<uint32_t>(target.rows) | (target.rows == 0));
 }
 
 template <typename V, int Height, int Width, typename Sums, typename Add>
-INLINED void AddQuads(const Rows& rows, size_t first_row, const void* panels,
+INLINED void AddQuads(const Rows& rows, size_t first_row, size_t share, const void* panels,
                       Sums (&sums)[Height * Width], Add add) {
   using Ints = typename V::Ints;
   constexpr int kPerPanel = kPanelVectors<V>;
-  const size_t stride = rows.stride, depth = (rows.depth + kQuad - 1) / kQuad * kQuad;
+  constexpr size_t kStepBytes = Width * sizeof(Ints);
+  const size_t stride = rows.stride, quad_count = (rows.depth + kQuad - 1) / kQuad;
+  const size_t panel_bytes = quad_count * kQuadBytes;
   const uint8_t* input = rows.data + first_row * stride;
-  const uint8_t* const end = input + depth;
+  const uint8_t* const end = input + quad_count * kQuad;
   const auto* quads = static_cast<const uint8_t*>(panels);
+  const size_t pace = (share * Height >> kShareBits) + 1;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(panels) +
+                    quad_count * (kStepBytes + (share * first_row >> kShareBits));
   do {
-    Prefetch(quads, kPrefetchDistance);
+    if constexpr (Height > 2) {
+      Prefetch(nullptr, ahead);
+      ahead += pace;
+    } else {
+      // So few rows only wait for memory, which is fastest where every panel is a stream.
+      UNROLLED for (int i = 0; i < Width / kPerPanel; ++i) {
+        Prefetch(quads + i * panel_bytes, kStreamAhead);
+      }
+    }
     Ints weights[Width];
     UNROLLED for (int i = 0; i < Width; ++i) {
-      weights[i] =
-          Load<Ints>(quads + i / kPerPanel * depth * kPanelWidth + i % kPerPanel * sizeof(Ints));
+      weights[i] = Load<Ints>(quads + i / kPerPanel * panel_bytes + i % kPerPanel * sizeof(Ints));
     }
     UNROLLED for (int row = 0; row < Height; ++row) {
       const Ints quad = V::BroadcastQuad(input + row * stride);
@@ -43,65 +59,52 @@ INLINED void AddQuads(const Rows& rows, size_t first_row, const void* panels,
   } while (input != end);
 }
 
-template <typename V, int Height>
-INLINED void MultiplyFloatsTile(const Rows& input, const void* panel, const Epilogue& epilogue,
-                                const Target& target, size_t row) {
-  using Floats = typename V::Floats;
-  Floats sums[Height * kPanelVectors<V>];
-  UNROLLED for (auto& sum : sums) sum = Floats{};
-  AddQuads<V, Height, kPanelVectors<V>>(input, row, panel, sums, [](Floats sum, auto a, auto b) {
-    return V::MultiplyAdd(Floats(a), Floats(b), sum);
-  });
-  FinishValues<V, Height>(sums, epilogue, target, row);
-}
-
 template <typename V>
-void MultiplyFloats(const Rows& input, const void* panel, const int32_t*, const Epilogue& epilogue,
+void MultiplyFloats(const Rows& input, const void* panels, const int32_t*, const Epilogue& epilogue,
                     const Target& target) {
-  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
-    MultiplyFloatsTile<V, height.value>(input, panel, epilogue, target, row);
+  using Floats = typename V::Floats;
+  const size_t share = ShareOfRow(target);
+  ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    Floats sums[height.value * width.value];
+    UNROLLED for (auto& sum : sums) sum = Floats{};
+    AddQuads<V, height.value, width.value>(
+        input, row, share, panels, sums,
+        [](Floats sum, auto a, auto b) { return V::MultiplyAdd(Floats(a), Floats(b), sum); });
+    FinishValues<V, height.value, width.value>(sums, epilogue, target, row);
   });
 }
 
-template <typename V, int Height>
-INLINED void MultiplyPairsTile(const Rows& input, const void* panel, uint32_t* output, size_t row) {
-  using Words = typename V::Words;
-  constexpr size_t kStride = kWinogradPositions * kPanelWidth;
-  Words sums[Height * kPanelVectors<V>];
-  UNROLLED for (auto& sum : sums) sum = Words{};
-  AddQuads<V, Height, kPanelVectors<V>>(
-      input, row, panel, sums, [](Words sum, auto a, auto b) { return V::AddPairs(sum, a, b); });
-  StoreTile<V, kPanelVectors<V>>(sums, output + row * kStride, kStride);
-}
-
 template <typename V>
-void MultiplyPairsWith(const Rows& input, size_t count, const void* panel, uint32_t* sums) {
-  ForEachTile<V::kTileRows>(count, [&](auto height, size_t row) INLINED_LAMBDA {
-    MultiplyPairsTile<V, height.value>(input, panel, sums, row);
+void MultiplyPairsWith(const Rows& input, const void* panels, const Target& target) {
+  using Words = typename V::Words;
+  const size_t share = ShareOfRow(target);
+  ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    Words sums[height.value * width.value];
+    UNROLLED for (auto& sum : sums) sum = Words{};
+    AddQuads<V, height.value, width.value>(
+        input, row, share, panels, sums,
+        [](Words sum, auto a, auto b) { return V::AddPairs(sum, a, b); });
+    StoreTile<V, width.value>(sums, static_cast<uint32_t*>(target.output) + row * target.stride,
+                              target.stride);
   });
 }
 
 // `V` also has AddBytes(sums, levels, weights), which adds four products straight into 32 bits,
 // so that any weights are exact.
-template <typename V, int Height, int Width>
-INLINED void MultiplyBytesTile(const Rows& input, const void* panels, const int32_t* initial,
-                               const Epilogue& epilogue, const Target& target, size_t row) {
-  using Ints = typename V::Ints;
-  Ints sums[Height * Width];
-  UNROLLED for (int i = 0; i < Height * Width; ++i) {
-    sums[i] = Load<Ints>(initial + i % Width * V::kLanes);
-  }
-  AddQuads<V, Height, Width>(input, row, panels, sums,
-                             [](Ints sum, Ints a, Ints b) { return V::AddBytes(sum, a, b); });
-  FinishSums<V, Height, Width>(sums, epilogue, target, row);
-}
-
-template <typename V, int Panels>
+template <typename V>
 void MultiplyBytes(const Rows& input, const void* panels, const int32_t* initial,
                    const Epilogue& epilogue, const Target& target) {
-  ForEachTile<6>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
-    MultiplyBytesTile<V, height.value, Panels * kPanelVectors<V>>(input, panels, initial, epilogue,
-                                                                  target, row);
+  using Ints = typename V::Ints;
+  const size_t share = ShareOfRow(target);
+  ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    Ints sums[height.value * width.value];
+    UNROLLED for (int i = 0; i < height.value * width.value; ++i) {
+      sums[i] = Load<Ints>(initial + i % width.value * V::kLanes);
+    }
+    AddQuads<V, height.value, width.value>(
+        input, row, share, panels, sums,
+        [](Ints sum, Ints a, Ints b) { return V::AddBytes(sum, a, b); });
+    FinishSums<V, height.value, width.value>(sums, epilogue, target, row);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/quantize.h"
 
 #include "kernels/schedule.h"
+#include "kernels/scratch.h"
 
 namespace fusewright {
 namespace {
@@ -39,10 +40,11 @@ void QuantizeImages(const VectorKernels& kernels, const float* images, size_t ba
 void QuantizeRows(const VectorKernels& kernels, const float* values, size_t rows, size_t depth,
                   const float* shift, const float* factor, uint8_t* levels, RowGrid* grids,
                   const ParallelFor& parallel_for) {
-  ForEachRow(rows, depth, parallel_for, [&](size_t row) {
-    thread_local Buffer scratch;
-    grids[row] = kernels.quantize_row(values + row * depth, depth, shift, factor,
-                                      Reserve<float>(scratch, depth), levels + row * depth);
+  ForEachShare(rows, rows * depth * kElementCost, parallel_for, [&](Range share) {
+    Scratch scratch;
+    const size_t first = share.first * depth;
+    kernels.quantize_rows({values + first, depth, share.count, depth}, shift, factor,
+                          scratch.Take<float>(2 * depth), levels + first, grids + share.first);
   });
 }
 

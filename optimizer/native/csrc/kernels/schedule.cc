@@ -1,5 +1,7 @@
 #include "kernels/schedule.h"
 
+#include <unistd.h>
+
 #include <atomic>
 
 namespace fusewright {
@@ -23,12 +25,22 @@ std::vector<Band> CutIntoBands(size_t channels, size_t groups, size_t panels_at_
     bands.back().push_back(span);
   };
   for (size_t group = 0; group < groups; ++group) {
-    for (size_t first = 0; first < whole; first += panels_at_once * kPanelWidth) {
-      add(group, {first, std::min(panels_at_once * kPanelWidth, whole - first)}, false);
+    for (size_t first = 0, panels; first < whole; first += panels * kPanelWidth) {
+      panels = PanelsToTake((whole - first) / kPanelWidth, panels_at_once);
+      add(group, {first, panels * kPanelWidth}, false);
     }
     if (whole < group_width) add(group, PanelOf(whole / kPanelWidth, group_width), whole > 0);
   }
   return bands;
+}
+
+size_t CacheBytes() {
+  constexpr long kUsual = 1 << 20;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (reported > 0) return std::clamp(reported, kUsual / 4, kUsual * 2);
+#endif
+  return kUsual;
 }
 
 size_t TaskCount(size_t multiplies) {

@@ -133,66 +133,88 @@ INLINED void FinishSums(typename V::Ints (&sums)[Height * Width], const Epilogue
   FinishValues<V, Height, Width>(values, epilogue, target, row);
 }
 
-template <int Value>
-struct Constant {
-  static constexpr int value = Value;
-};
-
-template <int Height, typename Kernel>
-[[gnu::noinline]] void OneTile(size_t height, size_t row, Kernel kernel) {
-  if (height == Height) return kernel(Constant<Height>(), row);
-  if constexpr (Height > 1) OneTile<Height - 1>(height, row, kernel);
+// By reference: a copy would be read back at once, in wider pieces than it was written, and so
+// would wait for every store that is under way.
+template <int Value, typename Kernel, typename... Arguments>
+[[gnu::noinline]] void CallWith(const Kernel& kernel, Arguments... arguments) {
+  kernel(Constant<Value>(), arguments...);
 }
 
-// Calls kernel(Constant<height>, first row) for tiles of up to MaxHeight rows. Whole tiles are
-// inlined into one loop, since a shallow layer's tile takes little longer than a call.
+// Calls kernel(Constant<value>, arguments...), for a value from 1 to Most.
+template <int Most, typename Kernel, typename... Arguments>
+INLINED void WithConstant(size_t value, const Kernel& kernel, Arguments... arguments) {
+  if constexpr (Most > 1) {
+    if (value < Most) return WithConstant<Most - 1>(value, kernel, arguments...);
+  }
+  CallWith<Most>(kernel, arguments...);
+}
+
+// Calls kernel(Constant<height>, first row) for tiles of up to MaxHeight rows. They are as even as
+// can be, since a very low one would wait on its weights. Whole tiles are inlined into one loop,
+// since a shallow layer's tile takes little longer than a call.
 template <int MaxHeight, typename Kernel>
-INLINED void ForEachTile(size_t rows, Kernel kernel) {
-  // A very low last tile would wait on its weights, so it shares the rows of the one before.
-  const size_t rest = rows % MaxHeight;
-  const size_t left = rest > 0 && 2 * rest < MaxHeight && rows > rest ? rest + MaxHeight : rest;
-  size_t row = 0;
-  for (; row != rows - left; row += MaxHeight) kernel(Constant<MaxHeight>(), row);
+INLINED void ForEachTile(size_t rows, const Kernel& kernel) {
+  const size_t tiles = (rows + MaxHeight - 1) / MaxHeight, missing = tiles * MaxHeight - rows;
+  size_t row = 0, lower = missing < tiles ? missing : tiles;
+  for (const size_t end = (tiles - lower) * MaxHeight; row != end; row += MaxHeight) {
+    kernel(Constant<MaxHeight>(), row);
+  }
   if constexpr (MaxHeight > 1) {
-    const size_t first = left > MaxHeight ? left / 2 : 0;
-    if (first > 0) OneTile<MaxHeight - 1>(first, row, kernel);
-    if (left > 0) OneTile<MaxHeight - 1>(left - first, row + first, kernel);
+    for (; lower > 0; --lower) {
+      const uint32_t height = static_cast<uint32_t>(rows - row) / static_cast<uint32_t>(lower);
+      WithConstant<MaxHeight - 1>(height, kernel, row);
+      row += height;
+    }
   }
 }
 
-template <typename V, int Height>
+// Rows of sums that fill the registers, and leave some for weights.
+template <typename V, int Panels>
+constexpr int kTileHeight = Panels == 1 ? V::kTileRows : V::kTileRows / 2;
+
+// Calls kernel(Constant<height>, Constant<width in vectors>, first row) for each tile of a target.
+template <typename V, typename Kernel>
+INLINED void ForEachTileOf(const Target& target, const Kernel& kernel) {
+  WithConstant<V::kPanelsAtOnce>(target.panels, [&](auto panels) INLINED_LAMBDA {
+    using Width = Constant<panels.value * kPanelVectors<V>>;
+    ForEachTile<kTileHeight<V, panels.value>>(
+        target.rows, [&](auto height, size_t row) INLINED_LAMBDA { kernel(height, Width(), row); });
+  });
+}
+
+template <typename V, int Height, int Width>
 INLINED void FinishStoredTile(const void* stored, Element type, size_t stride,
                               const Epilogue& epilogue, const Target& target, size_t row) {
   using Floats = typename V::Floats;
-  constexpr int kWidth = kPanelVectors<V>, kCount = Height * kWidth;
+  constexpr int kCount = Height * Width;
   Floats values[kCount];
   if (type == Element::kSum) {
     typename V::Ints sums[kCount];
-    ForEachVector<V, kWidth, kCount>(
+    ForEachVector<V, Width, kCount>(
         static_cast<const int32_t*>(stored) + row * stride, stride,
         [&](int i, const int32_t* from) { sums[i] = Load<typename V::Ints>(from); });
     if (epilogue.type == Element::kSum) {
       int32_t* output = static_cast<int32_t*>(target.output) + row * target.stride;
-      return StoreTile<V, kWidth>(sums, output, target.stride);
+      return StoreTile<V, Width>(sums, output, target.stride);
     }
     UNROLLED for (int i = 0; i < kCount; ++i) values[i] = ToFloats<V>(sums[i]);
   } else if (type == Element::kFloat) {
-    ForEachVector<V, kWidth, kCount>(
+    ForEachVector<V, Width, kCount>(
         static_cast<const float*>(stored) + row * stride, stride,
         [&](int i, const float* from) { values[i] = Load<Floats>(from); });
   } else {
-    ForEachVector<V, kWidth, kCount>(
+    ForEachVector<V, Width, kCount>(
         static_cast<const uint8_t*>(stored) + row * stride, stride,
         [&](int i, const uint8_t* from) { values[i] = V::LoadLevels(from); });
   }
-  FinishValues<V, Height>(values, epilogue, target, row);
+  FinishValues<V, Height, Width>(values, epilogue, target, row);
 }
 
 template <typename V>
 void Finish(const void* values, Element type, size_t stride, const Epilogue& epilogue,
             const Target& target) {
-  ForEachTile<V::kTileRows>(target.rows, [&](auto height, size_t row) INLINED_LAMBDA {
-    FinishStoredTile<V, height.value>(values, type, stride, epilogue, target, row);
+  ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    FinishStoredTile<V, height.value, width.value>(values, type, stride, epilogue, target, row);
   });
 }
 

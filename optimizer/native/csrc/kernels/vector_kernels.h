@@ -1,7 +1,10 @@
 // Compiles all the shared microkernels for one kind of vector.
 #pragma once
 
+#include "kernels/attention_rows.h"
+#include "kernels/copy.h"
 #include "kernels/depthwise_tiles.h"
+#include "kernels/pooling_rows.h"
 #include "kernels/quad_tiles.h"
 #include "kernels/row_kernels.h"
 #include "kernels/winograd_tiles.h"
@@ -11,9 +14,14 @@ namespace {
 
 template <typename V>
 constexpr VectorKernels VectorKernelsFor() {
-  return {MultiplyFloats<V>,  Finish<V>,       TransformInput<V>, TransformOutput<V>,
-          WidenPanel<V>,      ConvolveLine<V>, AverageColumns<V>, Quantize<V>,
-          InterleaveThree<V>, QuantizeRow<V>,  NormalizeRow<V>,   SoftmaxRow<V>};
+  return {V::kPanelsAtOnce,   CopyRows<sizeof(typename V::Floats)>,
+          MultiplyFloats<V>,  Finish<V>,
+          TransformInput<V>,  TransformOutput<V>,
+          WidenPanel<V>,      ConvolveLine<V>,
+          FoldLargest<V>,     FoldSums<V>,
+          FoldMeans<V>,       Quantize<V>,
+          InterleaveThree<V>, QuantizeEachRow<V>,
+          NormalizeRow<V>,    AttentionKernelsFor<V>()};
 }
 
 }  // namespace

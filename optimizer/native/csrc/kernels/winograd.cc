@@ -1,12 +1,23 @@
 #include "kernels/winograd.h"
 
+#include "kernels/scratch.h"
+
 namespace fusewright {
 namespace {
 
 constexpr size_t kTaps = 9;
 constexpr int64_t kExactSums = 1 << 25;
-// A block's transformed inputs stay in L2 while the weights pass over them.
-constexpr size_t kBlockTiles = 24, kMaxBlockTiles = kBlockTiles + kBlockTiles / 2;
+// So many tiles' sums stay in L1 until the epilogue has read them.
+constexpr size_t kTilesToFinish = 3;
+
+// A block's transformed inputs stay in L2 while the weights pass over them. Weights that do not
+// stay there come from memory for each block, which a larger one repays if it fits.
+size_t TilesInBlock(size_t inputs, size_t channels) {
+  constexpr size_t kFew = 24, kMany = 48;
+  const size_t row_bytes = kWinogradPositions * inputs * sizeof(int16_t);
+  return channels * row_bytes > CacheBytes() / 3 && kMany * row_bytes <= CacheBytes() / 2 ? kMany
+                                                                                          : kFew;
+}
 
 // G times 24. The last row would be 24 too, which overflows; the output transform has its other 4.
 constexpr int16_t kG[kWinogradInputs][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
@@ -29,9 +40,22 @@ struct Winograd::Tiling {
   size_t row_stride, position_stride;  // Of the transformed inputs, in elements.
 
   size_t Count() const { return patches.batch * down * across; }
-  size_t Image(size_t tile) const { return tile / across / down; }
-  int64_t Line(size_t tile) const { return tile / across % down * kWinogradOutputs; }
-  int64_t Column(size_t tile) const { return tile % across * kWinogradOutputs; }
+
+  // Calls visit(image, line, column, count) for up to `most` tiles that lie side by side.
+  template <typename Visit>
+  void ForEachRun(Range tiles, size_t most, Visit visit) const {
+    size_t image = tiles.first / across / down;
+    size_t line = tiles.first / across % down, column = tiles.first % across;
+    for (size_t left = tiles.count, count; left > 0; left -= count) {
+      count = std::min({left, across - column, most});
+      visit(image, line * kWinogradOutputs, column * kWinogradOutputs, count);
+      if ((column += count) < across) continue;
+      column = 0;
+      if (++line < down) continue;
+      line = 0;
+      ++image;
+    }
+  }
 };
 
 bool Winograd::Suits(const Weights& weights) {
@@ -55,106 +79,140 @@ bool Winograd::Suits(const Weights& weights) {
 Winograd::Winograd(const InstructionSet& set, const Weights& weights)
     : set_(set),
       inputs_(weights.depth / kTaps),
-      padding_(inputs_, weights.input_zero_point),
-      bands_(CutIntoBands(weights.channels, 1, 1)) {
+      zero_point_(weights.input_zero_point),
+      bands_(CutIntoBands(weights.channels, 1, set.vectors.panels_at_once)) {
   const size_t width = RoundUp(inputs_, 2);
-  packed_.reserve(DivideUp(weights.channels, kPanelWidth) * kWinogradPositions * width / 2);
-  std::vector<int8_t> taps(kPanelWidth * weights.depth);
+  Buffer packed;
+  packed.reserve(DivideUp(weights.channels, kPanelWidth) * kWinogradPositions * width / 2);
+  std::vector<int8_t> taps(kMaxPanels * kPanelWidth * weights.depth);
   std::vector<int16_t> rows;
   for (Band& band : bands_) {
     for (Span& span : band) {
-      span.packed = packed_.size();
-      for (size_t column = 0; column < kPanelWidth; ++column) {
+      span.packed = packed.size();
+      const size_t channels = span.channels.count;
+      for (size_t column = 0; column < channels; ++column) {
         weights.read(span.channels.first + column, &taps[column * weights.depth]);
       }
       for (size_t position = 0; position < kWinogradPositions; ++position) {
-        rows.assign(kPanelWidth * width, 0);
-        for (size_t column = 0; column < kPanelWidth; ++column) {
+        rows.assign(channels * width, 0);
+        for (size_t column = 0; column < channels; ++column) {
           TransformWeights(&taps[column * weights.depth], inputs_, position, &rows[column * width]);
         }
-        PackQuads(reinterpret_cast<const int8_t*>(rows.data()), width * sizeof(int16_t), packed_);
+        for (size_t column = 0; column < channels; column += kPanelWidth) {
+          PackQuads(reinterpret_cast<const int8_t*>(&rows[column * width]), width * sizeof(int16_t),
+                    packed);
+        }
       }
     }
   }
+  packed_ = Packed(packed);
 }
 
 void Winograd::Run(const Patches& patches, const Epilogue& epilogue, const Destination& destination,
                    const ParallelFor& parallel_for) const {
-  struct Scratch {
+  struct Transformed {
     BlockTag tag;
-    Buffer positions, products;
+    Buffer positions;
   };
   Tiling tiling{patches, DivideUp(patches.y.output, kWinogradOutputs),
-                DivideUp(patches.x.output, kWinogradOutputs), RoundUp(inputs_, kPanelWidth), 0};
-  const Blocks blocks{tiling.Count(), kBlockTiles};
+                DivideUp(patches.x.output, kWinogradOutputs), RoundUp(inputs_, 2 * kPanelWidth), 0};
+  const Blocks blocks(tiling.Count(), TilesInBlock(inputs_, destination.channels));
   // An odd number of cache lines, so that a tile's 36 rows do not fight over one set of the cache.
   tiling.position_stride = RoundUp(blocks.Largest() * tiling.row_stride, 64) + 32;
   const size_t pairs = DivideUp(inputs_, 2);
   const uint64_t run = BlockTag::NewRun();
 
   const auto multiply = [&](size_t block, size_t band) {
-    thread_local Scratch scratch;
+    thread_local Transformed transformed;
     const Range tiles = blocks[block];
     auto* positions =
-        Reserve<int16_t>(scratch.positions, kWinogradPositions * tiling.position_stride);
-    auto* products =
-        Reserve<uint32_t>(scratch.products, kMaxBlockTiles * kWinogradPositions * kPanelWidth);
-    scratch.tag.Ensure(run, block, [&] { TransformInputs(tiling, tiles, positions); });
+        Reserve<int16_t>(transformed.positions, kWinogradPositions * tiling.position_stride);
+    transformed.tag.Ensure(run, block, [&] { TransformInputs(tiling, tiles, positions); });
     for (const Span& span : bands_[band]) {
+      const size_t channels = span.channels.count, panels = channels / kPanelWidth;
+      Scratch scratch;
+      auto* products = scratch.Take<uint32_t>(tiles.count * WinogradTileStride(channels));
       for (size_t position = 0; position < kWinogradPositions; ++position) {
         const int16_t* first = positions + position * tiling.position_stride;
         const Rows rows{reinterpret_cast<const uint8_t*>(first),
                         tiling.row_stride * sizeof(int16_t), pairs * kQuad};
-        set_.multiply_pairs(rows, tiles.count, &packed_[span.packed + position * pairs],
-                            products + position * kPanelWidth);
+        set_.multiply_pairs(rows, &packed_[span.packed + position * panels * pairs],
+                            {products + position * channels,
+                             WinogradTileStride(channels),
+                             {},
+                             nullptr,
+                             tiles.count,
+                             0,
+                             panels});
       }
       FinishTiles(tiling, tiles, products, span.channels, epilogue, destination);
     }
   };
   const size_t work = destination.rows * destination.channels * patches.Depth() / 2;
-  ForEachBlockAndBand(blocks.Count(), bands_.size(), work, parallel_for, multiply);
+  ForEachBlockAndBand(blocks.Count(), 1, bands_.size(), work, parallel_for, multiply);
 }
 
+// A tile that hangs over the image's edge is copied into a padded one first.
 void Winograd::TransformInputs(const Tiling& tiling, Range tiles, int16_t* positions) const {
+  constexpr int64_t kSide = kWinogradInputs;
   const Axis y = tiling.patches.y, x = tiling.patches.x;
-  for (size_t tile = tiles.first; tile < tiles.end(); ++tile, positions += tiling.row_stride) {
-    const uint8_t* image = tiling.patches.images + tiling.Image(tile) * y.input * x.input * inputs_;
-    const int64_t top = y.Start(tiling.Line(tile)), left = x.Start(tiling.Column(tile));
-    const uint8_t *pixels[kWinogradPositions], **pixel = pixels;
-    for (int64_t line = top; line < top + int64_t{kWinogradInputs}; ++line) {
-      for (int64_t column = left; column < left + int64_t{kWinogradInputs}; ++column) {
-        const bool is_inside = y.Contains(line) && x.Contains(column);
-        *pixel++ = is_inside ? image + (line * x.input + column) * inputs_ : padding_.data();
-      }
-    }
-    set_.vectors.transform_input(pixels, inputs_, padding_[0], positions, tiling.position_stride);
-  }
+  const int64_t pixel = inputs_;
+  Scratch scratch;
+  uint8_t* padded = scratch.Take<uint8_t>(kWinogradPositions * pixel);
+  tiling.ForEachRun(
+      tiles, tiles.count, [&](size_t image, int64_t line, int64_t column, size_t count) {
+        const int64_t top = y.Start(line), above = std::max<int64_t>(-top, 0);
+        const int64_t lines = std::min(y.input - top, kSide) - above;
+        for (int64_t left = x.Start(column); count > 0; --count, left += kWinogradOutputs) {
+          const int64_t before = std::max<int64_t>(-left, 0);
+          const int64_t columns = std::min(x.input - left, kSide) - before;
+          const uint8_t* corner = padded;
+          size_t stride = kSide * pixel;
+          if (lines > 0 && columns > 0) {
+            corner = tiling.patches.images +
+                     ((image * y.input + top + above) * x.input + left + before) * pixel;
+            stride = x.input * pixel;
+          }
+          if (lines < kSide || columns < kSide) {
+            std::memset(padded, zero_point_, kWinogradPositions * pixel);
+            if (corner != padded) {
+              set_.vectors.copy_rows(padded + (above * kSide + before) * pixel, kSide * pixel,
+                                     corner, stride, lines, columns * pixel);
+            }
+            corner = padded;
+            stride = kSide * pixel;
+          }
+          set_.vectors.transform_input(corner, stride, pixel, zero_point_, positions,
+                                       tiling.position_stride);
+          positions += tiling.row_stride;
+        }
+      });
 }
 
 // Tiles that lie side by side give four lines of sums, on which the epilogue runs while in L1.
 void Winograd::FinishTiles(const Tiling& tiling, Range tiles, const uint32_t* products,
                            Range channels, const Epilogue& epilogue,
                            const Destination& destination) const {
-  constexpr size_t kTileStride = kWinogradOutputs * kPanelWidth;
-  constexpr size_t kLineStride = kMaxBlockTiles * kTileStride + kPanelWidth;
+  constexpr size_t kLinePanels = kTilesToFinish * kWinogradOutputs * kMaxPanels;
+  constexpr size_t kLineStride = (kLinePanels + 1) * kPanelWidth;
   alignas(CacheLine) int32_t sums[kWinogradOutputs * kLineStride];
+  const size_t tile_width = kWinogradOutputs * channels.count;
   const int64_t height = tiling.patches.y.output, width = tiling.patches.x.output;
-  for (size_t tile = tiles.first; tile < tiles.end();) {
-    const int64_t top = tiling.Line(tile), left = tiling.Column(tile);
-    const size_t count = std::min(tiles.end() - tile, tiling.across - tile % tiling.across);
-    for (size_t i = 0; i < count; ++i, products += kWinogradPositions * kPanelWidth) {
-      set_.vectors.transform_output(products, sums + i * kTileStride, kLineStride);
+  const size_t most = kLinePanels * kPanelWidth / tile_width;
+  tiling.ForEachRun(tiles, most, [&](size_t image, int64_t top, int64_t left, size_t count) {
+    for (size_t i = 0; i < count; ++i, products += WinogradTileStride(channels.count)) {
+      set_.vectors.transform_output(products, channels.count, sums + i * tile_width, kLineStride);
     }
     const size_t pixels = std::min<size_t>(count * kWinogradOutputs, width - left);
-    const size_t corner = (tiling.Image(tile) * height + top) * width + left;
+    const size_t corner = (image * height + top) * width + left;
     for (size_t i = 0; i < std::min<size_t>(kWinogradOutputs, height - top); ++i) {
       const Range rows{corner + i * width, pixels};
       WithTarget(destination, epilogue.type, rows, channels, [&](const Target& target) {
-        set_.vectors.finish(sums + i * kLineStride, Element::kSum, kPanelWidth, epilogue, target);
+        set_.vectors.finish(sums + i * kLineStride, Element::kSum, channels.count, epilogue,
+                            target);
       });
     }
-    tile += count;
-  }
+  });
 }
 
 }  // namespace fusewright

@@ -30,9 +30,9 @@ class Winograd final : public Algorithm {
 
   const InstructionSet& set_;
   size_t inputs_;
-  std::vector<uint8_t> padding_;  // One pixel.
+  uint8_t zero_point_;
   std::vector<Band> bands_;
-  Buffer packed_;  // For each span, a panel for each position.
+  Packed packed_;  // For each span, its panels for each position.
 };
 
 }  // namespace fusewright

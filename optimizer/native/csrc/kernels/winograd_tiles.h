@@ -1,7 +1,7 @@
 // The input and output transforms of one tile. winograd.h has the algebra.
 #pragma once
 
-#include "kernels/vectors.h"
+#include "kernels/tile.h"
 
 namespace fusewright {
 namespace {
@@ -31,56 +31,75 @@ INLINED void Collect(const Words (&m)[kWinogradInputs], Words (&out)[kWinogradOu
 }
 
 // From 6x6 pixels of at least 16 channels, to one row for each position, `stride` apart.
-template <typename V>
-void TransformInput(const uint8_t* const* pixels, size_t channels, uint8_t zero_point,
+template <typename V, typename Shorts = typename V::Shorts>
+void TransformInput(const uint8_t* corner, size_t line_stride, size_t channels, uint8_t zero_point,
                     int16_t* positions, size_t stride) {
-  using Shorts = typename V::Shorts;
   constexpr size_t kStep = sizeof(Shorts) / sizeof(int16_t);
-  const int16_t centre = zero_point;
+  if constexpr (kStep > kPanelWidth) {
+    using Half = typename V::HalfShorts;
+    if (channels < kStep)
+      return TransformInput<V, Half>(corner, line_stride, channels, zero_point, positions, stride);
+  }
   for (size_t next = 0; next < channels; next += kStep) {
     const size_t channel = next + kStep <= channels ? next : channels - kStep;
     Shorts halfway[kWinogradInputs][kWinogradInputs], line[kWinogradInputs];
-    for (size_t y = 0; y < kWinogradInputs; ++y) {
+    UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) {
+      const uint8_t* first = Opaque(corner + y * line_stride + channel);
       UNROLLED for (size_t x = 0; x < kWinogradInputs; ++x) {
-        line[x] = V::LoadShorts(pixels[y * kWinogradInputs + x] + channel) - centre;
+        V::LoadShorts(first + x * channels, line[x]);
       }
       Spread(line, halfway[y]);
     }
-    for (size_t x = 0; x < kWinogradInputs; ++x) {
+    UNROLLED for (size_t x = 0; x < kWinogradInputs; ++x) {
       Shorts column[kWinogradInputs];
       UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) line[y] = halfway[y][x];
       Spread(line, column);
+      // A constant reaches only this position.
+      if (x == 1) column[1] -= static_cast<int16_t>(36 * zero_point);
+      int16_t* to = Opaque(positions + x * stride + channel);
       UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) {
-        Store(column[y], positions + (y * kWinogradInputs + x) * stride + channel);
+        if (y > 0) to = Opaque(to + kWinogradInputs * stride);
+        Store(column[y], to);
       }
     }
   }
 }
 
-// From one panel for each position, to 4 lines of 4 panels of exact sums.
+// From some panels of channels for each position, to 4 lines of 4 pixels of exact sums. The next
+// tile's positions follow, and are fetched meanwhile.
 template <typename V>
-void TransformOutput(const uint32_t* positions, int32_t* sums, size_t line_stride) {
+void TransformOutput(const uint32_t* positions, size_t channels, int32_t* sums,
+                     size_t line_stride) {
   using Words = typename V::Words;
   // The sums come out 576 = 9 * 2^6 times too large. This is 1 / 9 modulo 2^32.
   constexpr uint32_t kNinth = 0x38e38e39;
-  for (size_t lane = 0; lane < kPanelWidth; lane += V::kLanes) {
-    Words halfway[kWinogradInputs][kWinogradOutputs], line[kWinogradInputs];
-    UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) {
-      UNROLLED for (size_t x = 0; x < kWinogradInputs; ++x) {
-        line[x] = Load<Words>(positions + (y * kWinogradInputs + x) * kPanelWidth + lane);
+  const auto transform = [](auto panels, const uint32_t* first, int32_t* to,
+                            size_t stride) INLINED_LAMBDA {
+    constexpr size_t kChannels = panels.value * kPanelWidth;
+    for (size_t lane = 0; lane < kChannels; lane += V::kLanes) {
+      const uint32_t* from = Opaque(first + lane);
+      Words halfway[kWinogradInputs][kWinogradOutputs], line[kWinogradInputs];
+      UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) {
+        UNROLLED for (size_t x = 0; x < kWinogradInputs; ++x) {
+          line[x] = InRegister(Load<Words>(from + (y * kWinogradInputs + x) * kChannels));
+          Prefetch<3>(from + (y * kWinogradInputs + x) * kChannels,
+                      WinogradTileStride(kChannels) * kQuad);
+        }
+        Collect(line, halfway[y]);
+        UNROLLED for (Words& each : halfway[y]) each = InRegister(each);
       }
-      Collect(line, halfway[y]);
-    }
-    UNROLLED for (size_t x = 0; x < kWinogradOutputs; ++x) {
-      Words column[kWinogradOutputs];
-      UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) line[y] = halfway[y][x];
-      Collect(line, column);
-      UNROLLED for (size_t y = 0; y < kWinogradOutputs; ++y) {
-        const auto exact = typename V::Ints(column[y] * kNinth) >> 6;
-        Store(exact, sums + y * line_stride + x * kPanelWidth + lane);
+      UNROLLED for (size_t x = 0; x < kWinogradOutputs; ++x) {
+        Words column[kWinogradOutputs];
+        UNROLLED for (size_t y = 0; y < kWinogradInputs; ++y) line[y] = halfway[y][x];
+        Collect(line, column);
+        UNROLLED for (size_t y = 0; y < kWinogradOutputs; ++y) {
+          const auto exact = typename V::Ints(column[y] * kNinth) >> 6;
+          Store(exact, to + y * stride + x * kChannels + lane);
+        }
       }
     }
-  }
+  };
+  WithConstant<V::kPanelsAtOnce>(channels / kPanelWidth, transform, positions, sums, line_stride);
 }
 
 }  // namespace

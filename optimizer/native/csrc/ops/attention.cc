@@ -23,9 +23,10 @@ Heads HeadsOf(const Tensor& tensor) {
 class AttentionKernel final : public Kernel {
  public:
   explicit AttentionKernel(const Node& node)
-      : kernels_(SelectInstructionSet().vectors),
+      : set_(SelectInstructionSet()),
         scale_(node.PositiveFloat("scale")),
-        has_mask_(node.InputCount() > 3) {}
+        has_mask_(node.InputCount() > 3),
+        may_round_(node.String("algorithm", "direct") == "int16") {}
 
   void Run(const Call& call) const override {
     const Tensor queries = call.Input(0), keys = call.Input(1), values = call.Input(2);
@@ -59,17 +60,17 @@ class AttentionKernel final : public Kernel {
               StrideOf(rows, 0), StrideOf(rows, 1), StrideOf(rows, 2)};
     }
     const auto size = [](int64_t value) { return static_cast<size_t>(value); };
-    Attend(kernels_,
+    Attend(set_,
            {HeadsOf(queries), HeadsOf(keys), HeadsOf(values), mask, size(outer[0]), size(outer[1]),
             size(query_count), size(key_count), size(keys.shape[3]), size(values.shape[3]), scale_,
-            output},
+            output, may_round_},
            call.Pool());
   }
 
  private:
-  const VectorKernels& kernels_;
+  const InstructionSet& set_;
   float scale_;
-  bool has_mask_;
+  bool has_mask_, may_round_;
 };
 
 const Registered kOps{{"AttentionToFloat",

@@ -1,5 +1,6 @@
 // Int8Conv and Float32Conv: channels-last images in and out. The weights are stored as ONNX's Conv
 // has them.
+#include "kernels/byte_depthwise.h"
 #include "kernels/depthwise.h"
 #include "kernels/product.h"
 #include "kernels/winograd.h"
@@ -12,6 +13,8 @@ namespace {
 
 // Depthwise keeps every padded line under its window: gigabytes, with a huge dilation or pad.
 constexpr int64_t kMaxRingReach = 256;
+// ByteDepthwise also stacks the columns that a stride skips.
+constexpr int64_t kMaxStackedStride = 4;
 
 // From [channels, height, width] to a patch's [height, width, channels]. Where `merged` groups
 // become one, a channel has zeros for the inputs of the others.
@@ -78,6 +81,9 @@ class Conv final : public Kernel {
     const Weights weights = WeightsOf(tensor, groups_, 1, zero_point_);
     RequireSafeDepth(weights);
     if (tensor.shape[1] == 1 && Depthwise::Suits(weights) && window_.Reach() <= kMaxRingReach) {
+      if (ByteDepthwise::Suits(set, weights) && window_.StrideAcross() <= kMaxStackedStride) {
+        return std::make_unique<ByteDepthwise>(set, weights, tensor.shape[2]);
+      }
       return std::make_unique<Depthwise>(set, weights);
     }
     if (!weights.are_floats && node.String("algorithm") == "winograd" && window_.IsDense(3) &&

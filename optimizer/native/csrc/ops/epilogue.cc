@@ -80,8 +80,7 @@ Element ElementOf(ort::Type type) {
   return Element::kSum;
 }
 
-std::vector<float> ReadByChannel(const Node& node, size_t input, const char* role,
-                                 size_t channels) {
+Aligned<float> ReadByChannel(const Node& node, size_t input, const char* role, size_t channels) {
   const Tensor tensor = node.Constant(input, role);
   const float* first = tensor.data<float>();
   if (tensor.shape != Shape{static_cast<int64_t>(channels)} ||
@@ -89,7 +88,7 @@ std::vector<float> ReadByChannel(const Node& node, size_t input, const char* rol
     throw std::invalid_argument(std::string(role) + " must hold one finite value for each of " +
                                 std::to_string(channels) + " channels");
   }
-  std::vector<float> values(first, first + channels);
+  Aligned<float> values(first, first + channels);
   values.resize(channels + kPanelWidth);
   return values;
 }

@@ -11,7 +11,7 @@ namespace fusewright {
 Element ElementOf(ort::Type type);
 
 // A constant with one finite value for each channel, and then room for a whole panel.
-std::vector<float> ReadByChannel(const Node& node, size_t input, const char* role, size_t channels);
+Aligned<float> ReadByChannel(const Node& node, size_t input, const char* role, size_t channels);
 
 // The signature of an op that ends in an epilogue: `inputs`, then the scale, the bias and the
 // optional second tensor of a step.
@@ -34,7 +34,7 @@ class NodeEpilogue {
              void* output) const;
 
  private:
-  std::vector<float> scale_, bias_;
+  Aligned<float> scale_, bias_;
   std::vector<Step> steps_;
   Element type_;
   uint8_t zero_point_ = 0;

@@ -29,7 +29,7 @@ class LayerNorm final : public Kernel {
  private:
   const VectorKernels& kernels_;
   size_t width_;
-  std::vector<float> scale_, bias_;
+  Aligned<float> scale_, bias_;
   float epsilon_;
 };
 

@@ -73,7 +73,7 @@ class DynamicMatMul final : public MatMul {
   }
 
  private:
-  std::vector<float> shift_, factor_;
+  Aligned<float> shift_, factor_;
 };
 
 const std::vector kDynamicInputs{kFloat, kWeights, kFloat, kFloat};

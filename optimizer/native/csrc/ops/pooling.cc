@@ -26,11 +26,15 @@ Mean ReadMean(const Node& node) {
 class MaxPool final : public Kernel {
  public:
   explicit MaxPool(const Node& node)
-      : window_(node, KernelShape(node), node.Int("ceil_mode", 0, 1) != 0) {}
+      : kernels_(SelectInstructionSet().vectors),
+        window_(node, KernelShape(node), node.Int("ceil_mode", 0, 1) != 0) {}
 
-  void Run(const Call& call) const override { PoolMax(Allocate(call, window_), call.Pool()); }
+  void Run(const Call& call) const override {
+    PoolMax(kernels_, Allocate(call, window_), call.Pool());
+  }
 
  private:
+  const VectorKernels& kernels_;
   Window window_;
 };
 

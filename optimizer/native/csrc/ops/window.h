@@ -20,6 +20,7 @@ class Window {
   bool IsDense(int64_t size) const {
     return kernel_ == Shape{size, size} && strides_ == Shape{1, 1} && dilations_ == Shape{1, 1};
   }
+  int64_t StrideAcross() const { return strides_[1]; }
   // The longest of its dilated sides and its pads.
   int64_t Reach() const {
     const int64_t side =

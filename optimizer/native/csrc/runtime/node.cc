@@ -105,9 +105,14 @@ std::vector<float> Node::Floats(const char* name) const {
   return values;
 }
 
-std::string Node::String(const char* name) const {
+std::string Node::String(const char* name, const char* otherwise) const {
   size_t size = 0;
-  CheckAttribute(api_.KernelInfoGetAttribute_string(info_, name, nullptr, &size), name);
+  ort::Status* status = api_.KernelInfoGetAttribute_string(info_, name, nullptr, &size);
+  if (status && otherwise) {
+    api_.ReleaseStatus(status);
+    return otherwise;
+  }
+  CheckAttribute(status, name);
   std::string text(size, '\0');
   CheckAttribute(api_.KernelInfoGetAttribute_string(info_, name, text.data(), &size), name);
   return text.c_str();

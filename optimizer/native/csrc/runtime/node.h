@@ -49,7 +49,8 @@ class Node {
   std::vector<int64_t> Ints(const char* name, size_t count, int64_t lowest, int64_t highest) const;
   float PositiveFloat(const char* name) const;
   std::vector<float> Floats(const char* name) const;
-  std::string String(const char* name) const;
+  // Without `otherwise`, the attribute must be there.
+  std::string String(const char* name, const char* otherwise = nullptr) const;
   uint8_t ZeroPoint(const char* name) const { return static_cast<uint8_t>(Int(name, 0, 255)); }
 
   size_t InputCount() const;

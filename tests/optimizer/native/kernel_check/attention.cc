@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/attention_head.h"
 #include "sweeps.h"
 
 namespace fusewright::check {
@@ -30,6 +31,11 @@ GuardedBytes DrawMask(Attention& attention) {
   const size_t seen = Between(0, width - 1);
   for (size_t i = 0; i < data.size() / sizeof(float); ++i) {
     if (i % width != seen && OneIn(3)) data.As<float>()[i] = OneOf({-INFINITY, -3.4e38f, -1e4f});
+  }
+  // As padding does, this may hide the last keys from all.
+  const size_t used = OneIn(2) ? Between(seen + 1, width) : width;
+  for (size_t i = 0; i < data.size() / sizeof(float); ++i) {
+    if (i % width >= used) data.As<float>()[i] = OneOf({-INFINITY, -3.4e38f});
   }
   if (OneIn(3)) attention.mask = {};
   return data;
@@ -78,17 +84,41 @@ void Check(const Sets& sets, size_t queries, size_t keys, size_t key_width, size
   for (size_t i = 0; i < batch * queries * heads; ++i) {
     AppendNaiveRow(attention, i / heads / queries, i / heads % queries, i % heads, expected);
   }
-  ForEachSet(
-      sets, expected.size() * sizeof(float), Agreement::kWithinTolerance,
-      [&](const InstructionSet& set, void* output) {
-        attention.output = static_cast<float*>(output);
-        Attend(set.vectors, attention, InAnyOrder);
-      },
-      [&](const GuardedBytes& output) {
-        for (size_t i = 0; i < expected.size(); ++i) {
-          ExpectNear(output.As<float>()[i], expected[i], 1e-5 + 2e-6 * scale, i);
-        }
-      });
+  for (const bool may_round : {false, true}) {
+    attention.may_round = may_round;
+    const double tolerance = 1e-5 + 2e-6 * scale + (may_round ? 1e-3 + 4e-4 * scale : 0);
+    ForEachSet(
+        sets, expected.size() * sizeof(float), Agreement::kWithinTolerance,
+        [&](const InstructionSet& set, void* output) {
+          attention.output = static_cast<float*>(output);
+          Attend(set, attention, InAnyOrder);
+        },
+        [&](const GuardedBytes& output) {
+          for (size_t i = 0; i < expected.size(); ++i) {
+            ExpectNear(output.As<float>()[i], expected[i], tolerance, i);
+          }
+        });
+  }
+}
+
+// Every element at its peak, and all keys alike, gives the largest sums that int16 can.
+void CheckPeaks(const Sets& sets, size_t keys, size_t width, float query, bool fits) {
+  BeginCase("AttendInPairs of %zu equal keys of width %zu, with queries of %g", keys, width, query);
+  const GuardedBytes queries = Guarded<float>(width, [=] { return query; });
+  const GuardedBytes others = Guarded<float>(keys * width, [] { return -1.0f; });
+  const FloatRows rows{others.As<float>(), width, keys, width};
+  for (const InstructionSet* set : sets) {
+    const GuardedBytes output(width * sizeof(float));
+    const Head head{{queries.As<float>(), width, 1, width},
+                    rows,
+                    rows,
+                    {nullptr, 0, 1, keys},
+                    0.125f,
+                    output.As<float>(),
+                    width};
+    Expect(AttendInPairs(*set, head) == fits, "int16 is taken where it should not be, or left");
+    for (size_t i = 0; fits && i < width; ++i) ExpectNear(output.As<float>()[i], -1, 1e-2, i);
+  }
 }
 
 }  // namespace
@@ -104,6 +134,12 @@ void SweepAttention(const Sets& sets) {
   for (size_t queries = 0; queries <= 61; ++queries)
     Check(sets, queries, 17, 4, queries % 2 * 9 + 8);
   for (int i = 0; i < 3; ++i) Check(sets, 100, 130, 4, 17, 6);
+  for (const size_t keys : {1, 16, 17, 197, 1500, 8192}) {
+    for (const size_t width : {1, 2, 64, 80}) CheckPeaks(sets, keys, width, 1, true);
+  }
+  CheckPeaks(sets, 3, 64, 0, true);
+  CheckPeaks(sets, 8193, 4, 1, false);
+  for (const float query : {1e4f, INFINITY, NAN}) CheckPeaks(sets, 3, 64, query, false);
 }
 
 }  // namespace fusewright::check

@@ -11,6 +11,8 @@ void Check(const Sets& sets, size_t batch, Axis y, Axis x, size_t channels) {
     CheckLayer(sets, Method::kDepthwise,
                {batch, y, x, 1, 1, channels, are_floats, false, AnyZeroPoint()});
   }
+  CheckLayer(sets, Method::kByteDepthwise,
+             {batch, y, x, 1, 1, channels, false, false, AnyZeroPoint()});
 }
 
 Axis Same(int size, int kernel, int stride = 1) {
@@ -26,6 +28,7 @@ void SweepTheBound(const Sets& sets) {
       layer.weights.assign(layer.Channels() * layer.Depth(), weight);
       layer.input.assign(layer.InputCount(), 255 - zero_point);
       CheckLayer(sets, Method::kDepthwise, layer);
+      CheckLayer(sets, Method::kByteDepthwise, layer);
     }
   }
   Expect(!Depthwise::Suits(Layer{1, Slide(19, 19), Slide(27, 27), 1, 1, 3}.ToWeights()),
@@ -60,6 +63,10 @@ void SweepDepthwise(const Sets& sets) {
       Check(sets, 1, Same(3, 5, stride), Slide(64 * stride, 2, stride, 2, 0, 4), channels);
       Check(sets, 1, Same(2, 3), Slide(1, 3, stride, 1, 60, 60), channels);
     }
+  }
+  // Lines of several strips, and every number of lines in the last stack.
+  for (int height = 1; height <= 9; ++height) {
+    Check(sets, 1, Same(3, height), Same(Between(35, 75), 3, Between(1, 2)), 208);
   }
   Check(sets, 0, Same(3, 3), Same(3, 3), 16);
   for (int i = 0; i < 3; ++i) Check(sets, 1, Same(26, 3), Same(17, 3), 145);

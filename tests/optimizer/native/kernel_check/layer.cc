@@ -3,6 +3,7 @@
 #include <cmath>
 #include <memory>
 
+#include "kernels/byte_depthwise.h"
 #include "kernels/depthwise.h"
 #include "kernels/product.h"
 #include "kernels/winograd.h"
@@ -74,18 +75,22 @@ GuardedBytes GuardedInput(const Layer& layer) {
   return Guarded<float>(layer.InputCount(), [&] { return (*next++ - 128) * kFloatUnit; });
 }
 
-std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const Weights& weights) {
+std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const Layer& layer) {
+  const Weights weights = layer.ToWeights();
   if (method == Method::kProduct) return std::make_unique<Product>(set, weights);
   if (method == Method::kWinograd) {
     Expect(Winograd::Suits(weights), "Winograd refuses weights that suit it");
     return std::make_unique<Winograd>(set, weights);
   }
   Expect(Depthwise::Suits(weights), "Depthwise refuses weights that suit it");
+  if (method == Method::kByteDepthwise && ByteDepthwise::Suits(set, weights)) {
+    return std::make_unique<ByteDepthwise>(set, weights, layer.y.kernel);
+  }
   return std::make_unique<Depthwise>(set, weights);
 }
 
 void Begin(Method method, const Layer& layer) {
-  const char* const kNames[] = {"Product", "Winograd", "Depthwise"};
+  const char* const kNames[] = {"Product", "Winograd", "Depthwise", "ByteDepthwise"};
   const Axis y = layer.y, x = layer.x;
   BeginCase(
       "%s of %s%s: batch %zu, %zu groups of %zu to %zu channels, zero point %d, %ldx%ld to %ldx%ld "
@@ -152,7 +157,7 @@ void CheckLayer(const Sets& sets, Method method, Layer layer) {
         layer.are_floats ? Agreement::kWithinTolerance : Agreement::kBitForBit,
         [&](const InstructionSet& set, void* output) {
           std::unique_ptr<Algorithm>& algorithm = algorithms[next++];
-          if (!algorithm) algorithm = Build(method, set, layer.ToWeights());
+          if (!algorithm) algorithm = Build(method, set, layer);
           Destination destination = recipe.To(output);
           destination.grids = grids;
           algorithm->Run(patches, recipe.ToEpilogue(), destination, InAnyOrder);

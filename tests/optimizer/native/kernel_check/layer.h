@@ -6,7 +6,8 @@
 
 namespace fusewright::check {
 
-enum class Method { kProduct, kWinograd, kDepthwise };
+// A set that lacks kByteDepthwise runs kDepthwise in its place.
+enum class Method { kProduct, kWinograd, kDepthwise, kByteDepthwise };
 
 // An axis with as many outputs as fit.
 Axis Slide(int64_t input, int64_t kernel, int64_t stride = 1, int64_t dilation = 1,

@@ -52,13 +52,19 @@ void CheckWindows(const Sets& sets, size_t batch, Axis y, Axis x, size_t channel
   const auto into = [&](void* output) {
     return Pooling{images.data(), batch, y, x, channels, static_cast<uint8_t*>(output)};
   };
-  const GuardedBytes largest(batch * y.output * x.output * channels);
-  PoolMax(into(largest.data()), InAnyOrder);
   std::vector<Window> windows;
-  for (size_t i = 0; i < largest.size(); ++i) {
+  for (size_t i = 0; i < batch * y.output * x.output * channels; ++i) {
     windows.push_back(NaiveWindow(into(nullptr), i));
-    ExpectNear(largest.data()[i], windows[i].largest, 0, i);
   }
+  ForEachSet(
+      sets, windows.size(), Agreement::kBitForBit,
+      [&](const InstructionSet& set, void* output) {
+        PoolMax(set.vectors, into(output), InAnyOrder);
+      },
+      [&](const GuardedBytes& output) {
+        for (size_t i = 0; i < windows.size(); ++i)
+          ExpectNear(output.data()[i], windows[i].largest, 0, i);
+      });
   for (const bool counts_padding : {false, true}) {
     const Mean mean = draw == Highest ? kUnsaturated : AnyMean();
     ForEachSet(
@@ -113,6 +119,7 @@ void SweepPooling(const Sets& sets) {
   for (const size_t channels : {255, 256, 257, 545}) {
     CheckWindows(sets, 1, Slide(3, 2), Slide(4, 3, 1, 1, 1, 1), channels);
   }
+  for (int i = 0; i < 3; ++i) CheckWindows(sets, 2, Slide(30, 3, 2, 1, 1, 1), Slide(30, 3), 65);
   // The most that a 16-bit sum holds.
   CheckWindows(sets, 1, Slide(kMaxAverageHeight + 1, kMaxAverageHeight), Slide(3, 2), 33, Highest);
   for (const int64_t pixels : {256, 257, 258, 514, 515}) CheckGlobal(2, pixels, 17, Highest);

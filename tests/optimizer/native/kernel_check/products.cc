@@ -100,6 +100,8 @@ void SweepStems(const Sets& sets) {
 // type gets threads once.
 void SweepLarge(const Sets& sets) {
   const Axis same = Slide(10, 3, 1, 1, 1, 1);
+  // Weights too large for the cache, so that several gathered blocks are kept.
+  CheckAsLevels(sets, {1, Slide(2, 2), Slide(151, 2), 900, 209});
   for (const Layer& layer : {Matrix(300, 50, 81), Matrix(9, 400, 337), Matrix(100, 100, 200),
                              Layer{1, same, same, 9, 70, 3}}) {
     for (int i = 0; i < 3; ++i) CheckAsBothTypes(sets, layer);

@@ -81,7 +81,7 @@ void SweepWinograd(const Sets& sets) {
     for (int width = 1; width <= 9; ++width) Check(sets, Between(1, 2), height, width, 16, 16);
   }
   for (const size_t inputs : {16, 17, 23, 24, 25, 31, 32, 33, 65}) {
-    for (const size_t outputs : {17, 31, 32, 33, 65, 80}) Check(sets, 1, 3, 5, inputs, outputs);
+    for (const size_t outputs : {17, 31, 32, 33, 48, 65, 80}) Check(sets, 1, 3, 5, inputs, outputs);
   }
   // Around each height of tile and each size of block: in one line, and across images.
   for (const int tiles : {0, 5, 7, 10, 11, 12, 13, 23, 24, 25, 35, 36, 37, 59, 60}) {

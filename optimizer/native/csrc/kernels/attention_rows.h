@@ -1,0 +1,229 @@
+// The microkernels of attention, other than its two products.
+//
+// In int16, a quad is a *pair*: an element of one panel, and the same one of the next. Any order
+// will do along the depth of a product, and this one needs no shuffle.
+#pragma once
+
+#include "kernels/row_kernels.h"
+
+namespace fusewright {
+namespace {
+
+// Zeros stand for what lies past the `count` elements.
+template <typename Vector>
+INLINED Vector LoadUpTo(const void* row, size_t at, size_t count) {
+  const char* bytes = static_cast<const char*>(row);
+  if (at + sizeof(Vector) / kQuad <= count) return Load<Vector>(bytes + at * kQuad);
+  if (at >= count) return Vector{};
+  char padded[sizeof(Vector)] = {};
+  for (size_t i = 0; i < count - at; ++i) {
+    __builtin_memcpy(Opaque(padded + i * kQuad), bytes + (at + i) * kQuad, kQuad);
+  }
+  return Load<Vector>(padded);
+}
+
+// From up to a panel of rows, to the panel that PackQuads makes of them.
+template <typename V>
+void TransposePanel(const Rows& rows, size_t count, void* panel) {
+  using Ints = typename V::Ints;
+  constexpr int kLanes = V::kLanes;
+  const size_t quads = rows.depth / kQuad;
+  for (size_t first = 0; first < kPanelWidth; first += kLanes) {
+    for (size_t at = 0; at < quads; at += kLanes) {
+      Ints square[kLanes], next[kLanes];
+      if (first + kLanes <= count && at + kLanes <= quads) {
+        UNROLLED for (int i = 0; i < kLanes; ++i) {
+          square[i] = Load<Ints>(rows.data + (first + i) * rows.stride + at * kQuad);
+        }
+      } else {
+        for (size_t i = 0; i < kLanes; ++i) {
+          const bool exists = first + i < count;
+          next[i] =
+              exists ? LoadUpTo<Ints>(rows.data + (first + i) * rows.stride, at, quads) : Ints{};
+        }
+        UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+      }
+      UNROLLED for (int done = 1; done < kLanes; done *= 2) {
+        Ints zipped[kLanes];
+        UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
+          V::Zip(square[i], square[i + kLanes / 2], zipped[2 * i], zipped[2 * i + 1]);
+        }
+        UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = zipped[i];
+      }
+      UNROLLED for (size_t i = 0; i < kLanes; ++i) {
+        if (at + i == quads) break;
+        Store(square[i], static_cast<int32_t*>(panel) + (at + i) * kPanelWidth + first);
+      }
+    }
+  }
+}
+
+// The largest magnitude in each column, for whole panels. As integers, NaN is larger than all.
+template <typename V>
+void FindPeaks(const FloatRows& rows, float* peaks) {
+  using Ints = typename V::Ints;
+  for (size_t at = 0; at / kPanelWidth * kPanelWidth < rows.width; at += V::kLanes) {
+    Ints peak{};
+    for (size_t row = 0; row < rows.count; ++row) {
+      const Ints size = LoadUpTo<Ints>(rows.data + row * rows.stride, at, rows.width) & INT32_MAX;
+      peak = size > peak ? size : peak;
+    }
+    Store(peak, peaks + at);
+  }
+}
+
+template <typename V, typename Floats = typename V::Floats>
+INLINED typename V::Words Pair(Floats low, Floats high, Floats factor) {
+  using Words = typename V::Words;
+  const Floats rounder = V::Splat(kRounder);
+  return (Words(V::MultiplyAdd(low, factor, rounder)) & 0xffff) |
+         Words(V::MultiplyAdd(high, factor, rounder)) << 16;
+}
+
+template <typename V>
+INLINED void PairAlongRow(const float* row, size_t width, float factor, uint32_t* pairs) {
+  using Floats = typename V::Floats;
+  for (size_t first = 0; first < width; first += 2 * kPanelWidth, pairs += kPanelWidth) {
+    UNROLLED for (size_t lane = 0; lane < kPanelWidth; lane += V::kLanes) {
+      Store(Pair<V>(LoadUpTo<Floats>(row, first + lane, width),
+                    LoadUpTo<Floats>(row, first + kPanelWidth + lane, width), V::Splat(factor)),
+            pairs + lane);
+    }
+  }
+}
+
+// Rounds rows * factor into rows of pairs, which follow one another.
+template <typename V>
+void PairColumns(const FloatRows& given, float factor, uint32_t* pairs) {
+  const FloatRows rows = given;  // A copy, which the stores cannot alias.
+  for (size_t row = 0; row < rows.count; ++row) {
+    PairAlongRow<V>(rows.data + row * rows.stride, rows.width, factor,
+                    pairs + row * PairCount(rows.width));
+  }
+}
+
+// Rounds each column times its factor into panels whose depth runs down the rows.
+template <typename V>
+void PairRows(const FloatRows& given, const float* factors, uint32_t* panels) {
+  using Floats = typename V::Floats;
+  const FloatRows rows = given;
+  const size_t depth = PairCount(rows.count);
+  for (size_t at = 0; at / kPanelWidth * kPanelWidth < rows.width; at += V::kLanes) {
+    const auto load = [&](size_t row) {
+      if (row >= rows.count) return Floats{};
+      return LoadUpTo<Floats>(rows.data + row * rows.stride, at, rows.width);
+    };
+    const Floats factor = Load<Floats>(factors + at);
+    uint32_t* column = panels + at / kPanelWidth * depth * kPanelWidth + at % kPanelWidth;
+    for (size_t pair = 0; pair < depth; ++pair) {
+      const size_t row = pair + pair / kPanelWidth * kPanelWidth;
+      Store(Pair<V>(load(row), load(row + kPanelWidth), factor), column + pair * kPanelWidth);
+    }
+  }
+}
+
+// For x <= 0, within 4e-6 of the result. It is 0 well before it would be a slow subnormal.
+template <typename V>
+INLINED typename V::Floats Exp(typename V::Floats x) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  constexpr float kLog2OfE = 1.44269504f, kLowest = -60;
+  const Floats rounded = V::MultiplyAdd(x, V::Splat(kLog2OfE), V::Splat(kRounder + 127));
+  const Floats rest = V::MultiplyAdd(rounded - (kRounder + 127), V::Splat(-1 / kLog2OfE), x);
+  Floats series = V::Splat(1.0f / 120);
+  constexpr float kTerms[] = {1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+  UNROLLED for (const float term : kTerms) series = V::MultiplyAdd(series, rest, V::Splat(term));
+  return x < kLowest ? Floats{} : series * Floats(Words(rounded) << 23);
+}
+
+// Sets each row to exp(score + mask - the highest of these), and writes 1 / its total. Each pass
+// covers all rows, since within a short one every step waits for the step before.
+template <typename V, typename Score>
+INLINED void Exponentiate(const Scores& given, float* inverses, Score score) {
+  using Floats = typename V::Floats;
+  constexpr int32_t kLanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const Scores scores = given;
+  const size_t count = scores.mask.width, whole = count / V::kLanes * V::kLanes;
+  const auto exists = Load<typename V::Ints>(kLanes) < static_cast<int32_t>(count - whole);
+  const Floats lowest = V::Splat(-__builtin_inff());
+  float* const highest = inverses;
+  for (size_t i = 0; i < scores.mask.count; ++i) {
+    float* row = static_cast<float*>(scores.data) + i * scores.stride;
+    const float* mask = scores.mask.data ? scores.mask.data + i * scores.mask.stride : nullptr;
+    Floats highs[2] = {lowest, lowest};
+    const auto keep = [&](size_t at, Floats value) {
+      Store(value, row + at);
+      const Floats higher = V::Max(value, highs[0]);
+      highs[0] = highs[1];
+      highs[1] = higher;
+    };
+    for (size_t at = 0; at < whole; at += V::kLanes) {
+      keep(at, mask ? score(row + at) + Load<Floats>(mask + at) : score(row + at));
+    }
+    if (whole < count) {
+      const Floats value = score(row + whole);
+      keep(whole, exists ? (mask ? value + LoadUpTo<Floats>(mask, whole, count) : value) : lowest);
+    }
+    highest[i] = Across<V>(V::Max(highs[0], highs[1]), kLarger);
+  }
+  for (size_t i = 0; i < scores.mask.count; ++i) {
+    float* row = static_cast<float*>(scores.data) + i * scores.stride;
+    const float high = highest[i];
+    Floats totals{};
+    for (size_t at = 0; at < count; at += V::kLanes) {
+      const Floats weight = Exp<V>(Load<Floats>(row + at) - high);
+      Store(weight, row + at);
+      totals += weight;
+    }
+    inverses[i] = 1 / Across<V>(totals, kSum);
+  }
+}
+
+// In place, on floats. Their scale is in them already.
+template <typename V>
+void Softmax(const Scores& scores, float* scratch) {
+  using Floats = typename V::Floats;
+  Exponentiate<V>(scores, scratch, [](const float* from) { return Load<Floats>(from); });
+  for (size_t i = 0; i < scores.mask.count; ++i) {
+    float* row = static_cast<float*>(scores.data) + i * scores.stride;
+    const float inverse = scratch[i];
+    for (size_t at = 0, count = scores.mask.width; at < count; at += V::kLanes) {
+      Store(Load<Floats>(row + at) * inverse, row + at);
+    }
+  }
+}
+
+// Of sums * scale, as rows of pairs that add up to `most` at most. It writes what 1 is worth in
+// each.
+template <typename V>
+void SoftmaxPairs(const Scores& scores, float scale, float most, uint32_t* pairs, float* worth) {
+  Exponentiate<V>(scores, worth, [=](const float* from) {
+    return ToFloats<V>(Load<typename V::Ints>(from)) * scale;
+  });
+  const size_t room = (scores.mask.width + V::kLanes - 1) / V::kLanes * V::kLanes;
+  for (size_t i = 0; i < scores.mask.count; ++i, pairs += PairCount(room)) {
+    const float factor = kSmaller(most * worth[i], float{INT16_MAX});
+    PairAlongRow<V>(static_cast<float*>(scores.data) + i * scores.stride, room, factor, pairs);
+    worth[i] /= factor;
+  }
+}
+
+// The sums and the columns' scales fill whole panels.
+template <typename V>
+void ScaleSums(const int32_t* sums, size_t count, float scale, const float* scales, float* output) {
+  size_t i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) {
+    const auto values = ToFloats<V>(Load<typename V::Ints>(sums + i));
+    Store(values * scale * Load<typename V::Floats>(scales + i), output + i);
+  }
+  for (; i < count; ++i) output[i] = static_cast<float>(sums[i]) * scale * scales[i];
+}
+
+template <typename V>
+constexpr AttentionKernels AttentionKernelsFor() {
+  return {TransposePanel<V>, Softmax<V>,      FindPeaks<V>, PairColumns<V>,
+          PairRows<V>,       SoftmaxPairs<V>, ScaleSums<V>};
+}
+
+}  // namespace
+}  // namespace fusewright
