@@ -143,7 +143,7 @@ def rates_of(layer: Layer, folder: Path) -> dict[str, float]:
     model = qdq_model(layer, ENDINGS["ReLU"] if layer.is_conv else "result = Identity(layer)")
     variants = {"runtime": model, "direct": lower(model).model}
     if layer.weights[2:] == (3, 3) and layer.stride == layer.group == 1:
-        variants["winograd"] = lower(model, winograd=["layer.node"]).model
+        variants["winograd"] = lower(model, algorithms={"layer.node": ops.WINOGRAD}).model
     times = best_times({name: (each, feed_of(layer)) for name, each in variants.items()}, folder)
     return {name: layer.multiplies / sum(ms.values()) / 1e6 for name, ms in times.items()}
 

@@ -1,6 +1,6 @@
 """Builds the native model: only kernels that were verified on this very model are shipped."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +27,7 @@ def build_native(
     scratch: Path,
     threads: int,
     slower: Collection[str] = (),
-    winograd: Collection[str] = (),
+    algorithms: Mapping[str, str] | None = None,
 ) -> NativeBuild:
     """Lower a model, verify each kernel on `feeds`, and lower again without the failures.
 
@@ -43,7 +43,7 @@ def build_native(
         verifier = Verifier(path, feeds, Path(folder), threads)
         # Leaving a layer out changes what its neighbours fuse, so all are checked again.
         while True:
-            lowering = lower(model, {*slower, *failed}, winograd)
+            lowering = lower(model, {*slower, *failed}, algorithms)
             checks = verifier.check(lowering.model) if lowering.layers else []
             failures = {check.name: check for check in checks if not check.passed}
             if not failures:

@@ -1,6 +1,6 @@
 """Rewrites a graph to use the native ops. What cannot be lowered stays as it is."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,8 +35,10 @@ class Lowering:
     declined: tuple[Declined, ...]
 
 
-def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str] = ()) -> Lowering:
-    """Lower a copy of the model, but for the nodes named in `skip`."""
+def lower(
+    model: ir.Model, skip: Collection[str] = (), algorithms: Mapping[str, str] | None = None
+) -> Lowering:
+    """Lower a copy of the model, but for the nodes in `skip`. `algorithms` is by node too."""
     model = model.clone()
     editor = Editor(model)
     for node in list(model.graph):
@@ -46,7 +48,7 @@ def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str]
     make_activations_unsigned(editor)
     give_unit_height(editor)
     candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or _layer_op_for(n)]
-    lowerer = _Lowerer(editor, skip, winograd)
+    lowerer = _Lowerer(editor, skip, algorithms or {})
     declare_both_ends(model.graph)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if lowerer.lower_layer(node)]
@@ -66,14 +68,16 @@ def lower(model: ir.Model, skip: Collection[str] = (), winograd: Collection[str]
 
 
 class _Lowerer:
-    def __init__(self, editor: Editor, skip: Collection[str], winograd: Collection[str]) -> None:
+    def __init__(
+        self, editor: Editor, skip: Collection[str], algorithms: Mapping[str, str]
+    ) -> None:
         self.editor = editor
         self.layout = Layout(editor)
         self.layout.adopt_exits()
         self.declined: list[Declined] = []
         self._graph = editor.model.graph
         self._skip = skip
-        self._context = Context(self.editor, self.layout, winograd, skip)
+        self._context = Context(self.editor, self.layout, algorithms, skip)
         self._own = set(self._graph)
 
     def lower_layer(self, node: ir.Node) -> bool:

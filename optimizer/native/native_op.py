@@ -24,8 +24,8 @@ class Context:
 
     editor: Editor
     layout: "Layout"
-    winograd: Collection[str]
-    """The Convs that are to use that algorithm."""
+    algorithms: Mapping[str, str]
+    """By node, where that is not the direct one."""
     ruled_out: Collection[str] = ()
     """The nodes that stay with the runtime."""
 

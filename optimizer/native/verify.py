@@ -45,6 +45,8 @@ _MAX_ERROR_STEPS = 1.0
 _FEWEST_TIMED_RUNS, _TIMED_RUNS, _TIMED_S = 3, 7, 0.02
 # For ops that add floats in their own order, a step is this share of the output's peak.
 _INEXACT_STEP = 1e-4
+_INT16_STEP = 1e-2
+_ALGORITHM_NAMES = {ops.WINOGRAD: ", Winograd", ops.INT16: ", int16"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Verifier:
             for feed, trace in zip(feeds, traces, strict=True):
                 got = session.run(feed)
                 for name, value in fused_outputs(node).items():
-                    error = max(error, _error_steps(got[name], trace[name_of(value)], op.is_exact))
+                    error = max(error, _error_steps(got[name], trace[name_of(value)], _step(node)))
                 if op.exact_sums:
                     sums_exact &= np.array_equal(got[SUMS], op.exact_sums(node, feed["input0"]))
                 if op.has_epilogue:
@@ -164,9 +166,13 @@ def _not_run(node: ir.Node, problem: str) -> NativeLayerCheck:
 
 
 def _kernel_of(node: ir.Node) -> str:
-    return ops.base_op(node) + (
-        ", Winograd" if attribute(node, "algorithm") == ops.WINOGRAD else ""
-    )
+    return ops.base_op(node) + _ALGORITHM_NAMES.get(attribute(node, "algorithm"), "")
+
+
+def _step(node: ir.Node) -> float:
+    if op_named(node.op_type).is_exact:
+        return 0
+    return _INT16_STEP if attribute(node, "algorithm") == ops.INT16 else _INEXACT_STEP
 
 
 def _problem(sums_exact: bool, error: float, passes_agree: bool) -> str | None:
@@ -179,16 +185,15 @@ def _problem(sums_exact: bool, error: float, passes_agree: bool) -> str | None:
     return None
 
 
-def _error_steps(got: NDArray[Any], expected: NDArray[Any], is_exact: bool) -> float:
-    """A float output's step is float32's own, unless the op is one of the inexact ones."""
+def _error_steps(got: NDArray[Any], expected: NDArray[Any], share_of_peak: float) -> float:
+    """A float output's step is that share of its peak, or float32's own if that is larger."""
     if got.shape != expected.shape:
         return np.inf
     differs = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
     error = np.abs(got[differs].astype(np.float64) - expected[differs])
     if got.dtype == np.float32:
         peak = np.abs(expected[is_ordinary(expected)]).max(initial=0)
-        floor = 0 if is_exact else _INEXACT_STEP * peak
-        error /= np.maximum(np.spacing(np.abs(expected[differs])), floor)
+        error /= np.maximum(np.spacing(np.abs(expected[differs])), share_of_peak * peak)
     largest = float(error.max(initial=0))
     return np.inf if np.isnan(largest) else largest
 

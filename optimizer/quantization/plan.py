@@ -1,7 +1,7 @@
 """The quantization plan: plain data that, with the samples, determines a model."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -48,6 +48,7 @@ class Kernel(StrEnum):
     """What runs a node of the native model, where that is not our usual kernel."""
 
     WINOGRAD = "winograd"
+    INT16 = "int16"
     RUNTIME = "runtime"
 
 
@@ -133,11 +134,15 @@ class Plan(_Data):
     tensors: dict[str, TensorPlan]
     channels: dict[str, ChannelPlan] = Field({}, description="By tensor, in place of its one scale")
 
-    def with_kernels(self, nodes: Iterable[str], kernel: Kernel) -> Self:
-        return self.model_copy(update={"kernels": self.kernels | dict.fromkeys(nodes, kernel)})
+    def with_kernels(self, kernels: Mapping[str, Kernel]) -> Self:
+        return self.model_copy(update={"kernels": {**self.kernels, **kernels}})
 
     def nodes_on(self, kernel: Kernel) -> list[str]:
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
+
+    @property
+    def algorithms(self) -> dict[str, str]:
+        return {name: x.value for name, x in self.kernels.items() if x != Kernel.RUNTIME}
 
     def for_the_runtime(self) -> Self:
         return self.model_copy(update={"kernels": {}, "wide_depthwise": False})

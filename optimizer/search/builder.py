@@ -105,7 +105,7 @@ class Builder:
     def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
         model = self.before_lowering(plan)
         model = with_outputs(model, showing) if showing else model
-        lowering = lower(model, plan.nodes_on(Kernel.RUNTIME), plan.nodes_on(Kernel.WINOGRAD))
+        lowering = lower(model, plan.nodes_on(Kernel.RUNTIME), plan.algorithms)
         return replace(lowering, model=stored_as_uploaded(lowering.model, self.job.scratch))
 
     def path_of(self, plan: Plan) -> Path:

@@ -36,8 +36,8 @@ from fusewright.optimizer.search.safer_plans import SaferPlans
 from fusewright.optimizer.search.sensitivity import measure_noise
 from fusewright.optimizer.search.verified import with_verified_kernels
 
-# Winograd's weights are 8 times as large, so it has to win clearly.
-_WINOGRAD_GAIN = 1.05
+# Winograd's weights are 8 times as large, and int16 rounds, so each has to win clearly.
+_CLEAR_GAIN = 1.05
 # Our kernel's time includes its epilogue, which the runtime's does not.
 _SUSPECT_SLOWDOWN = 1.25
 # A native layer converts in its epilogue. What is left is the odd tensor that is needed both ways.
@@ -78,7 +78,10 @@ def verify_native(result: SearchResult, builder: Builder) -> None:
 
 def _layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
     """Within the whole model, where large weights no longer stay in cache."""
-    timed = builder.profiler.compare([builder.save(model) for model in models], library_path())
+    nodes = (node for model in models for node in ops.native_nodes(model))
+    attention = {name_of(n): name_of(n) for n in nodes if ops.base_op(n) == ops.ATTENTION}
+    profiler = replace(builder.profiler, owners={**builder.profiler.owners, **attention})
+    timed = profiler.compare([builder.save(model) for model in models], library_path())
     layers = builder.quantizer.layers
     for model, times in zip(models, timed, strict=True):
         # The layers of one kernel share its time by their sizes.
@@ -92,15 +95,16 @@ def _layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str,
 
 def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> tuple[Plan, Costs]:
     """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
-    able = [name_of(node) for node in ops.native_nodes(direct.model) if _may_be_winograd(node)]
+    nodes = ops.native_nodes(direct.model)
+    able = {name_of(node): kernel for node in nodes if (kernel := _other_algorithm(node))}
     in_float = builder.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
-    others = [builder.lowering(plan.with_kernels(able, Kernel.WINOGRAD)).model] if able else []
-    float_ms, int8_ms, *by_winograd = _layer_times([in_float.model, direct.model, *others], builder)
+    others = [builder.lowering(plan.with_kernels(able)).model] if able else []
+    float_ms, int8_ms, *by_others = _layer_times([in_float.model, direct.model, *others], builder)
     faster = {
         name: times[name]
-        for times in by_winograd
+        for times in by_others
         for name in able
-        if name in times and times[name] * _WINOGRAD_GAIN < int8_ms[name]
+        if name in times and times[name] * _CLEAR_GAIN < int8_ms[name]
     }
     # Every form of a MatMul takes the same kernel, and so the same time, but for those in blocks,
     # and those that stay with the runtime.
@@ -128,7 +132,14 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         name: cost if isinstance(layers[name], EmbeddingTable) else float_ms.get(name, cost)
         for name, cost in portable.in_float.items()
     }
-    return plan.with_kernels(faster, Kernel.WINOGRAD), Costs(float_ms, options, conversions)
+    plan = plan.with_kernels({name: able[name] for name in faster})
+    return plan, Costs(float_ms, options, conversions)
+
+
+def _other_algorithm(node: ir.Node) -> Kernel | None:
+    if ops.base_op(node) == ops.ATTENTION:
+        return Kernel.INT16
+    return Kernel.WINOGRAD if _may_be_winograd(node) else None
 
 
 def _with_blockwise_kernels(
@@ -217,7 +228,7 @@ def without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
     for names in _suspects(best, builder):
         if not names or best.plan is None or not job.clock.allows(Phase.NATIVE_SEARCH):
             continue
-        plan = best.plan.with_kernels(names, Kernel.RUNTIME)
+        plan = best.plan.with_kernels(dict.fromkeys(names, Kernel.RUNTIME))
         lowering = builder.lowering(plan)
         if lowering.layers and job.is_faster(
             builder.save(lowering.model), best.path, library_path()

@@ -26,7 +26,7 @@ def with_verified_kernels(
         job.scratch,
         job.options.threads,
         plan.nodes_on(Kernel.RUNTIME),
-        plan.nodes_on(Kernel.WINOGRAD),
+        plan.algorithms,
     )
     if not all(check.passed for check in built.verification.layers):
         if built.model is None:

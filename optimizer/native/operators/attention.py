@@ -1,11 +1,9 @@
-"""Attention: from the Transposes that split the heads to the one that joins them, in float."""
+"""Attention: from the Transposes that split the heads to the one that joins them."""
 
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.attention import attention_at
-from fusewright.optimizer.graph.query import (
-    is_op,
-)
+from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
 
@@ -32,8 +30,9 @@ def _match(softmax: ir.Node, context: Context) -> Match | None:
     mask = [block.mask] if block and block.mask else []
     if block is None or not _are_plain(block.parts, mask):
         return None
-    inputs, attributes = [*block.parts, *mask], {"scale": block.scale}
-    return Match(block.nodes, inputs, attributes, "Attention", to_float=True)
+    algorithm = context.algorithms.get(name_of(softmax), ops.DIRECT)
+    attributes = {"scale": block.scale, "algorithm": algorithm}
+    return Match(block.nodes, [*block.parts, *mask], attributes, "Attention", to_float=True)
 
 
 def _are_plain(inputs: list[ir.Value], mask: list[ir.Value]) -> bool:

@@ -51,7 +51,7 @@ _FLOAT_BODY = f"""
 def _match_int8(node: ir.Node, context: Context) -> Match:
     layer = Convolution(node)
     source, weights = int8_input(layer), weights_behind(layer.weights_value, 4, layer.output_axis)
-    algorithm = ops.WINOGRAD if layer.name in context.winograd else ops.DIRECT
+    algorithm = context.algorithms.get(layer.name, ops.DIRECT)
     attributes = _attributes(layer, weights.levels) | {"algorithm": algorithm}
     return match_int8(layer, source, weights, attributes, context)
 

@@ -17,7 +17,8 @@ from tests.optimizer.quantization.calibrated import Calibrated
 def lowered_with_random_skips(model, network):
     before = ir.to_proto(model)
     skip = [node.name for node in model.graph if network.random.random() < 0.08]
-    lowered = lower(model, skip, winograd=[node.name for node in model.graph][::2]).model
+    algorithms = dict.fromkeys([node.name for node in model.graph][::2], "winograd")
+    lowered = lower(model, skip, algorithms).model
     onnx.checker.check_model(ir.to_proto(lowered), full_check=True)
     assert ir.to_proto(lowered).graph.output == before.graph.output
     assert ir.to_proto(model) == before

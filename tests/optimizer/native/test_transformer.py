@@ -6,9 +6,9 @@ from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.quantization.plan import DYNAMIC, Form, LayerPlan
-from tests.graphs import normal, op_types, parse_model
+from tests.graphs import normal, op_types, parse_model, run_model
 from tests.optimizer.native.lowering import fused, lower_and_compare
-from tests.optimizer.native.models import Int8, qdq_model
+from tests.optimizer.native.models import Int8, qdq_model, run_kernels
 from tests.optimizer.quantization.calibrated import Calibrated
 
 ATTENTION = ops.ATTENTION + ops.TO_FLOAT
@@ -100,6 +100,27 @@ def test_spellings_of_attention(scores, key_order, is_fused, tmp_path):
     feed = feed_of(8, 8, 8, (1, 1, 1, 1))
     lowering = lower_and_compare(attention(scores, key_order), feed, tmp_path, tolerance=5e-5)
     assert (ATTENTION in op_types(lowering.model)) == is_fused
+
+
+def test_attention_in_int16_is_close_and_verified(instruction_set, tmp_path):
+    model = attention("a = MatMul(qt, kt) b = Mul(a, root) s = Add(b, mask)")
+    feed = feed_of(30, 50, 40, (2, 1, 1, 50))
+    built = build_native(model, [feed], tmp_path, threads=1, algorithms={"p": ops.INT16})
+
+    assert [(c.kernel, c.passed) for c in built.verification.layers][-1] == (
+        "Attention, int16",
+        True,
+    )
+    errors = run_kernels(built.model, feed, tmp_path)["y"] - run_model(model, feed, tmp_path)["y"]
+    assert 1e-4 < np.abs(errors).max() < 5e-3
+
+
+def test_attention_in_int16_gives_way_to_float_where_scores_would_be_coarse(tmp_path):
+    model = attention("s = MatMul(qt, kt)")
+    feed = feed_of(8, 8, 8, (1, 1, 1, 1))
+    feed["k"][:, 0] *= 1e4
+    exact, asked = (lower(model, algorithms=each).model for each in ({}, {"p": ops.INT16}))
+    np.testing.assert_array_equal(*(run_kernels(m, feed, tmp_path)["y"] for m in (exact, asked)))
 
 
 def test_attention_can_be_left_to_the_runtime():

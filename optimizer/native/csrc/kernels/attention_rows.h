@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/row_kernels.h"
+#include "kernels/shuffles.h"
 
 namespace fusewright {
 namespace {
@@ -25,31 +26,25 @@ INLINED Vector LoadUpTo(const void* row, size_t at, size_t count) {
 // From up to a panel of rows, to the panel that PackQuads makes of them.
 template <typename V>
 void TransposePanel(const Rows& rows, size_t count, void* panel) {
-  using Ints = typename V::Ints;
+  using Floats = typename V::Floats;
   constexpr int kLanes = V::kLanes;
   const size_t quads = rows.depth / kQuad;
   for (size_t first = 0; first < kPanelWidth; first += kLanes) {
     for (size_t at = 0; at < quads; at += kLanes) {
-      Ints square[kLanes], next[kLanes];
+      Floats square[kLanes], next[kLanes];
       if (first + kLanes <= count && at + kLanes <= quads) {
         UNROLLED for (int i = 0; i < kLanes; ++i) {
-          square[i] = Load<Ints>(rows.data + (first + i) * rows.stride + at * kQuad);
+          square[i] = Load<Floats>(rows.data + (first + i) * rows.stride + at * kQuad);
         }
       } else {
         for (size_t i = 0; i < kLanes; ++i) {
           const bool exists = first + i < count;
-          next[i] =
-              exists ? LoadUpTo<Ints>(rows.data + (first + i) * rows.stride, at, quads) : Ints{};
+          next[i] = exists ? LoadUpTo<Floats>(rows.data + (first + i) * rows.stride, at, quads)
+                           : Floats{};
         }
         UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = next[i];
       }
-      UNROLLED for (int done = 1; done < kLanes; done *= 2) {
-        Ints zipped[kLanes];
-        UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
-          V::Zip(square[i], square[i + kLanes / 2], zipped[2 * i], zipped[2 * i + 1]);
-        }
-        UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = zipped[i];
-      }
+      Transpose<V>(square);
       UNROLLED for (size_t i = 0; i < kLanes; ++i) {
         if (at + i == quads) break;
         Store(square[i], static_cast<int32_t*>(panel) + (at + i) * kPanelWidth + first);
@@ -120,20 +115,6 @@ void PairRows(const FloatRows& given, const float* factors, uint32_t* panels) {
       Store(Pair<V>(load(row), load(row + kPanelWidth), factor), column + pair * kPanelWidth);
     }
   }
-}
-
-// For x <= 0, within 4e-6 of the result. It is 0 well before it would be a slow subnormal.
-template <typename V>
-INLINED typename V::Floats Exp(typename V::Floats x) {
-  using Floats = typename V::Floats;
-  using Words = typename V::Words;
-  constexpr float kLog2OfE = 1.44269504f, kLowest = -60;
-  const Floats rounded = V::MultiplyAdd(x, V::Splat(kLog2OfE), V::Splat(kRounder + 127));
-  const Floats rest = V::MultiplyAdd(rounded - (kRounder + 127), V::Splat(-1 / kLog2OfE), x);
-  Floats series = V::Splat(1.0f / 120);
-  constexpr float kTerms[] = {1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
-  UNROLLED for (const float term : kTerms) series = V::MultiplyAdd(series, rest, V::Splat(term));
-  return x < kLowest ? Floats{} : series * Floats(Words(rounded) << 23);
 }
 
 // Sets each row to exp(score + mask - the highest of these), and writes 1 / its total. Each pass

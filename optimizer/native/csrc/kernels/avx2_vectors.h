@@ -63,13 +63,6 @@ struct Avx2Vectors {
     return Ints(_mm256_set1_ps(Load<float>(from)));
   }
 
-  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
-    const __m256i first = _mm256_unpacklo_epi32(__m256i(a), __m256i(b));
-    const __m256i second = _mm256_unpackhi_epi32(__m256i(a), __m256i(b));
-    low = Ints(_mm256_permute2x128_si256(first, second, 0x20));
-    high = Ints(_mm256_permute2x128_si256(first, second, 0x31));
-  }
-
   // One row as 16-bit levels. Too large a float would convert to INT_MIN, so it is capped first.
   INLINED static __m256i RoundRow(Floats left, Floats right, __m256i zero_point) {
     const Floats cap = Splat(255);

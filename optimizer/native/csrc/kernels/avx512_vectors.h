@@ -62,12 +62,6 @@ struct Avx512Vectors {
     return Ints(_mm512_set1_epi32(Load<int32_t>(from)));
   }
 
-  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
-    const Ints order{0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
-    low = Ints(_mm512_permutex2var_epi32(__m512i(a), __m512i(order), __m512i(b)));
-    high = Ints(_mm512_permutex2var_epi32(__m512i(a), __m512i(order + 8), __m512i(b)));
-  }
-
   // As 16-bit levels. Too large a float would convert to INT_MIN, so it is capped first.
   INLINED static __m512i RoundPair(Floats left, Floats right, __m512i zero_point) {
     const Floats cap = Splat(255);

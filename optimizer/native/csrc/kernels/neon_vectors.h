@@ -47,11 +47,6 @@ struct NeonVectors {
     to = vreinterpretq_s16_u16(vmovl_u8(vld1_u8(from)));
   }
 
-  INLINED static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
-    low = vzip1q_s32(a, b);
-    high = vzip2q_s32(a, b);
-  }
-
   // The conversion saturates, but would take NaN to the zero point and not to level 0.
   INLINED static Ints Round(Floats value) {
     return vcvtnq_s32_f32(vmaxnmq_f32(value, Splat(-255)));

@@ -37,11 +37,6 @@ struct PlainVectors {
     to = __builtin_convertvector(Load<Bytes>(from), Shorts);
   }
 
-  static void Zip(Ints a, Ints b, Ints& low, Ints& high) {
-    low = Ints{a[0], b[0], a[1], b[1]};
-    high = Ints{a[2], b[2], a[3], b[3]};
-  }
-
   template <int Height>
   static void StoreLevels(const Floats (&values)[Height * 4], uint8_t zero_point, uint8_t* output,
                           size_t stride) {

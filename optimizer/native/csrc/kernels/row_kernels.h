@@ -150,5 +150,19 @@ void NormalizeRow(const float* __restrict row, size_t count, const float* scale,
   for (size_t i = 0; i < count; ++i) output[i] = (row[i] - mean) * inverse * scale[i] + bias[i];
 }
 
+// For x <= 0, within 4e-6 of the result. It is 0 well before it would be a slow subnormal.
+template <typename V>
+INLINED typename V::Floats Exp(typename V::Floats x) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  constexpr float kLog2OfE = 1.44269504f, kLowest = -60;
+  const Floats rounded = V::MultiplyAdd(x, V::Splat(kLog2OfE), V::Splat(kRounder + 127));
+  const Floats rest = V::MultiplyAdd(rounded - (kRounder + 127), V::Splat(-1 / kLog2OfE), x);
+  Floats series = V::Splat(1.0f / 120);
+  constexpr float kTerms[] = {1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+  UNROLLED for (const float term : kTerms) series = V::MultiplyAdd(series, rest, V::Splat(term));
+  return x < kLowest ? Floats{} : series * Floats(Words(rounded) << 23);
+}
+
 }  // namespace
 }  // namespace fusewright

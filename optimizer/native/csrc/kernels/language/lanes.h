@@ -1,28 +1,11 @@
 // Work across the lanes of vectors, all from one pair of shuffles.
 #pragma once
 
-#include <utility>
-
 #include "kernels/row_kernels.h"
+#include "kernels/shuffles.h"
 
 namespace fusewright {
 namespace {
-
-template <typename V, int First, int... Lane>
-INLINED typename V::Floats EveryOther(typename V::Floats a, typename V::Floats b,
-                                      std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (First + 2 * Lane)...);
-#else
-  return __builtin_shuffle(a, b, typename V::Ints{(First + 2 * Lane)...});
-#endif
-}
-
-// The even lanes of both vectors, or from 1 on the odd ones.
-template <typename V, int First>
-INLINED typename V::Floats EveryOther(typename V::Floats a, typename V::Floats b) {
-  return EveryOther<V, First>(a, b, std::make_integer_sequence<int, V::kLanes>{});
-}
 
 // Lane i of the result combines all lanes of vectors[i]. It overwrites them.
 template <typename V, typename Combine>
@@ -43,18 +26,11 @@ INLINED typename V::Floats SumEach(typename V::Floats (&vectors)[V::kLanes]) {
 
 template <typename V>
 INLINED void TransposeSquare(const float* from, size_t from_stride, float* to, size_t to_stride) {
-  constexpr int kHalf = V::kLanes / 2;
-  typename V::Floats rows[V::kLanes], next[V::kLanes];
+  typename V::Floats rows[V::kLanes];
   UNROLLED for (int i = 0; i < V::kLanes; ++i) {
     rows[i] = Load<typename V::Floats>(from + i * from_stride);
   }
-  UNROLLED for (int round = 1; round < V::kLanes; round *= 2) {
-    UNROLLED for (int i = 0; i < kHalf; ++i) {
-      next[i] = EveryOther<V, 0>(rows[2 * i], rows[2 * i + 1]);
-      next[kHalf + i] = EveryOther<V, 1>(rows[2 * i], rows[2 * i + 1]);
-    }
-    UNROLLED for (int i = 0; i < V::kLanes; ++i) rows[i] = next[i];
-  }
+  Transpose<V>(rows);
   UNROLLED for (int i = 0; i < V::kLanes; ++i) Store(rows[i], to + i * to_stride);
 }
 
