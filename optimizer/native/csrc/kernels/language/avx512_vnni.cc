@@ -21,8 +21,7 @@ struct Avx512Set {
   using ShortNibbles = Bytes;
 
   INLINED static void StoreLowBytes(const Ints (&lanes)[1], int8_t* to) {
-    using Narrow [[gnu::vector_size(16)]] = int8_t;
-    Store(__builtin_convertvector(lanes[0], Narrow), to);
+    Store(_mm512_cvtepi32_epi8(__m512i(lanes[0])), to);
   }
 };
 
