@@ -1,4 +1,5 @@
-// A tile is 12 rows of two panels: 24 registers of sums, with 14 loads for 24 multiplies.
+// A tile is 6 rows of four panels: 24 registers of sums, with 10 loads for 24 multiplies. Twelve
+// rows of two unpack half as many nibbles, but their 14 loads cost more on an Ice Lake.
 #include "kernels/avx512_vectors.h"
 #include "kernels/language/all_kernels.h"
 
@@ -8,7 +9,7 @@ namespace {
 struct Avx512Set {
   using Vectors = Avx512Vectors;
   using Ints = Vectors::Ints;
-  static constexpr int kTileRows = 12, kTilePanels = 2, kRowPanels = kStreams;
+  static constexpr int kTileRows = 6, kTilePanels = 4, kRowPanels = kStreams;
   static constexpr int kQueryVectors = 3, kKeyRows = 8;
   static constexpr bool kHasSignedBytes = false;
 

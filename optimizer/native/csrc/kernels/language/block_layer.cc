@@ -33,7 +33,7 @@ class BlockLayer::Pass {
         rows_(rows),
         residual_(residual),
         output_(output),
-        group_(rows == 1 ? kStreams : kPanelPair),
+        group_(rows == 1 ? kStreams : kMaxTilePanels),
         tiles_(DivideUp(rows, kernels_.tile_rows)),
         bands_(std::min(tiles_, DivideUp(rows * layer.depth_, kBandBytes))) {
     for (size_t i = 0; i < layer.parts_.size(); ++i) {
@@ -71,7 +71,7 @@ class BlockLayer::Pass {
     const size_t band = piece / groups_, panel = group * group_, channel = panel * kPanelWidth;
     const size_t panels = std::min(group_, part.matrix.panels() - panel);
 
-    constexpr size_t kMostSums = std::max(kStreams, kMaxTileRows * kPanelPair) * kPanelWidth;
+    constexpr size_t kMostSums = std::max(kStreams, kMaxTileRows * kMaxTilePanels) * kPanelWidth;
     alignas(CacheLine) float sums[kMostSums], gate_sums[kMostSums];
     BlockEpilogue epilogue{};
     epilogue.sums = sums;

@@ -85,14 +85,15 @@ template <typename V, typename P, int Bits, int Height, int Panels>
     } while (left -= kBlockStep);
 
     const uint32_t shift = is_second ? 16 : 0, mask = format.has_short_scales ? 0xffff0000 : ~0u;
-    Floats* total = Opaque(own);
+    Floats *total = Opaque(own), row_scales[Height];
+    UNROLLED for (int row = 0; row < Height; ++row) row_scales[row] = V::Splat(grids[row].scale);
     UNROLLED for (int column = 0; column < kColumns; ++column) {
       const auto scale =
           Floats(LoadColumn<V, Words>(scales, format.panel_bytes, column) << shift & mask);
       UNROLLED for (int row = 0; row < Height; ++row) {
         const Floats sum = ToFloats<V>(P::End(sums[row][column], grids[row].start));
         Floats& its = total[row * kColumns + column];
-        its = V::MultiplyAdd(sum * scale, V::Splat(grids[row].scale), its);
+        its = V::MultiplyAdd(sum * scale, row_scales[row], its);
       }
     }
   }
@@ -107,7 +108,7 @@ template <typename S, typename P, int Bits, int Height = S::kTileRows,
 void MultiplyBlocks(const BlockTile& tile, const BlockFormat& format, const uint8_t* panels,
                     size_t count, uintptr_t ahead, float* sums, size_t first = 0) {
   if constexpr (Height > 1) {
-    constexpr int kLower = Height > 8 ? 8 : Height > 4 ? 4 : Height > 2 ? 2 : 1;
+    constexpr int kLower = Height > 4 ? 4 : Height > 2 ? 2 : 1;
     if (tile.height < Height) {
       return MultiplyBlocks<S, P, Bits, kLower>(tile, format, panels, count, ahead, sums);
     }

@@ -9,12 +9,12 @@ namespace fusewright {
 inline constexpr size_t kBlockStep = 16;
 // A quad of each channel of a panel, or two in 4 bits; or a word for each, such as its scale.
 inline constexpr size_t kLineBytes = kPanelWidth * kQuad;
-// Matrices are padded to whole pairs of panels, which is what many rows take at once.
+// Matrices are padded to whole pairs of panels.
 inline constexpr size_t kPanelPair = 2;
-// A single row takes this many. Each is a stream from memory, and a core reads eight streams a
+// A single row takes this many at once. Each is a stream from memory, and a core reads eight streams a
 // fifth faster than one.
 inline constexpr size_t kStreams = 8;
-inline constexpr size_t kMaxTileRows = 12;
+inline constexpr size_t kMaxTileRows = 6, kMaxTilePanels = 4;
 
 // A panel holds, block after block: a line of scales, perhaps one of offsets, and the levels.
 struct BlockFormat {
