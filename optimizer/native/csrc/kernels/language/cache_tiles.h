@@ -114,17 +114,16 @@ void AttendMany(const QueryTile& tile) {
   TransposeMatrix<V>(reinterpret_cast<float*>(mixed), width, kQueries, tile.rows);
 }
 
-// The scores of up to kLanes keys; the other lanes get minus infinity. It fetches as many `ahead`.
+// The scores of up to kLanes keys; the other lanes get minus infinity.
 template <typename V>
 INLINED typename V::Floats ScoreKeys(const float* query, const float* keys, size_t count,
-                                     size_t width, const float* ahead) {
+                                     size_t width) {
   using Floats = typename V::Floats;
   Floats sums[V::kLanes];
   UNROLLED for (size_t key = 0; key < V::kLanes; ++key) {
     const size_t row = (key < count ? key : 0) * width;
     Floats sum{};
     for (size_t i = 0; i < width; i += V::kLanes) {
-      __builtin_prefetch(ahead + row + i, 0, 2);
       sum = V::MultiplyAdd(Load<Floats>(query + i), Load<Floats>(keys + row + i), sum);
     }
     sums[key] = sum;
@@ -156,6 +155,18 @@ INLINED void MixValues(const float* shares, const float* values, size_t count, s
   }
 }
 
+// Brings keys and values in as kStreams streams. The products would read them as one.
+INLINED void FetchStretch(const QueryTile& tile, size_t first, size_t count) {
+  constexpr size_t kParts = kStreams / 2;
+  const size_t part = count * tile.width / kParts;
+  for (size_t i = first * tile.width, end = i + part; i < end; i += kLineBytes / sizeof(float)) {
+    UNROLLED for (size_t at = 0; at < kParts; ++at) {
+      __builtin_prefetch(tile.keys + i + at * part);
+      __builtin_prefetch(tile.values + i + at * part);
+    }
+  }
+}
+
 // The queries take turns on each stretch of the cache, so that it comes from memory once.
 template <typename V>
 void AttendFew(const QueryTile& tile) {
@@ -167,19 +178,19 @@ void AttendFew(const QueryTile& tile) {
   for (size_t i = 0; i < tile.count * width; ++i) mixed[i] = 0;
 
   for (size_t stretch = tile.first[0]; stretch < last_end; stretch += kKeysAtOnce) {
+    FetchStretch(tile, stretch,
+                 last_end - stretch < kKeysAtOnce ? last_end - stretch : kKeysAtOnce);
     for (size_t query = 0; query < tile.count; ++query) {
       const size_t first = tile.first[query], end = tile.end[query], next = stretch + kKeysAtOnce;
       const size_t start = first > stretch ? first : stretch, stop = end < next ? end : next;
       if (start >= stop) continue;
       const size_t count = stop - start;
       const float *keys = tile.keys + start * width, *values = tile.values + start * width;
-      // The first query fetches these values, and the others the next keys and values.
-      const float* ahead = (query % 2 ? keys : values) + (query ? count * width : 0);
 
       Floats highs = V::Splat(peaks[query]), total{};
       for (size_t i = 0; i < count; i += V::kLanes) {
-        const Floats scores = ScoreKeys<V>(tile.rows + query * width, keys + i * width, count - i,
-                                           width, ahead + i * width);
+        const Floats scores =
+            ScoreKeys<V>(tile.rows + query * width, keys + i * width, count - i, width);
         Store(scores, shares + i);
         highs = V::Max(scores, highs);
       }

@@ -11,8 +11,8 @@ inline constexpr size_t kBlockStep = 16;
 inline constexpr size_t kLineBytes = kPanelWidth * kQuad;
 // Matrices are padded to whole pairs of panels.
 inline constexpr size_t kPanelPair = 2;
-// A single row takes this many at once. Each is a stream from memory, and a core reads eight streams a
-// fifth faster than one.
+// A single row takes this many at once. Each is a stream from memory, and a core reads eight
+// streams a fifth faster than one.
 inline constexpr size_t kStreams = 8;
 inline constexpr size_t kMaxTileRows = 6, kMaxTilePanels = 4;
 
