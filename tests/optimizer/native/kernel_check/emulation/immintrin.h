@@ -19,7 +19,6 @@
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/packs.h>
 #include <simde/x86/avx512/packus.h>
-#include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/set.h>
 #include <simde/x86/avx512/set1.h>
