@@ -65,6 +65,7 @@ void MultiplyFloats(const Rows& input, const void* panels, const int32_t*, const
   using Floats = typename V::Floats;
   const size_t share = ShareOfRow(target);
   ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    PrefetchTile<height.value, width.value * V::kLanes>(epilogue, target, row);
     Floats sums[height.value * width.value];
     UNROLLED for (auto& sum : sums) sum = Floats{};
     AddQuads<V, height.value, width.value>(
@@ -97,6 +98,7 @@ void MultiplyBytes(const Rows& input, const void* panels, const int32_t* initial
   using Ints = typename V::Ints;
   const size_t share = ShareOfRow(target);
   ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
+    PrefetchTile<height.value, width.value * V::kLanes>(epilogue, target, row);
     Ints sums[height.value * width.value];
     UNROLLED for (int i = 0; i < height.value * width.value; ++i) {
       sums[i] = Load<Ints>(initial + i % width.value * V::kLanes);

@@ -21,6 +21,27 @@ INLINED void StoreTile(const Vector (&tile)[Count], Stored* output, size_t strid
   ForEachVector<V, Width, Count>(output, stride, [&](int i, Stored* to) { Store(tile[i], to); });
 }
 
+template <int Height, int Channels>
+INLINED void PrefetchRows(const void* data, Element type, size_t stride, size_t row) {
+  const auto fetch = [=](auto size) INLINED_LAMBDA {
+    const char* first = static_cast<const char*>(data) + row * stride * size.value;
+    UNROLLED for (int i = 0; i < Height; ++i) {
+      if (i > 0) first = Opaque(first + stride * size.value);
+      UNROLLED for (int at = 0; at < Channels * size.value; at += 64) Prefetch(first, at);
+    }
+  };
+  type == Element::kLevel ? fetch(Constant<1>()) : fetch(Constant<kQuad>());
+}
+
+// What the epilogue will touch. A tile's rows lie too far apart for the CPU to foresee them.
+template <int Height, int Channels>
+INLINED void PrefetchTile(const Epilogue& epilogue, const Target& target, size_t row) {
+  PrefetchRows<Height, Channels>(target.output, epilogue.type, target.stride, row);
+  if (const Operand& operand = target.operand; operand.data) {
+    PrefetchRows<Height, Channels>(operand.data, operand.type, operand.stride, row);
+  }
+}
+
 // An S-shaped curve from 0 to 1, as a ratio of polynomials: no exp, so the same bits everywhere.
 template <typename V>
 INLINED typename V::Floats Curve(typename V::Floats value, const float* arguments) {

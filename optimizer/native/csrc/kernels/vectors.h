@@ -4,11 +4,12 @@
 //   Shorts                     as wide, of int16; HalfShorts too where that is over a panel
 //   kTileRows                  how many rows of a panel's sums fit in the registers
 //   kPanelsAtOnce              how many panels wide a tile may be
-//   Splat(x), LoadLevels(bytes), LoadCounts(uint16), LoadShorts(bytes, shorts),
-//   BroadcastQuad(bytes) Max(a, b), Min(a, b)       a > b ? a : b and a < b ? a : b, to the bit, so
-//   b for a NaN MultiplyAdd(a, b, c)       a * b + c, rounded once or twice AddPairs(sums, a, b)
-//   adds the products of each lane's two int16, modulo 2^32 Zip(a, b, low, high)       a[0], b[0],
-//   a[1], b[1] and so on, as two vectors StoreLevels<Height>        RoundToUint8 of a tile
+//   Splat(x), BroadcastQuad(bytes)
+//   LoadLevels(bytes), LoadCounts(uint16), LoadShorts(bytes, shorts)
+//   Max(a, b), Min(a, b)       a > b ? a : b and a < b ? a : b, to the bit, so b for a NaN
+//   MultiplyAdd(a, b, c)       a * b + c, rounded once or twice
+//   AddPairs(sums, a, b)       adds the products of each lane's two int16, modulo 2^32
+//   StoreLevels<Height>        RoundToUint8 of a tile
 #pragma once
 
 #include "kernels/microkernel.h"
