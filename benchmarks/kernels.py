@@ -21,6 +21,7 @@ from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.bench import FUSED, SUMS, bench_of, fed_inputs
 from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.runtimes.session import Feed, Session
 
 ROUNDS = 150
@@ -143,7 +144,7 @@ def rates_of(layer: Layer, folder: Path) -> dict[str, float]:
     model = qdq_model(layer, ENDINGS["ReLU"] if layer.is_conv else "result = Identity(layer)")
     variants = {"runtime": model, "direct": lower(model).model}
     if layer.weights[2:] == (3, 3) and layer.stride == layer.group == 1:
-        variants["winograd"] = lower(model, algorithms={"layer.node": ops.WINOGRAD}).model
+        variants["winograd"] = lower(model, algorithms=Algorithms(winograd=["layer.node"])).model
     times = best_times({name: (each, feed_of(layer)) for name, each in variants.items()}, folder)
     return {name: layer.multiplies / sum(ms.values()) / 1e6 for name, ms in times.items()}
 

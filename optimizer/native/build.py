@@ -1,6 +1,6 @@
 """Builds the native model: only kernels that were verified on this very model are shipped."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.native.lower import RULED_OUT, lower
+from fusewright.optimizer.native.native_op import ALL_DIRECT, Algorithms
 from fusewright.optimizer.native.verify import Verifier
 from fusewright.optimizer.report import Declined, NativeLayerCheck, NativeVerification
 from fusewright.optimizer.runtimes.session import Feed
@@ -27,7 +28,7 @@ def build_native(
     scratch: Path,
     threads: int,
     slower: Collection[str] = (),
-    algorithms: Mapping[str, str] | None = None,
+    algorithms: Algorithms = ALL_DIRECT,
 ) -> NativeBuild:
     """Lower a model, verify each kernel on `feeds`, and lower again without the failures.
 

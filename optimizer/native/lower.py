@@ -1,6 +1,6 @@
 """Rewrites a graph to use the native ops. What cannot be lowered stays as it is."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from fusewright.optimizer.native.channels_last import to_channels_last
 from fusewright.optimizer.native.definitions import native_node
 from fusewright.optimizer.native.epilogue import Epilogue
 from fusewright.optimizer.native.layout import Layout
-from fusewright.optimizer.native.native_op import Context, Match, NativeOp
+from fusewright.optimizer.native.native_op import ALL_DIRECT, Algorithms, Context, Match, NativeOp
 from fusewright.optimizer.report import Declined
 
 RULED_OUT = "its kernel was ruled out"
@@ -36,9 +36,9 @@ class Lowering:
 
 
 def lower(
-    model: ir.Model, skip: Collection[str] = (), algorithms: Mapping[str, str] | None = None
+    model: ir.Model, skip: Collection[str] = (), algorithms: Algorithms = ALL_DIRECT
 ) -> Lowering:
-    """Lower a copy of the model, but for the nodes in `skip`. `algorithms` is by node too."""
+    """Lower a copy of the model, but for the nodes named in `skip`."""
     model = model.clone()
     editor = Editor(model)
     for node in list(model.graph):
@@ -48,7 +48,7 @@ def lower(
     make_activations_unsigned(editor)
     give_unit_height(editor)
     candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or _layer_op_for(n)]
-    lowerer = _Lowerer(editor, skip, algorithms or {})
+    lowerer = _Lowerer(editor, skip, algorithms)
     declare_both_ends(model.graph)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
     lowered = [name_of(node) for node in reversed(candidates) if lowerer.lower_layer(node)]
@@ -68,9 +68,7 @@ def lower(
 
 
 class _Lowerer:
-    def __init__(
-        self, editor: Editor, skip: Collection[str], algorithms: Mapping[str, str]
-    ) -> None:
+    def __init__(self, editor: Editor, skip: Collection[str], algorithms: Algorithms) -> None:
         self.editor = editor
         self.layout = Layout(editor)
         self.layout.adopt_exits()

@@ -12,10 +12,27 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.epilogue import Epilogue
 
 if TYPE_CHECKING:
     from fusewright.optimizer.native.layout import Layout
+
+
+@dataclass(frozen=True)
+class Algorithms:
+    """The nodes that take another than the direct one."""
+
+    winograd: Collection[str] = ()
+    """If they are in INT8."""
+    int16: Collection[str] = ()
+    """If they are not."""
+
+    def for_floats(self, name: str) -> str:
+        return ops.INT16 if name in self.int16 else ops.DIRECT
+
+
+ALL_DIRECT = Algorithms()
 
 
 @dataclass(frozen=True)
@@ -24,8 +41,7 @@ class Context:
 
     editor: Editor
     layout: "Layout"
-    algorithms: Mapping[str, str]
-    """By node, where that is not the direct one."""
+    algorithms: Algorithms
     ruled_out: Collection[str] = ()
     """The nodes that stay with the runtime."""
 

@@ -31,7 +31,7 @@ MAX_VARIANTS = 12
 
 # Values of an Int8Conv's `algorithm`. Both give the same sums.
 DIRECT, WINOGRAD = "direct", "winograd"
-# And of an Attention's, beside DIRECT. It rounds what it multiplies.
+# And of a Float32Conv's or an Attention's, beside DIRECT. It rounds what it multiplies.
 INT16 = "int16"
 
 # A node's metadata under this key says what it stands for, such as Conv+Add+Relu.

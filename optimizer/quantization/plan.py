@@ -48,7 +48,6 @@ class Kernel(StrEnum):
     """What runs a node of the native model, where that is not our usual kernel."""
 
     WINOGRAD = "winograd"
-    INT16 = "int16"
     RUNTIME = "runtime"
 
 
@@ -130,6 +129,7 @@ class Plan(_Data):
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
+    int16: list[str] = Field([], description="Float nodes that multiply in int16; likewise")
     integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
     tensors: dict[str, TensorPlan]
     channels: dict[str, ChannelPlan] = Field({}, description="By tensor, in place of its one scale")
@@ -140,12 +140,8 @@ class Plan(_Data):
     def nodes_on(self, kernel: Kernel) -> list[str]:
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
 
-    @property
-    def algorithms(self) -> dict[str, str]:
-        return {name: x.value for name, x in self.kernels.items() if x != Kernel.RUNTIME}
-
     def for_the_runtime(self) -> Self:
-        return self.model_copy(update={"kernels": {}, "wide_depthwise": False})
+        return self.model_copy(update={"kernels": {}, "int16": [], "wide_depthwise": False})
 
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
         return self.model_copy(update={"layers": {**self.layers, **layers}})

@@ -27,7 +27,7 @@ from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.naming import candidate_name
-from fusewright.optimizer.search.native_forms import for_native_kernels
+from fusewright.optimizer.search.native_forms import algorithms_of, for_native_kernels
 
 _SECOND_OPINION_SAMPLES = 100
 
@@ -105,7 +105,7 @@ class Builder:
     def lowering(self, plan: Plan, showing: Collection[str] = ()) -> Lowering:
         model = self.before_lowering(plan)
         model = with_outputs(model, showing) if showing else model
-        lowering = lower(model, plan.nodes_on(Kernel.RUNTIME), plan.algorithms)
+        lowering = lower(model, plan.nodes_on(Kernel.RUNTIME), algorithms_of(plan))
         return replace(lowering, model=stored_as_uploaded(lowering.model, self.job.scratch))
 
     def path_of(self, plan: Plan) -> Path:

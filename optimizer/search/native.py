@@ -1,12 +1,9 @@
 """The search for the native model: each layer's kernel by measurement, then a frontier."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
-from fusewright.optimizer.graph.query import attribute, constant_of, name_of
+from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.measure.profile import pace_factor
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import describe_library, library_path
@@ -24,6 +21,12 @@ from fusewright.optimizer.quantization.plan import (
     Kernel,
     Plan,
 )
+from fusewright.optimizer.search.algorithms import (
+    clearly_faster,
+    layer_times,
+    with_every_other_algorithm,
+    with_int16_convs,
+)
 from fusewright.optimizer.search.bisection import descend, finalists
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
@@ -36,8 +39,6 @@ from fusewright.optimizer.search.safer_plans import SaferPlans
 from fusewright.optimizer.search.sensitivity import measure_noise
 from fusewright.optimizer.search.verified import with_verified_kernels
 
-# Winograd's weights are 8 times as large, and int16 rounds, so each has to win clearly.
-_CLEAR_GAIN = 1.05
 # Our kernel's time includes its epilogue, which the runtime's does not.
 _SUSPECT_SLOWDOWN = 1.25
 # A native layer converts in its epilogue. What is left is the odd tensor that is needed both ways.
@@ -59,7 +60,11 @@ def search_native(
     fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
     if builder.attempt(fastest, native=True).shortfalls:
         costs = _with_careful_convs(costs, plan, builder)
+        plan, costs = with_int16_convs(plan, costs, builder)
     tried = descend(plan, as_asked(costs, builder), builder, native=True)
+    if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
+        plan = plan.model_copy(update={"int16": []})
+        tried = descend(plan, as_asked(costs, builder), builder, native=True)
     tried = [each for each in tried if each.is_native]
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1], None
@@ -76,36 +81,15 @@ def verify_native(result: SearchResult, builder: Builder) -> None:
         result.native = [verified] if verified else []
 
 
-def _layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
-    """Within the whole model, where large weights no longer stay in cache."""
-    nodes = (node for model in models for node in ops.native_nodes(model))
-    attention = {name_of(n): name_of(n) for n in nodes if ops.base_op(n) == ops.ATTENTION}
-    profiler = replace(builder.profiler, owners={**builder.profiler.owners, **attention})
-    timed = profiler.compare([builder.save(model) for model in models], library_path())
-    layers = builder.quantizer.layers
-    for model, times in zip(models, timed, strict=True):
-        # The layers of one kernel share its time by their sizes.
-        for node in ops.native_nodes(model):
-            names = [*filter(None, map(builder.profiler.layer_of, ops.layers_in(node)))]
-            if len(names) > 1:
-                pace = sum(times.get(n, 0) for n in names) / sum(layers[n].size for n in names)
-                times.update({name: pace * layers[name].size for name in names})
-    return timed
-
-
 def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> tuple[Plan, Costs]:
     """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
-    nodes = ops.native_nodes(direct.model)
-    able = {name_of(node): kernel for node in nodes if (kernel := _other_algorithm(node))}
     in_float = builder.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
-    others = [builder.lowering(plan.with_kernels(able)).model] if able else []
-    float_ms, int8_ms, *by_others = _layer_times([in_float.model, direct.model, *others], builder)
-    faster = {
-        name: times[name]
-        for times in by_others
-        for name in able
-        if name in times and times[name] * _CLEAR_GAIN < int8_ms[name]
-    }
+    varied = with_every_other_algorithm(plan, direct.model)
+    others = [builder.lowering(varied).model] if varied != plan else []
+    float_ms, int8_ms, *by_others = layer_times([in_float.model, direct.model, *others], builder)
+    faster = (
+        clearly_faster([*varied.kernels, *varied.int16], by_others[0], int8_ms) if others else {}
+    )
     # Every form of a MatMul takes the same kernel, and so the same time, but for those in blocks,
     # and those that stay with the runtime.
     ms = int8_ms | faster
@@ -132,14 +116,9 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         name: cost if isinstance(layers[name], EmbeddingTable) else float_ms.get(name, cost)
         for name, cost in portable.in_float.items()
     }
-    plan = plan.with_kernels({name: able[name] for name in faster})
+    plan = plan.with_kernels({name: x for name, x in varied.kernels.items() if name in faster})
+    plan = plan.model_copy(update={"int16": [name for name in varied.int16 if name in faster]})
     return plan, Costs(float_ms, options, conversions)
-
-
-def _other_algorithm(node: ir.Node) -> Kernel | None:
-    if ops.base_op(node) == ops.ATTENTION:
-        return Kernel.INT16
-    return Kernel.WINOGRAD if _may_be_winograd(node) else None
 
 
 def _with_blockwise_kernels(
@@ -162,7 +141,7 @@ def _with_blockwise_kernels(
     plan = plan.with_layers(dict.fromkeys(able[BLOCKS], BLOCKS))
     plans = {form: plan.with_layers(dict.fromkeys(able[form], form)) for form in able if able[form]}
     models = {form: builder.lowering(each).model for form, each in plans.items()}
-    again, *timed = _layer_times([direct.model, *models.values()], builder)
+    again, *timed = layer_times([direct.model, *models.values()], builder)
     pace, ms = pace_factor(direct_ms, again), dict(zip(models, timed, strict=True))
     paths = map(builder.save, (direct.model, models[BLOCKS]))
     settled = (
@@ -178,14 +157,6 @@ def _with_blockwise_kernels(
         ]
         for name, listed in options.items()
     }
-
-
-def _may_be_winograd(node: ir.Node) -> bool:
-    weights = constant_of(node.inputs[1]) if ops.base_op(node) == ops.CONV else None
-    if weights is None or weights.shape[2:] != (3, 3) or attribute(node, "group") != 1:
-        return False
-    is_dense = set(attribute(node, "strides")) == set(attribute(node, "dilations")) == {1}
-    return is_dense and min(weights.shape[:2]) >= ops.PANEL_WIDTH
 
 
 def _with_careful_convs(costs: Costs, plan: Plan, builder: Builder) -> Costs:
@@ -205,7 +176,7 @@ def _with_careful_convs(costs: Costs, plan: Plan, builder: Builder) -> Costs:
     if noise and pointwise:
         in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
         plans = (in_float, in_float.with_layers(dict.fromkeys(pointwise, BALANCED)))
-        float_ms, ms = _layer_times([builder.lowering(each).model for each in plans], builder)
+        float_ms, ms = layer_times([builder.lowering(each).model for each in plans], builder)
         pace = pace_factor(costs.in_float, float_ms)
         for name in ms.keys() & pointwise:
             options[name].append(Option(BALANCED, pace * ms[name], noise[name, BALANCED]))
@@ -242,7 +213,7 @@ def _suspects(best: Candidate, builder: Builder) -> list[list[str]]:
     """The layers that look slower than the runtime's, and attention, which it cannot time whole."""
     if best.model is None or best.plan is None or not builder.job.clock.allows(Phase.NATIVE_SEARCH):
         return []
-    ours, theirs = _layer_times([best.model, builder.quantizer.build(best.plan)], builder)
+    ours, theirs = layer_times([best.model, builder.quantizer.build(best.plan)], builder)
     slow = {layer for layer, ms in theirs.items() if ours.get(layer, 0) > _SUSPECT_SLOWDOWN * ms}
     # Wide weights are only known to be safe in our kernel.
     slow -= {n for n in best.plan.quantized if builder.quantizer.layers[n].is_depthwise}

@@ -1,9 +1,22 @@
 """How a plan's forms are written for the native kernels, and which forms those do without."""
 
 from fusewright.optimizer.graph.layers import Dense, EmbeddingTable
+from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.quantization.eligibility import may_be_blockwise
-from fusewright.optimizer.quantization.plan import BLOCKS, INT4, WEIGHTS, Form, LayerPlan, Plan
+from fusewright.optimizer.quantization.plan import (
+    BLOCKS,
+    INT4,
+    WEIGHTS,
+    Form,
+    Kernel,
+    LayerPlan,
+    Plan,
+)
 from fusewright.optimizer.quantization.quantizer import Quantizer
+
+
+def algorithms_of(plan: Plan) -> Algorithms:
+    return Algorithms(plan.nodes_on(Kernel.WINOGRAD), plan.int16)
 
 
 def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:

@@ -9,6 +9,7 @@ from fusewright.optimizer.quantization.plan import Kernel, Plan
 from fusewright.optimizer.report import NativeVerification
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.search.native_forms import algorithms_of
 from fusewright.optimizer.workload.samples import feeds_of
 
 _VERIFICATION_SAMPLES = 2
@@ -26,7 +27,7 @@ def with_verified_kernels(
         job.scratch,
         job.options.threads,
         plan.nodes_on(Kernel.RUNTIME),
-        plan.algorithms,
+        algorithms_of(plan),
     )
     if not all(check.passed for check in built.verification.layers):
         if built.model is None:

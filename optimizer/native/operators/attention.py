@@ -30,7 +30,7 @@ def _match(softmax: ir.Node, context: Context) -> Match | None:
     mask = [block.mask] if block and block.mask else []
     if block is None or not _are_plain(block.parts, mask):
         return None
-    algorithm = context.algorithms.get(name_of(softmax), ops.DIRECT)
+    algorithm = context.algorithms.for_floats(name_of(softmax))
     attributes = {"scale": block.scale, "algorithm": algorithm}
     return Match(block.nodes, [*block.parts, *mask], attributes, "Attention", to_float=True)
 

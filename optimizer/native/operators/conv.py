@@ -51,7 +51,7 @@ _FLOAT_BODY = f"""
 def _match_int8(node: ir.Node, context: Context) -> Match:
     layer = Convolution(node)
     source, weights = int8_input(layer), weights_behind(layer.weights_value, 4, layer.output_axis)
-    algorithm = context.algorithms.get(layer.name, ops.DIRECT)
+    algorithm = ops.WINOGRAD if layer.name in context.algorithms.winograd else ops.DIRECT
     attributes = _attributes(layer, weights.levels) | {"algorithm": algorithm}
     return match_int8(layer, source, weights, attributes, context)
 
@@ -71,6 +71,7 @@ def _match_float(node: ir.Node, context: Context) -> Match:
         nodes, images = [barrier, node], required_input(barrier, 0)
     declare(images, ir.DataType.FLOAT)
     bias, attributes = bias_of(layer, layer.channels), _attributes(layer, weights)
+    attributes["algorithm"] = context.algorithms.for_floats(layer.name)
     product = Match(nodes, [images], attributes, "Conv", constants={"weights": weights})
     return match_product(product, np.ones(layer.channels), bias, context)
 

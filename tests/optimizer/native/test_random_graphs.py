@@ -7,6 +7,7 @@ import pytest
 
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.quantization.plan import BALANCED, FLOAT, STATIC
 from tests.graphs import normal, run_model
 from tests.optimizer.native.models import run_kernels
@@ -17,7 +18,7 @@ from tests.optimizer.quantization.calibrated import Calibrated
 def lowered_with_random_skips(model, network):
     before = ir.to_proto(model)
     skip = [node.name for node in model.graph if network.random.random() < 0.08]
-    algorithms = dict.fromkeys([node.name for node in model.graph][::2], "winograd")
+    algorithms = Algorithms(winograd=[node.name for node in model.graph][::2])
     lowered = lower(model, skip, algorithms).model
     onnx.checker.check_model(ir.to_proto(lowered), full_check=True)
     assert ir.to_proto(lowered).graph.output == before.graph.output

@@ -5,6 +5,7 @@ from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.quantization.plan import DYNAMIC, Form, LayerPlan
 from tests.graphs import normal, op_types, parse_model, run_model
 from tests.optimizer.native.lowering import fused, lower_and_compare
@@ -12,6 +13,7 @@ from tests.optimizer.native.models import Int8, qdq_model, run_kernels
 from tests.optimizer.quantization.calibrated import Calibrated
 
 ATTENTION = ops.ATTENTION + ops.TO_FLOAT
+IN_INT16 = Algorithms(int16=["p"])
 
 
 @pytest.mark.parametrize("form", [DYNAMIC, LayerPlan(precision=Form.DYNAMIC, balanced=True)])
@@ -105,7 +107,7 @@ def test_spellings_of_attention(scores, key_order, is_fused, tmp_path):
 def test_attention_in_int16_is_close_and_verified(instruction_set, tmp_path):
     model = attention("a = MatMul(qt, kt) b = Mul(a, root) s = Add(b, mask)")
     feed = feed_of(30, 50, 40, (2, 1, 1, 50))
-    built = build_native(model, [feed], tmp_path, threads=1, algorithms={"p": ops.INT16})
+    built = build_native(model, [feed], tmp_path, threads=1, algorithms=IN_INT16)
 
     assert [(c.kernel, c.passed) for c in built.verification.layers][-1] == (
         "Attention, int16",
@@ -119,7 +121,7 @@ def test_attention_in_int16_gives_way_to_float_where_scores_would_be_coarse(tmp_
     model = attention("s = MatMul(qt, kt)")
     feed = feed_of(8, 8, 8, (1, 1, 1, 1))
     feed["k"][:, 0] *= 1e4
-    exact, asked = (lower(model, algorithms=each).model for each in ({}, {"p": ops.INT16}))
+    exact, asked = (lower(model, algorithms=each).model for each in (Algorithms(), IN_INT16))
     np.testing.assert_array_equal(*(run_kernels(m, feed, tmp_path)["y"] for m in (exact, asked)))
 
 

@@ -14,13 +14,16 @@ namespace fusewright {
 inline constexpr size_t kMaxDepth = 65536;
 
 struct Weights {
-  bool are_floats;  // And so is the input. Otherwise they are int8, and it is levels.
+  size_t element_size;  // Of int8, int16 or float. The input is the same, but levels for int8.
   size_t channels;
   size_t depth;  // In elements.
   size_t groups;
   uint8_t input_zero_point;
   // Writes one output channel's weights, in the order of a patch's elements.
   std::function<void(size_t channel, void* weights)> read;
+
+  bool AreBytes() const { return element_size == 1; }
+  bool AreFloats() const { return element_size == sizeof(float); }
 };
 
 class Algorithm {

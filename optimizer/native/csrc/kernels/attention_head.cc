@@ -61,7 +61,7 @@ void MultiplyPaired(const InstructionSet& set, const uint32_t* pairs, size_t dep
                     const uint32_t* packed, size_t columns, int32_t* output) {
   ForEachSpan(set.vectors.panels_at_once, packed, depth, output, rows, columns,
               [&](const uint32_t* panels, const Target& target) {
-                set.multiply_pairs(RowsOf(pairs, depth, depth), panels, target);
+                set.multiply_pairs(RowsOf(pairs, depth, depth), panels, nullptr, kBareSums, target);
               });
 }
 
@@ -78,9 +78,6 @@ float FindPeaks(const AttentionKernels& kernels, const FloatRows& rows, float* p
   std::memcpy(&peak, &largest, sizeof peak);
   return peak;
 }
-
-// Under this a peak counts as this, so that its inverse is finite.
-constexpr float kSmallestPeak = 1e-30f;
 
 }  // namespace
 

@@ -97,8 +97,9 @@ void MultiplyAvx2(const Rows& input, const void* packed, const int32_t* initial,
   });
 }
 
-void MultiplyPairsAvx2(const Rows& input, const void* panels, const Target& target) {
-  MultiplyPairsWith<V>(input, panels, target);
+void MultiplyPairsAvx2(const Rows& input, const void* panels, const int32_t*,
+                       const Epilogue& epilogue, const Target& target) {
+  MultiplyPairsWith<V>(input, panels, epilogue, target);
 }
 
 extern const VectorKernels kAvx2Kernels = VectorKernelsFor<V>();

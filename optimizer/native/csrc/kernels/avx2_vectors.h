@@ -20,7 +20,8 @@ INLINED Vector AddInPlace(Vector sum, Vector term) {
   }
   return sum;
 #else
-  return sum + term;
+  if constexpr (sizeof sum[0] == 2) return sum + term;
+  return Vector(_mm256_add_epi32(__m256i(sum), __m256i(term)));
 #endif
 }
 
@@ -39,8 +40,8 @@ struct Avx2Vectors {
     return _mm256_fmadd_ps(a, b, c);
   }
 
-  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
-    return AddInPlace(sums, Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+  INLINED static Ints AddPairs(Ints sums, Ints a, Ints b) {
+    return AddInPlace(sums, Ints(_mm256_madd_epi16(__m256i(a), __m256i(b))));
   }
 
   INLINED static Ints WidenLevels(const uint8_t* from) {

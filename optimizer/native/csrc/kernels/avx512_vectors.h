@@ -34,8 +34,8 @@ struct Avx512Vectors {
     return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(levels), __m512i(weights)));
   }
 
-  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
-    return Words(_mm512_dpwssd_epi32(__m512i(sums), __m512i(b), __m512i(a)));
+  INLINED static Ints AddPairs(Ints sums, Ints a, Ints b) {
+    return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(b), __m512i(a)));
   }
 
   INLINED static Ints WidenLevels(const uint8_t* from) {

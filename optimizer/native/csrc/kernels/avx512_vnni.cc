@@ -12,8 +12,9 @@ void MultiplyAvx512Vnni(const Rows& input, const void* panels, const int32_t* in
   MultiplyBytes<Avx512Vectors>(input, panels, initial, epilogue, target);
 }
 
-void MultiplyPairsAvx512Vnni(const Rows& input, const void* panels, const Target& target) {
-  MultiplyPairsWith<Avx512Vectors>(input, panels, target);
+void MultiplyPairsAvx512Vnni(const Rows& input, const void* panels, const int32_t*,
+                             const Epilogue& epilogue, const Target& target) {
+  MultiplyPairsWith<Avx512Vectors>(input, panels, epilogue, target);
 }
 
 extern const VectorKernels kAvx512Kernels = VectorKernelsFor<Avx512Vectors>();

@@ -11,8 +11,9 @@ void MultiplyAvxVnni(const Rows& input, const void* panel, const int32_t* initia
   MultiplyBytes<AvxVnniVectors>(input, panel, initial, epilogue, target);
 }
 
-void MultiplyPairsAvxVnni(const Rows& input, const void* panels, const Target& target) {
-  MultiplyPairsWith<AvxVnniVectors>(input, panels, target);
+void MultiplyPairsAvxVnni(const Rows& input, const void* panels, const int32_t*,
+                          const Epilogue& epilogue, const Target& target) {
+  MultiplyPairsWith<AvxVnniVectors>(input, panels, epilogue, target);
 }
 
 extern const ByteKernels kAvxVnniByteKernels = ByteKernelsFor<AvxVnniVectors>();

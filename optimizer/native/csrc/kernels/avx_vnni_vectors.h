@@ -11,8 +11,8 @@ struct AvxVnniVectors : Avx2Vectors {
     return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(levels), __m256i(weights)));
   }
 
-  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
-    return Words(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
+  INLINED static Ints AddPairs(Ints sums, Ints a, Ints b) {
+    return Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
   }
 };
 

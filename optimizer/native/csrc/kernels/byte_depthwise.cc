@@ -20,7 +20,7 @@ struct ByteDepthwise::Strip {
 };
 
 bool ByteDepthwise::Suits(const InstructionSet& set, const Weights& weights) {
-  return set.bytes && !weights.are_floats && Depthwise::Suits(weights);
+  return set.bytes && !weights.AreFloats() && Depthwise::Suits(weights);
 }
 
 ByteDepthwise::ByteDepthwise(const InstructionSet& set, const Weights& weights, size_t height)

@@ -131,7 +131,7 @@ bool Depthwise::Suits(const Weights& weights) {
 
 Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
     : kernels_(set.vectors),
-      input_type_(weights.are_floats ? Element::kFloat : Element::kLevel),
+      input_type_(weights.AreFloats() ? Element::kFloat : Element::kLevel),
       bands_(CutIntoBands(weights.channels, 1, 1)) {
   std::vector<float> floats(weights.depth);
   std::vector<int8_t> bytes(weights.depth);
@@ -142,10 +142,10 @@ Depthwise::Depthwise(const InstructionSet& set, const Weights& weights)
       auto* panel =
           static_cast<float*>(Extend(packed, weights.depth * kPanelWidth * sizeof(float)));
       for (size_t column = 0; column < span.channels.count; ++column) {
-        void* row = weights.are_floats ? static_cast<void*>(floats.data()) : bytes.data();
+        void* row = weights.AreFloats() ? static_cast<void*>(floats.data()) : bytes.data();
         weights.read(span.channels.first + column, row);
         for (size_t tap = 0; tap < weights.depth; ++tap) {
-          panel[tap * kPanelWidth + column] = weights.are_floats ? floats[tap] : bytes[tap];
+          panel[tap * kPanelWidth + column] = weights.AreFloats() ? floats[tap] : bytes[tap];
         }
       }
     }

@@ -8,6 +8,8 @@
 
 namespace fusewright {
 
+constexpr size_t SizeOf(Element type) { return type == Element::kLevel ? 1 : 4; }
+
 // One row for each pixel. It may not overlap an input, since some channels are computed twice.
 struct Destination {
   void* output;
@@ -15,23 +17,31 @@ struct Destination {
   size_t channels;
   Operand operand = {};
   const RowGrid* grids = nullptr;  // Only Product takes these.
-};
 
-constexpr size_t SizeOf(Element type) { return type == Element::kLevel ? 1 : 4; }
+  // Some of its rows. `type` is the output's.
+  Destination Part(Element type, Range some) const {
+    const auto* second = static_cast<const uint8_t*>(operand.data);
+    if (second) second += some.first * operand.stride * SizeOf(operand.type);
+    return {static_cast<uint8_t*>(output) + some.first * channels * SizeOf(type),
+            some.count,
+            channels,
+            {second, operand.type, operand.stride},
+            grids ? grids + some.first : nullptr};
+  }
+};
 
 // Calls `kernel` with its target. In place of a narrow panel, it gets a whole one in scratch
 // memory.
 template <typename Microkernel>
 void WithTarget(const Destination& destination, Element type, Range rows, Range channels,
                 Microkernel kernel) {
-  const size_t size = SizeOf(type), stride = destination.channels;
-  void* output =
-      static_cast<uint8_t*>(destination.output) + (rows.first * stride + channels.first) * size;
-  const Operand& operand = destination.operand;
-  const size_t operand_size = SizeOf(operand.type);
+  const Destination part = destination.Part(type, rows);
+  const Operand& operand = part.operand;
+  const size_t size = SizeOf(type), operand_size = SizeOf(operand.type), stride = part.channels;
+  void* output = static_cast<uint8_t*>(part.output) + channels.first * size;
   const auto* second = static_cast<const uint8_t*>(operand.data);
-  if (second) second += (rows.first * operand.stride + channels.first) * operand_size;
-  const RowGrid* grids = destination.grids ? destination.grids + rows.first : nullptr;
+  if (second) second += channels.first * operand_size;
+  const RowGrid* grids = part.grids;
   if (channels.count >= kPanelWidth) {
     return kernel(Target{output,
                          stride,

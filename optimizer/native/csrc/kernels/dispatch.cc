@@ -14,7 +14,7 @@ namespace fusewright {
 
 Multiply MultiplyPlain, MultiplyAvx2, MultiplyAvxVnni, MultiplyAvx512Vnni, MultiplyNeon,
     MultiplyNeonDot;
-MultiplyPairs MultiplyPairsPlain, MultiplyPairsAvx2, MultiplyPairsAvxVnni, MultiplyPairsAvx512Vnni,
+Multiply MultiplyPairsPlain, MultiplyPairsAvx2, MultiplyPairsAvxVnni, MultiplyPairsAvx512Vnni,
     MultiplyPairsNeon;
 extern const VectorKernels kPlainKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
 extern const LanguageKernels kPlainLanguage, kAvx2Language, kAvxVnniLanguage, kAvx512Language,

@@ -14,7 +14,7 @@ struct InstructionSet {
   bool (*is_supported)();  // By the CPU, and by the operating system, which saves its registers.
   Pack* pack;
   Multiply* multiply;
-  MultiplyPairs* multiply_pairs;
+  Multiply* multiply_pairs;  // Of int16.
   const VectorKernels& vectors;
   const LanguageKernels& language;
   const ByteKernels* bytes = nullptr;

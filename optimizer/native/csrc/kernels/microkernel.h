@@ -41,6 +41,8 @@ struct Epilogue {
   const int32_t* weight_sums = nullptr;  // Like the scale; only for rows with grids.
 };
 
+inline constexpr Epilogue kBareSums{nullptr, nullptr, nullptr, 0, Element::kSum, 0};
+
 // The second tensor of an elementwise step.
 struct Operand {
   const void* data = nullptr;
@@ -66,6 +68,7 @@ struct Rows {
 };
 
 // Multiplies rows by panels packed one after another, from `initial` sums, and runs the epilogue.
+// Products of floats and of int16 start from 0, and the latter wrap around at 2^32.
 using Multiply = void(const Rows& input, const void* panels, const int32_t* initial,
                       const Epilogue& epilogue, const Target& target);
 
@@ -77,9 +80,6 @@ inline constexpr size_t kWinogradPositions = kWinogradInputs * kWinogradInputs;
 static constexpr size_t WinogradTileStride(size_t channels) {
   return kWinogradPositions * channels + kPanelWidth;
 }
-
-// Multiplies rows of int16 by panels of them, modulo 2^32. The target takes the bare sums.
-using MultiplyPairs = void(const Rows& input, const void* panels, const Target& target);
 
 // Adjacent windows along one axis, each tap of which is `width` elements. Strides are in elements.
 struct Windows {
@@ -112,6 +112,9 @@ struct ByteKernels {
   void (*convolve_stacks)(const uint32_t* stacks, const Taps&, const void* weights,
                           const int32_t* initial, const Epilogue&, const Target&);
 };
+
+// Under this, a largest magnitude counts as this, so that its inverse is finite.
+inline constexpr float kSmallestPeak = 1e-30f;
 
 struct FloatRows {
   const float* data;
@@ -172,6 +175,7 @@ struct VectorKernels {
   void (*interleave_three)(const uint8_t* planes, size_t stride, size_t count, uint8_t* pixels);
   void (*quantize_rows)(const FloatRows&, const float* shift, const float* factor, float* scratch,
                         uint8_t* levels, RowGrid* grids);
+  float (*round_to_shorts)(const FloatRows&, float levels, int16_t* shorts);
   void (*normalize_row)(const float* row, size_t count, const float* scale, const float* bias,
                         float epsilon, float* output);
 

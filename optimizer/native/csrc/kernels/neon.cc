@@ -58,8 +58,9 @@ void MultiplyNeon(const Rows& input, const void* panel, const int32_t* initial,
   });
 }
 
-void MultiplyPairsNeon(const Rows& input, const void* panels, const Target& target) {
-  MultiplyPairsWith<NeonVectors>(input, panels, target);
+void MultiplyPairsNeon(const Rows& input, const void* panels, const int32_t*,
+                       const Epilogue& epilogue, const Target& target) {
+  MultiplyPairsWith<NeonVectors>(input, panels, epilogue, target);
 }
 
 extern const VectorKernels kNeonKernels = VectorKernelsFor<NeonVectors>();

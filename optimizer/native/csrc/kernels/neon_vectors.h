@@ -21,10 +21,10 @@ struct NeonVectors {
   INLINED static Floats Min(Floats a, Floats b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
   INLINED static Floats MultiplyAdd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
-  INLINED static Words AddPairs(Words sums, Ints a, Ints b) {
+  INLINED static Ints AddPairs(Ints sums, Ints a, Ints b) {
     const Shorts left = vreinterpretq_s16_s32(a), right = vreinterpretq_s16_s32(b);
     const Ints low = vmull_s16(vget_low_s16(left), vget_low_s16(right));
-    return sums + vreinterpretq_u32_s32(vpaddq_s32(low, vmull_high_s16(left, right)));
+    return Ints(Words(sums) + Words(vpaddq_s32(low, vmull_high_s16(left, right))));
   }
 
   INLINED static Ints BroadcastQuad(const uint8_t* from) {

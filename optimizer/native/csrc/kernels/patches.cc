@@ -89,14 +89,22 @@ Rows Patches::Gather(const VectorKernels& kernels, size_t group, size_t first, s
     return {start + first * pixel_bytes, pixel_bytes, depth};
   }
 
-  const size_t stride = RoundUp(depth, 16), width = x.output;
+  const size_t width = x.output, image_size = y.input * x.input * pixel_bytes;
+  size_t column = first % width;
+  int64_t line = first / width % y.output;
+  const uint8_t* image = start + first / width / y.output * image_size;
+  // Along one line, as in a sound, each patch is a stretch of the input.
+  if (y.kernel == 1 && x.dilation == 1 && groups == 1 && depth % kQuad == 0 &&
+      column + count <= width && y.Contains(y.Start(line)) && x.Start(column) >= 0 &&
+      x.Start(column + count - 1) + x.kernel <= x.input) {
+    const size_t pixel = y.Start(line) * x.input + x.Start(column);
+    return {image + pixel * pixel_bytes, x.stride * pixel_bytes, depth};
+  }
+
+  const size_t stride = RoundUp(depth, 16);
   uint8_t* const rows = Reserve<uint8_t>(scratch, (count + 1) * stride);
   std::memset(rows + count * stride, padding, depth / y.kernel);
   const Gatherer gatherer(kernels, *this, rows + count * stride, stride);
-  size_t column = first % width;
-  int64_t line = first / width % y.output;
-  const size_t image_size = y.input * x.input * pixel_bytes;
-  const uint8_t* image = start + first / width / y.output * image_size;
   for (size_t row = 0; row < count;) {
     const size_t taken = std::min(width - column, count - row);
     gatherer.Gather(image, line, {column, taken}, rows + row * stride);

@@ -11,7 +11,9 @@ struct Axis {
 
   int64_t Start(int64_t position) const { return position * stride - pad_before; }
   bool Contains(int64_t coordinate) const { return coordinate >= 0 && coordinate < input; }
-  bool IsPointwise() const { return kernel == 1 && stride == 1 && input == output; }
+  bool IsPointwise() const {
+    return kernel == 1 && stride == 1 && input == output && pad_before == 0;
+  }
   int64_t Reach() const { return (kernel - 1) * dilation + 1; }
 
   // Of the first `positions`, those whose window lies inside the input from `first` to `last`.

@@ -25,8 +25,9 @@ void MultiplyPlain(const Rows& input, const void* panel, const int32_t* initial,
   }
 }
 
-void MultiplyPairsPlain(const Rows& input, const void* panels, const Target& target) {
-  MultiplyPairsWith<PlainVectors>(input, panels, target);
+void MultiplyPairsPlain(const Rows& input, const void* panels, const int32_t*,
+                        const Epilogue& epilogue, const Target& target) {
+  MultiplyPairsWith<PlainVectors>(input, panels, epilogue, target);
 }
 
 extern const VectorKernels kPlainKernels = VectorKernelsFor<PlainVectors>();

@@ -19,9 +19,9 @@ struct PlainVectors {
   static Floats Min(Floats a, Floats b) { return a < b ? a : b; }
   static Floats MultiplyAdd(Floats a, Floats b, Floats c) { return a * b + c; }
 
-  static Words AddPairs(Words sums, Ints a, Ints b) {
+  static Ints AddPairs(Ints sums, Ints a, Ints b) {
     const auto low = [](Ints pairs) { return Ints(Words(pairs) << 16) >> 16; };
-    return sums + Words(low(a) * low(b)) + Words((a >> 16) * (b >> 16));
+    return Ints(Words(sums) + Words(low(a) * low(b)) + Words((a >> 16) * (b >> 16)));
   }
 
   static Ints BroadcastQuad(const uint8_t* from) { return Ints{} + Load<int32_t>(from); }

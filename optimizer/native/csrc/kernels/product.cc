@@ -20,12 +20,14 @@ size_t BlocksTogether(const Blocks& blocks, size_t depth, size_t channels) {
 
 Product::Product(const InstructionSet& set, const Weights& weights)
     : kernels_(set.vectors),
-      multiply_(weights.are_floats ? set.vectors.multiply_floats : set.multiply),
+      multiply_(weights.AreBytes()    ? set.multiply
+                : weights.AreFloats() ? set.vectors.multiply_floats
+                                      : set.multiply_pairs),
       bands_(CutIntoBands(weights.channels, weights.groups, kernels_.panels_at_once)),
       weight_sums_(weights.channels + kPanelWidth),
       initial_(weights.channels + kPanelWidth) {
-  Pack* const pack = weights.are_floats ? PackQuads : set.pack;
-  const size_t row_bytes = RoundUp(weights.depth * (weights.are_floats ? sizeof(float) : 1), kQuad);
+  Pack* const pack = weights.AreBytes() ? set.pack : PackQuads;
+  const size_t row_bytes = RoundUp(weights.depth * weights.element_size, kQuad);
   std::vector<int8_t> rows;
   Buffer packed;
   for (Band& band : bands_) {
@@ -36,7 +38,7 @@ Product::Product(const InstructionSet& set, const Weights& weights)
         const size_t channel = span.channels.first + column;
         int8_t* row = &rows[column * row_bytes];
         weights.read(channel, row);
-        if (weights.are_floats) continue;
+        if (!weights.AreBytes()) continue;
         weight_sums_[channel] = std::accumulate(row, row + row_bytes, 0);
         initial_[channel] = (set.input_shift - weights.input_zero_point) * weight_sums_[channel];
       }

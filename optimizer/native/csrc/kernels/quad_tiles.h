@@ -76,17 +76,18 @@ void MultiplyFloats(const Rows& input, const void* panels, const int32_t*, const
 }
 
 template <typename V>
-void MultiplyPairsWith(const Rows& input, const void* panels, const Target& target) {
-  using Words = typename V::Words;
+void MultiplyPairsWith(const Rows& input, const void* panels, const Epilogue& epilogue,
+                       const Target& target) {
+  using Ints = typename V::Ints;
   const size_t share = ShareOfRow(target);
   ForEachTileOf<V>(target, [&](auto height, auto width, size_t row) INLINED_LAMBDA {
-    Words sums[height.value * width.value];
-    UNROLLED for (auto& sum : sums) sum = Words{};
+    PrefetchTile<height.value, width.value * V::kLanes>(epilogue, target, row);
+    Ints sums[height.value * width.value];
+    UNROLLED for (auto& sum : sums) sum = Ints{};
     AddQuads<V, height.value, width.value>(
         input, row, share, panels, sums,
-        [](Words sum, auto a, auto b) { return V::AddPairs(sum, a, b); });
-    StoreTile<V, width.value>(sums, static_cast<uint32_t*>(target.output) + row * target.stride,
-                              target.stride);
+        [](Ints sum, Ints a, Ints b) { return V::AddPairs(sum, a, b); });
+    FinishSums<V, height.value, width.value>(sums, epilogue, target, row);
   });
 }
 

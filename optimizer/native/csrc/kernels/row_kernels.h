@@ -127,6 +127,28 @@ void QuantizeEachRow(const FloatRows& given, const float* shift, const float* fa
   }
 }
 
+// Rounds so that the largest magnitude becomes `levels`, into rows that follow one another, and
+// returns what 1 is worth. That is not finite if a value is not.
+template <typename V>
+float RoundToShorts(const FloatRows& given, float levels, int16_t* __restrict shorts) {
+  const FloatRows rows = given;
+  const float smallest = kSmallestPeak;
+  int32_t largest = Load<int32_t>(&smallest);  // As integers, NaN is larger than all.
+  for (size_t row = 0; row < rows.count; ++row) {
+    for (size_t i = 0; i < rows.width; ++i) {
+      largest = kLarger(Load<int32_t>(rows.data + row * rows.stride + i) & INT32_MAX, largest);
+    }
+  }
+  const float peak = Load<float>(&largest), factor = levels / peak;
+  for (size_t row = 0; row < rows.count; ++row, shorts += rows.width) {
+    for (size_t i = 0; i < rows.width; ++i) {
+      const float rounded = rows.data[row * rows.stride + i] * factor + kRounder;
+      shorts[i] = static_cast<int16_t>(Load<int32_t>(&rounded));
+    }
+  }
+  return peak / levels;
+}
+
 // Of term(value), which takes a vector or a float.
 template <typename V, typename Term>
 INLINED float Mean(const float* row, size_t count, Term term) {

@@ -36,6 +36,7 @@ INLINED void PrefetchRows(const void* data, Element type, size_t stride, size_t 
 // What the epilogue will touch. A tile's rows lie too far apart for the CPU to foresee them.
 template <int Height, int Channels>
 INLINED void PrefetchTile(const Epilogue& epilogue, const Target& target, size_t row) {
+  if (epilogue.type == Element::kSum) return;  // Those are in scratch memory.
   PrefetchRows<Height, Channels>(target.output, epilogue.type, target.stride, row);
   if (const Operand& operand = target.operand; operand.data) {
     PrefetchRows<Height, Channels>(operand.data, operand.type, operand.stride, row);

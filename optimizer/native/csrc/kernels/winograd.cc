@@ -60,7 +60,7 @@ struct Winograd::Tiling {
 
 bool Winograd::Suits(const Weights& weights) {
   const bool fills_vectors = std::min(weights.channels, weights.depth / kTaps) >= kPanelWidth;
-  if (weights.are_floats || weights.groups != 1 || !fills_vectors) return false;
+  if (weights.AreFloats() || weights.groups != 1 || !fills_vectors) return false;
   const int64_t below = weights.input_zero_point, above = 255 - below;
   std::vector<int8_t> row(weights.depth);
   for (size_t channel = 0; channel < weights.channels; ++channel) {
@@ -136,7 +136,8 @@ void Winograd::Run(const Patches& patches, const Epilogue& epilogue, const Desti
         const int16_t* first = positions + position * tiling.position_stride;
         const Rows rows{reinterpret_cast<const uint8_t*>(first),
                         tiling.row_stride * sizeof(int16_t), pairs * kQuad};
-        set_.multiply_pairs(rows, &packed_[span.packed + position * panels * pairs],
+        set_.multiply_pairs(rows, &packed_[span.packed + position * panels * pairs], nullptr,
+                            kBareSums,
                             {products + position * channels,
                              WinogradTileStride(channels),
                              {},

@@ -2,7 +2,7 @@
 // has them.
 #include "kernels/byte_depthwise.h"
 #include "kernels/depthwise.h"
-#include "kernels/product.h"
+#include "kernels/rounded_product.h"
 #include "kernels/winograd.h"
 #include "ops/layer.h"
 #include "ops/window.h"
@@ -36,13 +36,12 @@ Weights WeightsOf(const Tensor& tensor, size_t groups, size_t merged, uint8_t ze
   const bool are_floats = tensor.type == ort::Type::kFloat;
   const auto read = are_floats ? ReadChannel<float> : ReadChannel<int8_t>;
   const size_t channels = tensor.shape[0], depth = ElementCount(tensor.shape) / channels;
-  return {are_floats,
+  return {are_floats ? sizeof(float) : 1,
           channels,
           depth * merged,
           groups / merged,
           zero_point,
-          [=](size_t channel, void* row) {
-            read(tensor, groups, merged, channel, row); }};
+          [=](size_t channel, void* row) { read(tensor, groups, merged, channel, row); }};
 }
 
 // Narrow groups share a panel, which they would otherwise each pad with zeros.
@@ -75,7 +74,7 @@ class Conv final : public Kernel {
   }
 
  private:
-  // All algorithms give the same sums, so a wish that cannot be met exactly is passed over.
+  // An algorithm is only a wish. Where it does not suit, the direct one is at least as exact.
   std::unique_ptr<Algorithm> Choose(const Node& node, const Tensor& tensor) {
     const InstructionSet& set = SelectInstructionSet();
     const Weights weights = WeightsOf(tensor, groups_, 1, zero_point_);
@@ -86,12 +85,15 @@ class Conv final : public Kernel {
       }
       return std::make_unique<Depthwise>(set, weights);
     }
-    if (!weights.are_floats && node.String("algorithm") == "winograd" && window_.IsDense(3) &&
+    if (!weights.AreFloats() && node.String("algorithm") == "winograd" && window_.IsDense(3) &&
         Winograd::Suits(weights)) {
       return std::make_unique<Winograd>(set, weights);
     }
     const Weights merged = WeightsOf(tensor, groups_, GroupsToMerge(weights), zero_point_);
     groups_ = merged.groups;
+    if (node.String("algorithm", "direct") == "int16" && RoundedProduct::Suits(merged)) {
+      return std::make_unique<RoundedProduct>(set, merged);
+    }
     return std::make_unique<Product>(set, merged);
   }
 

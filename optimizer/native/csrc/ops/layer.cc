@@ -5,7 +5,7 @@
 namespace fusewright {
 
 void RequireSafeDepth(const Weights& weights) {
-  Require(weights.are_floats || weights.depth <= kMaxDepth,
+  Require(weights.AreFloats() || weights.depth <= kMaxDepth,
           "an output may sum 65536 products at most");
 }
 

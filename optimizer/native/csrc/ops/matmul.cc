@@ -20,7 +20,7 @@ Weights ReadWeights(const Node& node, uint8_t zero_point) {
     const int8_t* from = all + channel;
     for (size_t i = 0; i < count; ++i) static_cast<int8_t*>(row)[i] = from[i * stride];
   };
-  Weights weights{false, channels, depth, 1, zero_point, read};
+  Weights weights{1, channels, depth, 1, zero_point, read};
   RequireSafeDepth(weights);
   return weights;
 }

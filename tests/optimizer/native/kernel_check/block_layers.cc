@@ -170,8 +170,7 @@ Form AnyForm(size_t channels) {
 
 void SweepBlockLayers(const Sets& sets) {
   for (const size_t bits : {4, 8}) {
-    for (size_t rows = 0; rows <= 3 * kMaxTileRows; ++rows)
-      Check(sets, rows, 96, {{33, bits, 32}});
+    for (size_t rows = 0; rows <= 3 * kMaxTileRows; ++rows) Check(sets, rows, 96, {{33, bits, 32}});
     for (const size_t block : {16, 32, 48, 64, 128, 256}) {
       for (const size_t depth : {size_t{1}, block - 1, block, block + 1, 3 * block}) {
         for (const size_t rows : {1, 5}) Check(sets, rows, depth, {{17, bits, block}});

@@ -5,7 +5,7 @@
 
 #include "kernels/byte_depthwise.h"
 #include "kernels/depthwise.h"
-#include "kernels/product.h"
+#include "kernels/rounded_product.h"
 #include "kernels/winograd.h"
 #include "recipe.h"
 
@@ -78,6 +78,10 @@ GuardedBytes GuardedInput(const Layer& layer) {
 std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const Layer& layer) {
   const Weights weights = layer.ToWeights();
   if (method == Method::kProduct) return std::make_unique<Product>(set, weights);
+  if (method == Method::kRounded) {
+    Expect(RoundedProduct::Suits(weights), "RoundedProduct refuses weights that suit it");
+    return std::make_unique<RoundedProduct>(set, weights);
+  }
   if (method == Method::kWinograd) {
     Expect(Winograd::Suits(weights), "Winograd refuses weights that suit it");
     return std::make_unique<Winograd>(set, weights);
@@ -90,7 +94,8 @@ std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const
 }
 
 void Begin(Method method, const Layer& layer) {
-  const char* const kNames[] = {"Product", "Winograd", "Depthwise", "ByteDepthwise"};
+  const char* const kNames[] = {"Product", "Winograd", "Depthwise", "ByteDepthwise",
+                                "RoundedProduct"};
   const Axis y = layer.y, x = layer.x;
   BeginCase(
       "%s of %s%s: batch %zu, %zu groups of %zu to %zu channels, zero point %d, %ldx%ld to %ldx%ld "
@@ -126,7 +131,7 @@ Weights Layer::ToWeights() const {
     if (!are_floats) return static_cast<void>(std::memcpy(row, from, depth));
     for (size_t i = 0; i < depth; ++i) static_cast<float*>(row)[i] = from[i] * kFloatUnit;
   };
-  return {are_floats, Channels(), Depth(), groups, zero_point, read};
+  return {are_floats ? sizeof(float) : 1, Channels(), Depth(), groups, zero_point, read};
 }
 
 void CheckLayer(const Sets& sets, Method method, Layer layer) {
@@ -146,6 +151,8 @@ void CheckLayer(const Sets& sets, Method method, Layer layer) {
   std::vector<double> values = NaiveSums(layer, grids);
   double magnitude = 1;
   for (const double value : values) magnitude = std::max(magnitude, std::fabs(value));
+  // Rounding errs by a share of the factors, however well their products cancel.
+  if (method == Method::kRounded) magnitude = std::max(magnitude, 8.0 * layer.Depth());
 
   // Each is built once and run twice, as in a session.
   std::vector<std::unique_ptr<Algorithm>> algorithms(sets.size());
@@ -154,7 +161,8 @@ void CheckLayer(const Sets& sets, Method method, Layer layer) {
     size_t next = 0;
     ForEachSet(
         sets, recipe.OutputBytes(),
-        layer.are_floats ? Agreement::kWithinTolerance : Agreement::kBitForBit,
+        layer.are_floats && method != Method::kRounded ? Agreement::kWithinTolerance
+                                                       : Agreement::kBitForBit,
         [&](const InstructionSet& set, void* output) {
           std::unique_ptr<Algorithm>& algorithm = algorithms[next++];
           if (!algorithm) algorithm = Build(method, set, layer);

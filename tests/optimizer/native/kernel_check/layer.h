@@ -7,7 +7,7 @@
 namespace fusewright::check {
 
 // A set that lacks kByteDepthwise runs kDepthwise in its place.
-enum class Method { kProduct, kWinograd, kDepthwise, kByteDepthwise };
+enum class Method { kProduct, kWinograd, kDepthwise, kByteDepthwise, kRounded };
 
 // An axis with as many outputs as fit.
 Axis Slide(int64_t input, int64_t kernel, int64_t stride = 1, int64_t dilation = 1,

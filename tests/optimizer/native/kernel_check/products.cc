@@ -1,4 +1,5 @@
-// The direct algorithm.
+// The direct algorithm, exact and rounded to int16.
+#include "kernels/rounded_product.h"
 #include "layer.h"
 #include "sweeps.h"
 
@@ -16,6 +17,7 @@ void CheckAsBothTypes(const Sets& sets, Layer layer) {
   CheckAsLevels(sets, layer);
   layer.are_floats = true;
   CheckLayer(sets, Method::kProduct, layer);
+  CheckLayer(sets, Method::kRounded, layer);
 }
 
 void CheckMatrix(const Sets& sets, Layer layer) {
@@ -96,6 +98,38 @@ void SweepStems(const Sets& sets) {
   CheckAsBothTypes(sets, {1, Slide(21, 7, 2, 1, 3, 3), Slide(32, 7, 2, 1, 3, 3), 3, 32});
 }
 
+void CheckPeakSums(const Sets& sets, const Layer& layer) {
+  BeginCase("RoundedProduct of %zu factors at their peaks", layer.Depth());
+  const GuardedBytes input = Guarded<float>(layer.Depth(), [] { return -1.0f; });
+  const std::vector<float> ones(2 * kPanelWidth, 1), zeros(2 * kPanelWidth);
+  for (const InstructionSet* set : sets) {
+    float sums[2];
+    RoundedProduct(*set, layer.ToWeights())
+        .Run({input.data(), 1, {}, {}, input.size(), 1, 0},
+             {ones.data(), zeros.data(), nullptr, 0, Element::kFloat, 0}, {sums, 1, 2}, InAnyOrder);
+    ExpectNear(sums[1], layer.Depth(), 0.02 * layer.Depth(), 1);
+  }
+}
+
+// Long lines, whose patches are read in place, and whose input is rounded in several pieces.
+void SweepSignals(const Sets& sets) {
+  for (const int length : {95, 287, 288, 289, 500, 1700}) {
+    for (const int dilation : {1, 1, 9}) {
+      const Axis x =
+          Slide(length, 3, Between(1, 2), dilation, OneOf({0, 1, 400}), OneOf({0, 9, 400}));
+      CheckAsBothTypes(sets,
+                       {OneOf<size_t>({1, 2}), AnyAxis(2, 1), x, OneOf<size_t>({1, 3, 4}), 17});
+    }
+  }
+  CheckAsBothTypes(sets, {2, Slide(70, 3, 1, 1, 1, 1), Slide(20, 3, 1, 1, 1, 1), 3, 8});
+  // Every factor at its peak gives the largest sums.
+  for (const size_t depth : {1, 2, 33, 1000, 65536}) {
+    Layer layer{1, {}, {}, depth, 2, 1, true};
+    layer.weights.assign(2 * depth, -128);
+    CheckPeakSums(sets, layer);
+  }
+}
+
 // Enough work for several tasks: by blocks, by bands, and by both. Three times, so that each
 // type gets threads once.
 void SweepLarge(const Sets& sets) {
@@ -115,6 +149,7 @@ void SweepProducts(const Sets& sets) {
   SweepExtremes(sets);
   SweepWindows(sets);
   SweepStems(sets);
+  SweepSignals(sets);
   SweepLarge(sets);
 }
 

@@ -1,0 +1,77 @@
+"""Times native kernels within their model, and says which algorithms each could take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from fusewright.optimizer.graph.layers import Convolution
+from fusewright.optimizer.graph.query import attribute, constant_of, name_of
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.quantization.plan import FLOAT, Kernel, Plan
+from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.frontier import Costs
+
+# Winograd's weights are 8 times as large, and int16 rounds, so each has to win clearly.
+_CLEAR_GAIN = 1.05
+
+
+def layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
+    """Within the whole model, where large weights no longer stay in cache."""
+    attention = {name: name for model in models for name in _attention_in(model)}
+    profiler = replace(builder.profiler, owners={**builder.profiler.owners, **attention})
+    timed = profiler.compare([builder.save(model) for model in models], library_path())
+    layers = builder.quantizer.layers
+    for model, times in zip(models, timed, strict=True):
+        # The layers of one kernel share its time by their sizes.
+        for node in ops.native_nodes(model):
+            names = [*filter(None, map(builder.profiler.layer_of, ops.layers_in(node)))]
+            if len(names) > 1:
+                pace = sum(times.get(n, 0) for n in names) / sum(layers[n].size for n in names)
+                times.update({name: pace * layers[name].size for name in names})
+    return timed
+
+
+def with_every_other_algorithm(plan: Plan, lowered: ir.Model) -> Plan:
+    convs = [name_of(node) for node in ops.native_nodes(lowered) if _may_be_winograd(node)]
+    plan = plan.with_kernels(dict.fromkeys(convs, Kernel.WINOGRAD))
+    return plan.model_copy(update={"int16": _attention_in(lowered)})
+
+
+def clearly_faster(
+    names: Iterable[str], ms: Mapping[str, float], direct_ms: Mapping[str, float]
+) -> dict[str, float]:
+    timed = (name for name in names if name in ms and name in direct_ms)
+    return {name: ms[name] for name in timed if ms[name] * _CLEAR_GAIN < direct_ms[name]}
+
+
+def with_int16_convs(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:
+    """Only layers that could be in INT8 may round: not the excluded, nor those that decide."""
+    layers = builder.quantizer.layers
+    convs = [
+        name
+        for name in costs.options
+        if isinstance(layers[name], Convolution) and not layers[name].is_depthwise
+    ]
+    if not convs:
+        return plan, costs
+    in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
+    plans = (in_float, in_float.model_copy(update={"int16": convs}))
+    float_ms, ms = layer_times([builder.lowering(each).model for each in plans], builder)
+    faster = clearly_faster(convs, ms, float_ms)
+    cheaper = {name: costs.in_float[name] * ms[name] / float_ms[name] for name in faster}
+    plan = plan.model_copy(update={"int16": [*plan.int16, *faster]})
+    return plan, replace(costs, in_float={**costs.in_float, **cheaper})
+
+
+def _attention_in(model: ir.Model) -> list[str]:
+    return [name_of(node) for node in ops.native_nodes(model) if ops.base_op(node) == ops.ATTENTION]
+
+
+def _may_be_winograd(node: ir.Node) -> bool:
+    weights = constant_of(node.inputs[1]) if ops.base_op(node) == ops.CONV else None
+    if weights is None or weights.shape[2:] != (3, 3) or attribute(node, "group") != 1:
+        return False
+    is_dense = set(attribute(node, "strides")) == set(attribute(node, "dilations")) == {1}
+    return is_dense and min(weights.shape[:2]) >= ops.PANEL_WIDTH
