@@ -22,7 +22,8 @@ from fusewright.optimizer.native.operators import (
 OPS: list[NativeOp] = [
     conv.INT8,
     conv.FLOAT32,
-    matmul.OP,
+    matmul.INT8,
+    matmul.FLOAT32,
     dynamic_matmul.OP,
     *block_matmul.OPS,
     layer_norm.OP,

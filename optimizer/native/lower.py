@@ -47,7 +47,7 @@ def lower(
     infer_inner_shapes(model)
     make_activations_unsigned(editor)
     give_unit_height(editor)
-    candidates = [n for n in model.graph.all_nodes() if is_int8_layer(n) or _layer_op_for(n)]
+    candidates = [n for n in model.graph.all_nodes() if _is_candidate(n, algorithms)]
     lowerer = _Lowerer(editor, skip, algorithms)
     declare_both_ends(model.graph)
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
@@ -145,6 +145,12 @@ class _Lowerer:
 def _is_float_transposed_conv(node: ir.Node) -> bool:
     weights = constant_of(node.inputs[1]) if is_op(node, "ConvTranspose") else None
     return weights is not None and weights.ndim <= 4 and weights.dtype == np.float32
+
+
+def _is_candidate(node: ir.Node, algorithms: Algorithms) -> bool:
+    if (op := _layer_op_for(node)) is None:
+        return is_int8_layer(node)
+    return not op.only_in_int16 or node.name in algorithms.int16
 
 
 def _layer_op_for(node: ir.Node) -> NativeOp | None:

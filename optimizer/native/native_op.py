@@ -100,6 +100,8 @@ class NativeOp:
     """It has weights. Layers are lowered first, and without one nothing else is."""
     takes_steps: bool = True
     """False for a layer that has no epilogue of steps."""
+    only_in_int16: bool = False
+    """In float it would be no faster than the runtime."""
     on_images: bool = False
     """Its first input and output are channels-last, so it is only taken within a native run."""
     is_exact: bool = True

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from fusewright.optimizer.graph.layers import Convolution
+from fusewright.optimizer.graph.layers import Convolution, Dense
 from fusewright.optimizer.graph.query import attribute, constant_of, name_of
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import library_path
@@ -46,20 +46,20 @@ def clearly_faster(
     return {name: ms[name] for name in timed if ms[name] * _CLEAR_GAIN < direct_ms[name]}
 
 
-def with_int16_convs(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:
+def with_int16_layers(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:
     """Only layers that could be in INT8 may round: not the excluded, nor those that decide."""
     layers = builder.quantizer.layers
-    convs = [
+    able = [
         name
         for name in costs.options
-        if isinstance(layers[name], Convolution) and not layers[name].is_depthwise
+        if isinstance(layers[name], Convolution | Dense) and not layers[name].is_depthwise
     ]
-    if not convs:
+    if not able:
         return plan, costs
     in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
-    plans = (in_float, in_float.model_copy(update={"int16": convs}))
+    plans = (in_float, in_float.model_copy(update={"int16": able}))
     float_ms, ms = layer_times([builder.lowering(each).model for each in plans], builder)
-    faster = clearly_faster(convs, ms, float_ms)
+    faster = clearly_faster(able, ms, float_ms)
     cheaper = {name: costs.in_float[name] * ms[name] / float_ms[name] for name in faster}
     plan = plan.model_copy(update={"int16": [*plan.int16, *faster]})
     return plan, replace(costs, in_float={**costs.in_float, **cheaper})

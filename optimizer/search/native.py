@@ -25,7 +25,7 @@ from fusewright.optimizer.search.algorithms import (
     clearly_faster,
     layer_times,
     with_every_other_algorithm,
-    with_int16_convs,
+    with_int16_layers,
 )
 from fusewright.optimizer.search.bisection import descend, finalists
 from fusewright.optimizer.search.builder import Builder
@@ -60,7 +60,7 @@ def search_native(
     fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
     if builder.attempt(fastest, native=True).shortfalls:
         costs = _with_careful_convs(costs, plan, builder)
-        plan, costs = with_int16_convs(plan, costs, builder)
+        plan, costs = with_int16_layers(plan, costs, builder)
     tried = descend(plan, as_asked(costs, builder), builder, native=True)
     if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
         plan = plan.model_copy(update={"int16": []})

@@ -47,6 +47,9 @@ def single_nodes():
         yield layer("Float32Conv" + ending, np.float32(40) * filters, steps, pads=pads)
         for op, transposed in product(("Int8MatMul", "DynamicMatMul"), (0, 1)):
             yield layer(op + ending, matrix, steps, ir.DataType.FLOAT, transposed=transposed)
+        for transposed in (0, 1):
+            op, floats = "Float32MatMul" + ending, np.float32(40) * matrix
+            yield layer(op, floats, steps, transposed=transposed)
         attributes = ops.step_attributes(steps) | ({} if ending else {"output_zero_point": 9})
         operand = UINT8 if {ADD, MULTIPLY} & {*steps} else None
         yield one_node(ops.ELEMENTWISE + ending, [normal(16)] * 2, attributes, operand=operand)

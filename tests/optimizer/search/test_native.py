@@ -11,7 +11,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
-from fusewright.optimizer.search import native
+from fusewright.optimizer.search import mixed_precision, native
 from tests.graphs import normal, parse_model
 
 LAYERS = ("first", "second")
@@ -63,6 +63,32 @@ def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job
     run_job(lambda name, node: 1.0, "again", plan=tmp_path / "out" / artifacts.PLAN)
     first, again = (tmp_path / out / artifacts.NATIVE_MODEL for out in ("out", "again"))
     assert first.read_bytes() == again.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "in_int16"),
+    [
+        ({"accuracy": {"min_sqnr_db": 60}}, ["first", "second"]),
+        ({"accuracy": {"min_sqnr_db": 60}, "exclude": ["first"]}, ["second"]),
+        ({"accuracy": {"min_sqnr_db": 100}}, []),
+    ],
+)
+def test_int16_serves_where_int8_misses_the_budget(
+    run_job, tmp_path, monkeypatch, options, in_int16
+):
+    def time_of(name, node):
+        if node.attributes.get_string("algorithm") == "int16":
+            return 0.5
+        return 0.25 if node.op_type.startswith("Int8") else 1.0
+
+    found = []
+    search = mixed_precision.search_native
+    monkeypatch.setattr(
+        mixed_precision, "search_native", lambda *given: found.append(search(*given)) or found[0]
+    )
+    run_job(time_of, precision="auto", **options)
+    [best], _ = found[0]
+    assert (best.plan.int16, best.plan.quantized, list(best.shortfalls)) == (in_int16, [], [])
 
 
 @pytest.mark.parametrize("whole_model_agrees", [True, False])

@@ -113,18 +113,28 @@ void RoundedProduct::RunPiece(const Patches& patches, size_t image, Range lines,
 
   Scratch scratch;
   auto* levels = scratch.Take<int16_t>(source.count * source.width);
-  const float step = kernels_.round_to_shorts(source, input_levels_, levels);
+  const size_t first = (image * patches.y.output + lines.first) * patches.x.output + columns.first;
+  Destination part = destination.Part(epilogue.type, {first, lines.count * columns.count});
+  float step = 1;
+  if (patches.y.IsPointwise() && patches.x.IsPointwise()) {
+    // Such rows may be tokens or samples, and one's outliers must not spoil the others.
+    auto* grids = scratch.Take<RowGrid>(part.rows);
+    for (size_t row = 0, at = 0; row < part.rows; ++row, at += inputs) {
+      const FloatRows one{source.data + at, 0, 1, inputs};
+      grids[row] = {kernels_.round_to_shorts(one, input_levels_, levels + at), 0};
+    }
+    part.grids = grids;
+  } else {
+    step = kernels_.round_to_shorts(source, input_levels_, levels);
+  }
   float* scale = scratch.Take<float>(channels + kPanelWidth);
   for (size_t i = 0; i < channels; ++i) scale[i] = epilogue.scale[i] * steps_[i] * step;
   std::fill_n(scale + channels, kPanelWidth, 0.0f);
   Epilogue scaled = epilogue;
   scaled.scale = scale;
-
-  const size_t first = (image * patches.y.output + lines.first) * patches.x.output + columns.first;
   product_.Run({reinterpret_cast<const uint8_t*>(levels), 1, y.axis, x.axis,
                 inputs * sizeof(int16_t), patches.groups, 0},
-               scaled, destination.Part(epilogue.type, {first, lines.count * columns.count}),
-               parallel_for);
+               scaled, part, parallel_for);
 }
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// A float Conv with its factors rounded to int16, whose products are twice as fast as float's.
+// A float layer with its factors rounded to int16, whose products are twice as fast as float's.
 //
 // The input is rounded a piece at a time, each over its own range, so a quiet stretch of a sound is
 // as fine as a loud one. Both factors get fewer than 16 bits, so that no sum can overflow.

@@ -2,7 +2,6 @@
 // has them.
 #include "kernels/byte_depthwise.h"
 #include "kernels/depthwise.h"
-#include "kernels/rounded_product.h"
 #include "kernels/winograd.h"
 #include "ops/layer.h"
 #include "ops/window.h"
@@ -91,10 +90,7 @@ class Conv final : public Kernel {
     }
     const Weights merged = WeightsOf(tensor, groups_, GroupsToMerge(weights), zero_point_);
     groups_ = merged.groups;
-    if (node.String("algorithm", "direct") == "int16" && RoundedProduct::Suits(merged)) {
-      return std::make_unique<RoundedProduct>(set, merged);
-    }
-    return std::make_unique<Product>(set, merged);
+    return DirectOrRounded(node, set, merged);
   }
 
   size_t element_size_;

@@ -1,5 +1,6 @@
 #include "ops/layer.h"
 
+#include "kernels/rounded_product.h"
 #include "ops/broadcast.h"
 
 namespace fusewright {
@@ -13,6 +14,14 @@ void RequireChannels(const Shape& input, int64_t channels) {
   if (!input.empty() && input.back() == channels) return;
   throw std::invalid_argument("the input " + Describe(input) + " must end in " +
                               std::to_string(channels) + " channels");
+}
+
+std::unique_ptr<Algorithm> DirectOrRounded(const Node& node, const InstructionSet& set,
+                                           const Weights& weights) {
+  if (node.String("algorithm", "direct") == "int16" && RoundedProduct::Suits(weights)) {
+    return std::make_unique<RoundedProduct>(set, weights);
+  }
+  return std::make_unique<Product>(set, weights);
 }
 
 void Layer::Run(const Call& call, const Patches& patches, const Shape& shape,

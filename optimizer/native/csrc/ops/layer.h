@@ -12,6 +12,10 @@ namespace fusewright {
 void RequireSafeDepth(const Weights& weights);
 void RequireChannels(const Shape& input, int64_t channels);
 
+// As the node's `algorithm` asks, if the weights allow it.
+std::unique_ptr<Algorithm> DirectOrRounded(const Node& node, const InstructionSet& set,
+                                           const Weights& weights);
+
 class Layer {
  public:
   Layer(const InstructionSet& set, NodeEpilogue epilogue, std::unique_ptr<Algorithm> algorithm)

@@ -1,6 +1,6 @@
-// Int8MatMul and DynamicMatMul: [..., depth] times constant weights, [depth, channels] or
-// transposed. The dynamic one reads floats, and quantizes each row over its own range.
-#include "kernels/product.h"
+// Int8MatMul, DynamicMatMul and Float32MatMul: [..., depth] times constant weights, which are
+// [depth, channels] or transposed. The dynamic one reads floats, and quantizes each row over its
+// own range.
 #include "kernels/quantize.h"
 #include "ops/layer.h"
 #include "runtime/registry.h"
@@ -8,19 +8,22 @@
 namespace fusewright {
 namespace {
 
+template <typename T = int8_t>
 Weights ReadWeights(const Node& node, uint8_t zero_point) {
   const Tensor tensor = node.Constant(1, "the weights");
   Require(tensor.shape.size() == 2 && ElementCount(tensor.shape) > 0,
           "the weights must have 2 axes, neither of them empty");
   const bool transposed = node.Int("transposed", 0, 1) != 0;
   const size_t depth = tensor.shape[transposed], channels = tensor.shape[!transposed];
-  const auto read = [=, all = tensor.data<int8_t>()](size_t channel, void* row) {
-    if (transposed) return static_cast<void>(std::memcpy(row, all + channel * depth, depth));
-    const size_t count = depth, stride = channels;  // Stores of bytes may alias captures.
-    const int8_t* from = all + channel;
-    for (size_t i = 0; i < count; ++i) static_cast<int8_t*>(row)[i] = from[i * stride];
+  const auto read = [=, all = tensor.data<T>()](size_t channel, void* row) {
+    const size_t count = depth, stride = transposed ? 1 : channels;  // Stores may alias captures.
+    const T* from = all + (transposed ? channel * depth : channel);
+    if (transposed) return static_cast<void>(std::memcpy(row, from, count * sizeof(T)));
+    for (size_t i = 0; i < count; ++i) {
+      std::memcpy(static_cast<char*>(row) + i * sizeof(T), from + i * stride, sizeof(T));
+    }
   };
-  Weights weights{1, channels, depth, 1, zero_point, read};
+  Weights weights{sizeof(T), channels, depth, 1, zero_point, read};
   RequireSafeDepth(weights);
   return weights;
 }
@@ -33,8 +36,9 @@ class MatMul : public Kernel {
       : set_(SelectInstructionSet()),
         depth_(weights.depth),
         channels_(weights.channels),
+        row_bytes_(depth_ * weights.element_size),
         layer_(set_, NodeEpilogue(node, scale_input, channels_),
-               std::make_unique<Product>(set_, weights)) {}
+               DirectOrRounded(node, set_, weights)) {}
 
   void Run(const Call& call) const override {
     const Tensor input = call.Input(0);
@@ -43,14 +47,14 @@ class MatMul : public Kernel {
   }
 
  protected:
-  void Multiply(const Call& call, const uint8_t* levels, Shape shape, const RowGrid* grids) const {
-    const size_t rows = ElementCount(shape) / depth_;
+  void Multiply(const Call& call, const uint8_t* input, Shape shape, const RowGrid* grids) const {
+    const int64_t rows = ElementCount(shape) / depth_;
     shape.back() = channels_;
-    layer_.Run(call, {levels, rows, {}, {}, depth_, 1, 0}, shape, grids);
+    layer_.Run(call, {input, 1, {}, {rows, rows}, row_bytes_, 1, 0}, shape, grids);
   }
 
   const InstructionSet& set_;
-  size_t depth_, channels_;
+  size_t depth_, channels_, row_bytes_;
   Layer layer_;
 };
 
@@ -76,12 +80,18 @@ class DynamicMatMul final : public MatMul {
   Aligned<float> shift_, factor_;
 };
 
+std::unique_ptr<Kernel> MakeFloatMatMul(const Node& node) {
+  return std::make_unique<MatMul>(node, ReadWeights<float>(node, 0), 2);
+}
+
 const std::vector kDynamicInputs{kFloat, kWeights, kFloat, kFloat};
 const Registered kOps{
     WithEpilogue("Int8MatMul", Make<MatMul>, {kLevels, kWeights}, kLevels),
     WithEpilogue("Int8MatMulToFloat", Make<MatMul>, {kLevels, kWeights}, kFloat),
     WithEpilogue("DynamicMatMul", Make<DynamicMatMul>, kDynamicInputs, kLevels),
     WithEpilogue("DynamicMatMulToFloat", Make<DynamicMatMul>, kDynamicInputs, kFloat),
+    WithEpilogue("Float32MatMul", MakeFloatMatMul, {kFloat, kFloat}, kLevels),
+    WithEpilogue("Float32MatMulToFloat", MakeFloatMatMul, {kFloat, kFloat}, kFloat),
     // Without the epilogue, for verification. No delivered model holds these.
     {"Int8MatMulSums", Make<MatMul>, {kLevels, kWeights}, {kSums}},
     {"DynamicMatMulSums", Make<DynamicMatMul>, kDynamicInputs, {kSums}},

@@ -121,6 +121,10 @@ void SweepSignals(const Sets& sets) {
                        {OneOf<size_t>({1, 2}), AnyAxis(2, 1), x, OneOf<size_t>({1, 3, 4}), 17});
     }
   }
+  for (const size_t depth : {63, 64, 65}) {
+    CheckAsBothTypes(sets, {1, {}, Slide(300, 1), depth, 17});
+    CheckAsBothTypes(sets, {2, Slide(40, 1), Slide(9, 1), depth, 3});
+  }
   CheckAsBothTypes(sets, {2, Slide(70, 3, 1, 1, 1, 1), Slide(20, 3, 1, 1, 1, 1), 3, 8});
   // Every factor at its peak gives the largest sums.
   for (const size_t depth : {1, 2, 33, 1000, 65536}) {

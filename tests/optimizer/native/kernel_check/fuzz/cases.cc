@@ -57,6 +57,7 @@ class Maker {
   void MakeSound() {
     node_.attributes = {{"abi", int64_t{1}},
                         {"scale", 0.5f},
+                        {"algorithm", std::string(Pick({"direct", "winograd", "int16"}))},
                         {"input_zero_point", Below(256)},
                         {"output_zero_point", Below(256)}};
     if (Is("Block")) return MakeBlockLayer();
@@ -102,7 +103,6 @@ class Maker {
     Add({batch, Length(), Length(), groups * inputs});
     Add({outputs, inputs, Pick({1, 2, 3, 3, 3}), Pick({1, 2, 3, 3, 3})}, true);
     Set("group", groups);
-    Set("algorithm", std::string(Pick({"direct", "winograd"})));
     SetWindow();
     AddEpilogue({batch, 1, 1, outputs}, outputs);
   }
