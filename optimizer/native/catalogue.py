@@ -7,6 +7,7 @@ from fusewright.optimizer.native.native_op import NativeOp
 from fusewright.optimizer.native.operators import (
     attention,
     block_matmul,
+    byte_winograd,
     cached_attention,
     conv,
     dynamic_matmul,
@@ -21,6 +22,7 @@ from fusewright.optimizer.native.operators import (
 
 OPS: list[NativeOp] = [
     conv.INT8,
+    byte_winograd.OP,
     conv.FLOAT32,
     matmul.INT8,
     matmul.FLOAT32,
@@ -49,7 +51,7 @@ def op_named(op_type: str) -> NativeOp:
 
 def computes_in_int8(model: ir.Model) -> bool:
     """False for a native model whose layers are all in float."""
-    integer = {op.name for op in OPS if op.exact_sums} | {*ops.BLOCKWISE}
+    integer = {op.name for op in OPS if op.exact_sums} | {*ops.BLOCKWISE, ops.BYTE_WINOGRAD_CONV}
     return any(
         ops.base_op(node) in integer or node.op_type.endswith(("Linear", "Integer"))
         for node in model.graph.all_nodes()

@@ -27,6 +27,8 @@ class Algorithms:
     """If they are in INT8."""
     int16: Collection[str] = ()
     """If they are not."""
+    byte_winograd: Collection[str] = ()
+    """If they are in INT8. It comes before `winograd`."""
 
     def for_floats(self, name: str) -> str:
         return ops.INT16 if name in self.int16 else ops.DIRECT

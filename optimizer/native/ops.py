@@ -19,6 +19,7 @@ ABI_VERSION = 2
 
 # The ops that code outside their own files asks for.
 CONV = "Int8Conv"
+BYTE_WINOGRAD_CONV = "ByteWinogradConv"
 ELEMENTWISE = "Elementwise"
 QUANTIZE = "QuantizeToChannelsLast"
 ATTENTION = "Attention"

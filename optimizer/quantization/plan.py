@@ -130,6 +130,7 @@ class Plan(_Data):
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
     narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
     int16: list[str] = Field([], description="Float nodes that multiply in int16; likewise")
+    byte_winograd: list[str] = Field([], description="Convs that round within Winograd; likewise")
     integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
     tensors: dict[str, TensorPlan]
     channels: dict[str, ChannelPlan] = Field({}, description="By tensor, in place of its one scale")
@@ -141,7 +142,9 @@ class Plan(_Data):
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
 
     def for_the_runtime(self) -> Self:
-        return self.model_copy(update={"kernels": {}, "int16": [], "wide_depthwise": False})
+        return self.model_copy(
+            update={"kernels": {}, "int16": [], "byte_winograd": [], "wide_depthwise": False}
+        )
 
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:
         return self.model_copy(update={"layers": {**self.layers, **layers}})

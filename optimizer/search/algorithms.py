@@ -8,13 +8,17 @@ import onnx_ir as ir
 from fusewright.optimizer.graph.layers import Convolution, Dense
 from fusewright.optimizer.graph.query import attribute, constant_of, name_of
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.library import describe_library, library_path
+from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.quantization.plan import FLOAT, Kernel, Plan
 from fusewright.optimizer.search.builder import Builder
+from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.frontier import Costs
 
 # Winograd's weights are 8 times as large, and int16 rounds, so each has to win clearly.
 _CLEAR_GAIN = 1.05
+# Winograd in bytes adds noise, and its transforms outweigh the products of narrower layers.
+_GAIN_FOR_NOISE, _FEWEST_FOR_BYTES = 1.15, 128
 
 
 def layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
@@ -40,10 +44,13 @@ def with_every_other_algorithm(plan: Plan, lowered: ir.Model) -> Plan:
 
 
 def clearly_faster(
-    names: Iterable[str], ms: Mapping[str, float], direct_ms: Mapping[str, float]
+    names: Iterable[str],
+    ms: Mapping[str, float],
+    direct_ms: Mapping[str, float],
+    gain: float = _CLEAR_GAIN,
 ) -> dict[str, float]:
     timed = (name for name in names if name in ms and name in direct_ms)
-    return {name: ms[name] for name in timed if ms[name] * _CLEAR_GAIN < direct_ms[name]}
+    return {name: ms[name] for name in timed if ms[name] * gain < direct_ms[name]}
 
 
 def with_int16_layers(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:
@@ -65,13 +72,33 @@ def with_int16_layers(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan,
     return plan, replace(costs, in_float={**costs.in_float, **cheaper})
 
 
+def with_byte_winograd(best: Candidate, builder: Builder) -> Candidate:
+    """Spends accuracy that is left over on the layers where that is faster.
+
+    Without a dot product of bytes, the exact algorithm in int16 is always ahead of it.
+    """
+    has_dot = describe_library(library_path()).instruction_set.endswith(("vnni", "dot"))
+    if not has_dot or best.shortfalls or best.plan is None or best.model is None:
+        return best
+    nodes = ops.native_nodes(best.model)
+    able = [name_of(node) for node in nodes if _may_be_winograd(node, _FEWEST_FOR_BYTES)]
+    if not able or not builder.job.clock.allows(Phase.NATIVE_SEARCH):
+        return best
+    varied = builder.lowering(best.plan.model_copy(update={"byte_winograd": able}))
+    exact_ms, ms = layer_times([best.model, varied.model], builder)
+    if not (faster := clearly_faster(able, ms, exact_ms, _GAIN_FOR_NOISE)):
+        return best
+    rival = builder.attempt(best.plan.model_copy(update={"byte_winograd": [*faster]}), native=True)
+    return best if rival.shortfalls else rival
+
+
 def _attention_in(model: ir.Model) -> list[str]:
     return [name_of(node) for node in ops.native_nodes(model) if ops.base_op(node) == ops.ATTENTION]
 
 
-def _may_be_winograd(node: ir.Node) -> bool:
+def _may_be_winograd(node: ir.Node, fewest_channels: int = ops.PANEL_WIDTH) -> bool:
     weights = constant_of(node.inputs[1]) if ops.base_op(node) == ops.CONV else None
     if weights is None or weights.shape[2:] != (3, 3) or attribute(node, "group") != 1:
         return False
     is_dense = set(attribute(node, "strides")) == set(attribute(node, "dilations")) == {1}
-    return is_dense and min(weights.shape[:2]) >= ops.PANEL_WIDTH
+    return is_dense and min(weights.shape[:2]) >= fewest_channels

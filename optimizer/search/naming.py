@@ -25,7 +25,7 @@ def candidate_name(plan: Plan) -> str:
         for layer in plan.layers.values()
     )
     if not plan.quantized:
-        return "int8 as uploaded"
+        return "int16" if plan.int16 else "int8 as uploaded"
     if len(kinds) == 1:
         return "int4" if kinds.keys() <= _NOT_INT8 else f"int8 {next(iter(kinds))}"
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())

@@ -24,6 +24,7 @@ from fusewright.optimizer.quantization.plan import (
 from fusewright.optimizer.search.algorithms import (
     clearly_faster,
     layer_times,
+    with_byte_winograd,
     with_every_other_algorithm,
     with_int16_layers,
 )
@@ -69,7 +70,8 @@ def search_native(
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
         return tried[:1], None
     best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
-    best = without_losing_kernels(_with_narrow_weights(best, builder), builder)
+    best = with_byte_winograd(_with_narrow_weights(best, builder), builder)
+    best = without_losing_kernels(best, builder)
     return [best], SaferPlans(costs, builder, native=True)
 
 

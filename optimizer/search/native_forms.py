@@ -16,7 +16,7 @@ from fusewright.optimizer.quantization.quantizer import Quantizer
 
 
 def algorithms_of(plan: Plan) -> Algorithms:
-    return Algorithms(plan.nodes_on(Kernel.WINOGRAD), plan.int16)
+    return Algorithms(plan.nodes_on(Kernel.WINOGRAD), plan.int16, plan.byte_winograd)
 
 
 def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:

@@ -38,9 +38,9 @@ class SaferPlans:
                 yield rival
 
     def _safer_plans(self, plan: Plan) -> Iterator[Plan]:
-        """First with full weights again. Then the fastest with half the noise, again and again."""
-        if plan.narrow_weights:
-            yield (plan := plan.model_copy(update={"narrow_weights": False}))
+        """First without what spare accuracy bought. Then with half the noise, again and again."""
+        if plan.narrow_weights or plan.byte_winograd:
+            yield (plan := plan.model_copy(update={"narrow_weights": False, "byte_winograd": []}))
         options = self.costs.options
         noise = sum(o.noise for n in options for o in options[n] if o.form == plan.layers[n])
         for point in frontier(self.costs):

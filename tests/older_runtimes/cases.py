@@ -24,7 +24,7 @@ from fusewright.optimizer.quantization.plan import (
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion import transformers
 from tests.optimizer.fusion.harness import never_faster
-from tests.optimizer.native import decoders
+from tests.optimizer.native import decoders, test_byte_winograd
 from tests.optimizer.native.models import UINT8, layer, one_node, random_levels, random_weights
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_GATE, LEAKY, MULTIPLY
@@ -119,6 +119,12 @@ def dense_forms(opset, folder):
     graph = f"g (float[2, 9, 32] x) => ({outputs}) {{ {lines} }}"
     net = Calibrated(parse_model(graph, opset=opset, **weights), folder)
     return net.build(forms), net.feeds[0]
+
+
+def byte_winograd(opset):
+    model = test_byte_winograd.conv("pads=[1,0,1,1]")
+    model.opset_imports[""] = opset
+    return lower(model, algorithms=test_byte_winograd.IN_BYTES).model, {"x": normal(2, 40, 5, 6)}
 
 
 def language_nodes(opset):

@@ -34,6 +34,7 @@ def folder(tmp_path_factory):
     for opset in OPSETS:
         models[f"dense{opset}"] = cases.dense_forms(opset, tmp_path_factory.mktemp("dense"))
         models[f"language{opset}"] = cases.language_nodes(opset)
+        models[f"winograd{opset}"] = cases.byte_winograd(opset)
     for seed in SEEDS:
         pair = cases.random_network(seed, tmp_path_factory.mktemp("network"))
         models |= dict(zip((f"network{seed}-portable", f"network{seed}-native"), pair, strict=True))

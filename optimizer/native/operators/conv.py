@@ -1,6 +1,7 @@
 """Int8Conv and Float32Conv: a 2-D Conv and its epilogue, on channels-last images."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,12 @@ _FLOAT_BODY = f"""
 def _match_int8(node: ir.Node, context: Context) -> Match:
     layer = Convolution(node)
     source, weights = int8_input(layer), weights_behind(layer.weights_value, 4, layer.output_axis)
+    attributes = _attributes(layer, weights.levels)
+    if layer.name in context.algorithms.byte_winograd:
+        match = match_int8(layer, source, weights, attributes, context)
+        return replace(match, op_name=ops.BYTE_WINOGRAD_CONV)
     algorithm = ops.WINOGRAD if layer.name in context.algorithms.winograd else ops.DIRECT
-    attributes = _attributes(layer, weights.levels) | {"algorithm": algorithm}
-    return match_int8(layer, source, weights, attributes, context)
+    return match_int8(layer, source, weights, attributes | {"algorithm": algorithm}, context)
 
 
 def _is_float_conv(node: ir.Node) -> bool:

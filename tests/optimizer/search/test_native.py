@@ -1,6 +1,8 @@
 """The choice of kernels, under made-up timings."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +13,8 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
-from fusewright.optimizer.search import mixed_precision, native
+from fusewright.optimizer.search import algorithms, mixed_precision, native
+from fusewright.optimizer.search.builder import Builder
 from tests.graphs import normal, parse_model
 
 LAYERS = ("first", "second")
@@ -21,13 +24,13 @@ LAYERS = ("first", "second")
 def run_job(tmp_path, monkeypatch):
     """Takes each layer's time as a function of its name and its node."""
     model = parse_model(
-        """g (float[1, 16, 8, 8] x) => (float[1, 16, 4, 4] y) {
+        """g (float[1, 32, 8, 8] x) => (float[1, 32, 4, 4] y) {
             a = Conv(x, w)  b = Relu(a)  y = Conv(b, w)
         }""",
-        w=normal(16, 16, 3, 3, scale=0.1),
+        w=normal(32, 32, 3, 3, scale=0.1),
     )
     model.graph[0].name, model.graph[2].name = LAYERS
-    np.savez(tmp_path / "samples.npz", x=normal(20, 16, 8, 8))
+    np.savez(tmp_path / "samples.npz", x=normal(20, 32, 8, 8))
 
     def run(time_of, out="out", plan=None, **options):
         def compare(self, paths, ops_library=None):
@@ -47,8 +50,12 @@ def run_job(tmp_path, monkeypatch):
     return run
 
 
+def native_plan(folder):
+    return json.loads((folder / "out" / artifacts.PLAN).read_text())["native"]
+
+
 def planned_kernels(folder):
-    return json.loads((folder / "out" / artifacts.PLAN).read_text())["native"]["kernels"]
+    return native_plan(folder)["kernels"]
 
 
 def test_winograd_is_used_where_it_measures_faster_and_a_replay_keeps_it(run_job, tmp_path):
@@ -89,6 +96,26 @@ def test_int16_serves_where_int8_misses_the_budget(
     run_job(time_of, precision="auto", **options)
     [best], _ = found[0]
     assert (best.plan.int16, best.plan.quantized, list(best.shortfalls)) == (in_int16, [], [])
+
+
+@pytest.mark.parametrize(("misses", "chosen"), [(False, ["first"]), (True, [])])
+def test_winograd_rounds_to_bytes_where_it_gains_and_the_budget_allows(
+    run_job, tmp_path, monkeypatch, misses, chosen
+):
+    def time_of(name, node):
+        return {"first": 0.5, "second": 0.9}[name] if "ByteWinograd" in node.op_type else 1.0
+
+    def attempt(self, plan, native=False):
+        found = real(self, plan, native)
+        return replace(found, shortfalls=["noise"]) if misses and plan.byte_winograd else found
+
+    real = Builder.attempt
+    monkeypatch.setattr(Builder, "attempt", attempt)
+    monkeypatch.setattr(algorithms, "_FEWEST_FOR_BYTES", 32)
+    library = SimpleNamespace(instruction_set="avx_vnni")
+    monkeypatch.setattr(algorithms, "describe_library", lambda path: library)
+    run_job(time_of)
+    assert native_plan(tmp_path)["byte_winograd"] == chosen
 
 
 @pytest.mark.parametrize("whole_model_agrees", [True, False])

@@ -34,6 +34,12 @@ using Aligned = std::vector<T, LineAllocator<T>>;
 constexpr size_t DivideUp(size_t count, size_t unit) { return (count + unit - 1) / unit; }
 constexpr size_t RoundUp(size_t count, size_t unit) { return DivideUp(count, unit) * unit; }
 
+// At least so many bytes, in an odd number of cache lines. Rows that lie so far apart do not fight
+// over one set of the cache.
+constexpr size_t OddLines(size_t bytes) {
+  return (DivideUp(bytes, sizeof(CacheLine)) | 1) * sizeof(CacheLine);
+}
+
 // Adds zeroed room, and returns where it starts.
 inline void* Extend(Buffer& buffer, size_t bytes) {
   const size_t start = buffer.size();

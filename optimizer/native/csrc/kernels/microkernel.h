@@ -76,6 +76,9 @@ using Multiply = void(const Rows& input, const void* panels, const int32_t* init
 inline constexpr size_t kWinogradOutputs = 4, kWinogradInputs = 6;
 inline constexpr size_t kWinogradPositions = kWinogradInputs * kWinogradInputs;
 
+// F(2x2, 3x3), which makes 2x2 outputs from 4x4 inputs.
+inline constexpr size_t kByteWinogradPositions = 16;
+
 // From one tile's products to the next. An odd number of cache lines spreads them over the cache.
 static constexpr size_t WinogradTileStride(size_t channels) {
   return kWinogradPositions * channels + kPanelWidth;
@@ -159,6 +162,11 @@ struct VectorKernels {
                           uint8_t zero_point, int16_t* positions, size_t stride);
   void (*transform_output)(const uint32_t* positions, size_t channels, int32_t* sums,
                            size_t line_stride);
+  void (*spread_bytes)(const uint8_t* corner, size_t line_stride, size_t channels,
+                       uint8_t zero_point, int16_t* wide, uint8_t* levels, size_t stride,
+                       float* steps);
+  void (*collect_floats)(const int32_t* sums, size_t channels, const float* input_steps,
+                         const float* weight_steps, float* output, size_t line_stride);
 
   void (*widen_panel)(const uint8_t* levels, size_t stride, size_t pixels, uint8_t zero_point,
                       float* panel);

@@ -24,6 +24,18 @@ INLINED typename V::Floats EveryOther(typename V::Floats a, typename V::Floats b
   return EveryOther<V, First>(a, b, std::make_integer_sequence<int, V::kLanes>{});
 }
 
+// Lane i of the result combines all lanes of vectors[i]. It overwrites them.
+template <typename V, typename Combine>
+INLINED typename V::Floats FoldEach(typename V::Floats (&vectors)[V::kLanes], Combine combine) {
+  UNROLLED for (int count = V::kLanes / 2; count > 0; count /= 2) {
+    UNROLLED for (int i = 0; i < count; ++i) {
+      const auto a = vectors[2 * i], b = vectors[2 * i + 1];
+      vectors[i] = combine(EveryOther<V, 0>(a, b), EveryOther<V, 1>(a, b));
+    }
+  }
+  return vectors[0];
+}
+
 template <typename V>
 INLINED void Transpose(typename V::Floats (&rows)[V::kLanes]) {
   constexpr int kHalf = V::kLanes / 2;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention_rows.h"
+#include "kernels/byte_winograd_tiles.h"
 #include "kernels/copy.h"
 #include "kernels/depthwise_tiles.h"
 #include "kernels/pooling_rows.h"
@@ -20,6 +21,8 @@ constexpr VectorKernels VectorKernelsFor() {
           Finish<V>,
           TransformInput<V>,
           TransformOutput<V>,
+          SpreadBytes<V>,
+          CollectFloats<V>,
           WidenPanel<V>,
           ConvolveLine<V>,
           FoldLargest<V>,

@@ -1,15 +1,12 @@
 #include "kernels/winograd.h"
 
-#include "kernels/scratch.h"
+#include "kernels/winograd_tiling.h"
 
 namespace fusewright {
 namespace {
 
 constexpr size_t kTaps = 9;
 constexpr int64_t kExactSums = 1 << 25;
-// So many tiles' sums stay in L1 until the epilogue has read them.
-constexpr size_t kTilesToFinish = 3;
-
 // A block's transformed inputs stay in L2 while the weights pass over them. Weights that do not
 // stay there come from memory for each block, which a larger one repays if it fits.
 size_t TilesInBlock(size_t inputs, size_t channels) {
@@ -34,30 +31,6 @@ void TransformWeights(const int8_t* taps, size_t inputs, size_t position, int16_
 
 }  // namespace
 
-struct Winograd::Tiling {
-  const Patches& patches;
-  size_t down, across;
-  size_t row_stride, position_stride;  // Of the transformed inputs, in elements.
-
-  size_t Count() const { return patches.batch * down * across; }
-
-  // Calls visit(image, line, column, count) for up to `most` tiles that lie side by side.
-  template <typename Visit>
-  void ForEachRun(Range tiles, size_t most, Visit visit) const {
-    size_t image = tiles.first / across / down;
-    size_t line = tiles.first / across % down, column = tiles.first % across;
-    for (size_t left = tiles.count, count; left > 0; left -= count) {
-      count = std::min({left, across - column, most});
-      visit(image, line * kWinogradOutputs, column * kWinogradOutputs, count);
-      if ((column += count) < across) continue;
-      column = 0;
-      if (++line < down) continue;
-      line = 0;
-      ++image;
-    }
-  }
-};
-
 bool Winograd::Suits(const Weights& weights) {
   const bool fills_vectors = std::min(weights.channels, weights.depth / kTaps) >= kPanelWidth;
   if (weights.AreFloats() || weights.groups != 1 || !fills_vectors) return false;
@@ -79,7 +52,6 @@ bool Winograd::Suits(const Weights& weights) {
 Winograd::Winograd(const InstructionSet& set, const Weights& weights)
     : set_(set),
       inputs_(weights.depth / kTaps),
-      zero_point_(weights.input_zero_point),
       bands_(CutIntoBands(weights.channels, 1, set.vectors.panels_at_once)) {
   const size_t width = RoundUp(inputs_, 2);
   Buffer packed;
@@ -114,28 +86,35 @@ void Winograd::Run(const Patches& patches, const Epilogue& epilogue, const Desti
     BlockTag tag;
     Buffer positions;
   };
-  Tiling tiling{patches, DivideUp(patches.y.output, kWinogradOutputs),
-                DivideUp(patches.x.output, kWinogradOutputs), RoundUp(inputs_, 2 * kPanelWidth), 0};
+  const VectorKernels& kernels = set_.vectors;
+  const Tiling<kWinogradOutputs> tiling(kernels, patches);
   const Blocks blocks(tiling.Count(), TilesInBlock(inputs_, destination.channels));
-  // An odd number of cache lines, so that a tile's 36 rows do not fight over one set of the cache.
-  tiling.position_stride = RoundUp(blocks.Largest() * tiling.row_stride, 64) + 32;
+  const size_t row_stride = RoundUp(inputs_, 2 * kPanelWidth);
+  const size_t position_stride =
+      OddLines(blocks.Largest() * row_stride * sizeof(int16_t)) / sizeof(int16_t);
   const size_t pairs = DivideUp(inputs_, 2);
   const uint64_t run = BlockTag::NewRun();
 
   const auto multiply = [&](size_t block, size_t band) {
     thread_local Transformed transformed;
     const Range tiles = blocks[block];
-    auto* positions =
-        Reserve<int16_t>(transformed.positions, kWinogradPositions * tiling.position_stride);
-    transformed.tag.Ensure(run, block, [&] { TransformInputs(tiling, tiles, positions); });
+    auto* positions = Reserve<int16_t>(transformed.positions, kWinogradPositions * position_stride);
+    transformed.tag.Ensure(run, block, [&] {
+      int16_t* row = positions;
+      tiling.ForEachInput(tiles, [&](const uint8_t* corner, size_t line_stride) {
+        kernels.transform_input(corner, line_stride, inputs_, patches.padding, row,
+                                position_stride);
+        row += row_stride;
+      });
+    });
     for (const Span& span : bands_[band]) {
       const size_t channels = span.channels.count, panels = channels / kPanelWidth;
       Scratch scratch;
       auto* products = scratch.Take<uint32_t>(tiles.count * WinogradTileStride(channels));
       for (size_t position = 0; position < kWinogradPositions; ++position) {
-        const int16_t* first = positions + position * tiling.position_stride;
-        const Rows rows{reinterpret_cast<const uint8_t*>(first),
-                        tiling.row_stride * sizeof(int16_t), pairs * kQuad};
+        const int16_t* first = positions + position * position_stride;
+        const Rows rows{reinterpret_cast<const uint8_t*>(first), row_stride * sizeof(int16_t),
+                        pairs * kQuad};
         set_.multiply_pairs(rows, &packed_[span.packed + position * panels * pairs], nullptr,
                             kBareSums,
                             {products + position * channels,
@@ -146,74 +125,16 @@ void Winograd::Run(const Patches& patches, const Epilogue& epilogue, const Desti
                              0,
                              panels});
       }
-      FinishTiles(tiling, tiles, products, span.channels, epilogue, destination);
+      tiling.Finish<int32_t>(tiles, span.channels, Element::kSum, epilogue, destination,
+                             [&](size_t tile, int32_t* corner, size_t line_stride) {
+                               kernels.transform_output(
+                                   products + tile * WinogradTileStride(channels), channels, corner,
+                                   line_stride);
+                             });
     }
   };
   const size_t work = destination.rows * destination.channels * patches.Depth() / 2;
   ForEachBlockAndBand(blocks.Count(), 1, bands_.size(), work, parallel_for, multiply);
-}
-
-// A tile that hangs over the image's edge is copied into a padded one first.
-void Winograd::TransformInputs(const Tiling& tiling, Range tiles, int16_t* positions) const {
-  constexpr int64_t kSide = kWinogradInputs;
-  const Axis y = tiling.patches.y, x = tiling.patches.x;
-  const int64_t pixel = inputs_;
-  Scratch scratch;
-  uint8_t* padded = scratch.Take<uint8_t>(kWinogradPositions * pixel);
-  tiling.ForEachRun(
-      tiles, tiles.count, [&](size_t image, int64_t line, int64_t column, size_t count) {
-        const int64_t top = y.Start(line), above = std::max<int64_t>(-top, 0);
-        const int64_t lines = std::min(y.input - top, kSide) - above;
-        for (int64_t left = x.Start(column); count > 0; --count, left += kWinogradOutputs) {
-          const int64_t before = std::max<int64_t>(-left, 0);
-          const int64_t columns = std::min(x.input - left, kSide) - before;
-          const uint8_t* corner = padded;
-          size_t stride = kSide * pixel;
-          if (lines > 0 && columns > 0) {
-            corner = tiling.patches.images +
-                     ((image * y.input + top + above) * x.input + left + before) * pixel;
-            stride = x.input * pixel;
-          }
-          if (lines < kSide || columns < kSide) {
-            std::memset(padded, zero_point_, kWinogradPositions * pixel);
-            if (corner != padded) {
-              set_.vectors.copy_rows(padded + (above * kSide + before) * pixel, kSide * pixel,
-                                     corner, stride, lines, columns * pixel);
-            }
-            corner = padded;
-            stride = kSide * pixel;
-          }
-          set_.vectors.transform_input(corner, stride, pixel, zero_point_, positions,
-                                       tiling.position_stride);
-          positions += tiling.row_stride;
-        }
-      });
-}
-
-// Tiles that lie side by side give four lines of sums, on which the epilogue runs while in L1.
-void Winograd::FinishTiles(const Tiling& tiling, Range tiles, const uint32_t* products,
-                           Range channels, const Epilogue& epilogue,
-                           const Destination& destination) const {
-  constexpr size_t kLinePanels = kTilesToFinish * kWinogradOutputs * kMaxPanels;
-  constexpr size_t kLineStride = (kLinePanels + 1) * kPanelWidth;
-  alignas(CacheLine) int32_t sums[kWinogradOutputs * kLineStride];
-  const size_t tile_width = kWinogradOutputs * channels.count;
-  const int64_t height = tiling.patches.y.output, width = tiling.patches.x.output;
-  const size_t most = kLinePanels * kPanelWidth / tile_width;
-  tiling.ForEachRun(tiles, most, [&](size_t image, int64_t top, int64_t left, size_t count) {
-    for (size_t i = 0; i < count; ++i, products += WinogradTileStride(channels.count)) {
-      set_.vectors.transform_output(products, channels.count, sums + i * tile_width, kLineStride);
-    }
-    const size_t pixels = std::min<size_t>(count * kWinogradOutputs, width - left);
-    const size_t corner = (image * height + top) * width + left;
-    for (size_t i = 0; i < std::min<size_t>(kWinogradOutputs, height - top); ++i) {
-      const Range rows{corner + i * width, pixels};
-      WithTarget(destination, epilogue.type, rows, channels, [&](const Target& target) {
-        set_.vectors.finish(sums + i * kLineStride, Element::kSum, channels.count, epilogue,
-                            target);
-      });
-    }
-  });
 }
 
 }  // namespace fusewright

@@ -22,15 +22,8 @@ class Winograd final : public Algorithm {
            const ParallelFor& parallel_for) const override;
 
  private:
-  struct Tiling;
-
-  void TransformInputs(const Tiling& tiling, Range tiles, int16_t* positions) const;
-  void FinishTiles(const Tiling& tiling, Range tiles, const uint32_t* products, Range channels,
-                   const Epilogue& epilogue, const Destination& destination) const;
-
   const InstructionSet& set_;
   size_t inputs_;
-  uint8_t zero_point_;
   std::vector<Band> bands_;
   Packed packed_;  // For each span, its panels for each position.
 };

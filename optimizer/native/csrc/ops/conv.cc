@@ -1,6 +1,7 @@
-// Int8Conv and Float32Conv: channels-last images in and out. The weights are stored as ONNX's Conv
-// has them.
+// Int8Conv, ByteWinogradConv and Float32Conv: channels-last images in and out. The weights are
+// stored as ONNX's Conv has them.
 #include "kernels/byte_depthwise.h"
+#include "kernels/byte_winograd.h"
 #include "kernels/depthwise.h"
 #include "kernels/winograd.h"
 #include "ops/layer.h"
@@ -54,14 +55,15 @@ size_t GroupsToMerge(const Weights& weights) {
 
 class Conv final : public Kernel {
  public:
-  Conv(const Node& node, const Tensor& weights, int64_t groups)
+  Conv(const Node& node, const Tensor& weights, int64_t groups, bool is_byte_winograd)
       : element_size_(weights.type == ort::Type::kFloat ? sizeof(float) : 1),
         zero_point_(element_size_ == 1 ? node.ZeroPoint("input_zero_point") : 0),
         groups_(groups),
         inputs_(weights.shape[1] * groups),
         outputs_(weights.shape[0]),
         window_(node, {weights.shape[2], weights.shape[3]}, false),
-        layer_(SelectInstructionSet(), NodeEpilogue(node, 2, outputs_), Choose(node, weights)) {}
+        layer_(SelectInstructionSet(), NodeEpilogue(node, 2, outputs_),
+               Choose(node, weights, is_byte_winograd)) {}
 
   void Run(const Call& call) const override {
     const Tensor input = call.Input(0);
@@ -74,10 +76,15 @@ class Conv final : public Kernel {
 
  private:
   // An algorithm is only a wish. Where it does not suit, the direct one is at least as exact.
-  std::unique_ptr<Algorithm> Choose(const Node& node, const Tensor& tensor) {
+  std::unique_ptr<Algorithm> Choose(const Node& node, const Tensor& tensor, bool is_byte_winograd) {
     const InstructionSet& set = SelectInstructionSet();
     const Weights weights = WeightsOf(tensor, groups_, 1, zero_point_);
     RequireSafeDepth(weights);
+    if (is_byte_winograd) {
+      Require(window_.IsDense(3) && ByteWinograd::Suits(weights),
+              "it takes a dense 3x3 window, one group, and at least 32 inputs and 16 outputs");
+      return std::make_unique<ByteWinograd>(set, weights);
+    }
     if (tensor.shape[1] == 1 && Depthwise::Suits(weights) && window_.Reach() <= kMaxRingReach) {
       if (ByteDepthwise::Suits(set, weights) && window_.StrideAcross() <= kMaxStackedStride) {
         return std::make_unique<ByteDepthwise>(set, weights, tensor.shape[2]);
@@ -101,18 +108,21 @@ class Conv final : public Kernel {
   Layer layer_;
 };
 
+template <bool IsByteWinograd = false>
 std::unique_ptr<Kernel> MakeConv(const Node& node) {
   const Tensor weights = node.Constant(1, "the weights");
   Require(weights.shape.size() == 4 && ElementCount(weights.shape) > 0,
           "the weights must have 4 axes, none of them empty");
   const int64_t groups = node.Int("group", 1, weights.shape[0]);
   Require(weights.shape[0] % groups == 0, "'group' must divide the output channels");
-  return std::make_unique<Conv>(node, weights, groups);
+  return std::make_unique<Conv>(node, weights, groups, IsByteWinograd);
 }
 
 const Registered kOps{
     WithEpilogue("Int8Conv", MakeConv, {kLevels, kWeights}, kLevels),
     WithEpilogue("Int8ConvToFloat", MakeConv, {kLevels, kWeights}, kFloat),
+    WithEpilogue("ByteWinogradConv", MakeConv<true>, {kLevels, kWeights}, kLevels),
+    WithEpilogue("ByteWinogradConvToFloat", MakeConv<true>, {kLevels, kWeights}, kFloat),
     WithEpilogue("Float32Conv", MakeConv, {kFloat, kFloat}, kLevels),
     WithEpilogue("Float32ConvToFloat", MakeConv, {kFloat, kFloat}, kFloat),
     // Without the epilogue, for verification. No delivered model holds it.

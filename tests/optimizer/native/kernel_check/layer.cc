@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/byte_depthwise.h"
+#include "kernels/byte_winograd.h"
 #include "kernels/depthwise.h"
 #include "kernels/rounded_product.h"
 #include "kernels/winograd.h"
@@ -82,6 +83,7 @@ std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const
     Expect(RoundedProduct::Suits(weights), "RoundedProduct refuses weights that suit it");
     return std::make_unique<RoundedProduct>(set, weights);
   }
+  if (method == Method::kByteWinograd) return std::make_unique<ByteWinograd>(set, weights);
   if (method == Method::kWinograd) {
     Expect(Winograd::Suits(weights), "Winograd refuses weights that suit it");
     return std::make_unique<Winograd>(set, weights);
@@ -94,8 +96,8 @@ std::unique_ptr<Algorithm> Build(Method method, const InstructionSet& set, const
 }
 
 void Begin(Method method, const Layer& layer) {
-  const char* const kNames[] = {"Product", "Winograd", "Depthwise", "ByteDepthwise",
-                                "RoundedProduct"};
+  const char* const kNames[] = {"Product",       "Winograd",       "Depthwise",
+                                "ByteDepthwise", "RoundedProduct", "ByteWinograd"};
   const Axis y = layer.y, x = layer.x;
   BeginCase(
       "%s of %s%s: batch %zu, %zu groups of %zu to %zu channels, zero point %d, %ldx%ld to %ldx%ld "
@@ -151,6 +153,7 @@ void CheckLayer(const Sets& sets, Method method, Layer layer) {
   std::vector<double> values = NaiveSums(layer, grids);
   double magnitude = 1;
   for (const double value : values) magnitude = std::max(magnitude, std::fabs(value));
+  magnitude *= layer.leniency;
   // Rounding errs by a share of the factors, however well their products cancel.
   if (method == Method::kRounded) magnitude = std::max(magnitude, 8.0 * layer.Depth());
 
@@ -172,7 +175,7 @@ void CheckLayer(const Sets& sets, Method method, Layer layer) {
         },
         [&](const GuardedBytes& output) { recipe.Verify(output, values); });
   };
-  if (!layer.are_floats) check(Element::kSum);
+  if (!layer.are_floats && method != Method::kByteWinograd) check(Element::kSum);
   for (size_t i = 0; grids && i < values.size(); ++i)
     values[i] *= grids[i / layer.Channels()].scale;
   check(OneOf({Element::kLevel, Element::kFloat}));

@@ -7,7 +7,7 @@
 namespace fusewright::check {
 
 // A set that lacks kByteDepthwise runs kDepthwise in its place.
-enum class Method { kProduct, kWinograd, kDepthwise, kByteDepthwise, kRounded };
+enum class Method { kProduct, kWinograd, kDepthwise, kByteDepthwise, kRounded, kByteWinograd };
 
 // An axis with as many outputs as fit.
 Axis Slide(int64_t input, int64_t kernel, int64_t stride = 1, int64_t dilation = 1,
@@ -26,6 +26,7 @@ struct Layer {
   // Floats are these divided by 128, the input less 128 first. Left empty, they are drawn.
   std::vector<int8_t> weights = {};  // [channel][tap][input]
   std::vector<uint8_t> input = {};
+  double leniency = 1;  // By so much more, the output may miss the true one.
 
   size_t Rows() const { return batch * y.output * x.output; }
   size_t Channels() const { return outputs * groups; }

@@ -64,6 +64,35 @@ void SweepTheTransforms(const Sets& sets) {
   }
 }
 
+// Factors this small need no rounding in bytes. Any others must still give all sets the same bits.
+void CheckInBytes(const Sets& sets, size_t batch, int height, int width, size_t inputs,
+                  size_t outputs) {
+  Layer layer{batch, WithOutputs(height), WithOutputs(width), inputs, outputs};
+  layer.zero_point = AnyZeroPoint();
+  const int low = std::max(layer.zero_point - 31, 0), high = std::min(layer.zero_point + 31, 255);
+  for (size_t i = 0; i < layer.InputCount(); ++i) layer.input.push_back(Between(low, high));
+  for (size_t i = 0; i < layer.Channels() * layer.Depth(); ++i)
+    layer.weights.push_back(Between(-14, 14));
+  CheckLayer(sets, Method::kByteWinograd, layer);
+
+  for (uint8_t& level : layer.input) level = OneOf<uint8_t>({0, 255, AnyLevel()});
+  for (int8_t& weight : layer.weights) weight = OneOf({-128, 127, Between(-128, 127)});
+  layer.leniency = 2000;
+  CheckLayer(sets, Method::kByteWinograd, layer);
+}
+
+void SweepBytes(const Sets& sets) {
+  for (int height = 1; height <= 5; ++height) {
+    for (const int width : {1, 2, 3, 12, 13, 14, 15})
+      CheckInBytes(sets, Between(1, 2), height, width, 32, 16);
+  }
+  for (const size_t inputs : {33, 47, 48, 63, 64, 65}) {
+    for (const size_t outputs : {17, 32, 48, 65, 80}) CheckInBytes(sets, 1, 3, 2, inputs, outputs);
+  }
+  for (const int tiles : {0, 47, 71, 72, 73}) CheckInBytes(sets, tiles, 1, 2, 32, 17);
+  for (int i = 0; i < 3; ++i) CheckInBytes(sets, 1, 13, 22, 32, 81);
+}
+
 void SweepRefusals() {
   const Axis axis = Slide(6, 3);
   for (Layer layer : {Layer{1, axis, axis, 15, 16}, Layer{1, axis, axis, 16, 15},
@@ -91,6 +120,7 @@ void SweepWinograd(const Sets& sets) {
   for (int i = 0; i < 3; ++i) Check(sets, 2, 13, 18, 16, 81);
   SweepTheBound(sets);
   SweepTheTransforms(sets);
+  SweepBytes(sets);
   SweepRefusals();
 }
 

@@ -62,6 +62,7 @@ class Maker {
                         {"output_zero_point", Below(256)}};
     if (Is("Block")) return MakeBlockLayer();
     if (Is("CachedAttention")) return MakeCachedAttention();
+    if (Is("ByteWinograd")) return MakeDenseConv();
     if (Is("Conv")) return MakeConv();
     if (Is("MatMul")) return MakeMatMul();
     if (Is("Attention")) return MakeAttention();
@@ -105,6 +106,16 @@ class Maker {
     Set("group", groups);
     SetWindow();
     AddEpilogue({batch, 1, 1, outputs}, outputs);
+  }
+
+  void MakeDenseConv() {
+    const int64_t inputs = 31 + Width(), outputs = 15 + Width();
+    Add({1 + Below(2), Length(), Length(), inputs});
+    Add({outputs, inputs, 3, 3}, true);
+    SetWindow();
+    Set("group", int64_t{1});
+    for (const char* name : {"strides", "dilations"}) Set(name, Ints{1, 1});
+    AddEpilogue({1, 1, 1, outputs}, outputs);
   }
 
   void MakeMatMul() {
