@@ -20,6 +20,7 @@ ABI_VERSION = 2
 # The ops that code outside their own files asks for.
 CONV = "Int8Conv"
 BYTE_WINOGRAD_CONV = "ByteWinogradConv"
+DYNAMIC_MATMUL = "DynamicMatMul"
 ELEMENTWISE = "Elementwise"
 QUANTIZE = "QuantizeToChannelsLast"
 ATTENTION = "Attention"

@@ -6,19 +6,21 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.layers import Convolution, Dense
-from fusewright.optimizer.graph.query import attribute, constant_of, name_of
+from fusewright.optimizer.graph.query import attribute, constant_of, name_of, sole_consumer
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.process.clock import Phase
-from fusewright.optimizer.quantization.plan import FLOAT, Kernel, Plan
+from fusewright.optimizer.quantization.plan import FLOAT, STATIC, Kernel, Plan
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.frontier import Costs
 
 # Winograd's weights are 8 times as large, and int16 rounds, so each has to win clearly.
 _CLEAR_GAIN = 1.05
-# Winograd in bytes adds noise, and its transforms outweigh the products of narrower layers.
-_GAIN_FOR_NOISE, _FEWEST_FOR_BYTES = 1.15, 128
+# What adds as much noise as another layer in INT8 has to win by more.
+_GAIN_FOR_NOISE = 1.12
+# In narrower layers, the transforms of Winograd in bytes outweigh its products.
+_FEWEST_FOR_BYTES = 128
 
 
 def layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
@@ -51,6 +53,35 @@ def clearly_faster(
 ) -> dict[str, float]:
     timed = (name for name in names if name in ms and name in direct_ms)
     return {name: ms[name] for name in timed if ms[name] * gain < direct_ms[name]}
+
+
+def handovers(lowered: ir.Model, costs: Costs) -> dict[str, str]:
+    """Of the MatMuls that alone read another's result and may have a fixed scale, that other one.
+
+    With that scale it writes bytes, and not floats that are read back to be quantized.
+    """
+    products = [n for n in ops.native_nodes(lowered) if ops.base_op(n) == ops.DYNAMIC_MATMUL]
+    return {
+        name_of(reader): name_of(writer)
+        for writer in products
+        if (reader := sole_consumer(writer.outputs[0])) in products
+        and reader is not None
+        and reader.inputs[0] is writer.outputs[0]
+        and any(each.form == STATIC for each in costs.options.get(name_of(reader), ()))
+    }
+
+
+def handover_costs(
+    writers: Mapping[str, str], ms: Mapping[str, float], direct_ms: Mapping[str, float]
+) -> dict[str, float]:
+    """Of the readers that clearly gain, with what their writers save counted as theirs."""
+    timed = ms.keys() & direct_ms.keys()
+    costs = {
+        reader: ms[reader] + ms[writer] - direct_ms[writer]
+        for reader, writer in writers.items()
+        if {reader, writer} <= timed
+    }
+    return clearly_faster(costs, costs, direct_ms, _GAIN_FOR_NOISE)
 
 
 def with_int16_layers(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:

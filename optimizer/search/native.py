@@ -23,6 +23,8 @@ from fusewright.optimizer.quantization.plan import (
 )
 from fusewright.optimizer.search.algorithms import (
     clearly_faster,
+    handover_costs,
+    handovers,
     layer_times,
     with_byte_winograd,
     with_every_other_algorithm,
@@ -86,7 +88,9 @@ def verify_native(result: SearchResult, builder: Builder) -> None:
 def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> tuple[Plan, Costs]:
     """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
     in_float = builder.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
+    writers = handovers(direct.model, portable)
     varied = with_every_other_algorithm(plan, direct.model)
+    varied = varied.with_layers(dict.fromkeys(writers, STATIC))
     others = [builder.lowering(varied).model] if varied != plan else []
     float_ms, int8_ms, *by_others = layer_times([in_float.model, direct.model, *others], builder)
     faster = (
@@ -106,8 +110,11 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
     }
     options = _with_blockwise_kernels(options, plan, direct, int8_ms, builder)
     if builder.job.options.precision == "auto":
-        # A scale for each row is then as fast as a fixed one, and safer.
+        # A scale for each row is safer than a fixed one, and mostly as fast.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
+    for name, cost in handover_costs(writers, by_others[0], int8_ms).items() if writers else ():
+        fixed = (replace(o, cost=cost) for o in portable.options[name] if o.form == STATIC)
+        options[name] = [*(o for o in options[name] if o.form != STATIC), *fixed]
     conversions = {
         pair: cost * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
         for pair, cost in portable.conversions.items()

@@ -26,6 +26,7 @@ from fusewright.optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
+from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.epilogue import by_channel
 from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
 from fusewright.optimizer.native.operators.matmul import times_weights
@@ -158,7 +159,7 @@ def _exact_sums(node: ir.Node, source: NDArray[Any]) -> NDArray[Any]:
 
 
 OP = NativeOp(
-    "DynamicMatMul",
+    ops.DYNAMIC_MATMUL,
     _body,
     _is_dynamic_layer,
     _match,
