@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.findings import Finding, LossyNote, Note, Withdrawn
 from fusewright.optimizer.fusion.fuse import Fused
-from fusewright.optimizer.graph.query import name_of, standard_opset
+from fusewright.optimizer.graph.query import attribute, name_of, standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
+from fusewright.optimizer.native.block_products import is_block_product
 from fusewright.optimizer.quantization.plan import BLOCKS, INT4, Format
 from fusewright.optimizer.report import ORIGINAL, Layer, Totals
 from fusewright.optimizer.reporting.candidates import verdicts_of
@@ -82,14 +83,19 @@ def on_the_findings(job: Job, found: Sequence[Finding], is_lossy: bool) -> Itera
 
 
 def on_blockwise_layers(job: Job, delivery: Delivery) -> Iterator[str]:
-    plans = {name: each.candidate.plan for name, each in delivery.models.items()}
-    forms = {name: set(plan.layers.values()) for name, plan in plans.items() if plan}
-    if names := [name for name in forms if BLOCKS in forms[name]]:
+    """Of those that the runtime computes, and not our kernels."""
+    widths = {
+        name: {attribute(n, "bits", 4) for n in model.graph.all_nodes() if is_block_product(n)}
+        for name, each in delivery.models.items()
+        if (model := each.candidate.model)
+    }
+    plans = [delivery.models[name].candidate.plan for name in widths if widths[name]]
+    if names := [name for name in widths if 8 in widths[name]]:
         yield (
             f"To load {series(names)}, ONNX Runtime must be of release 1.22 or later, "
             "because of MatMulNBits with 8-bit weights."
         )
-    if job.format == "int8" and any({BLOCKS, INT4} & each for each in forms.values()):
+    if job.format == "int8" and any({BLOCKS, INT4} & {*p.layers.values()} for p in plans if p):
         yield (
             "The blockwise layers were chosen at the shapes that were timed. They suit few rows "
             "at a time, as in decoding, and may be slower than float on many, as in a long prompt."
