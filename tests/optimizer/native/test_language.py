@@ -195,6 +195,15 @@ def test_attention_answers_like_the_runtimes(tokens, lengths, slots, form, tmp_p
             np.testing.assert_allclose(got[name][real], expected[name][real], atol=1e-5)
 
 
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_a_rotation_may_cover_only_part_of_a_head(interleaved, tmp_path):
+    model = lower(attention_model(rotary_interleaved=interleaved)).model
+    for name, table in angles().items():
+        value = model.graph.initializers[name]
+        value.const_value, value.shape = ir.tensor(table[:, :3].astype(np.float32)), None
+    assert_as_defined(model, {"x": normal(1, 3, PACKED), **cache_feed([7], 4)}, tmp_path)
+
+
 def test_attention_appends_in_place(tmp_path):
     model, options = lower(attention_model()).model, ort.SessionOptions()
     options.register_custom_ops_library(str(library_path()))
