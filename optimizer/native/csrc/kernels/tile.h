@@ -176,15 +176,19 @@ INLINED void WithConstant(size_t value, const Kernel& kernel, Arguments... argum
 // since a shallow layer's tile takes little longer than a call.
 template <int MaxHeight, typename Kernel>
 INLINED void ForEachTile(size_t rows, const Kernel& kernel) {
+  // Each height is compiled, so what the tallest tiles leave goes to some of half their height.
+  constexpr int kLower = MaxHeight > 8 ? MaxHeight / 2 : MaxHeight - 1;
   const size_t tiles = (rows + MaxHeight - 1) / MaxHeight, missing = tiles * MaxHeight - rows;
-  size_t row = 0, lower = missing < tiles ? missing : tiles;
-  for (const size_t end = (tiles - lower) * MaxHeight; row != end; row += MaxHeight) {
-    kernel(Constant<MaxHeight>(), row);
+  size_t row = 0, lower = missing < tiles ? missing : tiles, whole = tiles - lower;
+  if constexpr (kLower < MaxHeight - 1) {
+    whole = rows / MaxHeight;
+    lower = (rows % MaxHeight + kLower - 1) / kLower;
   }
+  for (; row != whole * MaxHeight; row += MaxHeight) kernel(Constant<MaxHeight>(), row);
   if constexpr (MaxHeight > 1) {
     for (; lower > 0; --lower) {
       const uint32_t height = static_cast<uint32_t>(rows - row) / static_cast<uint32_t>(lower);
-      WithConstant<MaxHeight - 1>(height, kernel, row);
+      WithConstant<kLower>(height, kernel, row);
       row += height;
     }
   }

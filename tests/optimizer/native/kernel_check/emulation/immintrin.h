@@ -44,8 +44,11 @@ template <typename Result, typename From, typename To, typename Vector>
 }
 
 inline float ToFloat(int32_t value) { return static_cast<float>(value); }
-inline int32_t Widen(uint8_t value) { return value; }
 inline uint8_t LowByte(uint32_t value) { return static_cast<uint8_t>(value); }
+template <typename To, typename From>
+To Widen(From value) {
+  return value;
+}
 
 // x86 gives INT32_MIN for NaN and for all that is out of range, and the kernels rely on it.
 inline int32_t Round(float value) {
@@ -60,11 +63,18 @@ inline int32_t Round(float value) {
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepi32_epi8
+#undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepu8_epi16
 #define _mm256_cvtps_epi32(a) emulation::ConvertLanes<__m256i>(a, emulation::Round)
 #define _mm512_cvtps_epi32(a) emulation::ConvertLanes<__m512i>(a, emulation::Round)
 #define _mm512_cvtepi32_ps(a) emulation::ConvertLanes<__m512>(a, emulation::ToFloat)
-#define _mm512_cvtepu8_epi32(a) emulation::ConvertLanes<__m512i>(a, emulation::Widen)
 #define _mm512_cvtepi32_epi8(a) emulation::ConvertLanes<__m128i>(a, emulation::LowByte)
+#define _mm512_cvtepu8_epi32(a) \
+  emulation::ConvertLanes<__m512i>(a, emulation::Widen<int32_t, uint8_t>)
+#define _mm512_cvtepu16_epi32(a) \
+  emulation::ConvertLanes<__m512i>(a, emulation::Widen<int32_t, uint16_t>)
+#define _mm512_cvtepu8_epi16(a) \
+  emulation::ConvertLanes<__m512i>(a, emulation::Widen<int16_t, uint8_t>)
 
 // AVX-VNNI is another encoding of the same instructions.
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
