@@ -1,5 +1,6 @@
 """Reads a model and its samples into a workload."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +30,7 @@ def read_workload(
         read_samples(path, source, options.preprocess, scratch) if path else SampleSet([])
         for path in sample_files
     )
-    roles = assign_roles(calibration.samples, evaluation.samples, seed)
+    roles = assign_roles(calibration.samples, evaluation.samples, seed, _enough_to_judge(options))
     if not roles.evaluation:
         shapes = next(iter(options.timing_shapes), None)
         made_up = generate_samples(source, _GENERATED_SAMPLES, options.seed, shapes)
@@ -43,6 +44,14 @@ def read_workload(
         _cases(source, roles.held_out, options),
         [*model_warnings(source), *calibration.warnings, *evaluation.warnings, *implausible],
     )
+
+
+def _enough_to_judge(options: Options) -> int:
+    """On fewer samples, a limit of 98% agreement would in truth be one of 100%."""
+    given = (options.accuracy, options.gate)
+    margins = [100 - each.min_agreement for each in given if each.min_agreement is not None]
+    margins += [each.max_top1_drop for each in given if each.max_top1_drop is not None]
+    return math.ceil(100 / min(margins)) if margins and min(margins) > 0 else 0
 
 
 def _cases(source: SourceModel, samples: Sequence[Sample], options: Options) -> dict[str, Feed]:

@@ -41,8 +41,13 @@ class Roles:
         )
 
 
-def assign_roles(calibration: Sequence[Sample], evaluation: Sequence[Sample], seed: int) -> Roles:
-    """Hold out a seeded part of `calibration`, and another if there is no `evaluation`."""
+def assign_roles(
+    calibration: Sequence[Sample], evaluation: Sequence[Sample], seed: int, enough_to_judge: int = 0
+) -> Roles:
+    """Hold out a seeded part of `calibration`, and another if there is no `evaluation`.
+
+    Where up to half of the first part would make the second `enough_to_judge`, it gets them.
+    """
     if not calibration:
         return Roles([], evaluation[:_MAX_HELD_OUT], evaluation)
     rest = [
@@ -50,10 +55,12 @@ def assign_roles(calibration: Sequence[Sample], evaluation: Sequence[Sample], se
     ]
     # It takes two samples to see what varies between them.
     part = max(round(_HELD_OUT_SHARE * len(rest)), 2)
-    if not evaluation and len(rest) > 2 * part:
-        count = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
-        rest, evaluation = rest[:-count], rest[-count:]
     count = min(part, _MAX_HELD_OUT)
+    if not evaluation and len(rest) > 2 * part:
+        judged = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
+        if 0 < (lacking := enough_to_judge - judged) <= count // 2:
+            judged, count = judged + lacking, count - lacking
+        rest, evaluation = rest[:-judged], rest[-judged:]
     if len(rest) - count < _FEWEST_TO_FIT:
         return Roles(rest, rest, evaluation or rest)
     return Roles(rest[:-count], rest[-count:], evaluation)

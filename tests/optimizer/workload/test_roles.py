@@ -47,3 +47,11 @@ def test_scarce_samples_fit_and_steer_but_the_evaluation_stays_apart():
     fitted, steering, judging = names(roles)
     assert (len(fitted), len(judging), fitted) == (5, 2, steering)
     assert not set(fitted) & set(judging) and not roles.overlap
+
+
+@pytest.mark.parametrize(("enough", "judged"), [(30, 40), (50, 50), (60, 60), (61, 40)])
+def test_the_held_out_samples_make_up_a_small_lack_of_evaluation_samples(enough, judged):
+    given = samples(200)
+    usual, roles = assign_roles(given, [], seed=0), assign_roles(given, [], 0, enough)
+    assert (len(roles.held_out), len(roles.evaluation)) == (80 - judged, judged)
+    assert roles.calibration == usual.calibration
