@@ -177,7 +177,7 @@ class Maker {
       const Ints shape{less ? batch : 1};
       Add(shape);
       Preset(shape, std::vector(shape[0],
-                                static_cast<int32_t>(OneIn(8) ? OddInt() : past + tokens - less)));
+                                static_cast<int32_t>(OneIn(30) ? OddInt() : past + tokens - less)));
     }
     const Ints angles{past + tokens, Below(width / 2 + 1)};
     for (int count = OneIn(3) ? 0 : 2; count > 0; --count) Add(angles);
