@@ -16,6 +16,7 @@ from fusewright.optimizer.native.operators import (
     matmul,
     pooling,
     quantize,
+    recurrent,
     repeat_pixels,
     rms_norm,
 )
@@ -28,6 +29,7 @@ OPS: list[NativeOp] = [
     matmul.FLOAT32,
     dynamic_matmul.OP,
     *block_matmul.OPS,
+    *recurrent.OPS,
     layer_norm.OP,
     rms_norm.OP,
     attention.OP,
@@ -51,7 +53,11 @@ def op_named(op_type: str) -> NativeOp:
 
 def computes_in_int8(model: ir.Model) -> bool:
     """False for a native model whose layers are all in float."""
-    integer = {op.name for op in OPS if op.exact_sums} | {*ops.BLOCKWISE, ops.BYTE_WINOGRAD_CONV}
+    integer = {op.name for op in OPS if op.exact_sums} | {
+        *ops.BLOCKWISE,
+        *ops.RECURRENT,
+        ops.BYTE_WINOGRAD_CONV,
+    }
     return any(
         ops.base_op(node) in integer or node.op_type.endswith(("Linear", "Integer"))
         for node in model.graph.all_nodes()

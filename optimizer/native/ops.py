@@ -21,6 +21,7 @@ ABI_VERSION = 2
 CONV = "Int8Conv"
 BYTE_WINOGRAD_CONV = "ByteWinogradConv"
 DYNAMIC_MATMUL = "DynamicMatMul"
+RECURRENT = ("Int8Lstm", "Int8Gru")
 ELEMENTWISE = "Elementwise"
 QUANTIZE = "QuantizeToChannelsLast"
 ATTENTION = "Attention"

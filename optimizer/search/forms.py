@@ -132,7 +132,8 @@ def _dense_variants(
         and (takes_steps or _most_rows(layers[name], builder.quantizer) <= _FEW_ROWS)
     ]
     weights = sum(layers[name].size for name in streamed)
-    if weights < max(FEWEST_BLOCKWISE_WEIGHTS, sum(layers[name].size for name in names) / 2):
+    computing = (layer for layer in layers.values() if not isinstance(layer, EmbeddingTable))
+    if weights < max(FEWEST_BLOCKWISE_WEIGHTS, sum(layer.size for layer in computing) / 2):
         return [all_as(STATIC)], careful
     if not is_timed:
         return [all_as(STATIC)], [dict.fromkeys(streamed, BLOCKS), *careful]

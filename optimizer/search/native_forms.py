@@ -2,6 +2,7 @@
 
 from fusewright.optimizer.graph.layers import Dense, EmbeddingTable
 from fusewright.optimizer.native.native_op import Algorithms
+from fusewright.optimizer.native.operators.recurrent import has_kernel
 from fusewright.optimizer.quantization.eligibility import may_be_blockwise
 from fusewright.optimizer.quantization.plan import (
     BLOCKS,
@@ -25,7 +26,11 @@ def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:
     # They scale each row of any dynamic layer, so the graph need not spell that out.
     plain = {"precision": Form.DYNAMIC}
     per_token = {n: x for n, x in plan.layers.items() if x.precision == Form.PER_TOKEN}
-    return plan.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
+    plan = plan.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
+    # The recurrent kernels start from stored weights, and are more exact than the dynamic form.
+    dynamic = (quantizer.layers[n] for n, x in plan.layers.items() if x.precision == Form.DYNAMIC)
+    stepped = [x.name for x in dynamic if has_kernel(x.node) and not x.within]
+    return plan.with_layers({n: WEIGHTS for n in stepped if plan.kernels.get(n) != Kernel.RUNTIME})
 
 
 def _in_blocks(plan: Plan, quantizer: Quantizer) -> Plan:

@@ -24,7 +24,7 @@ from fusewright.optimizer.quantization.plan import (
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion import transformers
 from tests.optimizer.fusion.harness import never_faster
-from tests.optimizer.native import decoders, test_byte_winograd
+from tests.optimizer.native import decoders, test_byte_winograd, test_recurrent
 from tests.optimizer.native.models import UINT8, layer, one_node, random_levels, random_weights
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_GATE, LEAKY, MULTIPLY
@@ -125,6 +125,11 @@ def byte_winograd(opset):
     model = test_byte_winograd.conv("pads=[1,0,1,1]")
     model.opset_imports[""] = opset
     return lower(model, algorithms=test_byte_winograd.IN_BYTES).model, {"x": normal(2, 40, 5, 6)}
+
+
+def recurrent_node(op, opset):
+    model, feed = test_recurrent.recurrent(op, direction="bidirectional", is_full=True, opset=opset)
+    return lower(model).model, feed
 
 
 def language_nodes(opset):

@@ -34,6 +34,7 @@ def folder(tmp_path_factory):
     for opset in OPSETS:
         models[f"dense{opset}"] = cases.dense_forms(opset, tmp_path_factory.mktemp("dense"))
         models[f"language{opset}"] = cases.language_nodes(opset)
+        models |= {f"{op}{opset}": cases.recurrent_node(op, opset) for op in ("LSTM", "GRU")}
         models[f"winograd{opset}"] = cases.byte_winograd(opset)
     for seed in SEEDS:
         pair = cases.random_network(seed, tmp_path_factory.mktemp("network"))

@@ -4,7 +4,7 @@ include(CheckCXXSourceCompiles)
 add_library(fusewright_kernels STATIC
   attention.cc attention_head.cc byte_depthwise.cc byte_winograd.cc depthwise.cc dispatch.cc
   elementwise.cc packed.cc packing.cc patches.cc plain.cc pooling.cc product.cc
-  quantize.cc rounded_product.cc schedule.cc scratch.cc winograd.cc
+  quantize.cc recurrence.cc rounded_product.cc schedule.cc scratch.cc winograd.cc
   language/block_layer.cc language/block_matrix.cc language/cached_attention.cc language/plain.cc)
 target_include_directories(fusewright_kernels PUBLIC ..)
 target_compile_features(fusewright_kernels PUBLIC cxx_std_17)

@@ -10,19 +10,6 @@
 namespace fusewright {
 namespace {
 
-// Zeros stand for what lies past the `count` elements.
-template <typename Vector>
-INLINED Vector LoadUpTo(const void* row, size_t at, size_t count) {
-  const char* bytes = static_cast<const char*>(row);
-  if (at + sizeof(Vector) / kQuad <= count) return Load<Vector>(bytes + at * kQuad);
-  if (at >= count) return Vector{};
-  char padded[sizeof(Vector)] = {};
-  for (size_t i = 0; i < count - at; ++i) {
-    __builtin_memcpy(Opaque(padded + i * kQuad), bytes + (at + i) * kQuad, kQuad);
-  }
-  return Load<Vector>(padded);
-}
-
 // From up to a panel of rows, to the panel that PackQuads makes of them.
 template <typename V>
 void TransposePanel(const Rows& rows, size_t count, void* panel) {

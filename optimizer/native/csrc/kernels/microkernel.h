@@ -186,6 +186,7 @@ struct VectorKernels {
   float (*round_to_shorts)(const FloatRows&, float levels, int16_t* shorts);
   void (*normalize_row)(const float* row, size_t count, const float* scale, const float* bias,
                         float epsilon, float* output);
+  void (*squash)(const float* addends, float gain, size_t count, float* values);
 
   AttentionKernels attention;
 };

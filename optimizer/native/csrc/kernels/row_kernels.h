@@ -1,4 +1,4 @@
-// Microkernels that pass along one row: quantizing and normalizing.
+// Microkernels that pass along one row: quantizing, normalizing and activations.
 #pragma once
 
 #include "kernels/rounding.h"
@@ -6,6 +6,19 @@
 
 namespace fusewright {
 namespace {
+
+// Zeros stand for what lies past the `count` elements.
+template <typename Vector>
+INLINED Vector LoadUpTo(const void* row, size_t at, size_t count) {
+  const char* bytes = static_cast<const char*>(row);
+  if (at + sizeof(Vector) / kQuad <= count) return Load<Vector>(bytes + at * kQuad);
+  if (at >= count) return Vector{};
+  char padded[sizeof(Vector)] = {};
+  for (size_t i = 0; i < count - at; ++i) {
+    __builtin_memcpy(Opaque(padded + i * kQuad), bytes + (at + i) * kQuad, kQuad);
+  }
+  return Load<Vector>(padded);
+}
 
 // Combines one half of the lanes with the other, until one lane is left.
 template <typename V, typename Vector, typename Combine>
@@ -184,6 +197,23 @@ INLINED typename V::Floats Exp(typename V::Floats x) {
   constexpr float kTerms[] = {1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
   UNROLLED for (const float term : kTerms) series = V::MultiplyAdd(series, rest, V::Splat(term));
   return x < kLowest ? Floats{} : series * Floats(Words(rounded) << 23);
+}
+
+// Sets each value to the sigmoid of itself plus its addend, or with a gain of 2 to the tanh.
+template <typename V>
+void Squash(const float* addends, float gain, size_t count, float* values) {
+  using Floats = typename V::Floats;
+  for (size_t i = 0; i < count; i += V::kLanes) {
+    const Floats x =
+        (LoadUpTo<Floats>(values, i, count) + LoadUpTo<Floats>(addends, i, count)) * gain;
+    const Floats small = Exp<V>(x > 0 ? -x : x);
+    const Floats result = (x > 0 ? V::Splat(gain) : small * gain) / (small + 1) - (gain - 1);
+    if (i + V::kLanes <= count) {
+      Store(result, values + i);
+    } else {
+      for (size_t lane = 0; lane < count - i; ++lane) values[i + lane] = result[lane];
+    }
+  }
 }
 
 }  // namespace

@@ -15,25 +15,16 @@ namespace {
 
 template <typename V>
 constexpr VectorKernels VectorKernelsFor() {
-  return {V::kPanelsAtOnce,
-          CopyRows<sizeof(typename V::Floats)>,
-          MultiplyFloats<V>,
-          Finish<V>,
-          TransformInput<V>,
-          TransformOutput<V>,
-          SpreadBytes<V>,
-          CollectFloats<V>,
-          WidenPanel<V>,
-          ConvolveLine<V>,
-          FoldLargest<V>,
-          FoldSums<V>,
-          FoldMeans<V>,
-          Quantize<V>,
-          InterleaveThree<V>,
-          QuantizeEachRow<V>,
-          RoundToShorts<V>,
-          NormalizeRow<V>,
-          AttentionKernelsFor<V>()};
+  return {V::kPanelsAtOnce,   CopyRows<sizeof(typename V::Floats)>,
+          MultiplyFloats<V>,  Finish<V>,
+          TransformInput<V>,  TransformOutput<V>,
+          SpreadBytes<V>,     CollectFloats<V>,
+          WidenPanel<V>,      ConvolveLine<V>,
+          FoldLargest<V>,     FoldSums<V>,
+          FoldMeans<V>,       Quantize<V>,
+          InterleaveThree<V>, QuantizeEachRow<V>,
+          RoundToShorts<V>,   NormalizeRow<V>,
+          Squash<V>,          AttentionKernelsFor<V>()};
 }
 
 }  // namespace

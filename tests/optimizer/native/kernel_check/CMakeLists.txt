@@ -27,7 +27,7 @@ endif()
 find_package(Threads REQUIRED)
 add_executable(kernel_check
   attention.cc depthwise.cc epilogues.cc guarded.cc harness.cc layer.cc main.cc pooling.cc
-  products.cc recipe.cc rows.cc winograd.cc)
+  products.cc recipe.cc recurrence.cc rows.cc winograd.cc)
 target_sources(kernel_check PRIVATE block_layers.cc cached_attention.cc)
 target_link_libraries(kernel_check PRIVATE fusewright_kernels Threads::Threads)
 

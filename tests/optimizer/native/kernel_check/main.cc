@@ -16,9 +16,9 @@ constexpr struct {
 } kSweeps[] = {{"epilogues", SweepEpilogues},   {"products", SweepProducts},
                {"winograd", SweepWinograd},     {"depthwise", SweepDepthwise},
                {"quantizing", SweepQuantizing}, {"normalizing", SweepNormalizing},
-               {"pooling", SweepPooling},       {"attention", SweepAttention},
-               {"blockwise", SweepBlockLayers}, {"rms norm", SweepRmsNorm},
-               {"caches", SweepCachedAttention}};
+               {"pooling", SweepPooling},       {"recurrence", SweepRecurrence},
+               {"attention", SweepAttention},   {"blockwise", SweepBlockLayers},
+               {"rms norm", SweepRmsNorm},      {"caches", SweepCachedAttention}};
 
 int Main(int count, char** required) {
   Sets sets;

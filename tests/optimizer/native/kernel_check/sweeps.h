@@ -7,7 +7,7 @@ namespace fusewright::check {
 using Sweep = void(const Sets& sets);
 
 Sweep SweepProducts, SweepWinograd, SweepDepthwise, SweepEpilogues, SweepQuantizing,
-    SweepNormalizing, SweepPooling, SweepAttention;
+    SweepNormalizing, SweepPooling, SweepRecurrence, SweepAttention;
 Sweep SweepBlockLayers, SweepRmsNorm, SweepCachedAttention;
 
 }  // namespace fusewright::check

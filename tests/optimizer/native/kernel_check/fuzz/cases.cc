@@ -62,6 +62,7 @@ class Maker {
                         {"output_zero_point", Below(256)}};
     if (Is("Block")) return MakeBlockLayer();
     if (Is("CachedAttention")) return MakeCachedAttention();
+    if (Is("Lstm") || Is("Gru")) return MakeRecurrent();
     if (Is("ByteWinograd")) return MakeDenseConv();
     if (Is("Conv")) return MakeConv();
     if (Is("MatMul")) return MakeMatMul();
@@ -116,6 +117,27 @@ class Maker {
     Set("group", int64_t{1});
     for (const char* name : {"strides", "dilations"}) Set(name, Ints{1, 1});
     AddEpilogue({1, 1, 1, outputs}, outputs);
+  }
+
+  void MakeRecurrent() {
+    const int64_t steps = Below(4), batch = Below(4), depth = Width(), hidden = Width();
+    const int64_t count = 1 + Below(2), channels = (Is("Lstm") ? 4 : 3) * hidden;
+    Add({steps, batch, depth});
+    for (const int64_t columns : {depth, hidden}) {
+      Add({count, channels, columns}, true);
+      Add({count, channels, 1}, true);
+    }
+    Add({count, 2 * channels}, true);
+    for (int states = Is("Lstm") ? 2 : 1; states > 0; --states)
+      Add({count, OneIn(2) ? 1 : batch, hidden});
+    if (OneIn(2)) {
+      Add({batch});
+      Preset({batch},
+             std::vector(batch, static_cast<int32_t>(OneIn(8) ? OddInt() : Below(steps + 1))));
+    }
+    Set("hidden_size", hidden);
+    Set("direction", std::string(count == 2 ? "bidirectional" : Pick({"forward", "reverse"})));
+    Set("linear_before_reset", Below(2));
   }
 
   void MakeMatMul() {
