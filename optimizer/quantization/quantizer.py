@@ -225,8 +225,11 @@ class Quantizer:
     def settled(self, plan: Plan) -> Plan:
         """The plan as it should be delivered.
 
-        Storing weights in 8 bits saves nothing where another layer keeps them in float.
+        Storing weights in 8 bits saves nothing where another layer keeps them in float. A
+        quantized layer that stayed listed under `int16` would round if a user set it to float.
         """
+        quantized = set(plan.quantized)
+        plan = plan.model_copy(update={"int16": [n for n in plan.int16 if n not in quantized]})
         forms, sharers = self._with_twins(plan).layers, self.float_model().sharers
         needless = [
             name

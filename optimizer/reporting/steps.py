@@ -164,6 +164,8 @@ def _precision(node: ir.Node) -> str | None:
         return "int8"
     if node.domain == ops.DOMAIN and ops.base_op(node) in ops.BLOCKWISE:
         return f"int{min(attribute(node, 'bits'))}"
+    if node.domain == ops.DOMAIN and attribute(node, "algorithm") == ops.INT16:
+        return "int8" if ops.base_op(node) in ops.RECURRENT else "int16"
     if node.domain == ops.DOMAIN:
         return "fp32" if (op := find_op(node.op_type)) and not op.is_exact else "int8"
     restored = [made_by(value, "DequantizeLinear") for value in node.inputs]

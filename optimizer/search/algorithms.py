@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from fusewright.optimizer.graph.attention import attention_at
 from fusewright.optimizer.graph.layers import Convolution, Dense
-from fusewright.optimizer.graph.query import attribute, constant_of, name_of, sole_consumer
+from fusewright.optimizer.graph.query import attribute, constant_of, is_op, name_of, sole_consumer
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.process.clock import Phase
@@ -39,10 +40,37 @@ def layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, 
     return timed
 
 
-def with_every_other_algorithm(plan: Plan, lowered: ir.Model) -> Plan:
+def with_every_other_algorithm(plan: Plan, lowered: ir.Model, builder: Builder) -> Plan:
     convs = [name_of(node) for node in ops.native_nodes(lowered) if _may_be_winograd(node)]
     plan = plan.with_kernels(dict.fromkeys(convs, Kernel.WINOGRAD))
-    return plan.model_copy(update={"int16": _attention_in(lowered)})
+    roundable = _roundable_attention(plan, builder)
+    return plan.model_copy(update={"int16": [n for n in _attention_in(lowered) if n in roundable]})
+
+
+def _roundable_attention(plan: Plan, builder: Builder) -> set[str]:
+    """No part is excluded, and its readers may be quantized, which shows that it decides nothing."""
+    graph, layers = builder.quantizer.float_model().model.graph, builder.quantizer.layers
+    layer_of = {name_of(layer.node): name for name, layer in layers.items()}
+    quantized, excluded = set(plan.quantized), set(plan.float_nodes)
+
+    def ends_in_int8(node: ir.Node) -> bool:
+        if name_of(node) in layer_of:
+            return layer_of[name_of(node)] in quantized
+        readers = [each for each in node.successors() if not is_op(each, "Shape")]
+        return (
+            is_op(node, "Transpose", "Reshape")
+            and bool(readers)
+            and all(map(ends_in_int8, readers))
+        )
+
+    blocks = {name_of(node): attention_at(node) for node in graph if is_op(node, "Softmax")}
+    return {
+        name
+        for name, block in blocks.items()
+        if block
+        and excluded.isdisjoint(map(name_of, block.nodes))
+        and ends_in_int8(block.nodes[-1])
+    }
 
 
 def clearly_faster(

@@ -61,12 +61,13 @@ def search_native(
         return [], None
     plan, costs = _timed(plan, lowering, cost_model.costs(), builder)
     fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
+    float_costs = costs
     if builder.attempt(fastest, native=True).shortfalls:
-        costs = _with_careful_convs(costs, plan, builder)
-        plan, costs = with_int16_layers(plan, costs, builder)
+        float_costs = _with_careful_convs(costs, plan, builder)
+        plan, costs = with_int16_layers(plan, float_costs, builder)
     tried = descend(plan, as_asked(costs, builder), builder, native=True)
     if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
-        plan = plan.model_copy(update={"int16": []})
+        plan, costs = plan.model_copy(update={"int16": []}), float_costs
         tried = descend(plan, as_asked(costs, builder), builder, native=True)
     tried = [each for each in tried if each.is_native]
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
@@ -89,7 +90,7 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
     """The plan with each layer's faster algorithm, and the costs with our kernels' times."""
     in_float = builder.lowering(plan.with_layers(dict.fromkeys(plan.layers, FLOAT)))
     writers = handovers(direct.model, portable)
-    varied = with_every_other_algorithm(plan, direct.model)
+    varied = with_every_other_algorithm(plan, direct.model, builder)
     varied = varied.with_layers(dict.fromkeys(writers, STATIC))
     others = [builder.lowering(varied).model] if varied != plan else []
     float_ms, int8_ms, *by_others = layer_times([in_float.model, direct.model, *others], builder)
@@ -108,13 +109,13 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
         ]
         for name, listed in portable.options.items()
     }
-    options = _with_blockwise_kernels(options, plan, direct, int8_ms, builder)
     if builder.job.options.precision == "auto":
         # A scale for each row is safer than a fixed one, and mostly as fast.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
     for name, cost in handover_costs(writers, by_others[0], int8_ms).items() if writers else ():
         fixed = (replace(o, cost=cost) for o in portable.options[name] if o.form == STATIC)
         options[name] = [*(o for o in options[name] if o.form != STATIC), *fixed]
+    options = _with_blockwise_kernels(options, plan, direct, int8_ms, builder)
     conversions = {
         pair: cost * (_CONVERSION_SHARE if set(pair) & set(in_float.layers) else 1)
         for pair, cost in portable.conversions.items()

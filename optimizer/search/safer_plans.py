@@ -47,4 +47,6 @@ class SaferPlans:
             is_worth_having = self.native or counts_as_int8(point, self.costs, self.builder)
             if point.noise <= noise / 2 and is_worth_having:
                 noise = point.noise
-                yield plan.with_layers(point.layers)
+                yield (plan := plan.with_layers(point.layers))
+        if plan.int16:
+            yield plan.model_copy(update={"int16": []})

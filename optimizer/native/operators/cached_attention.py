@@ -21,9 +21,18 @@ from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp
 _INPUTS = ("input", "past_keys", "past_values", "last_tokens", "length", "cosines", "sines")
 _NO_WINDOW = 2**31 - 1
 _KNOWN = {"num_heads", "kv_num_heads", "scale", "local_window_size", "do_rotary"}
-_KNOWN |= {"rotary_interleaved"}
-# Any other attribute must be zero, or hold this.
-_NEUTRAL = {"smooth_softmax": -1, "k_quant_type": "NONE", "v_quant_type": "NONE"}
+_KNOWN |= {"rotary_interleaved", "q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon"}
+# Any other attribute must be one of these, with a value that changes nothing.
+_NEUTRAL = {
+    "causal": (1,),
+    "softcap": (0,),
+    "smooth_softmax": (-1, 0),
+    "sliding_window_cache": (0,),
+    "qk_output": (0,),
+    "kv_cache_bit_width": (0,),
+    "k_quant_type": ("NONE",),
+    "v_quant_type": ("NONE",),
+}
 
 # Heads are [batch, heads, tokens, width], and positions [batch, 1, tokens, 1]. Where Slices cover
 # a whole axis, ONNX Runtime 1.18 makes a Split of them, and fails on its own names.
@@ -185,7 +194,7 @@ def _check(node: ir.Node) -> None:
     if any(node.inputs[9:]):
         raise DeclinedError("it has positions, a bias, sinks or norms of its own")
     for name, found in node.attributes.items():
-        if name not in _KNOWN and found.value not in (0, _NEUTRAL.get(name, 0)):
+        if name not in _KNOWN and found.value not in _NEUTRAL.get(name, ()):
             raise DeclinedError(f"the kernel has no '{name}'")
     if attribute(node, "local_window_size") == 0 or attribute(node, "scale", 0) < 0:
         raise DeclinedError("its window or its scale is not positive")

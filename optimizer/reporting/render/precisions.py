@@ -7,7 +7,7 @@ from fusewright.optimizer.report import Layer, Totals
 from fusewright.optimizer.text import file_size, series, share
 
 # A tone is a class of the stylesheet.
-_TONES = {"int8": "portable", "fp16": "half", "int4": "nibble", "fp32": "float"}
+_TONES = {"int8": "portable", "int16": "half", "fp16": "half", "int4": "nibble", "fp32": "float"}
 _MEANINGS = {
     "int8-dynamic": "finds its input's scale as the model runs",
     "int8-per-token": "finds a scale for each row of its input as the model runs",

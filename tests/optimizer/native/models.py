@@ -104,7 +104,7 @@ def small_resnet(opset=17):
 
 def one_node(op_type, constants, attributes, *, source=None, operand=None):
     """A model of one native node, from `x` (and an `operand` of that type) to `y`."""
-    reads_floats = op_type.startswith((ops.QUANTIZE, "Float32Conv", "DynamicMatMul"))
+    reads_floats = op_type.startswith((ops.QUANTIZE, "Float32", "DynamicMatMul"))
     x = ir.val("x", source or (FLOAT if reads_floats else UINT8))
     operands = [ir.val("operand", operand)] if operand else []
     model = ir.Model(ir.Graph([x, *operands], [], nodes=[], opset_imports={"": 17}), ir_version=10)

@@ -228,6 +228,14 @@ def test_attention_with_capped_scores_stays_with_the_runtime():
 
 
 @pytest.mark.parametrize(
+    ("attributes", "is_declined"),
+    [({"causal": 1}, False), ({"softcap": 0.0}, False), ({"causal": 0}, True), ({"new": 0}, True)],
+)
+def test_only_attributes_that_are_known_to_change_nothing_are_passed_over(attributes, is_declined):
+    assert bool(lower(attention_model(**attributes)).declined) == is_declined
+
+
+@pytest.mark.parametrize(
     ("lengths", "slots", "problem"), [([9], 3, "does not fit"), ([81], 80, "table of angles")]
 )
 def test_lengths_beyond_the_cache_or_the_angles_are_refused(lengths, slots, problem, tmp_path):

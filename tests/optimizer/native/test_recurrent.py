@@ -41,6 +41,7 @@ def recurrent(op, more="", hidden=17, direction="forward", is_full=False, opset=
         opset=opset,
         **constants,
     )
+    model.graph[-1].name = "cell"
     if not is_full:
         model.graph[-1].outputs[0].name = ""
     feed = {"x": normal(STEPS, 4, DEPTH)}

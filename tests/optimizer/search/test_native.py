@@ -13,9 +13,12 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.profile import Profiler
+from fusewright.optimizer.native.lower import lower
+from fusewright.optimizer.quantization.plan import DYNAMIC, FLOAT
 from fusewright.optimizer.search import algorithms, mixed_precision, native
 from fusewright.optimizer.search.builder import Builder
 from tests.graphs import normal, parse_model
+from tests.optimizer.quantization.calibrated import Calibrated
 
 LAYERS = ("first", "second")
 
@@ -116,6 +119,32 @@ def test_winograd_rounds_to_bytes_where_it_gains_and_the_budget_allows(
     monkeypatch.setattr(algorithms, "describe_library", lambda path: library)
     run_job(time_of)
     assert native_plan(tmp_path)["byte_winograd"] == chosen
+
+
+@pytest.mark.parametrize(
+    ("float_nodes", "reader", "rounds"),
+    [([], DYNAMIC, True), (["scores.node"], DYNAMIC, False), ([], FLOAT, False)],
+)
+def test_attention_rounds_unless_it_is_excluded_or_its_reader_must_be_exact(
+    tmp_path, float_nodes, reader, rounds
+):
+    model = parse_model(
+        """g (float[1, 6, 2, 4] x) => (float[1, 6, 8] y, float[1, 6, 2, 4] z) {
+            q = Transpose<perm=[0,2,1,3]>(x)  k = Transpose<perm=[0,2,3,1]>(x)
+            v = Transpose<perm=[0,2,1,3]>(x)  scores = MatMul(q, k)  shares = Softmax(scores)
+            mixed = MatMul(shares, v)  joined = Transpose<perm=[0,2,1,3]>(mixed)
+            rows = Reshape(joined, sizes)  y = MatMul(rows, w)  z = MatMul(x, other)
+        }""",
+        sizes=[1, 6, 8],
+        w=normal(8, 8),
+        other=normal(4, 4),
+    )
+    net = Calibrated(model, tmp_path)
+    plan = net.plan({"y": reader, "z": DYNAMIC}).model_copy(update={"float_nodes": float_nodes})
+    lowered = lower(net.quantizer.build(plan)).model
+    assert (
+        algorithms.with_every_other_algorithm(plan, lowered, net).int16 == ["shares.node"] * rounds
+    )
 
 
 @pytest.mark.parametrize("whole_model_agrees", [True, False])

@@ -16,6 +16,9 @@ constexpr size_t kBlockQueries = 24, kMaxBlockQueries = kBlockQueries + kBlockQu
 constexpr float kValueLevels = 4095, kShares = 1 << 19;
 // Beyond this, the shares of keys that weigh the same get too coarse.
 constexpr size_t kMaxPairedKeys = 8192;
+// Behind one dominant key, many others may each round to nothing. Where more than this share of a
+// query is lost so, a second product takes the remainders.
+constexpr float kMaxLostShare = 1e-3f;
 // The standard deviation that a score's error could have, were every element at its peak. Those of
 // real models are a tenth of that.
 constexpr float kMaxScoreError = 0.03f;
@@ -123,6 +126,7 @@ bool AttendInPairs(const InstructionSet& set, const Head& head) {
   const size_t key_count = head.keys.count, room = RoundUp(key_count, kPanelWidth);
   const size_t key_width = head.keys.width, value_room = RoundUp(head.values.width, kPanelWidth);
   const size_t key_pairs = PairCount(key_width), share_pairs = PairCount(key_count);
+  const size_t width = head.values.width;
   if (key_count > kMaxPairedKeys) return false;
 
   Scratch scratch;
@@ -141,7 +145,9 @@ bool AttendInPairs(const InstructionSet& set, const Head& head) {
   auto* values = scratch.Take<uint32_t>(value_room * share_pairs);
   auto* paired = scratch.Take<uint32_t>(std::max(blocks.Largest(), kPanelWidth) * key_pairs);
   auto* shares = scratch.Take<uint32_t>(blocks.Largest() * share_pairs);
-  auto* sums = scratch.Take<int32_t>(blocks.Largest() * std::max(room, value_room));
+  auto* sums = scratch.Take<int32_t>(blocks.Largest() * room);
+  auto* mixed = scratch.Take<int32_t>(blocks.Largest() * value_room);
+  float* rest = scratch.Take<float>(value_room);
 
   for (size_t first = 0; first < key_count; first += kPanelWidth) {
     const FloatRows some = Some(head.keys, PanelOfKeys(first, key_count));
@@ -158,14 +164,28 @@ bool AttendInPairs(const InstructionSet& set, const Head& head) {
   const float most = kShares - static_cast<float>(key_count);  // Each may be rounded up.
   for (size_t block = 0; block < blocks.Count(); ++block) {
     const Range rows = blocks[block];
-    float worth[kMaxBlockQueries];
+    const Scores scores{sums, room, Some(head.mask, rows)};
+    float by_row[kMaxBlockQueries], worth[kMaxBlockQueries];
+    float* const output = head.output + rows.first * head.output_stride;
     kernels.pair_columns(Some(head.queries, rows), levels / query_peak, paired);
     MultiplyPaired(set, paired, key_pairs, rows.count, keys, room, sums);
-    kernels.softmax_pairs({sums, room, Some(head.mask, rows)}, scale, most, shares, worth);
-    MultiplyPaired(set, shares, share_pairs, rows.count, values, value_room, sums);
+    const float lost =
+        kernels.softmax_pairs(scores, scale, most, kMaxLostShare, shares, by_row, worth);
+    MultiplyPaired(set, shares, share_pairs, rows.count, values, value_room, mixed);
     for (size_t row = 0; row < rows.count; ++row) {
-      kernels.scale_sums(sums + row * value_room, head.values.width, worth[row], steps,
-                         head.output + (rows.first + row) * head.output_stride);
+      kernels.scale_sums(mixed + row * value_room, width, worth[row], steps,
+                         output + row * head.output_stride);
+    }
+    if (lost <= kMaxLostShare) continue;
+
+    const float finer = std::min<float>(most / key_count, INT16_MAX);  // None is over half a level.
+    kernels.keep_remainders(scores, by_row);
+    kernels.pair_columns({static_cast<float*>(scores.data), room, rows.count, key_count}, finer,
+                         shares);
+    MultiplyPaired(set, shares, share_pairs, rows.count, values, value_room, mixed);
+    for (size_t row = 0; row < rows.count; ++row) {
+      kernels.scale_sums(mixed + row * value_room, width, worth[row] / finer, steps, rest);
+      for (size_t i = 0; i < width; ++i) output[row * head.output_stride + i] += rest[i];
     }
   }
   return true;

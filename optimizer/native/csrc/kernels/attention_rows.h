@@ -161,18 +161,43 @@ void Softmax(const Scores& scores, float* scratch) {
   }
 }
 
-// Of sums * scale, as rows of pairs that add up to `most` at most. It writes what 1 is worth in
-// each.
+// Of sums * scale, as rows of pairs that add up to `most` at most. For each row it writes the
+// factor that made levels of what is left in the scores, and what a level is worth. It returns the
+// largest share of a row that rounding lost, or 0 if the rows are too short to lose `harmless`.
 template <typename V>
-void SoftmaxPairs(const Scores& scores, float scale, float most, uint32_t* pairs, float* worth) {
-  Exponentiate<V>(scores, worth, [=](const float* from) {
-    return ToFloats<V>(Load<typename V::Ints>(from)) * scale;
-  });
-  const size_t room = (scores.mask.width + V::kLanes - 1) / V::kLanes * V::kLanes;
+float SoftmaxPairs(const Scores& scores, float scale, float most, float harmless, uint32_t* pairs,
+                   float* factors, float* worth) {
+  using Ints = typename V::Ints;
+  Exponentiate<V>(scores, worth,
+                  [=](const float* from) { return ToFloats<V>(Load<Ints>(from)) * scale; });
+  const size_t count = scores.mask.width, room = (count + V::kLanes - 1) / V::kLanes * V::kLanes;
+  float lost = 0;
   for (size_t i = 0; i < scores.mask.count; ++i, pairs += PairCount(room)) {
-    const float factor = kSmaller(most * worth[i], float{INT16_MAX});
-    PairAlongRow<V>(static_cast<float*>(scores.data) + i * scores.stride, room, factor, pairs);
-    worth[i] /= factor;
+    factors[i] = kSmaller(most * worth[i], float{INT16_MAX});
+    PairAlongRow<V>(static_cast<float*>(scores.data) + i * scores.stride, room, factors[i], pairs);
+    worth[i] /= factors[i];
+    if (!(worth[i] * static_cast<float>(count) > 2 * harmless)) continue;
+    Ints kept{};
+    for (size_t at = 0; at < PairCount(room); at += V::kLanes) {
+      kept = V::AddPairs(kept, Load<Ints>(pairs + at), Ints{} + 0x10001);
+    }
+    lost = kLarger(__builtin_fabsf(1 - Across<V>(ToFloats<V>(kept), kSum) * worth[i]), lost);
+  }
+  return lost;
+}
+
+// Leaves in each row what Pair's rounding took from it, in levels.
+template <typename V>
+void KeepRemainders(const Scores& scores, const float* factors) {
+  using Floats = typename V::Floats;
+  for (size_t i = 0; i < scores.mask.count; ++i) {
+    float* row = static_cast<float*>(scores.data) + i * scores.stride;
+    const Floats factor = V::Splat(factors[i]);
+    for (size_t at = 0, count = scores.mask.width; at < count; at += V::kLanes) {
+      const Floats value = Load<Floats>(row + at);
+      const Floats level = V::MultiplyAdd(value, factor, V::Splat(kRounder)) - kRounder;
+      Store(V::MultiplyAdd(value, factor, -level), row + at);
+    }
   }
 }
 
@@ -189,8 +214,8 @@ void ScaleSums(const int32_t* sums, size_t count, float scale, const float* scal
 
 template <typename V>
 constexpr AttentionKernels AttentionKernelsFor() {
-  return {TransposePanel<V>, Softmax<V>,      FindPeaks<V>, PairColumns<V>,
-          PairRows<V>,       SoftmaxPairs<V>, ScaleSums<V>};
+  return {TransposePanel<V>, Softmax<V>,      FindPeaks<V>,      PairColumns<V>,
+          PairRows<V>,       SoftmaxPairs<V>, KeepRemainders<V>, ScaleSums<V>};
 }
 
 }  // namespace

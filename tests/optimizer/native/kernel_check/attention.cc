@@ -121,6 +121,28 @@ void CheckPeaks(const Sets& sets, size_t keys, size_t width, float query, bool f
   }
 }
 
+// The first key takes nearly all, and has no value. Each of the others would round to nothing.
+void CheckTail(const Sets& sets, size_t count, float lead) {
+  BeginCase("AttendInPairs of %zu keys, one of which leads by %g", count, lead);
+  const float query = 1;
+  size_t next = 0;
+  const GuardedBytes keys = Guarded<float>(count, [&] { return next++ == 0 ? lead : 0; });
+  const GuardedBytes values = Guarded<float>(count, [&] { return next++ == count ? 0.0f : 1.0f; });
+  const double tail = (count - 1) / (count - 1 + std::exp(lead));
+  for (const InstructionSet* set : sets) {
+    float output;
+    const Head head{{&query, 1, 1, 1},
+                    {keys.As<float>(), 1, count, 1},
+                    {values.As<float>(), 1, count, 1},
+                    {nullptr, 0, 1, count},
+                    1,
+                    &output,
+                    1};
+    Expect(AttendInPairs(*set, head), "int16 is left");
+    ExpectNear(output, tail, 1.1e-3 + 1e-2 * tail, 0);
+  }
+}
+
 }  // namespace
 
 void SweepAttention(const Sets& sets) {
@@ -136,6 +158,9 @@ void SweepAttention(const Sets& sets) {
   for (int i = 0; i < 3; ++i) Check(sets, 100, 130, 4, 17, 6);
   for (const size_t keys : {1, 16, 17, 197, 1500, 8192}) {
     for (const size_t width : {1, 2, 64, 80}) CheckPeaks(sets, keys, width, 1, true);
+  }
+  for (const size_t keys : {70, 513, 1500, 8000}) {
+    for (const float lead : {9, 11, 12, 14}) CheckTail(sets, keys, lead);
   }
   CheckPeaks(sets, 3, 64, 0, true);
   CheckPeaks(sets, 8193, 4, 1, false);

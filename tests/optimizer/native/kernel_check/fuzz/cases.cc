@@ -21,7 +21,8 @@ class Maker {
 
   Case Make() {
     MakeSound();
-    for (int count = Below(4); count > 0; --count) Damage();
+    // Nearly any damage has the first refused, and it would seldom reach its kernel.
+    for (int count = Below(Is("ByteWinograd") ? 3 : 4); count > 0; --count) Damage();
     for (auto& input : node_.inputs) {
       if (input) Fill(*input);
     }
@@ -111,7 +112,7 @@ class Maker {
 
   void MakeDenseConv() {
     const int64_t inputs = 31 + Width(), outputs = 15 + Width();
-    Add({1 + Below(2), Length(), Length(), inputs});
+    Add({1 + Below(2), 2 + Length(), 2 + Length(), inputs});
     Add({outputs, inputs, 3, 3}, true);
     SetWindow();
     Set("group", int64_t{1});
