@@ -51,8 +51,19 @@ def some_of(names: Sequence[str]) -> str:
 
 def input_shapes(sets: Iterable[Mapping[str, Sequence[int]]]) -> str:
     """As in "ids [1, 8], mask [1, 8]; ids [1, 64], mask [1, 64]"."""
-    described = (", ".join(f"{name} {list(size)}" for name, size in one.items()) for one in sets)
-    return "; ".join(filter(None, described))
+    return "; ".join(filter(None, map(_shapes_of_one_call, sets)))
+
+
+def _shapes_of_one_call(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Many inputs of one shape, as a decoder's caches are, go under the name of the first."""
+    sizes = [list(size) for size in shapes.values()]
+    parts = []
+    for index, (name, size) in enumerate(zip(shapes, sizes, strict=True)):
+        if (count := sizes.count(size)) <= _NAMES_SHOWN:
+            parts.append(f"{name} {size}")
+        elif index == sizes.index(size):
+            parts.append(f"{name} and {count - 1} more {size}")
+    return ", ".join(parts)
 
 
 def share(part: float, whole: float) -> str:

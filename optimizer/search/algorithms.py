@@ -48,7 +48,7 @@ def with_every_other_algorithm(plan: Plan, lowered: ir.Model, builder: Builder) 
 
 
 def _roundable_attention(plan: Plan, builder: Builder) -> set[str]:
-    """No part is excluded, and its readers may be quantized, which shows that it decides nothing."""
+    """No part is excluded, and its readers may be quantized, so it decides nothing."""
     graph, layers = builder.quantizer.float_model().model.graph, builder.quantizer.layers
     layer_of = {name_of(layer.node): name for name, layer in layers.items()}
     quantized, excluded = set(plan.quantized), set(plan.float_nodes)

@@ -34,3 +34,8 @@ from fusewright.optimizer import text
 )
 def test_wording(shown, expected):
     assert shown == expected
+
+
+def test_many_inputs_of_one_shape_go_under_one_name():
+    shapes = {"ids": [1, 8], **{f"past.{i}": [1, 3, 64] for i in range(60)}, "mask": [1, 8]}
+    assert text.input_shapes([shapes]) == "ids [1, 8], past.0 and 59 more [1, 3, 64], mask [1, 8]"

@@ -8,7 +8,7 @@ namespace fusewright {
 namespace {
 
 constexpr size_t kQuadBytes = kQuad * kPanelWidth;
-constexpr size_t kStreamAhead = 32 * kQuadBytes;
+constexpr size_t kStreamAhead = 16 * kQuadBytes;
 
 // Each tile fetches its share of the panels that follow these. Weights then come from memory at an
 // even pace, where otherwise the first tile would wait for all of them.
@@ -41,7 +41,7 @@ INLINED void AddQuads(const Rows& rows, size_t first_row, size_t share, const vo
     } else {
       // So few rows only wait for memory, which is fastest where every panel is a stream.
       UNROLLED for (int i = 0; i < Width / kPerPanel; ++i) {
-        Prefetch(quads + i * panel_bytes, kStreamAhead);
+        Prefetch<3>(quads + i * panel_bytes, kStreamAhead);
       }
     }
     Ints weights[Width];
