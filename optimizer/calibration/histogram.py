@@ -38,18 +38,22 @@ class Histogram:
     has_masks: bool = False
     """Whether infinities, NaN or mask values were seen. They are not counted."""
 
-    def add(self, tensor: NDArray[np.float32]) -> None:
+    def add(self, tensor: NDArray[np.float32], extremes: NDArray[np.float32] | None = None) -> None:
+        """`extremes` saves a pass: any few of its values, among them the lowest and the highest."""
         values = tensor.ravel()
-        low, high = values.min(initial=0), values.max(initial=0)
+        few = values if extremes is None else extremes
+        low, high = few.min(initial=0), few.max(initial=0)
         if not (low > -MASK_MAGNITUDE and high < MASK_MAGNITUDE):
             self.has_masks = True
             self.add(values[np.abs(values) < MASK_MAGNITUDE])
             return
         self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
-        dense = self._dense()
+        dense, bins = self._dense(), np.empty(min(values.size, _CHUNK), np.intp)
         for start in range(0, values.size, _CHUNK):
             bits = values[start : start + _CHUNK].view(np.uint32)
-            dense += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
+            dense += np.bincount(
+                np.right_shift(bits, _DROPPED_BITS, out=bins[: bits.size]), minlength=_BINS
+            )
         self.bins, self.counts = _occupied(dense)
 
     def merged(self, other: "Histogram") -> "Histogram":

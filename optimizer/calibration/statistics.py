@@ -52,16 +52,17 @@ class TensorStatistics:
         return any(half.has_masks for half in self.halves)
 
     def add(self, tensor: Floats, half: int, channel_axis: int | None) -> None:
-        self.halves[half].add(tensor)
         if not self.varies and tensor.size:
             # One value throughout is the same at any shape.
             contents = tensor.flat[:1] if tensor.min() == tensor.max() else tensor
             checksum = zlib.crc32(contents.tobytes())
             self.varies, self._checksum = self._checksum not in (None, checksum), checksum
         if channel_axis is None or not tensor.size:
+            self.halves[half].add(tensor)
             return
         others = tuple(axis for axis in range(tensor.ndim) if axis != channel_axis % tensor.ndim)
         low, high = tensor.min(axis=others), tensor.max(axis=others)
+        self.halves[half].add(tensor, np.stack([low, high]))
         self.channel_low = low if self.channel_low is None else np.minimum(self.channel_low, low)
         self.channel_high = (
             high if self.channel_high is None else np.maximum(self.channel_high, high)

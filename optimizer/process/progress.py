@@ -29,12 +29,12 @@ ProgressCallback = Callable[[Progress], None]
 
 # The share of a typical run that is over when each stage ends.
 _STAGE_ENDS = {
-    Stage.INTAKE: 0.03,
-    Stage.FUSE: 0.08,
-    Stage.CALIBRATE: 0.25,
-    Stage.QUANTIZE: 0.60,
-    Stage.LOWER: 0.63,
-    Stage.VERIFY: 0.70,
+    Stage.INTAKE: 0.04,
+    Stage.FUSE: 0.11,
+    Stage.CALIBRATE: 0.27,
+    Stage.QUANTIZE: 0.55,
+    Stage.LOWER: 0.64,
+    Stage.VERIFY: 0.69,
     Stage.MEASURE: 0.98,
     Stage.REPORT: 1.0,
 }
