@@ -165,7 +165,8 @@ def take_in(
     runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
     tracker.start(Stage.INTAKE, f"Reading {model.name}")
     replay = PlanFile.read(plan) if plan else None
-    workload = read_workload(model, sample_files, options, (replay or options).seed, scratch)
+    seed, fitted_on = (replay.seed, replay.calibration_samples) if replay else (options.seed, 0)
+    workload = read_workload(model, sample_files, options, seed, scratch, fitted_on)
     job = Job(options, target, runtime, workload, metric, replay, scratch, clock, tracker, baseline)
     if not workload.roles.have_labels and any(
         limit.strict and limit.metric == "top1_drop" for limit in job.gate_limits

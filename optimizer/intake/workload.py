@@ -22,15 +22,25 @@ _GENERATED_SAMPLES = 4
 
 
 def read_workload(
-    model: Path, sample_files: Sequence[Path | None], options: Options, seed: int, scratch: Path
+    model: Path,
+    sample_files: Sequence[Path | None],
+    options: Options,
+    seed: int,
+    scratch: Path,
+    fitted_on: int = 0,
 ) -> Workload:
-    """`sample_files` are for calibration and for evaluation. `seed` decides which are held out."""
+    """`sample_files` are for calibration and for evaluation. `seed` decides which are held out.
+
+    `fitted_on` is how many calibration samples a replayed plan needs.
+    """
     source = load_model(model, scratch, options.outputs)
     calibration, evaluation = (
         read_samples(path, source, options.preprocess, scratch) if path else SampleSet([])
         for path in sample_files
     )
-    roles = assign_roles(calibration.samples, evaluation.samples, seed, _enough_to_judge(options))
+    roles = assign_roles(calibration.samples, evaluation.samples, seed)
+    if not evaluation.samples:
+        roles = roles.judging_on(_enough_to_judge(options), fitted_on)
     if not roles.evaluation:
         shapes = next(iter(options.timing_shapes), None)
         made_up = generate_samples(source, _GENERATED_SAMPLES, options.seed, shapes)

@@ -1,7 +1,7 @@
 """The three roles of samples: they fit the ranges, steer the search, or judge the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,18 @@ class Roles:
     def have_labels(self) -> bool:
         return any(sample.labels is not None for sample in self.evaluation)
 
+    def judging_on(self, enough: int, fitted_on: int) -> "Roles":
+        """The evaluation gets what it lacks from the last calibration samples, if that is little.
+
+        A plan was `fitted_on` the first ones.
+        """
+        kept = len(self.calibration) - (enough - len(self.evaluation))
+        fewest = max(fitted_on, _FEWEST_TO_FIT, (1 - _HELD_OUT_SHARE) * len(self.calibration))
+        if self.held_out is self.calibration or not fewest <= kept < len(self.calibration):
+            return self
+        evaluation = [*self.evaluation, *self.calibration[kept:]]
+        return replace(self, calibration=self.calibration[:kept], evaluation=evaluation)
+
     def counts(self, calibrated_on: int) -> SampleCounts:
         return SampleCounts(
             calibration=calibrated_on,
@@ -41,13 +53,8 @@ class Roles:
         )
 
 
-def assign_roles(
-    calibration: Sequence[Sample], evaluation: Sequence[Sample], seed: int, enough_to_judge: int = 0
-) -> Roles:
-    """Hold out a seeded part of `calibration`, and another if there is no `evaluation`.
-
-    Where up to half of the first part would make the second `enough_to_judge`, it gets them.
-    """
+def assign_roles(calibration: Sequence[Sample], evaluation: Sequence[Sample], seed: int) -> Roles:
+    """Hold out a seeded part of `calibration`, and another if there is no `evaluation`."""
     if not calibration:
         return Roles([], evaluation[:_MAX_HELD_OUT], evaluation)
     rest = [
@@ -55,12 +62,10 @@ def assign_roles(
     ]
     # It takes two samples to see what varies between them.
     part = max(round(_HELD_OUT_SHARE * len(rest)), 2)
-    count = min(part, _MAX_HELD_OUT)
     if not evaluation and len(rest) > 2 * part:
-        judged = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
-        if 0 < (lacking := enough_to_judge - judged) <= count // 2:
-            judged, count = judged + lacking, count - lacking
-        rest, evaluation = rest[:-judged], rest[-judged:]
+        count = min(part, _MAX_SPLIT_OFF_FOR_EVALUATION)
+        rest, evaluation = rest[:-count], rest[-count:]
+    count = min(part, _MAX_HELD_OUT)
     if len(rest) - count < _FEWEST_TO_FIT:
         return Roles(rest, rest, evaluation or rest)
     return Roles(rest[:-count], rest[-count:], evaluation)

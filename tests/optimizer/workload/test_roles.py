@@ -49,9 +49,17 @@ def test_scarce_samples_fit_and_steer_but_the_evaluation_stays_apart():
     assert not set(fitted) & set(judging) and not roles.overlap
 
 
-@pytest.mark.parametrize(("enough", "judged"), [(30, 40), (50, 50), (60, 60), (61, 40)])
-def test_the_held_out_samples_make_up_a_small_lack_of_evaluation_samples(enough, judged):
-    given = samples(200)
-    usual, roles = assign_roles(given, [], seed=0), assign_roles(given, [], 0, enough)
-    assert (len(roles.held_out), len(roles.evaluation)) == (80 - judged, judged)
-    assert roles.calibration == usual.calibration
+@pytest.mark.parametrize(
+    ("enough", "fitted_on", "judged"),
+    [(30, 0, 40), (50, 0, 50), (65, 0, 40), (50, 110, 50), (50, 120, 40)],
+)
+def test_the_last_calibration_samples_make_up_a_small_lack_of_evaluation_samples(
+    enough, fitted_on, judged
+):
+    usual = assign_roles(samples(200), [], seed=0)
+    roles = usual.judging_on(enough, fitted_on)
+    assert len(roles.evaluation) == judged
+    assert (roles.calibration, roles.held_out) == (
+        usual.calibration[: 160 - judged],
+        usual.held_out,
+    )
