@@ -57,9 +57,9 @@ def _stored(weights: ir.Value | None) -> list[ir.Value]:
         return []
     parts = [required_input(cast, 0), required_input(scaling, 1)]
     levels, scales = map(constant_of, parts)
-    if levels is None or scales is None or (levels.dtype, scales.dtype) != (np.int8, np.float32):
+    if levels is None or scales is None or levels.dtype != np.int8:
         return []
-    return parts if scales.shape == (*levels.shape[:2], 1) else []
+    return parts if scales.dtype == np.float32 and scales.shape == (*levels.shape[:2], 1) else []
 
 
 def _starts_at(op_type: str, node: ir.Node) -> bool:
