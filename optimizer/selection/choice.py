@@ -29,7 +29,8 @@ def choose(job: Job, benchmark: Benchmark) -> Choice:
     quantized = [each for each in candidates if each.model and not each.is_native]
     within = [each for each in quantized if not each.shortfalls]
     if job.is_format_demanded and quantized:
-        portable = _best(within, timings) if within else min(quantized, key=lambda each: each.noise)
+        closest = min(quantized, key=lambda each: each.noise)
+        portable = _best(_most_quantized(within), timings) if within else closest
     else:
         winners = [each for each in within if beats(each.name, ORIGINAL, timings)]
         winners += [each for each in within if _wins_by_size(job, each, timings)]
@@ -40,6 +41,12 @@ def choose(job: Job, benchmark: Benchmark) -> Choice:
         is_fit = not native.shortfalls and beats(native.name, ORIGINAL, timings)
         native = native if is_fit and _is_faster(job, native, portable, timings) else None
     return Choice(portable, native, candidates, timings)
+
+
+def _most_quantized(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Where INT8 is demanded, a layer leaves it only for its noise, never for its speed."""
+    counts = [len(each.plan.quantized) if each.plan else 0 for each in candidates]
+    return [each for each, count in zip(candidates, counts, strict=True) if count == max(counts)]
 
 
 def _choose_by_rank(job: Job, benchmark: Benchmark) -> Choice:

@@ -18,7 +18,7 @@ def timings_of(times):
     return Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
 
 
-def pick(precision="auto", dropped_outputs=(), megabytes=None, **entries):
+def pick(precision="auto", dropped_outputs=(), megabytes=None, in_int8=None, **entries):
     """Each entry is milliseconds (or a table of them), noise, and how it misses the budget."""
     candidates, times = [], {}
     for name, (ms, noise, *missed) in ({"original": (10, 0), "fused": (10, 0)} | entries).items():
@@ -26,8 +26,9 @@ def pick(precision="auto", dropped_outputs=(), megabytes=None, **entries):
         library = Path("ops.so") if name == "native" else None
         assessment = SimpleNamespace(noise=noise, steering={})
         size = int(1e6 * (megabytes or {}).get(name, 40))
+        plan = in_int8 and model and SimpleNamespace(quantized=range(in_int8[name]))
         candidates.append(
-            Candidate(name, Path(name), assessment, missed, None, model, library, size_bytes=size)
+            Candidate(name, Path(name), assessment, missed, plan, model, library, size_bytes=size)
         )
         times[name] = ms
     job = SimpleNamespace(
@@ -48,6 +49,12 @@ def test_the_fastest_within_the_budget_wins():
     verdicts = verdicts_of(SimpleNamespace(choice=choice, findings=[]))
     assert verdicts["wild"] == "Outside the budget: 2 output channels became constant."
     assert verdicts["careful"] == "Slower than model.onnx."
+
+
+@pytest.mark.parametrize(("precision", "winner"), [("int8", "whole"), ("auto", "part")])
+def test_whoever_asks_for_int8_gets_every_layer_that_the_budget_allows(precision, winner):
+    choice = pick(precision, in_int8={"whole": 2, "part": 1}, whole=(5, 2), part=(5, 1))
+    assert choice.portable.name == winner
 
 
 def test_verdicts_follow_a_withdrawal():
