@@ -100,7 +100,8 @@ def _measure_forms(
                 continue
         rivals.append(variant)
     cost_model.add([{}, *rivals], is_rough=not first.shortfalls)
-    if first.shortfalls:
+    # A careful form is no faster than a rival that keeps to the budget as it is.
+    if all(each.shortfalls for each in uniform):
         quiet = cost_model.quiet_layers(_QUIET * min(first.noise, 0.1))
         careful = [{n: x for n, x in each.items() if n not in quiet} for each in forms.careful]
         cost_model.add(careful, is_needed=False)
