@@ -186,6 +186,7 @@ def test_without_samples_a_job_fuses_and_says_what_samples_would_unlock(residual
 
 def test_a_spent_time_budget_still_delivers_and_says_so(residual, tmp_path):
     options = {"precision": "int8", "time_budget_s": 0.001, "exclude": ["Gemm", "Nothing"]}
+    options["accuracy"] = {"min_sqnr_db": 10}  # With no time for recovery, INT8 gives about 15 dB.
     report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
     assert [layer.precision for layer in report.layers] == ["int8", "int8", "fp32"]
     assert report.samples.calibration == 8
