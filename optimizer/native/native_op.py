@@ -12,6 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from fusewright.optimizer.graph.editor import Editor
+from fusewright.optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.epilogue import Epilogue
 
@@ -76,6 +77,13 @@ class Usage:
     attributes: Mapping[str, Any]
     input_count: int
     opset: int
+
+
+def along_last_axis(opset: int, value: str, axes: str = "last_axis") -> str:
+    """The arguments of a reduction in a body, which has the constant [-1] under the name `axes`."""
+    return (
+        f"({value}, {axes})" if opset >= REDUCE_AXES_AS_INPUT_SINCE else f"<axes = [-1]> ({value})"
+    )
 
 
 @dataclass(frozen=True)

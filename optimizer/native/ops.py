@@ -112,3 +112,8 @@ def layers_in(node: ir.Node) -> list[str]:
 
 def native_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if node.domain == DOMAIN]
+
+
+def names_of(model: ir.Model, op: str) -> list[str]:
+    """Of the native nodes of one op."""
+    return [name_of(node) for node in native_nodes(model) if base_op(node) == op]

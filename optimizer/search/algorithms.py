@@ -26,7 +26,7 @@ _FEWEST_FOR_BYTES = 128
 
 def layer_times(models: Sequence[ir.Model], builder: Builder) -> list[dict[str, float]]:
     """Within the whole model, where large weights no longer stay in cache."""
-    attention = {name: name for model in models for name in _attention_in(model)}
+    attention = {name: name for model in models for name in ops.names_of(model, ops.ATTENTION)}
     profiler = replace(builder.profiler, owners={**builder.profiler.owners, **attention})
     timed = profiler.compare([builder.save(model) for model in models], library_path())
     layers = builder.quantizer.layers
@@ -44,7 +44,8 @@ def with_every_other_algorithm(plan: Plan, lowered: ir.Model, builder: Builder) 
     convs = [name_of(node) for node in ops.native_nodes(lowered) if _may_be_winograd(node)]
     plan = plan.with_kernels(dict.fromkeys(convs, Kernel.WINOGRAD))
     roundable = _roundable_attention(plan, builder)
-    return plan.model_copy(update={"int16": [n for n in _attention_in(lowered) if n in roundable]})
+    attention = [name for name in ops.names_of(lowered, ops.ATTENTION) if name in roundable]
+    return plan.model_copy(update={"int16": attention})
 
 
 def _roundable_attention(plan: Plan, builder: Builder) -> set[str]:
@@ -149,10 +150,6 @@ def with_byte_winograd(best: Candidate, builder: Builder) -> Candidate:
         return best
     rival = builder.attempt(best.plan.model_copy(update={"byte_winograd": [*faster]}), native=True)
     return best if rival.shortfalls else rival
-
-
-def _attention_in(model: ir.Model) -> list[str]:
-    return [name_of(node) for node in ops.native_nodes(model) if ops.base_op(node) == ops.ATTENTION]
 
 
 def _may_be_winograd(node: ir.Node, fewest_channels: int = ops.PANEL_WIDTH) -> bool:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
-from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.measure.profile import pace_factor
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.library import describe_library, library_path
@@ -94,9 +93,8 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
     varied = varied.with_layers(dict.fromkeys(writers, STATIC))
     others = [builder.lowering(varied).model] if varied != plan else []
     float_ms, int8_ms, *by_others = layer_times([in_float.model, direct.model, *others], builder)
-    faster = (
-        clearly_faster([*varied.kernels, *varied.int16], by_others[0], int8_ms) if others else {}
-    )
+    varied_ms = by_others[0] if by_others else {}
+    faster = clearly_faster([*varied.kernels, *varied.int16], varied_ms, int8_ms)
     # Every form of a MatMul takes the same kernel, and so the same time, but for those in blocks,
     # and those that stay with the runtime.
     ms = int8_ms | faster
@@ -112,7 +110,7 @@ def _timed(plan: Plan, direct: Lowering, portable: Costs, builder: Builder) -> t
     if builder.job.options.precision == "auto":
         # A scale for each row is safer than a fixed one, and mostly as fast.
         options = {n: [o for o in each if o.form != STATIC] or each for n, each in options.items()}
-    for name, cost in handover_costs(writers, by_others[0], int8_ms).items() if writers else ():
+    for name, cost in handover_costs(writers, varied_ms, int8_ms).items():
         fixed = (replace(o, cost=cost) for o in portable.options[name] if o.form == STATIC)
         options[name] = [*(o for o in options[name] if o.form != STATIC), *fixed]
     options = _with_blockwise_kernels(options, plan, direct, int8_ms, builder)
@@ -231,6 +229,6 @@ def _suspects(best: Candidate, builder: Builder) -> list[list[str]]:
     in_kernels = [name for node in nodes for name in ops.layers_in(node)]
     return [
         [name for name in in_kernels if builder.profiler.layer_of(name) in slow],
-        [name_of(node) for node in nodes if ops.base_op(node) == ops.ATTENTION],
-        [name_of(node) for node in nodes if ops.base_op(node) == ops.CACHED_ATTENTION],
+        ops.names_of(best.model, ops.ATTENTION),
+        ops.names_of(best.model, ops.CACHED_ATTENTION),
     ]

@@ -19,7 +19,6 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.editor import take_over
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.query import (
-    REDUCE_AXES_AS_INPUT_SINCE,
     attribute,
     is_op,
     name_of,
@@ -36,7 +35,14 @@ from fusewright.optimizer.native.block_products import (
     operands_of,
     read_product,
 )
-from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
+from fusewright.optimizer.native.native_op import (
+    Body,
+    Context,
+    Match,
+    NativeOp,
+    Usage,
+    along_last_axis,
+)
 from fusewright.optimizer.native.operators.rms_norm import norm_behind, root_mean_square
 
 _MOST_MATRICES = 3
@@ -118,12 +124,12 @@ _GATE = """
     activated = Mul (gate_sums, share)
     output = Mul (activated, up_sums)
 """
+_SPLIT_COUNTS_OUTPUTS_SINCE = 18
 
 
 def _body(usage: Usage) -> Body:
     count, normalizes = len(usage.attributes["bits"]), usage.attributes["normalizes"]
-    is_recent = usage.opset >= REDUCE_AXES_AS_INPUT_SINCE
-    along = "(magnitudes#, at_end)" if is_recent else "<axes = [-1]> (magnitudes#)"
+    along = along_last_axis(usage.opset, "magnitudes#", "at_end")
     lines = [_SHARED, "even = Mul (input, gain)" if normalizes else "even = Identity (input)"]
     lines += [_PRODUCT.replace("ALONG_BLOCKS", along).replace("#", str(i)) for i in range(count)]
     lines.append(f"joined = Concat <axis = -1> ({', '.join(f'product{i}' for i in range(count))})")
@@ -132,7 +138,8 @@ def _body(usage: Usage) -> Body:
         lines += [root_mean_square(usage.opset), "normal = Div (joined, rms)"]
     lines.append(f"sums = Add ({'normal' if normalizes else 'joined'}, bias)")
     if "gate" in usage.attributes:
-        halves = "<axis = -1, num_outputs = 2>" if is_recent else "<axis = -1>"
+        counts_outputs = usage.opset >= _SPLIT_COUNTS_OUTPUTS_SINCE
+        halves = "<axis = -1, num_outputs = 2>" if counts_outputs else "<axis = -1>"
         lines.append(_GATE.replace("HALVES", halves))
     elif usage.input_count > len(_inputs(count)):
         lines.append("output = Add (sums, residual)")

@@ -11,9 +11,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from fusewright.optimizer.graph.query import REDUCE_AXES_AS_INPUT_SINCE
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.native_op import Body, NativeOp, Usage
+from fusewright.optimizer.native.native_op import Body, NativeOp, Usage, along_last_axis
 
 _B = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 _TWICE_G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
@@ -128,8 +127,7 @@ def _output_transform() -> Iterator[str]:
 
 
 def _body(usage: Usage) -> Body:
-    axes_are_input = usage.opset >= REDUCE_AXES_AS_INPUT_SINCE
-    along = r"(\1, last_axis)" if axes_are_input else r"<axes = [-1]> (\1)"
+    along = along_last_axis(usage.opset, r"\1")
     products = re.sub(r"ALONG\((\w+)\)", along, _PRODUCTS)
     return Body("\n".join([products, *_output_transform(), _PIXELS]))
 

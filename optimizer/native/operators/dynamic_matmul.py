@@ -16,7 +16,6 @@ from fusewright.optimizer.graph.declined import DeclinedError
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.qdq import centred_weights
 from fusewright.optimizer.graph.query import (
-    REDUCE_AXES_AS_INPUT_SINCE,
     constant_of,
     input_at,
     is_op,
@@ -28,7 +27,14 @@ from fusewright.optimizer.graph.query import (
 )
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.epilogue import by_channel
-from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
+from fusewright.optimizer.native.native_op import (
+    Body,
+    Context,
+    Match,
+    NativeOp,
+    Usage,
+    along_last_axis,
+)
 from fusewright.optimizer.native.operators.matmul import times_weights
 from fusewright.optimizer.native.products import check_depth, integer_body, match_product
 
@@ -74,8 +80,7 @@ _SUMS = f"""
 
 
 def _body(usage: Usage) -> Body:
-    axes_are_input = usage.opset >= REDUCE_AXES_AS_INPUT_SINCE
-    along = "(even, last_axis)" if axes_are_input else "<axes = [-1]> (even)"
+    along = along_last_axis(usage.opset, "even")
     return integer_body(usage, _SUMS.replace("ALONG_ROWS", along))
 
 

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.query import (
-    REDUCE_AXES_AS_INPUT_SINCE,
     attribute,
     constant_of,
     input_at,
@@ -18,7 +17,14 @@ from fusewright.optimizer.graph.query import (
     required_input,
     sole_consumer,
 )
-from fusewright.optimizer.native.native_op import Body, Context, Match, NativeOp, Usage
+from fusewright.optimizer.native.native_op import (
+    Body,
+    Context,
+    Match,
+    NativeOp,
+    Usage,
+    along_last_axis,
+)
 
 # From the Sqrt to the gain's Mul, there may be a reciprocal and the Mul by it.
 _MOST_STEPS_AFTER_ROOT = 3
@@ -103,11 +109,10 @@ def _checked(norm: RmsNorm, axes: list[int]) -> RmsNorm | None:
 
 def root_mean_square(opset: int) -> str:
     """The lines of a body that compute `rms` from `input`."""
-    is_input = opset >= REDUCE_AXES_AS_INPUT_SINCE
     return f"""
         along_rows = Constant <value_ints = [-1]> ()
         squares = Mul (input, input)
-        power = ReduceMean {"(squares, along_rows)" if is_input else "<axes = [-1]> (squares)"}
+        power = ReduceMean {along_last_axis(opset, "squares", "along_rows")}
         least_power = Constant <value_float: float = @epsilon> ()
         safe_power = Add (power, least_power)
         rms = Sqrt (safe_power)
