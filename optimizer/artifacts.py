@@ -24,6 +24,11 @@ def weights_of(model_name: str) -> str:
     return f"{model_name}.data"
 
 
+def of_part(part: str, model_name: str) -> str:
+    """As `encoder.native.onnx`, for the part `encoder.onnx` and `model.native.onnx`."""
+    return part.removesuffix(".onnx") + model_name.removeprefix("model")
+
+
 MODELS = (MODEL, FUSED_MODEL, NATIVE_MODEL)
 # All that a comparison writes.
 REPORTS = (REPORT_JSON, REPORT_HTML, REPORT_MARKDOWN, JUNIT)

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -23,12 +24,22 @@ from fusewright.optimizer.unique_keys import unique_keys
 
 Precision = Literal["auto", "fp32", "int8", "fp16", "int4"]
 Target = Literal["cpu", "x86-vnni", "arm64", "openvino", "tensorrt"]
-Task = Literal["generic", "classification", "embedding", "segmentation", "detection"]
+Task = Literal[
+    "generic",
+    "classification",
+    "embedding",
+    "segmentation",
+    "detection",
+    "ranking",
+    "text-generation",
+    "speech-recognition",
+    "audio-synthesis",
+]
 CalibrationMethod = Literal["auto", "minmax", "percentile", "entropy", "mse"]
 Preset = Literal["imagenet", "inception", "yolo"]
 # Any constraint also refuses text that is not valid Unicode, which could not be stored.
 Name = Annotated[str, StringConstraints(min_length=1)]
-InputShapes = dict[Name, list[PositiveInt]]
+InputShapes = dict[Name, list[NonNegativeInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 # Where Pydantic's own words would name a Python class or quote a regular expression.
@@ -65,6 +76,12 @@ class Accuracy(_Section):
     min_cosine: float | None = Field(None, ge=-1, le=1)
     min_mask_iou: float | None = Field(None, ge=0, le=1)
     min_box_f1: float | None = Field(None, ge=0, le=1)
+    min_rank_correlation: float | None = Field(None, ge=-1, le=1, description="Within a query")
+    max_kl: float | None = Field(None, ge=0, description="Nats a token")
+    max_wer: float | None = Field(
+        None, ge=0, description="Percent of the words, against the original's transcripts"
+    )
+    max_spectral_db: float | None = Field(None, ge=0, description="Between log-mel spectra")
 
     @field_validator("min_agreement")
     @classmethod
@@ -118,8 +135,12 @@ class Options(_Section):
     outputs: Annotated[list[Name], Field(min_length=1)] | None = Field(
         None, description="The outputs to keep; by default all"
     )
-    task: Task | None = Field(
-        None, description="By default `classification` where there are labels, else `generic`"
+    batch_size: int | None = Field(
+        None, ge=1, le=1024, description="How many samples share a call that is timed"
+    )
+    task: Task | None = Field(None, description="By default recognized, or else `generic`")
+    state: dict[Name, Name] | None = Field(
+        None, description="By output, the input that it feeds next; by default recognized"
     )
     accuracy: Accuracy = Accuracy()
     calibration_method: CalibrationMethod = "auto"
@@ -145,6 +166,12 @@ class Options(_Section):
                 "the gate judges model.native.onnx, which is built only with native true, "
                 "target 'cpu' and precision 'auto', 'int8' or 'int4'; gate on model.onnx"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_two_batch_sizes(self) -> Self:
+        if self.batch_size and self.shapes:
+            raise ValueError("shapes hold a batch size already; leave batch_size or shapes out")
         return self
 
     @property

@@ -17,6 +17,11 @@ MAX_DB = 150.0
 ORIGINAL = "original"
 """The name of the uploaded model, among candidates and timings."""
 
+ERRORS = ("top1_drop", "kl", "perplexity", "wer", "true_wer", "spectral_db")
+"""The metrics in which lower is better."""
+OF_ORIGINAL = "_of_original"
+"""After a metric's name, for the original's own figure on the same samples."""
+
 Outcome = Literal["quantized", "fused", "unchanged", "compared"]
 Precision = Literal["fp32", "fp16", "int8", "int4", "mixed"]
 Verdict = Literal["passed", "inconclusive", "failed"]
@@ -38,12 +43,21 @@ class WorstSample(_Record):
     sqnr_db: float
 
 
+class Transcript(_Record):
+    """What the two models wrote for one sample."""
+
+    name: str
+    original: str
+    optimized: str
+
+
 class Fidelity(_Record):
     """How close a model's outputs are to those of the original, run without optimizations."""
 
     samples: int
     metrics: dict[str, Estimate] = Field(
-        description="By name: sqnr_db, agreement, top1, top1_drop, cosine, mask_iou, box_f1"
+        description="By name: sqnr_db, agreement, top1, top1_drop, cosine, mask_iou, box_f1, "
+        "rank_correlation, kl, perplexity, wer, true_wer, spectral_db, same_length"
     )
     output_sqnr_db: dict[str, float] = Field(
         {}, description="By output, and by inner tensor ahead of a selection or a Softmax"
@@ -53,6 +67,7 @@ class Fidelity(_Record):
     )
     collapsed_channels: int = Field(0, description="They vary in the original but not here")
     worst_samples: list[WorstSample] = []
+    transcripts: list[Transcript] = Field([], description="Those that differ most, if any do")
     non_finite_outputs: list[str] = Field(
         [], description="They hold NaN or infinity where the original is finite. The SQNR is -150"
     )
@@ -97,6 +112,20 @@ class Candidate(_Record):
     verdict: str = Field(description="Why it won or lost")
 
 
+class PhaseTiming(_Record):
+    """One of the calls that were timed, such as a decoder's `prefill` or its `decode`."""
+
+    name: str
+    shapes: dict[str, list[int]]
+    weight: float = Field(description="The summary's latency is the sum of the phases' times these")
+    baseline_ms: float
+    optimized_ms: float
+    speedup: float
+    speedup_ci: Interval
+    baseline_tokens_per_s: float | None = Field(None, description="Only for a decoder")
+    optimized_tokens_per_s: float | None = None
+
+
 class ModelSummary(_Record):
     """A delivered model, timed afresh and judged on the evaluation samples."""
 
@@ -117,12 +146,13 @@ class ModelSummary(_Record):
     peak_memory_mb: float | None
     fidelity: Fidelity
     timed_shapes: list[dict[str, list[int]]] = Field(
-        [], description="The inputs' shapes. With several sets, the latencies are of their mean"
+        [], description="The inputs' shapes in each phase"
     )
+    phases: list[PhaseTiming] = Field([], description="Empty where the target could not be run")
 
 
 class Summary(ModelSummary):
-    """Describes `model.onnx`, or in a comparison the second model."""
+    """Describes `model.onnx`, all parts together, or in a comparison the second model."""
 
     native: ModelSummary | None
     cautions: list[str] = Field([], description="The report's, for those who see only a job")
@@ -230,6 +260,7 @@ class Layer(_Record):
     """A layer with weights, as it stands in `model.onnx`."""
 
     name: str
+    part: str | None = Field(None, description="Its file, where the model has several")
     op: str = Field(description="With what is fused into it, such as Conv+Add+Relu")
     precision: str = Field(
         description="fp32, fp16, int4, int8, int8-dynamic, int8-per-token, int8-blockwise, "
@@ -238,7 +269,9 @@ class Layer(_Record):
     reason: str | None = Field(None, description="Why it does not compute in the job's format")
     sqnr_db: float | None = Field(None, description="Of its output, with all upstream error")
     sensitivity_db: float | None = Field(
-        None, description="The model's SQNR with this layer alone in the job's format"
+        None,
+        description="The model's SQNR with this layer alone in the job's format, or for a task "
+        "with a metric of its own, -10 log10 of the error in that",
     )
     before_ms: float | None = None
     after_ms: float | None = None
@@ -324,6 +357,20 @@ class Graphs(_Record):
     native: Graph | None = None
 
 
+class Part(_Record):
+    """One file of a model that has several. The report's own summary judges them together."""
+
+    name: str = Field(description="The artifact that takes the uploaded file's place")
+    native_name: str | None = Field(description="The one that uses our kernels, if delivered")
+    fused_name: str
+    model: ModelDescription
+    summary: Summary = Field(
+        description="On the held-out samples, with the other parts as they were uploaded"
+    )
+    candidates: list[Candidate]
+    graphs: Graphs | None = None
+
+
 class SampleCounts(_Record):
     calibration: int = Field(description="They fit the ranges")
     held_out: int = Field(description="They steer the search")
@@ -363,6 +410,7 @@ class Report(_Record):
         [], description="Doubts about the headline's figures. They are among the warnings too"
     )
     task: str
+    workload: str = Field("", description="What was recognized, and so how it was run and judged")
     options: dict[str, Any]
     model: ModelDescription
     samples: SampleCounts
@@ -376,4 +424,8 @@ class Report(_Record):
     environment: Environment
     compared: ModelDescription | None = Field(None, description="A comparison's second model")
     regression: Regression | None = Field(None, description="Where the gate has a baseline")
+    parts: list[Part] = Field([], description="Where the model has several files")
+    files: list[str] = Field(
+        [], description="The artifacts that are named after the upload: parts and configuration"
+    )
     graphs: Graphs | None = None

@@ -17,6 +17,7 @@ from fusewright.optimizer.errors import (
 from fusewright.optimizer.graph.query import every_node, name_of
 from fusewright.optimizer.intake import external_data, limits, structure
 from fusewright.optimizer.intake.archives import files_of
+from fusewright.optimizer.intake.companions import companions_of
 from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
 from fusewright.optimizer.intake.protos import texts_in
 from fusewright.optimizer.intake.runtime import check_ends, check_loads
@@ -62,6 +63,7 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
         model=model,
         inputs=tuple(_spec(v, file) for v in model.graph.inputs if v.name not in defaults),
         outputs=_kept_outputs(model, outputs, file),
+        companions=companions_of(file),
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.intake.runtime import DryRun
 from fusewright.optimizer.intake.uploads import UserFile, listed
-from fusewright.optimizer.options import Preprocess, Preset
-from fusewright.optimizer.workload.model import InputSpec
+from fusewright.optimizer.options import Preprocess, Preset, Task
+from fusewright.optimizer.workload.model import InputSpec, SourceModel
 from fusewright.optimizer.workload.shapes import signature
 
 LABELS = "labels"
@@ -35,6 +34,8 @@ class Piece:
     arrays: Mapping[str, NDArray[Any]]
     labels: NDArray[Any] | None = None
     classes: Classes | None = None
+    query: str | None = None
+    transcript: str | None = None
 
     @property
     def subject(self) -> str:
@@ -46,11 +47,16 @@ class Piece:
 @dataclass(frozen=True)
 class Reading:
     upload: UserFile
-    inputs: Sequence[InputSpec]
-    model_folder: Path
+    source: SourceModel
     dry_run: DryRun
     preprocess: Preset | Preprocess | None
+    task: Task | None = None
+    """As far as the options and the model tell it."""
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> Sequence[InputSpec]:
+        return self.source.inputs
 
     @property
     def names(self) -> list[str]:

@@ -81,7 +81,7 @@ class DryRun:
     def run(self, feed: Feed, subject: str = "the inputs that were tried") -> Outputs | str:
         """The outputs, or the runtime's reason for giving none. Raises where it does not end."""
         try:
-            return self._session.run(feed, self._source.outputs)
+            return self._session.run(self._source.completed(feed), self._source.outputs)
         except EndlessLoopError as error:
             raise InvalidModelError(
                 f"'{self._source.file_name}' does not end on {subject}. {error} "

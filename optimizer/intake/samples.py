@@ -18,7 +18,7 @@ from fusewright.optimizer.intake.stacking import wrong_shape
 from fusewright.optimizer.intake.suspects import Suspects
 from fusewright.optimizer.intake.uploads import open_upload
 from fusewright.optimizer.intake.values import class_indices, converted
-from fusewright.optimizer.options import Preprocess, Preset
+from fusewright.optimizer.options import Preprocess, Preset, Task
 from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.workload import shapes
 from fusewright.optimizer.workload.model import SourceModel
@@ -26,11 +26,15 @@ from fusewright.optimizer.workload.samples import Sample, SampleSet
 
 
 def read_samples(
-    path: Path, source: SourceModel, preprocess: Preset | Preprocess | None, scratch: Path
+    path: Path,
+    source: SourceModel,
+    preprocess: Preset | Preprocess | None,
+    scratch: Path,
+    task: Task | None = None,
 ) -> SampleSet:
     """Decode and check every sample, and keep them under `scratch`. Raises BadInputError."""
     upload = open_upload(path, InvalidSamplesError)
-    reading = Reading(upload, source.inputs, source.path.parent, DryRun(source), preprocess)
+    reading = Reading(upload, source, DryRun(source), preprocess, task)
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch) as folder:
         reader, files = choose_reader(files_of(upload, Path(folder)), reading)
@@ -96,7 +100,9 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
     with tempfile.NamedTemporaryFile(prefix="samples-", dir=scratch, delete=False) as stream:
         for piece in pieces:
             with reading.upload.reading():
-                samples.append(Sample(piece.name, spool(piece.arrays, stream), piece.labels))
+                load = spool(piece.arrays, stream)
+            about = (piece.labels, piece.file.name, piece.query, piece.transcript)
+            samples.append(Sample(piece.name, load, *about))
             limits.SAMPLES.check(len(samples), upload)
             limits.SAMPLES_SIZE.check(stream.tell(), upload)
             suspects.consider(piece, samples[-1])

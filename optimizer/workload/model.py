@@ -1,6 +1,7 @@
 """A model as the user sent it, and the inputs that it takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.query import name_of
+from fusewright.optimizer.runtimes.session import Feed
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,20 @@ class SourceModel:
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
     """The outputs to keep, in the model's order."""
+    companions: Mapping[str, Path] = field(default_factory=dict)
+    """The tokenizer and configuration files that lie with it, by name."""
+    withheld: tuple[str, ...] = ()
+    """Inputs that samples leave out, and that `inputs` then lacks too."""
+    completed: Callable[[Feed], Feed] = dict
+    """Adds those to a sample, as they are at the start of a text or a stream."""
+
+    def taking_only(
+        self, inputs: tuple[InputSpec, ...], completed: Callable[[Feed], Feed]
+    ) -> "SourceModel":
+        """The model as the samples see it."""
+        names = {spec.name for spec in inputs}
+        withheld = tuple(spec.name for spec in self.inputs if spec.name not in names)
+        return replace(self, inputs=inputs, withheld=withheld, completed=completed)
 
     @property
     def dropped_outputs(self) -> list[str]:

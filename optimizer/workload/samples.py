@@ -17,6 +17,13 @@ class Sample:
     load: Callable[[], Feed]
     labels: NDArray[np.int64] | None = None
     """A class index for each row of the batch."""
+    file: str = ""
+    query: str | None = None
+    """What a passage is ranked for."""
+    transcript: str | None = None
+    """The true text of a sound."""
+    further: Sequence[Callable[[], Feed]] = ()
+    """Other calls that belong to it, such as a decoder's step after its prompt."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,10 @@ class SampleSet:
 
 def feeds_of(samples: Iterable[Sample]) -> Iterator[Feed]:
     return (sample.load() for sample in samples)
+
+
+def every_feed_of(samples: Iterable[Sample]) -> Iterator[Feed]:
+    return (load() for sample in samples for load in (sample.load, *sample.further))
 
 
 def some_rows(count: int, most: int) -> NDArray[np.int64]:

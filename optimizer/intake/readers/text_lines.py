@@ -84,8 +84,8 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
 
 def _tokenizer(files: list[UserFile], reading: Reading) -> UserFile:
     """The one that came with the text, or else with the model."""
-    folders = (reading.upload.path.parent, reading.model_folder)
-    nearby = (UserFile(folder / _TOKENIZER, _TOKENIZER, reading.upload.error) for folder in folders)
+    paths = (reading.upload.path.with_name(_TOKENIZER), reading.source.companions.get(_TOKENIZER))
+    nearby = (UserFile(path, _TOKENIZER, reading.upload.error) for path in paths if path)
     for file in (*files, *nearby):
         if file.place.name == _TOKENIZER and file.path.is_file():
             return file
