@@ -120,7 +120,7 @@ def download(
     if as_json:
         print_json(list(map(str, paths)))
     else:
-        print_files(f"Files in {out}", paths)
+        print_files(f"Files in {out}", out, [path.relative_to(out).as_posix() for path in paths])
 
 
 @jobs.command()

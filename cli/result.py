@@ -41,16 +41,17 @@ def print_result(report: Report, out: Path | None) -> None:
         console.print(_text(done, "bold"))
     else:
         # A comparison's folder may hold its models, or those of an earlier job.
-        names = artifacts.REPORTS if is_comparison else artifacts.ALL
-        print_files(f"{done} Files in {out}", [out / name for name in names])
+        written = artifacts.of_a_run(report.files, bool(report.parts))
+        print_files(f"{done} Files in {out}", out, artifacts.REPORTS if is_comparison else written)
 
 
-def print_files(heading: str, paths: Sequence[Path]) -> None:
+def print_files(heading: str, out: Path, names: Sequence[str]) -> None:
     files = _indented_grid(columns=3)
     files.columns[1].justify = "right"
-    for path in filter(Path.is_file, paths):
-        purpose = _text(PURPOSES.get(path.name, ""), "dim")
-        files.add_row(path.name, file_size(path.stat().st_size), purpose)
+    for name in names:
+        if (out / name).is_file():
+            size = file_size((out / name).stat().st_size)
+            files.add_row(_text(name), size, _text(PURPOSES.get(name, ""), "dim"))
     # Unwrapped, so that the path can be copied.
     _console().print(_text(heading, "bold"), soft_wrap=True)
     _console().print(files)

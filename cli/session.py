@@ -16,7 +16,7 @@ from fusewright.cli.job_text import gate_of
 from fusewright.cli.narrator import Narrator
 from fusewright.cli.result import print_files, print_result
 from fusewright.client import Client, Job, errors
-from fusewright.optimizer.artifacts import REPORT_JSON
+from fusewright.optimizer.artifacts import REPORT_JSON, as_saved
 from fusewright.optimizer.errors import BadInputError
 from fusewright.optimizer.report import Report
 from fusewright.optimizer.text import printable
@@ -73,7 +73,8 @@ class Session:
             typer.echo(printable(job.verdict or ""))
             typer.echo(f"Gate {gate_of(job) or 'FAILED'}")
             if self.out:
-                print_files(f"Files in {self.out}", [self.out / a.name for a in job.artifacts])
+                names = [as_saved(artifact.name) for artifact in job.artifacts]
+                print_files(f"Files in {self.out}", self.out, names)
         else:
             self.narrator.close()
             print_result(report, self.out)

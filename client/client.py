@@ -13,7 +13,6 @@ from fusewright.client.errors import JobFailedError
 from fusewright.client.observer import Observer
 from fusewright.client.records import Event, Job, Page
 from fusewright.client.submissions import File, GivenOptions, Submission
-from fusewright.optimizer.artifacts import holds_a_run
 from fusewright.optimizer.report import Report
 
 _PAGE_SIZE = 100
@@ -158,8 +157,7 @@ class Client:
     ) -> Job:
         if out is not None:
             folders.check_folder(Path(out), submission.kind, submission.inputs)
-            names = folders.names_of(submission.kind)
-            folders.refuse_replacing_models(Path(out), submission.kind, names)
+            folders.refuse_replacing(Path(out), folders.names_of(submission.kind))
         job = submissions.send(self._connection, submission)
         if not wait:
             return job
@@ -183,6 +181,5 @@ class Client:
 def _make_way(out: Path, kind: str, kept: Sequence[Path] = ()) -> None:
     """Before the wait, so that a pipeline cannot publish an old junit.xml however this ends."""
     folders.check_folder(out, kind)
-    if holds_a_run(out, kind):
-        with downloads.writing_into(out):
-            folders.remove_artifacts(out, kind, but=kept)
+    with downloads.writing_into(out):
+        folders.remove_artifacts(out, folders.earlier_artifacts(out, kind), but=kept)

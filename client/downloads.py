@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,30 +12,29 @@ from fusewright.client import folders
 from fusewright.client.connection import Connection, PassingError, job_path
 from fusewright.client.errors import ConflictError, DownloadError, JobFailedError, NotFoundError
 from fusewright.client.records import Artifact, Job
-from fusewright.optimizer.artifacts import BUNDLE, holds_a_run
+from fusewright.optimizer.artifacts import BUNDLE, as_saved, is_plain
 
-# No folder, drive, or hidden file, on any operating system.
-_PLAIN_NAME = re.compile(r"\w[\w.+-]{0,150}", re.ASCII)
 _PARTS = ".*.fusewright-part"
 
 
 def download(
     connection: Connection, job: Job, out: Path, names: Sequence[str] | None
 ) -> list[Path]:
-    wanted = _chosen(job, names)
+    wanted = {as_saved(artifact.name): artifact for artifact in _chosen(job, names)}
     folders.check_folder(out, job.kind)
-    paths = [out / artifact.name for artifact in wanted]
+    paths = [out / name for name in wanted]
     with writing_into(out):
-        was_ours = holds_a_run(out, job.kind)
-        lacking = [artifact for artifact in wanted if not _holds(out / artifact.name, artifact)]
-        folders.refuse_replacing_models(out, job.kind, (artifact.name for artifact in lacking))
+        earlier = folders.earlier_artifacts(out, job.kind)
+        lacking = [name for name, artifact in wanted.items() if not _holds(out / name, artifact)]
+        folders.refuse_replacing(out, lacking)
         out.mkdir(parents=True, exist_ok=True)
-        parts = {out / each.name: _fetch(connection, job, each, out) for each in lacking}
+        parts = {out / name: _fetch(connection, job, wanted[name], out) for name in lacking}
+        for path in parts:
+            path.parent.mkdir(exist_ok=True)
         for path, part in parts.items():
             part.replace(path)
         if names is None:
-            if was_ours:
-                folders.remove_artifacts(out, job.kind, but=paths)
+            folders.remove_artifacts(out, earlier, but=paths)
             for abandoned in out.glob(_PARTS):
                 abandoned.unlink(missing_ok=True)
     return paths
@@ -64,7 +62,7 @@ def _chosen(job: Job, names: Sequence[str] | None) -> list[Artifact]:
     for name in names:
         if name not in delivered:
             raise NotFoundError(f"The job has no artifact '{name}'. It has {', '.join(delivered)}.")
-        if not _PLAIN_NAME.fullmatch(name):
+        if not is_plain(name):
             raise DownloadError(
                 f"The server names an artifact {name!r:.200}, which is no plain file name. "
                 "Nothing was downloaded; tell its operator."

@@ -1,44 +1,51 @@
 """The folder that takes a job's artifacts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from fusewright.client.errors import InputError
 from fusewright.optimizer import artifacts
-from fusewright.optimizer.artifacts import holds_a_run
-from fusewright.optimizer.errors import ErrorCode, InvalidOptionsError
+from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.process import output
 
 
 def names_of(kind: str) -> tuple[str, ...]:
-    """What a job of this kind may replace. The models of a comparison may lie in its folder."""
+    """What any job of this kind may replace. The models of a comparison may lie in its folder."""
     return (*(artifacts.ALL if kind == "optimization" else artifacts.REPORTS), artifacts.BUNDLE)
+
+
+def earlier_artifacts(out: Path, kind: str) -> list[str]:
+    """Those of an earlier run, which would pass for this one's."""
+    if not artifacts.holds_a_run(out, kind):
+        return []
+    names = artifacts.left_in(out) if kind == "optimization" else artifacts.REPORTS
+    return [*names, artifacts.BUNDLE]
 
 
 def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:
     """Raises InputError now, rather than after the job."""
+    # An uploaded folder's configuration files come back, and would then count as the job's.
+    itself = ["."] if kind == "optimization" else []
+    with _as_input_error():
+        output.check_folder(out, (*itself, *names_of(kind), *earlier_artifacts(out, kind)), inputs)
+
+
+def refuse_replacing(out: Path, names: Iterable[str]) -> None:
+    """For models and configuration files. Raises InputError."""
+    evidence = {name for name in names_of("optimization") if ".onnx" not in name}
+    with _as_input_error():
+        output.refuse_replacing(out, (name for name in names if name not in evidence))
+
+
+def remove_artifacts(out: Path, names: Iterable[str], *, but: Collection[Path]) -> None:
+    kept = {path.resolve() for path in but}
+    output.remove(out, [name for name in names if (out / name).resolve() not in kept])
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
     try:
-        output.check_folder(out, names_of(kind), inputs)
+        yield
     except InvalidOptionsError as error:
         raise InputError(str(error), error.code) from None
-
-
-def refuse_replacing_models(out: Path, kind: str, names: Iterable[str]) -> None:
-    """A model that no earlier run put there may be the user's only copy. Raises InputError."""
-    if holds_a_run(out, kind):
-        return
-    for name in names:
-        if name.removesuffix(".data") in artifacts.MODELS and (out / name).exists():
-            raise InputError(
-                f"The results would overwrite {out / name}, which no earlier run left there. "
-                "Move it away, or choose another output folder.",
-                ErrorCode.INVALID_OPTIONS,
-            )
-
-
-def remove_artifacts(out: Path, kind: str, *, but: Collection[Path]) -> None:
-    """Those of an earlier run, which would pass for this one's."""
-    kept = {path.resolve() for path in but}
-    for name in names_of(kind):
-        if (out / name).resolve() not in kept:
-            (out / name).unlink(missing_ok=True)

@@ -35,7 +35,7 @@ class Submission:
 
     @property
     def inputs(self) -> list[Path]:
-        return [file for source in self.sources.values() for file in source.files]
+        return [path for source in self.sources.values() for path in (source.path, *source.files)]
 
 
 def prepare(

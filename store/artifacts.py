@@ -1,6 +1,6 @@
 """A job's files: into the blobs when it ends, and out again on download."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,13 +15,18 @@ from fusewright.store.errors import ConflictError, DamagedBlobError, NotFoundErr
 from fusewright.store.tables import Artifact, Job, Status
 
 
-def save(backends: Backends, job_id: str, folder: Path) -> list[Artifact]:
-    """Store what a run left in `folder`. Returns its rows, the bundle's last, yet to be added."""
+def save(
+    backends: Backends, job_id: str, folder: Path, files: Sequence[str] = ()
+) -> list[Artifact]:
+    """Store what a run left in `folder`, with its report's `files`.
+
+    Returns the rows, the bundle's last, yet to be added.
+    """
     rows: list[Artifact] = []
-    for name in names.ALL:
-        if (folder / name).is_file():
-            with (folder / name).open("rb") as file:
-                digest = blob_gc.keep(backends, file)
+    for place in names.of_a_run(files):
+        if (folder / place).is_file():
+            with (folder / place).open("rb") as file:
+                name, digest = names.as_served(place), blob_gc.keep(backends, file)
             rows.append(Artifact(job_id=job_id, name=name, position=len(rows), **asdict(digest)))
     archive = Artifact(
         job_id=job_id,

@@ -10,6 +10,7 @@ and this one must stay.
 import struct
 from collections.abc import Iterator, Sequence
 
+from fusewright.optimizer.artifacts import as_saved
 from fusewright.store.blobs import Blobs
 from fusewright.store.tables import Artifact
 
@@ -49,23 +50,27 @@ def _pieces(members: Sequence[Artifact]) -> Iterator[bytes | Artifact]:
     yield directory + _end_records(len(members), len(directory), offset)
 
 
+def _path(member: Artifact) -> bytes:
+    return as_saved(member.name).encode()
+
+
 def _local_header(member: Artifact) -> bytes:
     extra = struct.pack("<2H2Q", 1, 16, member.size, member.size)
-    return b"PK\x03\x04" + _description(member, extra) + member.name.encode() + extra
+    return b"PK\x03\x04" + _description(member, extra) + _path(member) + extra
 
 
 def _directory_entry(member: Artifact, offset: int) -> bytes:
     extra = struct.pack("<2H3Q", 1, 24, member.size, member.size, offset)
     head = struct.pack("<4sH", b"PK\x01\x02", _MADE_BY)
     place = struct.pack("<3H2L", 0, 0, 0, _FILE_MODE, _SEE_ZIP64)
-    return head + _description(member, extra) + place + member.name.encode() + extra
+    return head + _description(member, extra) + place + _path(member) + extra
 
 
 def _description(member: Artifact, extra: bytes) -> bytes:
     """The fields that both headers share: no flags, no compression, a fixed time."""
     method = struct.pack("<5H", _VERSION, 0, 0, 0, _FIRST_OF_JANUARY_1980)
     content = struct.pack("<3L", member.crc32, _SEE_ZIP64, _SEE_ZIP64)
-    return method + content + struct.pack("<2H", len(member.name.encode()), len(extra))
+    return method + content + struct.pack("<2H", len(_path(member)), len(extra))
 
 
 def _end_records(count: int, size: int, offset: int) -> bytes:

@@ -12,10 +12,6 @@ from fusewright.store.tables import Job
 from fusewright.store.views import without_secrets
 from fusewright.worker.scratch import Scratch
 
-_TIMED = (names.MODEL, names.NATIVE_MODEL)
-# Models alone: a child loads no library but the one that is installed.
-_OF_A_BASELINE = {*_TIMED, *map(names.weights_of, _TIMED)}
-
 
 def prepare(
     backends: Backends, job: Job, scratch: Scratch, check: Callable[[], None]
@@ -34,7 +30,7 @@ def prepare(
         with backends.database.transaction() as session:
             delivered = submissions.baseline_of(session, job.baseline_id).artifacts
         for artifact in delivered:
-            if artifact.name in _OF_A_BASELINE:
+            if _is_timed(artifact.name):
                 files["baseline"] = fetch("baseline", artifact.name, artifact.sha256).parent
     settings = backends.settings
     return ChildRequest(
@@ -46,3 +42,9 @@ def prepare(
         parent_pid=os.getpid(),
         timing_lock=settings.timing_lock or settings.data_dir / "timing.lock",
     )
+
+
+def _is_timed(name: str) -> bool:
+    """Models alone, whole or in parts: a child loads no library but the one that is installed."""
+    model = name.removesuffix(".data")
+    return model.endswith(".onnx") and not model.endswith(".fused.onnx")

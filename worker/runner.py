@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import structlog
@@ -103,8 +104,8 @@ class JobRunner:
                 if not isinstance(ending, Succeeded):
                     return ending
                 report = Report.model_validate_json((scratch.out / REPORT_JSON).read_bytes())
-                rows = self._retrying(lambda: artifacts.save(backends, job.id, scratch.out), check)
-                return _Delivery(report, rows)
+                save = partial(artifacts.save, backends, job.id, scratch.out, report.files)
+                return _Delivery(report, self._retrying(save, check))
         except Exception as error:
             if should_stop():
                 return None

@@ -1,20 +1,58 @@
 """The output folder. It gets a run's files all at once, so a failed run leaves it as it was."""
 
+import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fusewright.optimizer import artifacts
-from fusewright.optimizer.artifacts import holds_a_run
-from fusewright.optimizer.errors import InvalidOptionsError, is_full_disk
+from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, is_full_disk
 
 
-def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
-    _refuse_inputs_among([out, *(out / name for name in artifacts.ALL)], inputs)
+def refuse_overwriting(
+    out: Path, inputs: Iterable[Path | None], names: Collection[str] = ()
+) -> None:
+    """`names` are the parts' files that the run may write. Raises BadInputError."""
+    for name in names:
+        if not artifacts.is_plain(name):
+            raise InvalidModelError(
+                f"No artifact can be called {name!r:.200}. "
+                "Name the model's files with ASCII letters, digits, dots, hyphens and underscores."
+            )
+    replaced = (*artifacts.ALL, *artifacts.left_in(out), *names)
+    _refuse_inputs_among([out, *(out / name for name in replaced)], inputs)
+    refuse_replacing(out, names)
+
+
+def files_to_copy(out: Path, sources: Mapping[str, Path]) -> dict[str, Path]:
+    """Of the files that come along with a model, all but those that the user keeps in `out`.
+
+    Those must stay the user's, or a later run would remove them. Raises InvalidOptionsError.
+    """
+    earlier = artifacts.left_in(out)
+
+    def is_kept(name: str) -> bool:
+        is_the_users = name not in earlier and (out / name).is_file()
+        return is_the_users and filecmp.cmp(out / name, sources[name], shallow=False)
+
+    wanted = {name: source for name, source in sources.items() if not is_kept(name)}
+    refuse_replacing(out, wanted)
+    return wanted
+
+
+def refuse_replacing(out: Path, names: Iterable[str]) -> None:
+    """What no earlier run put there may be the user's only copy. Raises InvalidOptionsError."""
+    earlier = artifacts.left_in(out)
+    for name in names:
+        if name not in earlier and (out / name).exists():
+            raise InvalidOptionsError(
+                f"The results would overwrite {out / name}, which no earlier run left there. "
+                "Move it away, or choose another output folder."
+            )
 
 
 def check_folder(out: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:
@@ -30,7 +68,7 @@ def check_folder(out: Path, names: Iterable[str], inputs: Iterable[Path | None])
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder whose files replace the artifacts in `out` if the block ends well."""
-    is_new, was_ours = not out.exists(), holds_a_run(out)
+    is_new, earlier = not out.exists(), artifacts.left_in(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=_staging_prefix(os.getpid()), dir=out))
@@ -40,7 +78,7 @@ def staged(out: Path) -> Iterator[Path]:
         yield staging
         # In a thread, where Ctrl-C cannot end it halfway and leave two runs' files mixed.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(_publish, staging, out, was_ours).result()
+            thread.submit(_publish, staging, out, earlier).result()
     finally:
         shutil.rmtree(staging)
         if is_new and not any(out.iterdir()):
@@ -56,16 +94,27 @@ def remove_unfinished(out: Path, pid: int, is_new: bool) -> None:
             out.rmdir()  # It fails unless the folder is empty.
 
 
+def remove(out: Path, names: Iterable[str]) -> None:
+    """An earlier run's files, which would pass for part of this one."""
+    for path in (out / name for name in names):
+        path.unlink(missing_ok=True)
+        if path.parent != out:
+            with suppress(OSError):
+                path.parent.rmdir()  # It fails unless the folder is empty.
+
+
 def _staging_prefix(pid: int) -> str:
     return f".unfinished-{pid}-"
 
 
-def _publish(staging: Path, out: Path, was_ours: bool) -> None:
-    for name in artifacts.ALL:
-        if (staging / name).exists():
-            (staging / name).replace(out / name)
-        elif was_ours:
-            (out / name).unlink(missing_ok=True)  # It would pass for part of this run.
+def _publish(staging: Path, out: Path, earlier: Iterable[str]) -> None:
+    names = [path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()]
+    # First, since it can fail.
+    for name in names:
+        (out / name).parent.mkdir(exist_ok=True)
+    for name in names:
+        (staging / name).replace(out / name)
+    remove(out, (name for name in earlier if name not in names))
 
 
 def _refuse_inputs_among(results: Iterable[Path], inputs: Iterable[Path | None]) -> None:

@@ -103,3 +103,21 @@ def test_a_folder_that_no_earlier_run_filled_loses_nothing(tmp_path, report):
     (tmp_path / "model.onnx").unlink()
     Server(body(MODEL)).client().download(JOB, tmp_path)
     assert contents(tmp_path) == before | {"model.onnx": MODEL}
+
+
+def test_parts_and_configuration_files_replace_an_earlier_runs_but_not_the_users(tmp_path):
+    files = dict.fromkeys(["encoder.onnx", "config.json", "1_Pooling.config.json"], b"new")
+    parts = fw.Job(**job(files=files))
+    for name in ("encoder.onnx", "config.json", "vocab.txt"):
+        (tmp_path / name).write_bytes(b"old")
+    (tmp_path / "report.json").write_text(make_report(files=["encoder.onnx"]).model_dump_json())
+    with pytest.raises(fw.InputError, match=r"config\.json, which no earlier run left"):
+        Server().client().download(parts, tmp_path)
+
+    earlier = make_report(files=["encoder.onnx", "config.json", "vocab.txt"])
+    (tmp_path / "report.json").write_text(earlier.model_dump_json())
+    paths = Server(body(b"new")).client().download(parts, tmp_path)
+
+    assert paths[-1] == tmp_path / "1_Pooling/config.json"
+    found = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert found == dict.fromkeys(paths, b"new")

@@ -31,6 +31,17 @@ def test_the_bundle_holds_every_artifact_and_is_what_its_row_says(blobs, rows):
         assert {name: archive.read(name) for name in archive.namelist()} == FILES
 
 
+def test_the_pooling_file_is_served_under_a_plain_name_and_unpacks_in_place(backends, tmp_path):
+    files = ["encoder.onnx", "1_Pooling/config.json"]
+    (tmp_path / "1_Pooling").mkdir()
+    for name in files:
+        (tmp_path / name).write_text(name)
+    *members, _ = artifacts.save(backends, "job", tmp_path, files)
+    assert [row.name for row in members] == ["encoder.onnx", "1_Pooling.config.json"]
+    with zipfile.ZipFile(io.BytesIO(b"".join(bundle.read(backends.blobs, members)))) as archive:
+        assert [archive.read(name).decode() for name in files] == files
+
+
 def test_format_1_never_changes(rows):
     """Finished jobs list this hash for their bundle. A new layout needs a new format."""
     assert rows[-1].bundle_format == 1

@@ -15,7 +15,8 @@ from fusewright.optimizer.reporting.render.page import render_html
 
 def write_reports(report: Report, out: Path) -> None:
     """Write the report in every format into `out`, with the script that runs the models."""
-    found = [name for name in artifacts.ALL if (out / name).is_file()]
+    names = artifacts.of_a_run(report.files, bool(report.parts))
+    found = [name for name in names if (out / name).is_file()]
     texts = {
         artifacts.REPORT_JSON: render_json(report),
         artifacts.REPORT_HTML: render_html(report, neighbours(report, found)),
