@@ -108,7 +108,10 @@ class GateOptions(Accuracy):
 
 
 class Preprocess(_Section):
-    """How an image becomes a tensor. A field that is given overrides the preset's."""
+    """How an image or a sound becomes a tensor.
+
+    A field for images overrides the preset's, or else the model's `preprocessor_config.json`.
+    """
 
     preset: Preset | None = None
     size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = Field(
@@ -121,6 +124,13 @@ class Preprocess(_Section):
     )
     std: PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
+    sample_rate: int | None = Field(
+        None, ge=1000, le=768_000, description="Hz; the rate at which the model takes sound"
+    )
+    frame: PositiveInt | None = Field(None, description="Samples of sound in one step of a stream")
+    hop: PositiveInt | None = Field(
+        None, description="Samples from one frame to the next; by default a frame"
+    )
 
 
 class Options(_Section):

@@ -21,6 +21,8 @@ class Kind(Enum):
     NPZ = "a NumPy .npz file"
     IMAGE = "an image"
     OTHER_IMAGE = "a HEIC image or a video"
+    SOUND = "a sound file"
+    OTHER_SOUND = "M4A, AAC, WebM, WMA or AMR sound"
     LFS_POINTER = "a Git LFS pointer, not the file that it stands for"
     WEB_PAGE = "a web page, probably saved in place of a download"
     PYTORCH = "a PyTorch checkpoint"
@@ -58,6 +60,11 @@ _SIGNATURES = {
     Kind.OTHER_ARCHIVE: rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x28\xb5\x2f\xfd",
     Kind.IMAGE: rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\x00{4}|II[*+]\x00|MM\x00[*+]"
     rb"|RIFF.{4}WEBP|.{4}ftypavi[fs]|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s",
+    # In Windows-1251, an MPEG frame's first bytes are letters, so a control byte must follow.
+    Kind.SOUND: rb"(RIF[FX]|RF64).{4}WAVE|fLaC[\x00\x80]|OggS\x00|FORM.{4}AIF[FC]|ID3[\x02-\x04]"
+    rb"|\xff[\xe2\xe3\xf2\xf3\xfa\xfb].*[\x00-\x08]",
+    Kind.OTHER_SOUND: rb"\x00.{3}ftypM4[AB] |\x1aE\xdf\xa3|0&\xb2u\x8ef|#!AMR"
+    rb"|\xff[\xf1\xf9].*[\x00-\x08]",
     Kind.OTHER_IMAGE: rb"\x00.{3}ftyp",
     Kind.LFS_POINTER: rb"version https://git-lfs",
     Kind.WEB_PAGE: rb"(?i)\s*<(!doctype html|html)",

@@ -48,6 +48,8 @@ SAMPLES = Limit(500_000, "samples", _SEND_FEWER)
 SAMPLE_SIZE = Limit(1 * GIB, "bytes in one sample", "Send smaller samples.")
 SAMPLES_SIZE = Limit(64 * GIB, "bytes of decoded samples", _SEND_FEWER)
 PIXELS = Limit(120_000_000, "pixels", "Scale the image down.")
+SOUND = Limit(3600, "seconds of sound", "Send a few hundred short recordings.")
+SOUND_SIZE = Limit(4 * GIB, "bytes of decoded sound", "Send shorter files, or fewer channels.")
 JSON_DOCUMENT = Limit(64 * MIB, "bytes in one JSON document", "Send JSON Lines or an .npz file.")
 LINE = Limit(64 * MIB, "bytes in one line", "Send JSON Lines or an .npz file.")
 

@@ -1,14 +1,19 @@
 """How an image becomes a model's input: the presets, the layout, and the arithmetic."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
+from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.intake import limits
+from fusewright.optimizer.intake.image_settings import Framing, ImageSettings, Size, image_settings
+from fusewright.optimizer.intake.processors import image_processor
+from fusewright.optimizer.intake.reading import Reading
 from fusewright.optimizer.options import Preprocess, Preset
 from fusewright.optimizer.workload.model import InputSpec
 from fusewright.optimizer.workload.shapes import signature, spelled
@@ -25,94 +30,152 @@ _PRESETS: dict[Preset | None, Preprocess] = {
 _LETTERBOX_GREY = 114
 _MOST_SCALED_PIXELS = 2**24
 
+_Fit = Callable[[Image.Image, Image.Resampling], Image.Image]
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """The option `preprocess`, with every blank filled in from its preset and the model."""
+    """The option `preprocess`, with every blank filled in from its preset or the model."""
 
-    height: int
-    width: int
+    fit: _Fit
+    resample: Image.Resampling
     channels: int
     axes: str
     """The input's layout, such as "nchw"."""
-    resample: Image.Resampling
-    crop: float | None
-    is_letterboxed: bool
     is_bgr: bool
     mean_and_std: tuple[NDArray[np.float32], NDArray[np.float32]] | None
     """None for an integer input, which takes the pixels as they are."""
 
     def apply(self, image: Image.Image) -> NDArray[Any]:
-        image = image.convert("L" if self.channels == 1 else "RGB")
-        if self.crop:
-            image = self._centre_cropped(image, self.crop)
-        elif self.is_letterboxed:
-            image = self._letterboxed(image)
-        else:
-            image = image.resize((self.width, self.height), self.resample)
-        pixels = np.asarray(image).reshape(1, self.height, self.width, self.channels)
+        image = self.fit(image.convert("L" if self.channels == 1 else "RGB"), self.resample)
+        pixels = np.asarray(image).reshape(1, image.height, image.width, self.channels)
         pixels = pixels[..., ::-1] if self.is_bgr else pixels
         if self.mean_and_std:
             mean, std = self.mean_and_std
             pixels = (pixels.astype(np.float32) / 255 - mean) / std
         return np.asarray(np.einsum(f"nhwc->{self.axes}", pixels))
 
-    def _centre_cropped(self, image: Image.Image, share: float) -> Image.Image:
-        """Rounds as torchvision's Resize and CenterCrop do."""
-        width, height = int(self.width / share), int(self.height / share)
-        if width * image.height >= height * image.width:
-            height = width * image.height // image.width
-        else:
-            width = height * image.width // image.height
-        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
-        right, bottom = left + self.width, top + self.height
-        if width * height <= _MOST_SCALED_PIXELS:
-            return image.resize((width, height), self.resample).crop((left, top, right, bottom))
-        # A thin strip would grow huge, so only the part that is kept is scaled.
-        x, y = image.width / width, image.height / height
-        box = (left * x, top * y, min(image.width, right * x), min(image.height, bottom * y))
-        return image.resize((self.width, self.height), self.resample, box)
 
-    def _letterboxed(self, image: Image.Image) -> Image.Image:
-        scale = min(self.width / image.width, self.height / image.height)
-        width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        canvas = Image.new(
-            image.mode, (self.width, self.height), (_LETTERBOX_GREY,) * self.channels
-        )
-        corner = ((self.width - width) // 2, (self.height - height) // 2)
-        canvas.paste(image.resize((width, height), self.resample), corner)
-        return canvas
-
-
-def recipe_for(spec: InputSpec, option: Preset | Preprocess | None) -> Recipe:
+def recipe_for(spec: InputSpec, reading: Reading) -> Recipe:
+    option = reading.preprocess
     axes = _axes(spec)
     declared = dict(zip(axes, spec.shape or (), strict=False))
     fixed = {axis: size for axis, size in declared.items() if isinstance(size, int)}
     takes_pixels = spec.dtype.kind in "iu"
-    if option is None and not takes_pixels:
+    given = option if isinstance(option, Preprocess) else Preprocess(preset=option)
+    needs_settings = option is None and not takes_pixels
+    saved = None if given.preset else _saved_settings(reading, is_needed=needs_settings)
+    if needs_settings and not saved:
         raise InvalidOptionsError(
             "The samples are images, so the option `preprocess` must say how the model wants "
-            "them: 'imagenet', 'inception', 'yolo', or an object with size, mean and std."
+            "them: 'imagenet', 'inception', 'yolo', or an object with size, mean and std. "
+            "Or send the model with its 'preprocessor_config.json'."
         )
-    given = option if isinstance(option, Preprocess) else Preprocess(preset=option)
-    preset = _PRESETS[given.preset]
+    preset = saved.values if saved else _PRESETS[given.preset]
     merged = _DEFAULTS.model_copy(
         update=preset.model_dump(exclude_none=True) | given.model_dump(exclude_none=True)
     )
+    fit: _Fit
+    if saved and not given.crop:
+        fit = partial(_framed, _fitted(saved.framing, spec, fixed, given, reading))
+    else:
+        size = _size(spec, fixed, given, saved.framing.result if saved else preset.size)
+        if merged.crop:
+            fit = partial(_centre_cropped, size, merged.crop)
+        elif given.preset == "yolo":
+            fit = partial(_letterboxed, size)
+        else:
+            fit = partial(_framed, Framing(size))
+    resample = Image.Resampling[str(merged.resize).upper()]
     channels = fixed.get("c", 3 if "c" in axes else 1)
-    height, width = _size(spec, fixed, given, preset)
     mean, std = (_per_channel(key, merged, given, channels) for key in ("mean", "std"))
     return Recipe(
-        height=height,
-        width=width,
+        fit=fit,
+        resample=saved.resample if saved and not given.resize else resample,
         channels=channels,
         axes=axes,
-        resample=Image.Resampling[str(merged.resize).upper()],
-        crop=merged.crop,
-        is_letterboxed=given.preset == "yolo",
         is_bgr=merged.channel_order == "bgr",
         mean_and_std=None if takes_pixels else (mean, std),
     )
+
+
+def _saved_settings(reading: Reading, *, is_needed: bool) -> ImageSettings | None:
+    try:
+        processor = image_processor(reading.source)
+        return image_settings(processor, reading.source, reading.warn) if processor else None
+    except InvalidModelError as error:
+        if is_needed:
+            raise InvalidModelError(
+                f"{error} The option `preprocess` can also replace it."
+            ) from None
+        reading.warn(f"went by the option `preprocess` and the model's input alone: {error}")
+        return None
+
+
+def _fitted(
+    framing: Framing, spec: InputSpec, fixed: dict[str, int], given: Preprocess, reading: Reading
+) -> Framing:
+    """The option's size and the model's own go before that of its files."""
+    if not (given.size or fixed.keys() & {"h", "w"}):
+        return framing
+    size = _size(spec, fixed, given, framing.result)
+    if size == framing.result:
+        return framing
+    if not given.size:
+        reading.warn(
+            f"scaled the images to {size[0]} by {size[1]}, as input '{spec.name}' demands, though "
+            "the model's preprocessor settings give another size."
+        )
+    return framing.giving(size)
+
+
+def _framed(framing: Framing, image: Image.Image, resample: Image.Resampling) -> Image.Image:
+    scaled = framing.scaled(image.height, image.width)
+    kept = framing.crop or scaled
+    limits.SAMPLE_SIZE.check(kept[0] * kept[1] * 3 * 4, "An image as the model's files scale it")
+    corner = ((scaled[0] - kept[0]) // 2, (scaled[1] - kept[1]) // 2)
+    return _scaled_part(image, resample, scaled, corner, kept)
+
+
+def _centre_cropped(
+    kept: Size, share: float, image: Image.Image, resample: Image.Resampling
+) -> Image.Image:
+    """Rounds as torchvision's Resize and CenterCrop do."""
+    height, width = int(kept[0] / share), int(kept[1] / share)
+    if width * image.height >= height * image.width:
+        height = width * image.height // image.width
+    else:
+        width = height * image.width // image.height
+    corner = (round((height - kept[0]) / 2), round((width - kept[1]) / 2))
+    return _scaled_part(image, resample, (height, width), corner, kept)
+
+
+def _scaled_part(
+    image: Image.Image, resample: Image.Resampling, scaled: Size, corner: Size, kept: Size
+) -> Image.Image:
+    """Black where the part reaches beyond the image."""
+    (height, width), (top, left) = scaled, corner
+    if width * height <= _MOST_SCALED_PIXELS:
+        image = image.resize((width, height), resample)
+    else:  # A thin strip would grow huge, so only the part that is kept is scaled.
+        x, y = image.width / width, image.height / height
+        right, bottom = (
+            min(image.width, (left + kept[1]) * x),
+            min(image.height, (top + kept[0]) * y),
+        )
+        box = (max(0, left) * x, max(0, top) * y, right, bottom)
+        image = image.resize((min(width, kept[1]), min(height, kept[0])), resample, box)
+        top, left = min(0, top), min(0, left)
+    return image.crop((left, top, left + kept[1], top + kept[0]))
+
+
+def _letterboxed(size: Size, image: Image.Image, resample: Image.Resampling) -> Image.Image:
+    canvas = Image.new(image.mode, size[::-1], (_LETTERBOX_GREY,) * len(image.getbands()))
+    scale = min(canvas.width / image.width, canvas.height / image.height)
+    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    corner = ((canvas.width - width) // 2, (canvas.height - height) // 2)
+    canvas.paste(image.resize((width, height), resample), corner)
+    return canvas
 
 
 def _axes(spec: InputSpec) -> str:
@@ -136,9 +199,9 @@ def _axes(spec: InputSpec) -> str:
 
 
 def _size(
-    spec: InputSpec, fixed: dict[str, int], given: Preprocess, preset: Preprocess
-) -> tuple[int, int]:
-    size = given.size or preset.size
+    spec: InputSpec, fixed: dict[str, int], given: Preprocess, usual: int | Size | None
+) -> Size:
+    size = given.size or usual
     wanted = size if isinstance(size, tuple) else (size, size)
     height, width = fixed.get("h", wanted[0]), fixed.get("w", wanted[1])
     if not (height and width):

@@ -9,24 +9,34 @@ from fusewright.optimizer.intake.readers import (
     images,
     json_files,
     numpy_files,
+    sounds,
     tensor_files,
     text_lines,
 )
 from fusewright.optimizer.intake.reading import Reader, Reading
 from fusewright.optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.options import Preprocess
 
 # The first that finds its files reads the upload.
-READERS: Sequence[Reader] = (tensor_files, numpy_files, images, text_lines, json_files, csv_files)
+READERS: Sequence[Reader] = (
+    tensor_files,
+    numpy_files,
+    sounds,
+    images,
+    text_lines,
+    json_files,
+    csv_files,
+)
 
 _FORMATS = (
     "Send an .npz file with one array for each input, or .npy, JSON, JSON Lines, CSV or TSV, "
-    "or an archive of images."
+    "or images, or sound as WAV, FLAC, MP3 or Ogg."
 )
 _FIXES = {
     **GENERAL_FIXES,
     **dict.fromkeys((Kind.PICKLE, Kind.PYTORCH), "Pickles can run code: save with `numpy.savez`."),
     **dict.fromkeys((Kind.WORKBOOK, Kind.PARQUET), "Save the table as CSV."),
-    Kind.OTHER_IMAGE: "Convert it to JPEG or PNG.",
+    Kind.OTHER_IMAGE: "Convert it to JPEG or PNG, or its sound to WAV or FLAC.",
 }
 
 
@@ -42,14 +52,26 @@ def choose_reader(files: Sequence[UserFile], reading: Reading) -> tuple[Reader, 
             for code in sorted({f.encoding for f in chosen if f.kind is Kind.TEXT} - {"utf_8"}):
                 name = code.upper().replace("CP", "Windows-").removesuffix("_LE").replace("_", "-")
                 reading.warn(f"read its text as {name}. If that is wrong, save it as UTF-8.")
-            if reading.preprocess and reader is not images:
-                reading.warn("holds no images, so the option `preprocess` was not applied.")
+            _warn_of_idle_options(reader, reading)
             return reader, chosen
     if len(files) == 1:
         raise _not_samples(files[0])
     raise reading.upload.refusal(
         f"holds no samples, only {listed(file.name for file in files)}. {_FORMATS}"
     )
+
+
+def _warn_of_idle_options(reader: Reader, reading: Reading) -> None:
+    option = reading.preprocess
+    given = option if isinstance(option, Preprocess) else Preprocess(preset=option)
+    fields = given.model_dump(exclude_none=True)
+    for content, its_reader, names in (
+        ("images", images, [name for name in fields if name not in sounds.OPTIONS]),
+        ("sound", sounds, [name for name in fields if name in sounds.OPTIONS]),
+    ):
+        if names and reader is not its_reader:
+            part = "" if len(names) == len(fields) else f"{listed(names)} of "
+            reading.warn(f"holds no {content}, so {part}the option `preprocess` was not applied.")
 
 
 def _not_samples(file: UserFile) -> BadInputError:

@@ -1,13 +1,15 @@
-"""Images, prepared as the option `preprocess` says. Pillow is loaded only for these."""
+"""Images, prepared as the options or the model's files say. Pillow is loaded only for these."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusewright.optimizer.intake.image_labels import LABELS_FILE, SUFFIXES, label_images
 from fusewright.optimizer.intake.kinds import Kind
 from fusewright.optimizer.intake.reading import Piece, Reading
 from fusewright.optimizer.intake.uploads import UserFile
+from fusewright.optimizer.workload.model import InputSpec
 
 
 def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
@@ -33,12 +35,28 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     from fusewright.optimizer.intake.pictures import decode_images
     from fusewright.optimizer.intake.preprocess import recipe_for
 
-    spec = reading.only_input(reading.upload, "images, which feed one input")
-    recipe = recipe_for(spec, reading.preprocess)
+    mask = next((spec for spec in reading.inputs if spec.name == "pixel_mask"), None)
+    others = [spec for spec in reading.inputs if spec is not mask]
+    subject = reading.upload, "images, which feed one input"
+    spec = others[0] if len(others) == 1 else reading.only_input(*subject)
+    recipe = recipe_for(spec, reading)
     if reading.preprocess and not recipe.mean_and_std:
         reading.warn(f"the model takes {spec.dtype} pixels, so no mean or std was applied.")
     images = [file for file in files if _is_image(file)]
     indices, classes = label_images(images, list(filter(_is_label_list, files)), reading)
     for number, (file, picture) in enumerate(decode_images(images)):
         labels = np.array([indices[number]]) if indices else None
-        yield Piece(file.name, file, {spec.name: recipe.apply(picture)}, labels, classes)
+        arrays = {spec.name: recipe.apply(picture)}
+        if mask and mask is not spec:
+            sizes = dict(zip(recipe.axes, arrays[spec.name].shape, strict=True))
+            arrays[mask.name] = _whole_mask(mask, sizes["h"], sizes["w"])
+        yield Piece(file.name, file, arrays, labels, classes)
+
+
+def _whole_mask(spec: InputSpec, height: int, width: int) -> NDArray[np.bool_]:
+    """A single image has no padding. Some exports fix the mask's size, and scale it inside."""
+    declared = (None, None, *(spec.shape or ()))[-2:]
+    sides = (
+        n if isinstance(n, int) else own for n, own in zip(declared, (height, width), strict=True)
+    )
+    return np.ones((1, *sides), np.bool_)
