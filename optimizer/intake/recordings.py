@@ -59,7 +59,7 @@ def decode_sound(file: UserFile, rate: int, warn: Callable[[str], None]) -> Soun
 
 
 def _decoded(decoder: _Decoder, file: UserFile, rate: int) -> tuple[Sound, int]:
-    """With its length before resampling. A header may understate that, so blocks are counted."""
+    """With its length before resampling. A header need not give that, so blocks are counted."""
     if decoder.samplerate not in _RATES:
         raise file.damaged(f"it gives a rate of {decoder.samplerate:,} Hz")
 
@@ -72,7 +72,9 @@ def _decoded(decoder: _Decoder, file: UserFile, rate: int) -> tuple[Sound, int]:
     resampler = soxr.ResampleStream(decoder.samplerate, rate, 1)
     parts, frames, is_last = [], 0, False
     while not is_last:
-        block = decoder.read(_BLOCK_VALUES // decoder.channels, "float32", always_2d=True)
+        # Asked for more than the header gives, libsndfile decodes that and drops it unnoticed.
+        wanted = min(_BLOCK_VALUES // decoder.channels, decoder.frames - frames)
+        block = decoder.read(wanted, "float32", always_2d=True)
         frames, is_last = frames + len(block), not len(block)
         check(frames)
         if not (peak := np.abs(block).max(initial=0)) <= _LOUDEST:

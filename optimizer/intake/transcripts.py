@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import PurePosixPath
 
@@ -101,7 +101,7 @@ def _entries(file: UserFile, warn: _Warn) -> Iterator[tuple[str, str]]:
             warn(f"'{file.name}' has rows without a 'file_name' and a 'text'.")
 
 
-def _records(file: UserFile) -> Iterator[dict[str, object]]:
+def _records(file: UserFile) -> Iterator[Mapping[str, object]]:
     if is_json(file):
         values = (value if isinstance(value, list) else [value] for _, value in json_values(file))
         for item in chain.from_iterable(values):

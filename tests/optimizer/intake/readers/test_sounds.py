@@ -82,9 +82,12 @@ def test_files_that_were_written_to_a_pipe_are_read_whole(desk):
     np.testing.assert_array_equal(stacked(desk.read(WAVE, "s", files, AT_16K)), [RAMP, RAMP])
 
 
-def test_joined_mp3_files_are_not_cut_silently(desk):
-    found = desk.read(WAVE, "a.mp3", 2 * encoded(NOISE[:16000], file_format="MP3"), AT_16K)
-    assert "read only the first 1.0 s of 'a.mp3'" in found.warnings[0]
+def test_an_mp3_whose_length_is_misjudged_is_not_cut_silently(desk):
+    mp3 = encoded(NOISE, 44100, "MP3")
+    files = {"joined.mp3": 2 * mp3, "no-header.mp3": mp3[mp3.index(b"\xff\xfb", 100) :]}
+    joined, no_header = desk.read(WAVE, "s", files, AT_16K).warnings
+    assert "read only the first 1.1 s of 'joined.mp3'" in joined
+    assert "'no-header.mp3', whose header does not cover the rest" in no_header
 
 
 @pytest.mark.parametrize(
