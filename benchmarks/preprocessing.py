@@ -83,11 +83,15 @@ _CASES = (
         {"size": {"shortest_edge": 800, "longest_edge": 1333}},
         ("float[N, 3, H, W] pixel_values", "int64[N, H, W] pixel_mask"),
     ),
+    # Version 5 has other defaults for these keys, but its own files state them.
+    Case("ConvNext", "ConvNextImageProcessor", {"resample": 2}),
+    Case("MobileViT", "MobileViTImageProcessor", {"resample": 2}),
+    Case("Beit", "BeitImageProcessor", {"size": 256, "do_center_crop": True}),
     *(
         Case(name, f"{name}ImageProcessor")
         for name in (
-            *("ViT", "CLIP", "Siglip", "Blip", "ConvNext", "DeiT", "Beit", "Segformer"),
-            *("MobileNetV1", "MobileNetV2", "MobileViT"),
+            *("ViT", "CLIP", "Siglip", "Blip", "DeiT", "Segformer"),
+            *("MobileNetV1", "MobileNetV2"),
             *("ConditionalDetr", "DeformableDetr", "RTDetr", "Yolos"),
         )
     ),
