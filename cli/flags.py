@@ -21,7 +21,9 @@ def path(text: str) -> Path:
 Evaluation = Annotated[
     Path | None,
     Option(
-        metavar="PATH", parser=path, help="Samples that judge the result: .npz, archive or folder."
+        metavar="PATH",
+        parser=path,
+        help="Samples that judge the result: a file or a folder.",
     ),
 ]
 
@@ -35,7 +37,7 @@ class Inputs:
         Argument(
             metavar="MODEL",
             parser=path,
-            help="An .onnx file, or an archive or folder with its weights.",
+            help="An .onnx file, or the folder that an exporter wrote, or an archive of it.",
         ),
     ]
     calibration: Annotated[
@@ -43,7 +45,7 @@ class Inputs:
         Option(
             metavar="PATH",
             parser=path,
-            help="Samples that quantization is fitted to: .npz, archive or folder.",
+            help="Samples to fit to: .npz, text, or a folder or archive of images or sounds.",
         ),
     ] = None
     evaluation: Evaluation = None
@@ -108,13 +110,17 @@ class Judging:
         str | None,
         Option(
             metavar="NAME",
-            help="generic, classification, embedding, segmentation or detection: "
-            "picks the metrics and the default budget.",
+            help="generic, classification, embedding, segmentation, detection, ranking, "
+            "text-generation, speech-recognition or audio-synthesis (default: recognized). "
+            "Picks the metrics and the default budget.",
         ),
     ] = None
     threads: Annotated[int | None, Option(metavar="N", help="Threads for timing (default 1).")] = (
         None
     )
+    batch_size: Annotated[
+        int | None, Option(metavar="N", help="How many samples share a call that is timed.")
+    ] = None
     preprocess: Annotated[
         str | None, Option(metavar="PRESET", help="For images: imagenet, inception or yolo.")
     ] = None
@@ -136,6 +142,19 @@ class Judging:
     min_box_f1: Annotated[float | None, Option(metavar="X", help="Budget: the lowest box F1.")] = (
         None
     )
+    min_rank_correlation: Annotated[
+        float | None, Option(metavar="X", help="Budget: the lowest rank correlation in a query.")
+    ] = None
+    max_kl: Annotated[
+        float | None, Option(metavar="NATS", help="Budget: the highest KL divergence a token.")
+    ] = None
+    max_wer: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Budget: the most word errors against the original."),
+    ] = None
+    max_spectral_db: Annotated[
+        float | None, Option(metavar="DB", help="Budget: the largest distance between spectra.")
+    ] = None
     min_speedup: Annotated[
         float | None, Option(metavar="X", help="Gate: the lowest speed-up, on its lower bound.")
     ] = None

@@ -16,13 +16,14 @@ class Advice:
 ADVICE = {
     ErrorCode.INVALID_MODEL: Advice(
         "The model could not be read",
-        "Send an .onnx file that loads in ONNX Runtime, or an archive of one with its external "
-        "data. The samples and options are kept for the next run.",
+        "Send an .onnx file that loads in ONNX Runtime, or an archive of the folder that its "
+        "exporter wrote. The samples and options are kept for the next run.",
     ),
     ErrorCode.INVALID_SAMPLES: Advice(
         "The samples do not fit the model",
         "Send an .npz file with one array for each input, by name, as from "
-        '`np.savez("samples.npz", input=images)`. The model need not be uploaded again.',
+        '`np.savez("samples.npz", input=images)`. Text and sound need the tokenizer and '
+        "configuration files in the model's archive. A stored model need not be uploaded again.",
     ),
     ErrorCode.INVALID_OPTIONS: Advice(
         "The options do not fit this model",

@@ -12,6 +12,10 @@ _METRICS = {
     "min_cosine": ("Minimum cosine", "", "For embeddings, up to 1"),
     "min_mask_iou": ("Minimum mask IoU", "", "For segmentation, up to 1"),
     "min_box_f1": ("Minimum box F1", "", "For detection, up to 1"),
+    "min_rank_correlation": ("Minimum rank correlation", "", "For ranking, up to 1"),
+    "max_kl": ("Maximum KL divergence", "nats", "For language models, a token"),
+    "max_wer": ("Maximum word error rate", "%", "Against the original's transcripts"),
+    "max_spectral_db": ("Maximum spectral distance", "dB", "For models that make sound"),
 }
 # A label, a unit and a hint.
 _WORDS = {
@@ -29,6 +33,8 @@ _WORDS = {
     "gate.artifact": ("Model that is judged", "", ""),
     "threads": ("Threads", "", "As many as in production"),
     "shapes": ("Input shapes", "", "JSON: the shapes to time at, or a list of such"),
+    "batch_size": ("Batch size", "", "Samples in a timed call, unless you give shapes"),
+    "state": ("State", "", "JSON: by output, the input that it feeds next"),
     "real_hardware": ("Wait for real hardware", "", "Accept no stand-in for the target"),
     "outputs": ("Outputs to keep", "", "Names, with commas between"),
     "native": ("Build the native model", "", "A second model, which uses Fusewright's kernels"),
@@ -43,11 +49,15 @@ _WORDS = {
     "preprocess.mean": ("Mean", "", "One, or one a channel, on pixels from 0 to 1"),
     "preprocess.std": ("Standard deviation", "", "One, or one a channel"),
     "preprocess.channel_order": ("Channel order", "", ""),
+    "preprocess.sample_rate": ("Sample rate", "Hz", "The rate that the model hears"),
+    "preprocess.frame": ("Frame", "samples", "How much sound a stream takes in one step"),
+    "preprocess.hop": ("Hop", "samples", "From one frame's start to the next"),
     "tags": ("Tags", "", "With commas between"),
     "webhook": ("Webhook", "", "The service posts there when the job ends"),
 }
 _PLACEHOLDERS = {
-    "task": "From the samples",
+    "task": "Recognized",
+    "state": '{"state_out": "state"}',
     "shapes": '{"input": [1, 3, 224, 224]}',
     "outputs": "All",
     "preprocess.preset": "None",
@@ -84,15 +94,15 @@ _FOLDS = {
     ),
     "timing": (
         "Timing and outputs",
-        "Threads, shapes, the outputs to keep, real hardware",
-        ("threads", "outputs", "shapes", "real_hardware"),
+        "Threads, shapes, batches, state, the outputs to keep, real hardware",
+        ("threads", "outputs", "shapes", "batch_size", "state", "real_hardware"),
     ),
     "search": (
         "Search",
         "Its time, layers to leave alone, a saved plan",
         ("time_budget_s", "calibration_method", "exclude", "seed", "native"),
     ),
-    "images": ("Images", "How an archive of images becomes tensors", ("preprocess.",)),
+    "images": ("Images and sound", "How their files become tensors", ("preprocess.",)),
     "rest": ("Tags and webhook", "To find the job, and to hear of its end", ("tags", "")),
 }
 _ONLY_FOR_OPTIMIZING = (

@@ -76,13 +76,14 @@ def test_a_baseline_reaches_the_pipeline(optimize, pipeline):
         ("--preprocess yolo --time-budget-s 5", {"preprocess": "yolo", "time_budget_s": 5}),
         ("--target arm64 --real-hardware", {"target": "arm64", "real_hardware": True}),
         ("--name n --version 7 --tag a --tag b", {"name": "n", "version": "7", "tags": ["a", "b"]}),
+        ("--task ranking --batch-size 4", {"task": "ranking", "batch_size": 4}),
         ("--calibration-method mse", {"calibration_method": "mse"}),
         ("--exclude Gemm --exclude a,b", {"exclude": ["Gemm", "a,b"]}),
         *(
             (f"--{name.replace('_', '-')} {value}", {section: {name: value}})
             for section, names in {
                 "accuracy": "min_sqnr_db min_agreement max_top1_drop min_cosine min_mask_iou "
-                "min_box_f1",
+                "min_box_f1 min_rank_correlation max_kl max_wer max_spectral_db",
                 "gate": "min_speedup max_latency_ms max_size_mb max_regression_pct",
             }.items()
             for name in names.split()

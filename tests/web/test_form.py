@@ -49,6 +49,7 @@ def test_every_option_and_file_has_a_field(api):
         {"seed": 2**63 - 1, "time_budget_s": 0.5, "version": "007", "name": "a, b"},
         {"exclude": ["/head/*", 'odd, "name"'], "outputs": ["y"], "tags": ["x", "y z"]},
         {"shapes": [{"x": [1, 3]}, {"x": [8, 3]}], "accuracy": {"max_top1_drop": 0}},
+        {"task": "text-generation", "state": {"h_out": "h"}, "accuracy": {"max_kl": 0.09}},
         {"preprocess": "yolo", "gate": {"min_speedup": 1.5, "artifact": "model.native.onnx"}},
         {"preprocess": {"preset": "yolo", "size": [320, 640], "mean": 0.5, "std": [1, 2e-05, 3]}},
     ],

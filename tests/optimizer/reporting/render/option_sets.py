@@ -11,6 +11,10 @@ _LIMITS = {
     "min_cosine": 0.99,
     "min_mask_iou": 0.9,
     "min_box_f1": 0.8,
+    "min_rank_correlation": 0.98,
+    "max_kl": 0.09,
+    "max_wer": 2,
+    "max_spectral_db": 1,
 }
 
 
@@ -21,6 +25,7 @@ def option_sets(baseline_job="earlier"):
         "shapes": [{"x": [1, 3]}, {"x": [8, 3]}],
         "outputs": ["y"],
         "task": "detection",
+        "state": {"h_out": "h"},
         "accuracy": _LIMITS,
         "calibration_method": "mse",
         "exclude": ["/head/*", 'odd, "name"'],
@@ -46,4 +51,4 @@ def option_sets(baseline_job="earlier"):
         {"target": target, "precision": precision, "real_hardware": True, "native": False}
         for target, precision in pairs
     ]
-    return [most, *machines]
+    return [most, {"batch_size": 4}, *machines]
