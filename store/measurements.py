@@ -6,7 +6,11 @@ from fusewright.optimizer import report as reported
 from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
 from fusewright.store.tables import Candidate, Result
 
-_METRICS = ("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "box_f1")
+_METRICS = (
+    *("sqnr_db", "agreement", "top1", "top1_drop", "cosine", "mask_iou", "box_f1"),
+    *("rank_correlation", "kl", "perplexity", "perplexity_of_original"),
+    *("wer", "true_wer", "true_wer_of_original", "spectral_db", "same_length"),
+)
 _TIMES = {"p50_ms", "p95_ms", "delta_ms", "speedup"}
 
 

@@ -317,6 +317,15 @@ class _Figures(PartOfJob):
     cosine: Mapped[float | None]
     mask_iou: Mapped[float | None]
     box_f1: Mapped[float | None]
+    rank_correlation: Mapped[float | None]
+    kl: Mapped[float | None]
+    perplexity: Mapped[float | None]
+    perplexity_of_original: Mapped[float | None]
+    wer: Mapped[float | None]
+    true_wer: Mapped[float | None]
+    true_wer_of_original: Mapped[float | None]
+    spectral_db: Mapped[float | None]
+    same_length: Mapped[float | None]
 
 
 class Candidate(_Figures):

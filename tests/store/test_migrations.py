@@ -9,7 +9,7 @@ from sqlalchemy import inspect, select, text
 from fusewright.store import events, jobs, views
 from fusewright.store.database import Database
 from fusewright.store.errors import SetupError
-from fusewright.store.tables import Base, Blob
+from fusewright.store.tables import Base, Blob, Candidate
 from testbed.processes import Command
 
 TIME = "'2026-01-15 09:30:00.120000'"
@@ -75,6 +75,23 @@ def test_what_the_first_revision_stored_is_whole_after_the_upgrade(database):
         assert [artifact.name for artifact in shown.artifacts] == ["model.onnx", "bundle.zip"]
         assert events.log_of(session, job.id).endswith("Done\n")
         assert set(session.scalars(select(Blob.sha256))) == {"of-model", "of-plan", "of-result"}
+
+
+def test_measurements_from_before_the_workloads_metrics_keep_their_figures(database):
+    candidate = (
+        "INSERT INTO candidates (job_id, position, name, precision, native, quantized_layers,"
+        " within_budget, size_bytes, size_ratio, samples, cosine)"
+        " VALUES ('0b', 0, 'int8', 'int8', false, 2, true, 5, 0.25, 40, 0.99)"
+    )
+    for revision, statements in (("0001", FIRST_REVISION_ROWS), ("0003", [candidate])):
+        database.migrate(revision)
+        with database.transaction() as session:
+            for statement in statements:
+                session.execute(text(statement))
+    database.migrate()
+    with database.transaction() as session:
+        row = session.scalars(select(Candidate)).one()
+        assert (row.cosine, row.kl, row.spectral_db) == (0.99, None, None)
 
 
 def test_a_migration_that_dies_leaves_nothing_half_built(database, monkeypatch):
