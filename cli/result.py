@@ -1,6 +1,6 @@
 """A finished job on the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich import box
@@ -12,7 +12,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.render import figures
 from fusewright.optimizer.reporting.render.checks import LOUD, gate_heading, gate_rows
-from fusewright.optimizer.reporting.render.files import PURPOSES
+from fusewright.optimizer.reporting.render.files import PURPOSES, purposes
 from fusewright.optimizer.text import duration, file_size, printable
 
 _MAX_WIDTH = 100
@@ -26,10 +26,13 @@ def print_result(report: Report, out: Path | None) -> None:
     subject = [_text(figures.subject(report))] if is_comparison else []
     blocks = [
         Group(*subject, _text(report.verdict, "bold")),
+        *([_text(report.workload)] if report.workload else []),
         *_sentences("Caution", "bold yellow", report.cautions),
         _comparison(report),
         _text(f"{figures.timed_at(report)} {figures.comparison_footnote(report)}".lstrip(), "dim"),
+        *_parts(report),
         _gate(report),
+        *_transcripts(report),
         *_sentences("Warnings", "bold yellow", figures.other_warnings(report)),
         *_sentences("Notes", "bold", report.notes),
     ]
@@ -42,16 +45,19 @@ def print_result(report: Report, out: Path | None) -> None:
     else:
         # A comparison's folder may hold its models, or those of an earlier job.
         written = artifacts.of_a_run(report.files, bool(report.parts))
-        print_files(f"{done} Files in {out}", out, artifacts.REPORTS if is_comparison else written)
+        names = artifacts.REPORTS if is_comparison else written
+        print_files(f"{done} Files in {out}", out, names, purposes(report))
 
 
-def print_files(heading: str, out: Path, names: Sequence[str]) -> None:
+def print_files(
+    heading: str, out: Path, names: Sequence[str], uses: Mapping[str, str] = PURPOSES
+) -> None:
     files = _indented_grid(columns=3)
     files.columns[1].justify = "right"
     for name in names:
         if (out / name).is_file():
             size = file_size((out / name).stat().st_size)
-            files.add_row(_text(name), size, _text(PURPOSES.get(name, ""), "dim"))
+            files.add_row(_text(name), size, _text(uses.get(name, ""), "dim"))
     # Unwrapped, so that the path can be copied.
     _console().print(_text(heading, "bold"), soft_wrap=True)
     _console().print(files)
@@ -68,18 +74,33 @@ def _text(content: str, style: str = "") -> Text:
 
 
 def _comparison(report: Report) -> Table:
-    columns = [Column(name, overflow="fold") for name in figures.column_names(report)]
+    table = _table(["", *figures.column_names(report)], figures.comparison(report).items())
+    table.rows[0].style = "bold"
+    return table
+
+
+def _parts(report: Report) -> list[Table]:
+    return [_table(["Part", *figures.PART_COLUMNS], figures.parts(report))] if report.parts else []
+
+
+def _transcripts(report: Report) -> list[RenderableType]:
+    lines = _indented_grid(columns=3)
+    for sample, model, words in figures.transcript_rows(report):
+        lines.add_row(_text(sample), _text(model, "dim"), _text(words))
+    return [Group(_text("Transcripts that differ most", "bold"), lines)] if lines.rows else []
+
+
+def _table(headings: list[str], rows: Iterable[tuple[str, list[figures.Figure]]]) -> Table:
     table = Table(
-        Column(overflow="fold"),
-        *columns,
+        *(Column(heading, overflow="fold") for heading in headings),
         box=box.SIMPLE,
         border_style="dim",
         show_edge=False,
         padding=(0, 1, 0, 0),
         pad_edge=False,
     )
-    for index, (label, row) in enumerate(figures.comparison(report).items()):
-        table.add_row(_text(label), *map(_figure, row), style="" if index else "bold")
+    for label, row in rows:
+        table.add_row(_text(label), *map(_figure, row))
     return table
 
 

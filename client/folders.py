@@ -33,7 +33,7 @@ def check_folder(out: Path, kind: str, inputs: Iterable[Path] = ()) -> None:
 
 def refuse_replacing(out: Path, names: Iterable[str]) -> None:
     """For models and configuration files. Raises InputError."""
-    evidence = {name for name in names_of("optimization") if ".onnx" not in name}
+    evidence = {name for name in names_of("optimization") if not artifacts.is_model(name)}
     with _as_input_error():
         output.refuse_replacing(out, (name for name in names if name not in evidence))
 

@@ -37,6 +37,11 @@ def of_part(part: str, model_name: str) -> str:
     return part.removesuffix(".onnx") + model_name.removeprefix("model")
 
 
+def is_model(name: str) -> bool:
+    """Whole or a part, or the weights of one."""
+    return name.removesuffix(".data").endswith(".onnx")
+
+
 def is_plain(name: str) -> bool:
     return _PLAIN_NAME.fullmatch(name) is not None
 
@@ -70,7 +75,8 @@ def of_a_run(files: Iterable[object], has_parts: bool = False) -> list[str]:
     """All that an optimization may have written, given its report's `files`. No path is trusted."""
     own = [name for name in files if isinstance(name, str) and is_plain(as_served(name))]
     fixed = [name for name in ALL if not (has_parts and name in _MODEL_FILES)]
-    return [name for name in dict.fromkeys([*fixed, *own]) if name != BUNDLE]
+    names = (name for name in dict.fromkeys([*fixed, *own]) if name != BUNDLE)
+    return sorted(names, key=lambda name: not is_model(name))
 
 
 def left_in(folder: Path) -> list[str]:

@@ -51,10 +51,10 @@ def some_of(names: Sequence[str]) -> str:
 
 def input_shapes(sets: Iterable[Mapping[str, Sequence[int]]]) -> str:
     """As in "ids [1, 8], mask [1, 8]; ids [1, 64], mask [1, 64]"."""
-    return "; ".join(filter(None, map(_shapes_of_one_call, sets)))
+    return "; ".join(filter(None, (", ".join(shape_groups(shapes)) for shapes in sets)))
 
 
-def _shapes_of_one_call(shapes: Mapping[str, Sequence[int]]) -> str:
+def shape_groups(shapes: Mapping[str, Sequence[int]]) -> list[str]:
     """Many inputs of one shape, as a decoder's caches are, go under the name of the first."""
     sizes = [list(size) for size in shapes.values()]
     parts = []
@@ -63,7 +63,7 @@ def _shapes_of_one_call(shapes: Mapping[str, Sequence[int]]) -> str:
             parts.append(f"{name} {size}")
         elif index == sizes.index(size):
             parts.append(f"{name} and {count - 1} more {size}")
-    return ", ".join(parts)
+    return parts
 
 
 def share(part: float, whole: float) -> str:

@@ -76,10 +76,10 @@ def start_job(backends, job_id, seconds=30):
     return transact(backends, leases.claim, job_id, "test-worker", seconds)
 
 
-def finish_job(backends, lease, folder):
+def finish_job(backends, lease, folder, files=()):
     folder.mkdir(exist_ok=True)
     report = write_artifacts(folder)
-    rows = artifacts.save(backends, lease.job_id, folder)
+    rows = artifacts.save(backends, lease.job_id, folder, files)
     return transact(backends, leases.succeed, lease, report, rows)
 
 

@@ -46,5 +46,4 @@ def prepare(
 
 def _is_timed(name: str) -> bool:
     """Models alone, whole or in parts: a child loads no library but the one that is installed."""
-    model = name.removesuffix(".data")
-    return model.endswith(".onnx") and not model.endswith(".fused.onnx")
+    return names.is_model(name) and ".fused.onnx" not in name

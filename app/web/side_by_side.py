@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from fusewright.app.web.wording import shown_options
 from fusewright.optimizer import artifacts, text
@@ -41,6 +42,7 @@ class PairedTiming:
 
     newer: str
     baseline: str
+    model: str
     regression: Regression
 
 
@@ -68,14 +70,15 @@ class SideBySide:
 def side_by_side(a: Side, b: Side) -> SideBySide:
     sides = (("A", a), ("B", b))
     bars = [
-        Bar(f"{letter} · {name}", series, model)
+        Bar(f"{letter} · {label}", series, model)
         for name, series in ((artifacts.MODEL, "portable"), (artifacts.NATIVE_MODEL, "native"))
         for letter, side in sides
-        if (model := figures.delivered_models(side.report).get(name)) and model.speedup
+        for label in [figures.model_label(side.report, name)]
+        if (model := figures.delivered_models(side.report).get(label)) and model.speedup
     ]
     ends = [end for bar in bars for end in bar.model.speedup_ci or [bar.model.speedup or 0]]
-    of_a = {layer.name: layer for layer in a.report.layers}
-    shared = [(of_a[layer.name], layer) for layer in b.report.layers if layer.name in of_a]
+    of_a, of_b = ({(e.part, e.name): e for e in side.report.layers} for side in (a, b))
+    shared = [(of_a[key], layer) for key, layer in of_b.items() if key in of_a]
     return SideBySide(
         a=a,
         b=b,
@@ -114,7 +117,8 @@ def _samples(side: Side) -> object:
 def _paired(side: Side, other: Side, letter: str, other_letter: str) -> PairedTiming | None:
     regression = side.report.regression
     if regression and regression.percent and side.row.baseline_id == other.job.id:
-        return PairedTiming(letter, other_letter, regression)
+        model = figures.model_label(side.report, regression.artifact)
+        return PairedTiming(letter, other_letter, model, regression)
     return None
 
 
@@ -127,17 +131,22 @@ def _timeable(a: Side, b: Side) -> list[str]:
 
 def _has(side: Side, model: str) -> bool:
     names = {artifact.name for artifact in side.job.artifacts}
-    return model in names and artifacts.weights_of(model) not in names
+    # Alone, it would lack the tokenizer and the configuration that its samples need.
+    return model in names and artifacts.weights_of(model) not in names and not side.report.files
 
 
 def _results(a: Report, b: Report) -> dict[str, list[Row]]:
-    results = {artifacts.MODEL: _rows(a.summary, b.summary)}
+    def heading(name: str) -> str:
+        labels = dict.fromkeys(figures.model_label(report, name) for report in (a, b))
+        return text.series([*labels])
+
+    results = {heading(artifacts.MODEL): _rows(b.task, a.summary, b.summary)}
     if a.summary.native or b.summary.native:
-        results[artifacts.NATIVE_MODEL] = _rows(a.summary.native, b.summary.native)
+        results[heading(artifacts.NATIVE_MODEL)] = _rows(b.task, a.summary.native, b.summary.native)
     return results
 
 
-def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
+def _rows(task: str, a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
     def row(label: str, figure: Callable[[ModelSummary], Figure], change: str = "") -> Row:
         first, second = (figure(model) if model else Figure("not delivered") for model in (a, b))
         return Row(label, first, second, change)
@@ -153,12 +162,14 @@ def _rows(a: ModelSummary | None, b: ModelSummary | None) -> list[Row]:
         before = f"from {text.MILLISECONDS.show(model.baseline_ms)}" if model.baseline_ms else ""
         return Figure(text.MILLISECONDS.show(model.optimized_ms), before)
 
-    names = dict.fromkeys(name for model in (a, b) if model for name in model.fidelity.metrics)
+    models = [model for model in (a, b) if model]
+    phases = {figures.phase_label(p): p.name for m in models for p in figures.named_phases(m)}
     unpaired = "not paired" if a and b and a.speedup and b.speedup else ""
     return [
         row("Speed-up", figures.speedup_figure, unpaired),
+        *(row(label, partial(figures.phase_figure, phases[label]), unpaired) for label in phases),
         row("Latency, p50", latency, unpaired),
-        *map(metric, names),
+        *map(metric, figures.metric_names(task, models)),
         row("File size", lambda m: Figure(text.file_size(m.size_bytes)), _size_change(a, b)),
         row("Peak memory", lambda model: Figure(text.MEGABYTES.show(model.peak_memory_mb))),
     ]

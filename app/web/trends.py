@@ -6,11 +6,13 @@ Positions are percentages of the plot, as in the report's charts.py.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
-from fusewright.optimizer.report import MAX_DB
+from fusewright.app.web.wording import leading_metric, result_of
+from fusewright.optimizer.report import ERRORS, MAX_DB
 from fusewright.optimizer.reporting.render.charts import Axis
-from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB
-from fusewright.optimizer.text import DECIBELS, MILLISECONDS, TIMES, Unit
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, METRICS
+from fusewright.optimizer.text import MILLISECONDS, TIMES, Unit
 from fusewright.store.history import Run
 from fusewright.store.tables import Result
 
@@ -43,6 +45,8 @@ class Trend:
     target: str
     runs: list[Run]
     """Newest first."""
+    metric: str
+    """The one that leads in the newest run."""
     charts: list[Chart]
     labels: list[tuple[float, str]]
 
@@ -55,19 +59,30 @@ def trends_of(runs: Sequence[Run]) -> list[Trend]:
     groups = defaultdict(list)
     for run in runs:
         groups[run.portable.cpu, run.portable.threads, run.job.target].append(run)
-    return [
-        Trend(*key, group, _charts(group[::-1]), _labels(group[::-1]))
-        for key, group in groups.items()
-    ]
+    return [_trend(*key, group) for key, group in groups.items()]
 
 
-def _charts(runs: list[Run]) -> list[Chart]:
+def _trend(cpu: str, threads: int, target: str, runs: list[Run]) -> Trend:
+    metric = leading_metric(runs[0].job.options, result_of(runs[0])[0].fidelity)
+    charts = _charts(runs[::-1], metric)
+    return Trend(cpu, threads, target, runs, metric, charts, _labels(runs[::-1]))
+
+
+def _charts(runs: list[Run], metric: str) -> list[Chart]:
     charts = [
-        _chart(runs, "Speed-up", "with 95% intervals", TIMES, lambda result: result.speedup),
-        _chart(runs, "Latency", "median", MILLISECONDS, lambda result: result.p50_ms),
-        _chart(runs, "SQNR", "lossless runs are left out", DECIBELS, _lossy_db),
+        _chart(runs, "Speed-up", "with 95% intervals", TIMES, lambda result: result.speedup, 1),
+        _chart(runs, "Latency", "median", MILLISECONDS, lambda result: result.p50_ms, 0),
+        _fidelity_chart(runs, metric),
     ]
     return [chart for chart in charts if chart]
+
+
+def _fidelity_chart(runs: list[Run], metric: str) -> Chart | None:
+    label, unit = METRICS[metric]
+    if metric == "sqnr_db":
+        return _chart(runs, label, "lossless runs are left out", unit, _lossy_db, 0)
+    best = 0 if metric in ERRORS else 1
+    return _chart(runs, label, f"{best} is best", unit, attrgetter(metric), best)
 
 
 def _lossy_db(result: Result) -> float | None:
@@ -75,7 +90,9 @@ def _lossy_db(result: Result) -> float | None:
     return sqnr_db if sqnr_db is not None and -MAX_DB < sqnr_db < LOSSLESS_DB else None
 
 
-def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) -> Chart | None:
+def _chart(
+    runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure, anchor: float
+) -> Chart | None:
     marks = []
     for index, run in enumerate(runs):
         if unit is MILLISECONDS and run.portable.baseline_ms is not None:
@@ -86,8 +103,8 @@ def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) 
     if not marks:
         return None
     ends = [end for *_, result, value in marks for end in (value, *_interval(result, unit))]
-    # From a fixed floor, so that a small wobble does not fill the chart.
-    axis = Axis.covering([1 if unit is TIMES else 0, *ends])
+    # From a fixed anchor, so that a small wobble does not fill the chart.
+    axis = Axis.covering([anchor, *ends])
     points = defaultdict(list)
     for series, index, result, value in marks:
         span = [_down(axis, end) for end in _interval(result, unit)]
@@ -96,7 +113,7 @@ def _chart(runs: list[Run], title: str, note: str, unit: Unit, figure: _Figure) 
             y=_down(axis, value),
             span=(span[0], span[1]) if span else None,
             caption=f"{_name(runs[index])}: {unit.show(value)}",
-            is_noisy=result.noisy and unit is not DECIBELS,
+            is_noisy=result.noisy and unit in (TIMES, MILLISECONDS),
         )
         points[series].append(point)
     return Chart(title, note, unit.suffix, axis, dict(points))

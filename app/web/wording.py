@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from fusewright.optimizer import text
 from fusewright.optimizer.process.progress import time_left
-from fusewright.optimizer.report import Gate, Summary
+from fusewright.optimizer.report import Fidelity, Gate, Summary
 from fusewright.optimizer.reporting.render import figures
 from fusewright.optimizer.reporting.render.options import dotted
 from fusewright.store.history import Run
@@ -19,6 +19,11 @@ from fusewright.store.tables import now
 from fusewright.store.views import Job
 
 _CODE = re.compile(r"`([^`]+)`")
+# The first that was measured is taken for the task's.
+_TASK_METRICS = (
+    *("wer", "kl", "spectral_db", "rank_correlation"),
+    *("box_f1", "mask_iou", "agreement", "cosine"),
+)
 
 
 def link(path: str, **parameters: object) -> str:
@@ -81,13 +86,25 @@ def label(job: Job) -> str:
     return " ".join(filter(None, [title(job), job.version, f"({job.id[:8]})"]))
 
 
-def task_figure(job: Job) -> str:
-    """The task's own metric, which the list shows under the SQNR."""
-    for name in ("box_f1", "mask_iou", "agreement", "cosine"):
-        if job.summary and name in job.summary.fidelity.metrics:
-            value = figures.metric_figure(name, job.summary.fidelity).value
-            return f"{figures.metric_label(name)} {value}"
-    return ""
+def leading_metric(options: Mapping[str, Any], fidelity: Fidelity) -> str:
+    """For a list. A job's row does not hold a task that was recognized, but its metrics tell."""
+    if task := options.get("task"):
+        return figures.own_metric(task, fidelity) or "sqnr_db"
+    name = _task_metric(fidelity)
+    return name if name in figures.OWN_METRICS and not fidelity.non_finite_outputs else "sqnr_db"
+
+
+def fidelity_figure(options: Mapping[str, Any], fidelity: Fidelity) -> figures.Figure:
+    """The leading metric over its name. An SQNR has the task's metric beside that."""
+    name, other = leading_metric(options, fidelity), _task_metric(fidelity)
+    detail = figures.metric_label(name)
+    if name == "sqnr_db" and other:
+        detail += f" · {figures.metric_label(other)} {figures.metric_figure(other, fidelity).value}"
+    return figures.Figure(figures.metric_figure(name, fidelity).value, detail)
+
+
+def _task_metric(fidelity: Fidelity) -> str | None:
+    return next((name for name in _TASK_METRICS if name in fidelity.metrics), None)
 
 
 def result_of(run: Run) -> tuple[Summary, Gate]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fusewright.optimizer.quantization.plan import Format
 from fusewright.optimizer.report import MAX_DB, Fidelity, Gate, ModelSummary, Summary
-from fusewright.optimizer.reporting.render.checks import topic, what_would_settle
-from fusewright.optimizer.reporting.render.figures import leading_metric, metric_figure
+from fusewright.optimizer.reporting.render.checks import metric_topic, topic, what_would_settle
+from fusewright.optimizer.reporting.render.figures import leading_metric, metric_figure, own_metric
 from fusewright.optimizer.text import NON_FINITE, series
 
 # Lossless fusion stays above this, unless the original saturates.
@@ -33,7 +33,7 @@ def job_verdict(
         fidelity = summary.fidelity
         is_same = fidelity.has_float_output and summary.sqnr_db >= _SAME_FROM_DB
         agreement = fidelity.metrics.get("agreement")
-        is_same &= agreement is None or agreement.value == 100
+        is_same &= (agreement is None or agreement.value == 100) and not fidelity.transcripts
         figures = [_the_same(fidelity)] if is_same else _closeness(fidelity, task)
         sentence = f"the fused model is {pace}, with {series(figures)}"
     elif summary.speedup is None:
@@ -92,6 +92,8 @@ def _closeness(fidelity: Fidelity, task: str) -> list[str]:
     """How close the outputs are, the most telling figure first. Each follows "with"."""
     if fidelity.non_finite_outputs:
         return [f"{NON_FINITE} in its outputs"]
+    if own := own_metric(task, fidelity):
+        return [f"a {metric_topic(own)} of {metric_figure(own, fidelity).value}"]
     sqnr_db, agreement = fidelity.metrics["sqnr_db"].value, fidelity.metrics.get("agreement")
     if sqnr_db <= -MAX_DB:
         return ["unusable outputs"]

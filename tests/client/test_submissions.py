@@ -69,6 +69,11 @@ def test_a_file_that_changes_makes_no_job(model, content):
         Server(change, UPLOAD | {"sha256": sha256(content)}).client().optimize(model)
 
 
+def test_the_results_may_not_go_into_the_folder_that_is_sent(model):
+    with pytest.raises(fw.InputError, match="which is an input"):
+        Server().client().optimize(model.parent, model.parent)
+
+
 def test_a_folder_is_packed_the_same_each_time_without_hidden_files(tmp_path):
     for name in ("cat/é.png", "dog.png", ".env", ".git/config"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -22,11 +22,14 @@ def succeeded(backends, options=None, report=None, files=None, **job):
 
 def finish(backends, lease, report=None, files=None):
     report = report or make_report()
-    contents = {"model.onnx": f"model of {lease.job_id}", "report.json": report.model_dump_json()}
+    names = report.files if report.parts else ["model.onnx", *report.files]
+    contents = dict.fromkeys(names, f"model of {lease.job_id}")
+    contents["report.json"] = report.model_dump_json()
     with tempfile.TemporaryDirectory() as folder:
         for name, content in (contents | (files or {})).items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(content)
-        rows = artifacts.save(backends, lease.job_id, Path(folder))
+        rows = artifacts.save(backends, lease.job_id, Path(folder), report.files)
     assert transact(backends, leases.succeed, lease, report, rows)
 
 

@@ -32,7 +32,8 @@ def test_a_row_shows_how_its_job_stands(api, backends):
     failed(backends)
     running(backends)
     words = text_of(api.get("/"))
-    assert "2.00x 2.50x native 12.0 ms from 24.0 ms 24.6 dB Agreement 97.5% failed" in words
+    assert "2.50x native 12.0 ms from 24.0 ms 24.6 dB SQNR · Agreement 97.5% failed" in words
+    assert "2.00x 2.50x native" in words
     assert "not timed 24.6 dB" in words and "It is text." in words and "Intake · 2%" in words
 
 

@@ -98,14 +98,17 @@ def test_the_child_gets_the_files_and_options_and_no_credentials(backends, monke
 
 def test_the_child_gets_a_baselines_models_but_not_its_library_nor_the_webhook(backends, tmp_path):
     (tmp_path / "libfusewright_ops.so").write_bytes(b"a library")
-    (tmp_path / "model.native.onnx").write_bytes(b"a model")
+    parts = ["part.fused.onnx", "part.onnx", "part.onnx.data"]
+    for name in ("model.native.onnx", *parts):
+        (tmp_path / name).write_bytes(b"a model")
     baseline = queue_job(backends)
-    finish_job(backends, start_job(backends, baseline), tmp_path)
+    finish_job(backends, start_job(backends, baseline), tmp_path, parts)
     gate = {"gate": {"baseline_job": baseline}}
     allowing = with_settings(backends, webhook_hosts=("127.0.0.1",))
     job, _ = run(backends, queue_job(allowing, gate | {"webhook": "http://127.0.0.1/secret"}))
     seen = json.loads(b"".join(backends.blobs.read(job.artifacts[0].sha256)))
-    assert (seen["baseline"], seen["options"]) == (["model.native.onnx", "model.onnx"], gate)
+    assert seen["baseline"] == ["model.native.onnx", "model.onnx", *parts[1:]]
+    assert seen["options"] == gate
 
 
 def test_the_oldest_queued_job_goes_first(backends):

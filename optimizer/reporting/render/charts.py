@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.optimizer.report import (
+    ERRORS,
     MAX_DB,
     ORIGINAL,
     Candidate,
@@ -17,9 +18,11 @@ from fusewright.optimizer.report import (
     ShapeTiming,
     Timing,
 )
-from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, own_metric
 
 _MAX_STEPS = 5
+# A task's own metric is no further than this from perfect in a lossless model.
+_ROUNDING = 1e-5
 _LOSSLESS_ROW = 7.0
 _HEIGHT_UNDER_LOSSLESS_ROW = 80.0
 # Points nearer than this, across and down, would have overlapping labels in a narrow window.
@@ -70,7 +73,7 @@ def regression_chart(regression: Regression) -> LatencyChart | None:
 class Point:
     number: int
     candidate: Candidate
-    sqnr_db: float
+    score: float
     x: float
     y: float
 
@@ -84,25 +87,32 @@ class Label:
 
 @dataclass(frozen=True)
 class TradeOffChart:
-    """Speed-up across, SQNR up, and a row of its own on top for the lossless candidates."""
+    """Speed-up across, and fidelity up. With SQNR, the lossless candidates get a row on top."""
 
+    metric: str
     speed: Axis
     accuracy: Axis
-    limit_db: float | None
+    limit: float | None
     candidates: Sequence[Candidate]
 
-    def y(self, sqnr_db: float) -> float:
-        """Percent from the top. What lies above the axis goes to the lossless row."""
-        if sqnr_db > self.accuracy.ticks[-1]:
+    @property
+    def top(self) -> float:
+        return _LOSSLESS_ROW
+
+    def y(self, score: float) -> float:
+        """Percent from the top. An SQNR that lies above the axis goes to the lossless row."""
+        if self.metric == "sqnr_db" and score > self.accuracy.ticks[-1]:
             return _LOSSLESS_ROW
-        return round(100 - self.accuracy.at(sqnr_db) * _HEIGHT_UNDER_LOSSLESS_ROW / 100, 2)
+        height = _HEIGHT_UNDER_LOSSLESS_ROW if self.metric == "sqnr_db" else 100 - _LOSSLESS_ROW
+        up = 100 - self.accuracy.at(score) if self.metric in ERRORS else self.accuracy.at(score)
+        return round(100 - up * height / 100, 2)
 
     @property
     def points(self) -> list[Point]:
         return [
-            Point(number, candidate, db, self.speed.at(candidate.timing.speedup), self.y(db))
-            for number, candidate in enumerate(self.candidates, start=1)
-            if candidate.timing and (db := _sqnr_of(candidate)) is not None
+            Point(number, each, score, self.speed.at(each.timing.speedup), self.y(score))
+            for number, each in enumerate(self.candidates, start=1)
+            if each.timing and (score := _score_of(each, self.metric)) is not None
         ]
 
     @property
@@ -118,21 +128,24 @@ class TradeOffChart:
 
 def trade_off_chart(report: Report) -> TradeOffChart | None:
     """None where every candidate is lossless, which leaves nothing to trade."""
-    scores = [_sqnr_of(candidate) for candidate in report.candidates]
-    lossy = [db for db in scores if db is not None and db < LOSSLESS_DB]
+    owns = (own_metric(report.task, each.fidelity) for each in reversed(report.candidates))
+    metric = next(filter(None, owns), "sqnr_db")
+    scores = [s for each in report.candidates if (s := _score_of(each, metric)) is not None]
+    limit = _strictest_limit(report, metric)
+    limits = [] if limit is None else [limit]
+    if metric == "sqnr_db":
+        lossy = [db for db in scores if db < LOSSLESS_DB]
+        shown = [db + room for db in (*lossy, *limits) for room in (-1, 1)]
+    else:
+        best = 0 if metric in ERRORS else 1
+        lossy = [score for score in scores if abs(score - best) > _ROUNDING]
+        shown = [best, *(best + 1.05 * (score - best) for score in (*lossy, *limits))]
     timings = [candidate.timing for candidate in report.candidates if candidate.timing]
     if not lossy or not timings:
         return None
-    limits = [check.limit for check in report.gate.checks if check.name == "min_sqnr_db"]
-    limit = max(limits) if limits and max(limits) < LOSSLESS_DB else None
-    shown = lossy if limit is None else [*lossy, limit]
     speedups = [end for timing in timings for end in timing.speedup_ci]
-    return TradeOffChart(
-        speed=Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)]),
-        accuracy=Axis.covering([min(shown) - 1, max(shown) + 1]),
-        limit_db=limit,
-        candidates=report.candidates,
-    )
+    speed = Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)])
+    return TradeOffChart(metric, speed, Axis.covering(shown), limit, report.candidates)
 
 
 def layer_time_axis(layers: Sequence[Layer]) -> Axis | None:
@@ -146,10 +159,16 @@ def layer_sqnr_axis(layers: Sequence[Layer]) -> Axis | None:
     return Axis.covering([0, *lossy]) if lossy else None
 
 
-def _sqnr_of(candidate: Candidate) -> float | None:
+def _score_of(candidate: Candidate, metric: str) -> float | None:
     """None also for a ruined one, which has no place on an axis."""
-    estimate = candidate.fidelity.metrics.get("sqnr_db")
+    estimate = candidate.fidelity.metrics.get(metric)
     return estimate.value if estimate and estimate.value > -MAX_DB else None
+
+
+def _strictest_limit(report: Report, metric: str) -> float | None:
+    limits = [check.limit for check in report.gate.checks if check.name[len("min_") :] == metric]
+    limit = (min if metric in ERRORS else max)(limits, default=None)
+    return limit if limit is not None and limit < LOSSLESS_DB else None
 
 
 def _are_near(one: Point, other: Point) -> bool:

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 
 from fusewright.optimizer.artifacts import NATIVE_MODEL
 from fusewright.optimizer.report import MAX_DB, Gate, GateCheck, Report, Verdict
-from fusewright.optimizer.reporting.render.figures import METRICS, format_missed, sqnr_text
+from fusewright.optimizer.reporting.render.figures import (
+    METRICS,
+    format_missed,
+    model_phrase,
+    sqnr_text,
+)
 from fusewright.optimizer.reporting.render.options import given_options
 from fusewright.optimizer.text import (
     MEGABYTES,
@@ -25,6 +30,10 @@ _TOPICS = {
     "min_cosine": "cosine similarity",
     "min_mask_iou": "mask IoU",
     "min_box_f1": "box F1",
+    "min_rank_correlation": "rank correlation",
+    "max_kl": "KL divergence",
+    "max_wer": "word error rate",
+    "max_spectral_db": "spectral distance",
     "max_collapsed_channels": "constant output channels",
     "max_non_finite_outputs": NON_FINITE,
     "min_speedup": "speed-up",
@@ -70,7 +79,7 @@ def baseline_job(report: Report) -> str | None:
 
 def gate_heading(report: Report) -> str:
     """What follows "Gate passed" or its like."""
-    heading = f"for {report.gate.artifact}"
+    heading = f"for {model_phrase(report, report.gate.artifact)}"
     if baseline := baseline_job(report):
         heading += f", against the baseline job {baseline}"
     if missed := format_missed(report.options, report.summary.outcome):
@@ -107,6 +116,11 @@ def topic(check: GateCheck, *, is_comparison: bool) -> str:
     if check.name == "max_regression_pct":
         return f"slowdown against {'A' if is_comparison else 'the baseline'}"
     return _TOPICS.get(check.name, check.name)
+
+
+def metric_topic(name: str) -> str:
+    """A metric that has a limit, within a sentence."""
+    return _TOPICS.get(f"min_{name}") or _TOPICS[f"max_{name}"]
 
 
 def unmet_checks(report: Report) -> list[UnmetCheck]:

@@ -1,11 +1,23 @@
 """A report's main figures in words, shared by the terminal, the HTML and the Markdown."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fusewright.optimizer import artifacts
-from fusewright.optimizer.report import MAX_DB, ORIGINAL, Estimate, Fidelity, ModelSummary, Report
+from fusewright.optimizer.report import (
+    MAX_DB,
+    OF_ORIGINAL,
+    ORIGINAL,
+    Candidate,
+    Estimate,
+    Fidelity,
+    ModelSummary,
+    Part,
+    PhaseTiming,
+    Report,
+)
 from fusewright.optimizer.text import (
     DECIBELS,
     MEGABYTES,
@@ -18,6 +30,7 @@ from fusewright.optimizer.text import (
     count,
     file_size,
     input_shapes,
+    shape_groups,
 )
 
 # Above this, only the rounding of floats is left. An axis that reached it would squash the rest.
@@ -32,13 +45,30 @@ METRICS = {
     "cosine": ("Cosine", Unit("", 4)),
     "mask_iou": ("Mask IoU", Unit("", 3)),
     "box_f1": ("Box F1", Unit("", 3)),
+    "rank_correlation": ("Rank correlation", Unit("", 4)),
+    "kl": ("KL divergence", Unit("", 4)),
+    "perplexity": ("Perplexity", Unit("", 2)),
+    "wer": ("Word error rate", PERCENT),
+    "true_wer": ("True word error rate", PERCENT),
+    "spectral_db": ("Spectral distance", Unit(" dB", 2)),
+    "same_length": ("Same length", PERCENT),
 }
+# The first that was measured leads.
 _TASK_METRICS = {
-    "classification": "agreement",
-    "embedding": "cosine",
-    "segmentation": "mask_iou",
-    "detection": "box_f1",
+    "classification": ("agreement",),
+    "embedding": ("cosine",),
+    "segmentation": ("mask_iou",),
+    "detection": ("box_f1",),
+    "ranking": ("rank_correlation",),
+    "text-generation": ("wer", "kl"),
+    "speech-recognition": ("wer", "kl"),
+    "audio-synthesis": ("spectral_db",),
 }
+# Where one of these leads, the SQNR is only reported: a good sound may have 0 dB.
+OWN_METRICS = ("wer", "kl", "spectral_db", "rank_correlation", "cosine")
+# A model in parts has no file of these names. They stand for all its parts together.
+SETS = {artifacts.MODEL: "portable set", artifacts.NATIVE_MODEL: "native set"}
+PART_COLUMNS = ("Outcome", "Speed-up", "Native", "File size")
 
 
 @dataclass(frozen=True)
@@ -81,9 +111,19 @@ def other_warnings(report: Report) -> list[str]:
 
 
 def model_label(report: Report, name: str) -> str:
-    """A comparison files A as the original and B as model.onnx."""
-    letters = {ORIGINAL: "A", artifacts.MODEL: "B"} if report.kind == "comparison" else {}
-    return letters.get(name, name)
+    return model_labels(report).get(name, name)
+
+
+def model_labels(report: Report) -> dict[str, str]:
+    """Where they are no artifacts' names. A comparison files B as model.onnx."""
+    if report.kind == "comparison":
+        return {ORIGINAL: "A", artifacts.MODEL: "B"}
+    return SETS if report.parts else {}
+
+
+def model_phrase(report: Report, name: str) -> str:
+    """A delivered model within a sentence."""
+    return f"the {SETS[name]}" if report.parts and name in SETS else name
 
 
 def column_names(report: Report) -> list[str]:
@@ -92,15 +132,15 @@ def column_names(report: Report) -> list[str]:
 
 
 def delivered_models(report: Report) -> dict[str, ModelSummary]:
-    native = {artifacts.NATIVE_MODEL: report.summary.native} if report.summary.native else {}
-    return {model_label(report, artifacts.MODEL): report.summary, **native}
+    """By label."""
+    models = {artifacts.MODEL: report.summary, artifacts.NATIVE_MODEL: report.summary.native}
+    return {model_label(report, name): model for name, model in models.items() if model}
 
 
 def comparison(report: Report) -> dict[str, list[Figure]]:
     """By row label: the original's figure, then that of each delivered model."""
     summary, models = report.summary, delivered_models(report).values()
     memory = report.candidates[0].peak_memory_mb if report.candidates else None
-    metrics = dict.fromkeys(name for model in models for name in model.fidelity.metrics)
 
     def row(original: str, figure: Callable[[ModelSummary], Figure]) -> list[Figure]:
         return [Figure(original), *map(figure, models)]
@@ -113,13 +153,18 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
         # Only in a comparison was the first model judged on the very same samples.
         if name == "top1" and report.kind == "comparison" and report.candidates:
             return [metric_figure(name, report.candidates[0].fidelity), *cells]
-        return [Figure(""), *cells]
+        return [original_figure(name, summary.fidelity), *cells]
+
+    def phase(timed: PhaseTiming) -> list[Figure]:
+        before = _pace(timed.baseline_tokens_per_s, timed.baseline_ms)
+        return row(before, lambda model: phase_figure(timed.name, model))
 
     rows = {
         "Speed-up": row("", speedup_figure),
+        **{phase_label(each): phase(each) for each in named_phases(summary)},
         "Latency, p50": plain(MILLISECONDS, summary.baseline_ms, "optimized_ms"),
         "Latency, p95": plain(MILLISECONDS, summary.baseline_p95_ms, "optimized_p95_ms"),
-        **{metric_label(name): metric(name) for name in metrics},
+        **{metric_label(name): metric(name) for name in metric_names(report.task, models)},
         "File size": row(file_size(report.model.size_bytes), _size),
         "Peak memory": plain(MEGABYTES, memory, "peak_memory_mb"),
     }
@@ -128,6 +173,18 @@ def comparison(report: Report) -> dict[str, list[Figure]]:
             "", lambda model: Figure(TIMES.show(model.speedup_over_unoptimized))
         )
     return rows
+
+
+def parts(report: Report) -> list[tuple[str, list[Figure]]]:
+    """Each part's name, and its figures under PART_COLUMNS."""
+
+    def row(part: Part) -> list[Figure]:
+        summary = part.summary
+        native = TIMES.show(summary.native.speedup) if summary.native else "none"
+        speedup = Figure(TIMES.show(summary.speedup))
+        return [Figure(summary.outcome), speedup, Figure(native), _size(summary)]
+
+    return [(part.name, row(part)) for part in report.parts]
 
 
 def baseline_setting(report: Report) -> str:
@@ -151,10 +208,51 @@ def comparison_footnote(report: Report) -> str:
 
 def timed_at(report: Report) -> str:
     """A sentence, or nothing where nothing was timed."""
+    if is_a_request(report.summary):
+        calls = "; ".join(map(_calls_of, report.summary.phases))
+        return f"Latencies are of a whole request: {calls}."
     shapes = input_shapes(each.shapes for each in report.shapes)
     if len(report.shapes) > 1:
         return f"Latencies are the mean over {len(report.shapes)} calls, at {shapes}."
     return shapes and f"Timed at {shapes}."
+
+
+def is_a_request(model: ModelSummary) -> bool:
+    """Whether its latency is a sum of calls, and not their mean."""
+    return bool(model.phases) and not math.isclose(
+        sum(phase.weight for phase in model.phases), 1, abs_tol=0.01
+    )
+
+
+def named_phases(model: ModelSummary) -> list[PhaseTiming]:
+    """Those of a decoder, which get a row each. A plain model's calls get none."""
+    has_tokens = any(phase.optimized_tokens_per_s for phase in model.phases)
+    return model.phases if has_tokens or is_a_request(model) else []
+
+
+def phase_label(phase: PhaseTiming) -> str:
+    return phase.name.capitalize() + (", tokens/s" if phase.optimized_tokens_per_s else "")
+
+
+def phase_figure(name: str, model: ModelSummary) -> Figure:
+    for phase in model.phases:
+        if phase.name == name:
+            pace = _pace(phase.optimized_tokens_per_s, phase.optimized_ms)
+            return Figure(pace, TIMES.show(phase.speedup))
+    return Figure(MISSING)
+
+
+def transcript_rows(report: Report) -> list[tuple[str, str, str]]:
+    """A sample, a model and what it wrote: two rows for each sample, the original's first."""
+    return [
+        row
+        for label, model in delivered_models(report).items()
+        for each in model.fidelity.transcripts
+        for row in (
+            (each.name, model_label(report, ORIGINAL), each.original),
+            ("", label, each.optimized),
+        )
+    ]
 
 
 def sqnr_text(fidelity: Fidelity, sqnr_db: float) -> str:
@@ -169,6 +267,25 @@ def measured(fidelity: Fidelity) -> dict[str, Estimate]:
     return {name: each for name, each in fidelity.metrics.items() if name not in unmeasured}
 
 
+def metric_names(task: str, models: Iterable[ModelSummary]) -> list[str]:
+    """Those that get a row, the task's own first."""
+    fidelities = [model.fidelity for model in models]
+    names = [own_metric(task, each) for each in fidelities]
+    names += [name for each in fidelities for name in each.metrics]
+    return [name for name in dict.fromkeys(names) if name and not name.endswith(OF_ORIGINAL)]
+
+
+def metric_unit(name: str) -> Unit:
+    name = name.removesuffix(OF_ORIGINAL)
+    return METRICS[name][1] if name in METRICS else Unit()
+
+
+def original_figure(name: str, fidelity: Fidelity) -> Figure:
+    """Blank, unless the original has a figure of its own, as a perplexity."""
+    key = name + OF_ORIGINAL
+    return metric_figure(key, fidelity) if key in fidelity.metrics else Figure("")
+
+
 def metric_label(name: str) -> str:
     return METRICS[name][0] if name in METRICS else name
 
@@ -179,7 +296,7 @@ def metric_figure(name: str, fidelity: Fidelity) -> Figure:
         return Figure(MISSING)
     if name == "sqnr_db" and estimate.value <= -MAX_DB:
         return Figure(sqnr_text(fidelity, estimate.value))
-    unit = METRICS[name][1] if name in METRICS else Unit()
+    unit = metric_unit(name)
     value = unit.show_beside(100, estimate.value) if unit is PERCENT else unit.show(estimate.value)
     return Figure(value, unit.span(estimate.interval), unit.suffix)
 
@@ -189,14 +306,21 @@ def leading_metric(task: str, fidelity: Fidelity) -> str | None:
     metrics = measured(fidelity)
     if fidelity.non_finite_outputs and "sqnr_db" in metrics:
         return "sqnr_db"
-    wanted = (_TASK_METRICS.get(task), "sqnr_db", *metrics)
+    wanted = (*_TASK_METRICS.get(task, ()), "sqnr_db", *metrics)
     return next((name for name in wanted if name in metrics), None)
 
 
-def candidate_metrics(report: Report) -> dict[str, str]:
+def own_metric(task: str, fidelity: Fidelity) -> str | None:
+    """The leading one, if it takes the place of the SQNR."""
+    name = leading_metric(task, fidelity)
+    return name if name in OWN_METRICS else None
+
+
+def candidate_metrics(task: str, candidates: Iterable[Candidate]) -> dict[str, str]:
     """The metrics that tell candidates apart, with their labels: SQNR, and the task's own."""
-    fidelities = [candidate.fidelity for candidate in report.candidates]
-    names = [leading_metric(task, one) for task in ("generic", report.task) for one in fidelities]
+    fidelities = [candidate.fidelity for candidate in candidates]
+    names = [own_metric(task, one) for one in fidelities]
+    names += [leading_metric(each, one) for each in ("generic", task) for one in fidelities]
     return {name: metric_label(name) for name in names if name}
 
 
@@ -208,6 +332,16 @@ def speedup_figure(model: ModelSummary) -> Figure:
     if model.speedup_ci == (1, 1):
         return Figure(TIMES.show(model.speedup), "the same model")
     return Figure(TIMES.show(model.speedup), TIMES.span(model.speedup_ci), TIMES.suffix)
+
+
+def _pace(tokens_per_s: float | None, milliseconds: float) -> str:
+    return Unit().show(tokens_per_s) if tokens_per_s else MILLISECONDS.show(milliseconds)
+
+
+def _calls_of(phase: PhaseTiming) -> str:
+    """With its first inputs alone, since a decoder has dozens."""
+    times = "" if phase.weight == 1 else f"{phase.weight:g} steps of "
+    return f"{times}{phase.name} at {', '.join(shape_groups(phase.shapes)[:2])}"
 
 
 def _size(model: ModelSummary) -> Figure:

@@ -1,17 +1,19 @@
 """What each artifact is for, and which of them the page offers."""
 
+import re
 from collections.abc import Collection
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.report import Report
 
+_WEIGHTS = "Its weights; keep them beside it"
 PURPOSES = {
     artifacts.BUNDLE: "Every artifact, in one file",
     artifacts.MODEL: "The model to deploy",
     artifacts.NATIVE_MODEL: "Runs on our kernels",
     artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
     artifacts.FUSED_MODEL: "The lossless float model",
-    **{artifacts.weights_of(name): "Its weights; keep them beside it" for name in artifacts.MODELS},
+    **{artifacts.weights_of(name): _WEIGHTS for name in artifacts.MODELS},
     artifacts.PLAN: "Rebuilds the same model",
     artifacts.RUN_SCRIPT: "Runs a model that lies beside it",
     artifacts.ENGINE_SCRIPT: "Builds the TensorRT engine",
@@ -23,22 +25,56 @@ PURPOSES = {
 }
 
 
+def purposes(report: Report) -> dict[str, str]:
+    """With those of the files that are named after the upload."""
+    own = dict.fromkeys(report.files, "Came with the model")
+    for part in report.parts:
+        own |= {part.name: "A part to deploy", part.fused_name: "That part, in lossless float"}
+        own |= {part.native_name: "That part, on our kernels"} if part.native_name else {}
+    own |= {name: _WEIGHTS for name in report.files if name.endswith(".onnx.data")}
+    return PURPOSES | own | {artifacts.as_served(artifacts.POOLING): f"Save as {artifacts.POOLING}"}
+
+
+def files_of(report: Report, model: str) -> dict[str, int]:
+    """Those that make up `model.onnx` or `model.native.onnx`, with their sizes."""
+    wholes = [(artifacts.MODEL, artifacts.NATIVE_MODEL, report.summary)]
+    parts = [(part.name, part.native_name, part.summary) for part in report.parts]
+    sizes = {}
+    for name, native_name, summary in parts or wholes:
+        if model == artifacts.NATIVE_MODEL and native_name and summary.native:
+            sizes[native_name] = summary.native.size_bytes
+        else:
+            sizes[name] = summary.size_bytes
+    return sizes
+
+
+def variable_for(file: str) -> str:
+    """As `encoder_model`, for a line of Python that loads the part."""
+    return re.sub(r"\W|^(?=\d)", "_", file.removesuffix(".onnx").removesuffix(".native"))
+
+
 def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
     """With what each is for: all but the delivered models, which get a card of their own."""
-    on_cards = {artifacts.MODEL}
-    if report.summary.native:
-        on_cards |= {artifacts.NATIVE_MODEL, artifacts.NATIVE_LIBRARY}
-    on_cards |= {artifacts.weights_of(name) for name in artifacts.MODELS if name in on_cards}
-    names = dict.fromkeys([*(name for name in PURPOSES if name in available), *available])
-    return {name: PURPOSES.get(name, "") for name in names if name not in on_cards}
+    on_cards = {*_on_cards(report)}
+    on_cards |= {artifacts.weights_of(name) for name in on_cards}
+    known = purposes(report)
+    names = dict.fromkeys([*(name for name in known if name in available), *available])
+    return {name: known.get(name, "") for name in names if name not in on_cards}
 
 
 def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
     """Relative links to what a run leaves beside report.html, and to the `found` artifacts."""
     names = [*artifacts.REPORTS]
     if report.kind == "optimization":
-        names += [artifacts.MODEL, artifacts.FUSED_MODEL, artifacts.PLAN]
-        names += [artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV, *found]
-        names += [artifacts.NATIVE_MODEL, artifacts.NATIVE_LIBRARY] if report.summary.native else []
+        names += [part.fused_name for part in report.parts] or [artifacts.FUSED_MODEL]
+        names += [*_on_cards(report), artifacts.PLAN, artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV]
+        names += [*report.files, *found]
         names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
-    return {name: name for name in names if name != artifacts.REPORT_HTML}
+    # A path would lead nowhere when the service serves the page.
+    plain = filter(artifacts.is_plain, names)
+    return {name: name for name in plain if name != artifacts.REPORT_HTML}
+
+
+def _on_cards(report: Report) -> list[str]:
+    native = [*files_of(report, artifacts.NATIVE_MODEL), artifacts.NATIVE_LIBRARY]
+    return [*files_of(report, artifacts.MODEL), *(native if report.summary.native else [])]

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from fusewright.optimizer.report import Report
+from fusewright.optimizer.reporting.render import figures
 from fusewright.optimizer.reporting.render.checks import (
     LOUD,
     CheckRow,
@@ -12,7 +13,6 @@ from fusewright.optimizer.reporting.render.checks import (
     gate_rows,
     unmet_checks,
 )
-from fusewright.optimizer.reporting.render.figures import format_missed, timed_at, title
 from fusewright.optimizer.text import printable
 
 
@@ -30,7 +30,7 @@ def render_junit(report: Report) -> str:
         root,
         "testsuite",
         totals,
-        name=printable(title(report)),
+        name=printable(figures.title(report)),
         skipped=str(verdicts.count("inconclusive")),
         timestamp=f"{report.created_at:%Y-%m-%dT%H:%M:%S}",
     )
@@ -41,7 +41,10 @@ def render_junit(report: Report) -> str:
         for key, value in labels.items():
             if value:
                 SubElement(properties, "property", name=key, value=printable(str(value)))
-    suite.extend([_case(row, report.gate.artifact) for row in rows])
+    judged = (
+        figures.model_label(report, report.gate.artifact) if report.parts else report.gate.artifact
+    )
+    suite.extend([_case(row, judged) for row in rows])
     SubElement(suite, "system-out").text = "\n".join(map(printable, _outcome(report)))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
@@ -51,9 +54,13 @@ def _outcome(report: Report) -> list[str]:
     heading = f"Gate {LOUD[report.gate.verdict]} {gate_heading(report)}."
     gate = [heading, *(each.sentence for each in unmet_checks(report))]
     verdict = [report.verdict, *(f"Caution: {caution}" for caution in report.cautions)]
-    is_gate_first = not format_missed(report.options, report.summary.outcome)
+    is_gate_first = not figures.format_missed(report.options, report.summary.outcome)
     lines = [*gate, *verdict] if is_gate_first else [*verdict, *gate]
-    return [*lines, *filter(None, [timed_at(report)])]
+    phases = (
+        f"{figures.phase_label(phase)}: {figures.phase_figure(phase.name, report.summary)}"
+        for phase in figures.named_phases(report.summary)
+    )
+    return [*lines, *filter(None, [report.workload, figures.timed_at(report)]), *phases]
 
 
 def _case(row: CheckRow, artifact: str) -> Element:

@@ -17,6 +17,7 @@ _COLUMNS = (
     "reason",
     "before_bytes",
     "after_bytes",
+    "part",
 )
 # Spreadsheets also take the full-width forms for the start of a formula.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -13,6 +13,7 @@ from fusewright.optimizer.text import printable, shorten
 # With these, the longest report stays under GitHub's 65,536 characters for a comment.
 _MAX_ITEMS = 10
 _MAX_CHARACTERS = 400
+_MAX_TRANSCRIPTS = 2
 
 _SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
@@ -27,9 +28,12 @@ def render_markdown(report: Report) -> str:
     blocks = [
         f"### Fusewright: {escape(figures.title(report))}",
         *([*gate, *verdict] if is_gate_first else [*verdict, *gate]),
+        *filter(None, [escape(report.workload)]),
         _comparison(report),
         f"<sub>{footnote.lstrip()}</sub>",
+        *_parts(report),
         *_checks(report),
+        *_transcripts(report),
         *_list("Warnings", figures.other_warnings(report)),
         *_list("Notes", report.notes),
         f"<sub>Verified on {escape(report.summary.verified_on)}. {artifacts.REPORT_HTML} has the "
@@ -47,12 +51,23 @@ def escape(text: str) -> str:
 
 def _comparison(report: Report) -> str:
     first, *others = figures.column_names(report)
-    names = [name if report.kind == "comparison" else f"`{name}`" for name in others]
+    names = [name if figures.model_labels(report) else f"`{name}`" for name in others]
     rows = [
         [escape(str(cell)) for cell in (label, *row)]
         for label, row in figures.comparison(report).items()
     ]
     return _table(["", first, *names], [":--", *["--:"] * (1 + len(names))], rows)
+
+
+def _parts(report: Report) -> list[str]:
+    rows = [[escape(str(cell)) for cell in (name, *row)] for name, row in figures.parts(report)]
+    alignment = [":--", *["--:"] * len(figures.PART_COLUMNS)]
+    return [_table(["Part", *figures.PART_COLUMNS], alignment, rows)] if rows else []
+
+
+def _transcripts(report: Report) -> list[str]:
+    rows = [[*map(escape, row)] for row in figures.transcript_rows(report)[: 2 * _MAX_TRANSCRIPTS]]
+    return [_table(["Sample", "Model", "Transcript"], [":--"] * 3, rows)] if rows else []
 
 
 def _outcome(report: Report) -> list[str]:

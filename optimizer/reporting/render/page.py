@@ -87,6 +87,7 @@ def _templates() -> jinja2.Environment:
         artifacts=artifacts,
         charts=charts,
         checks=checks,
+        files=files,
         flow=flow,
         given_options=given_options,
         precisions=precisions,

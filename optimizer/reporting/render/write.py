@@ -1,6 +1,7 @@
 """Writes the evidence of a run into its output folder."""
 
 import json
+import uuid
 from importlib import resources
 from pathlib import Path
 
@@ -33,10 +34,17 @@ def write_reports(report: Report, out: Path) -> None:
 
 
 def render_json(report: Report) -> str:
-    fields = report.model_dump(mode="json", exclude={"graphs"})
-    document = json.dumps(fields, indent=2, ensure_ascii=False).removesuffix("\n}")
-    # Thousands of steps, which would take a dozen lines each, go on one line at the end.
-    graphs = report.graphs and report.graphs.model_dump(mode="json", exclude_defaults=True)
-    document += f',\n  "graphs": {json.dumps(graphs, separators=(",", ":"))}\n}}'
+    fields = report.model_dump(
+        mode="json", exclude={"graphs": True, "parts": {"__all__": {"graphs"}}}
+    )
+    # Thousands of steps, which would take a dozen lines each, go on one line in place of a mark.
+    lines, everything = {}, [report.graphs, *(part.graphs for part in report.parts)]
+    for owner, graphs in zip([fields, *fields["parts"]], everything, strict=True):
+        owner["graphs"] = mark = uuid.uuid4().hex
+        steps = graphs and graphs.model_dump(mode="json", exclude_defaults=True)
+        lines[f'"{mark}"'] = json.dumps(steps, separators=(",", ":"))
+    document = json.dumps(fields, indent=2, ensure_ascii=False)
+    for mark, line in lines.items():
+        document = document.replace(mark, line)
     # A file's name need not be valid Unicode, but JSON must be.
     return document.encode("utf-8", "replace").decode() + "\n"

@@ -36,7 +36,7 @@ def test_lossless_candidates_get_a_row_of_their_own_and_leave_the_axis_alone():
     chart = trade_off_chart(make_report())
     original, fused, int8, native = chart.points
 
-    assert chart.accuracy.ticks[0] <= chart.limit_db == 10
+    assert chart.accuracy.ticks[0] <= chart.limit == 10
     assert chart.accuracy.ticks[-1] == 30
     assert original.y == fused.y < chart.y(30) < int8.y < native.y < chart.y(10)
     assert original.x < int8.x < native.x

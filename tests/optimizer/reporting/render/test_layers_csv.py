@@ -15,7 +15,7 @@ def rows_of(*layers):
 def test_numbers_stay_numbers_and_what_is_missing_is_empty():
     (row,) = rows_of(make_layer("stem", sqnr_db=-3.5, after_ms=None, before_bytes=64))
 
-    assert ",".join(row.values()) == "1,stem,Conv,int8,2.2,,-3.5,38.5,,64,"
+    assert ",".join(row.values()) == "1,stem,Conv,int8,2.2,,-3.5,38.5,,64,,"
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+A1", "-A1", "@SUM(A1)", "  =1", "\uff1d1"], ids=ascii)

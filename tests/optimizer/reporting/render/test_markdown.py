@@ -10,6 +10,7 @@ from tests.optimizer.reporting.render.cases import (
     odd_report,
     sparse_reports,
 )
+from tests.optimizer.reporting.render.workloads import parts_report
 from tests.optimizer.reports import make_gate, make_report
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -52,7 +53,9 @@ def test_a_name_neither_links_nor_notifies(trigger):
 
 
 def test_names_add_no_markup():
-    assert structure(render_markdown(odd_report())) == structure(render_markdown(make_report()))
+    report = parts_report()
+
+    assert structure(render_markdown(odd_report(report))) == structure(render_markdown(report))
 
 
 def test_it_fits_a_comment_however_much_there_is_to_say():
@@ -65,7 +68,7 @@ def test_it_fits_a_comment_however_much_there_is_to_say():
 
 
 def test_a_comparison_speaks_of_a_and_b():
-    markdown = render_markdown(comparison_report())
+    markdown = render_markdown(comparison_report().model_copy(update={"workload": "A ranker."}))
 
     assert markdown.startswith("### Fusewright: theirs.onnx (B) against resnet.onnx (A)")
     assert "|  | A | B |" in markdown

@@ -9,6 +9,7 @@ import pytest
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.reporting.render.write import write_reports
 from tests.graphs import normal, parse_model
+from tests.optimizer.reporting.render.workloads import decoder_report, parts_report
 from tests.optimizer.reports import make_report, make_timing
 
 SCALE = """g (float[batch, width] x, int64[batch, 1] factor) => (float[batch, width] y) {
@@ -77,6 +78,48 @@ def test_outputs_whose_shape_varies_are_saved_run_by_run(folder, run):
 
     saved = {name: array.tolist() for name, array in np.load(folder / "out.npz").items()}
     assert saved == {"y/0": [[1]], "y/1": [[0, 2]]}
+
+
+def test_a_decoder_runs_each_phase_at_the_positions_that_follow_its_cache(folder, run):
+    decoder = """g (int64[1, n] input_ids, int64[1, all] attention_mask, int64[1, n] position_ids,
+        float[1, 3, old, 64] "past.0", bool[1] use_cache_branch)
+        => (int64[1, n] places, bool[1] cached, int64[4] cache) {
+        places = Identity(position_ids)
+        cached = Identity(use_cache_branch)
+        cache = Shape("past.0")
+    }"""
+    report = decoder_report()
+    for phase in report.summary.phases:
+        phase.shapes["position_ids"] = phase.shapes["input_ids"]
+    write_reports(report, folder)
+    save_model(parse_model(decoder), folder / "model.onnx")
+
+    output = run("--save", "out.npz")
+
+    assert "made-up inputs in prefill" in output and "made-up inputs in decode" in output
+    saved = {name: array.tolist() for name, array in np.load(folder / "out.npz").items()}
+    assert (saved["places/0"], saved["places/1"]) == ([list(range(128))], [[128]])
+    assert saved["cached"] == [[False], [True]]
+    assert saved["cache"] == [[1, 3, 0, 64], [1, 3, 128, 64]]
+
+
+def test_each_part_runs_at_its_own_shapes_or_only_the_one_named(folder, run):
+    report = parts_report()
+    for width, part in enumerate(report.parts, start=5):
+        part.summary.timed_shapes.append({"x": [1, width], "factor": [1, 1]})
+        save_model(parse_model(SCALE), folder / part.name)
+    write_reports(report, folder)
+    np.savez(folder / "in.npz", x=normal(2, 3), factor=[[1], [2]])
+
+    output = run()
+
+    assert "encoder.onnx:\ny: float32 [1, 5]" in output
+    assert "decoder.onnx:\ny: float32 [1, 6]" in output
+    assert run("in.npz", "--part", "decoder.onnx").startswith("decoder.onnx:\ny: float32 [1, 3]")
+    with pytest.raises(SystemExit, match=r"Add --part encoder\.onnx or decoder\.onnx"):
+        run("in.npz")
+    with pytest.raises(SystemExit, match=r"no part other\. It has encoder\.onnx, decoder"):
+        run("--part", "other")
 
 
 @pytest.mark.parametrize(
