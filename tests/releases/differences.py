@@ -24,6 +24,8 @@ def breaks(then, now):
 def _changes(then, now):
     for fact in sorted({*then, *now}):
         old, new = then.get(fact), now.get(fact)
+        if fact == "minimum" and old is None:
+            old = then.get("exclusiveMinimum")  # "At least 0" takes all that "over 0" took.
         if not _still_holds(fact, old, new):
             yield f"{fact} was {old}, and is {new}"
 
@@ -43,6 +45,8 @@ def _still_holds(fact, old, new):
         return new is None or new <= (-math.inf if old is None else old)
     if fact in _UPPER_BOUNDS:
         return new is None or new >= (math.inf if old is None else old)
+    if fact == "default" and isinstance(old, dict) and isinstance(new, dict):
+        return dict.fromkeys(new) | old == new  # A section may gain options that are unset.
     return old == new or (fact == "default" and old is None)
 
 
