@@ -53,7 +53,9 @@ def test_a_name_neither_links_nor_notifies(trigger):
 
 
 def test_names_add_no_markup():
-    report = parts_report()
+    # Without phases, which would all have one name, and so one row.
+    summary = parts_report().summary.model_copy(update={"phases": []})
+    report = parts_report(summary=summary, gate=make_gate())
 
     assert structure(render_markdown(odd_report(report))) == structure(render_markdown(report))
 
