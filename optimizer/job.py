@@ -15,6 +15,7 @@ from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
 from fusewright.optimizer.measure.latency import Timings, is_faster, time_in_turns
+from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock
@@ -22,14 +23,18 @@ from fusewright.optimizer.process.progress import Stage, Tracker
 from fusewright.optimizer.process.resources import return_free_memory
 from fusewright.optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
 from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
+from fusewright.optimizer.runtimes.parts import Parts
 from fusewright.optimizer.runtimes.runtime import Runtime
 from fusewright.optimizer.runtimes.session import Runner
 from fusewright.optimizer.targets.admission import check_model_fits, choose_runtime
 from fusewright.optimizer.targets.catalogue import TARGETS
 from fusewright.optimizer.targets.target import Target
+from fusewright.optimizer.text import some_of
 from fusewright.optimizer.workload.branches import other_branches
 from fusewright.optimizer.workload.samples import Sample
 from fusewright.optimizer.workload.workload import Workload
+
+EVALUATION = "evaluation"
 
 _TIMING_SHARE_OF_BUDGET = 0.03
 # Enough for a choice, and for a figure that no limit of the gate hangs on.
@@ -54,8 +59,9 @@ class Job:
     @property
     def format(self) -> Format:
         """What the lossy candidates are in."""
-        if self.replay and self.replay.portable:
-            return self.replay.portable.format
+        for stored in (self.replay, *self.replay.parts.values()) if self.replay else ():
+            if stored.portable:
+                return stored.portable.format
         precision = self.options.precision
         return "int8" if precision == "auto" or precision == "fp32" else precision
 
@@ -75,13 +81,20 @@ class Job:
         return self.replay.covariance_span if self.replay else LONGEST_SPAN
 
     def with_shelved_weights(self) -> "Job":
-        source = self.workload.source
-        source = replace(source, model=reloaded(source.model, self.scratch))
-        return replace(self, workload=replace(self.workload, source=source))
+        def shelved(workload: Workload) -> Workload:
+            source = replace(workload.source, model=reloaded(workload.source.model, self.scratch))
+            return replace(workload, source=source)
+
+        if not (parts := [*map(shelved, self.workload.parts)]):
+            return replace(self, workload=shelved(self.workload))
+        source = replace(self.workload.source, model=parts[-1].source.model)
+        return replace(self, workload=replace(self.workload, source=source, parts=parts))
 
     def with_every_branch(self, fused: ir.Model) -> "Job":
         """A sample of each is timed, unless the options say what to time, and is probed first."""
         workload, held_out = self.workload, self.workload.roles.held_out
+        if workload.driver:  # Its cases are the ways in which it runs.
+            return self
         if not (others := other_branches(fused, workload.timing_feeds[0], held_out, self.scratch)):
             return self
         cases = {f"call on branch {n}": each.load() for n, each in enumerate(others, 2)}
@@ -97,9 +110,17 @@ class Job:
         role: str,
         inner: InnerTensors | None = None,
     ) -> Evaluator:
-        limited = {limit.metric for limit in self.limits if limit.strict}
-        inner, asked = inner or find_inner_tensors(fused), Asked(limited, self.metric)
-        return Evaluator(self.workload, fused, inner, samples, asked, self.scratch / role)
+        inner = inner or self.inner_tensors(fused)
+        scratch, is_final = self.scratch / role, role == EVALUATION
+        return Evaluator(self.workload, fused, inner, samples, self.asked, scratch, is_final)
+
+    def inner_tensors(self, model: ir.Model) -> InnerTensors:
+        """They count only for SQNR, and cost a second run of the model."""
+        return InnerTensors() if self.workload.has_own_metric else find_inner_tensors(model)
+
+    @property
+    def asked(self) -> Asked:
+        return Asked({limit.metric for limit in self.limits if limit.strict}, self.metric)
 
     @property
     def timing_seconds(self) -> float:
@@ -109,6 +130,14 @@ class Job:
         """For timing."""
         return_free_memory()
         return self.runtime.open(path, threads=self.options.threads, ops_library=ops_library)
+
+    def open_whole(self, files: Sequence[Model]) -> Runner:
+        """For timing: a file for each part, or the one file."""
+        return self.joined([self.open(*each) for each in files])
+
+    def joined(self, sessions: Sequence[Runner]) -> Runner:
+        names = [each.source.file_name for each in self.workload.parts]
+        return Parts(dict(zip(names, sessions, strict=True))) if names else sessions[0]
 
     def time_for_a_choice(self, sessions: Mapping[str, Runner], share: float = 0) -> Timings:
         """It takes up the first `share` of the current stage's progress."""
@@ -177,12 +206,18 @@ def take_in(
         )
     if replay:
         _check_replayable(job, replay)
-    check_model_fits(workload.source, target, runtime, workload.timing_feeds)
+    for each in workload.parts or [workload]:
+        check_model_fits(each.source, target, runtime, each.timing_feeds)
     return job
 
 
 def _check_replayable(job: Job, stored: PlanFile) -> None:
-    plan, precision = stored.portable or stored.native, job.options.precision
+    if stored.parts.keys() != (parts := {each.source.file_name for each in job.workload.parts}):
+        planned, sent = (some_of(sorted(x)) or "a single model" for x in (stored.parts, parts))
+        raise InvalidOptionsError(
+            f"The plan is for {planned}, but the upload holds {sent}. {PLAN_REMEDY}"
+        )
+    plan, precision = stored.any_plan, job.options.precision
     if plan and precision not in ("auto", plan.format):
         raise InvalidOptionsError(
             f"The plan describes an {plan.format.upper()} model, but precision is '{precision}'. "

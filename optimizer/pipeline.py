@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,29 @@ from fusewright.optimizer.errors import OutOfMemoryError
 from fusewright.optimizer.fusion.fuse import Fused, fuse
 from fusewright.optimizer.graph.drafts import shelved
 from fusewright.optimizer.graph.files import weight_files
+from fusewright.optimizer.intake.companions import bring_along
 from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options, parse_options
 from fusewright.optimizer.process.clock import Phase
-from fusewright.optimizer.process.output import refuse_overwriting, staged
+from fusewright.optimizer.process.output import files_to_copy, refuse_overwriting, staged
 from fusewright.optimizer.process.progress import ProgressCallback, Stage, Tracker
 from fusewright.optimizer.quantization.plan import PlanFile
 from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.assemble import assemble_report
+from fusewright.optimizer.reporting.parts import assemble_whole
 from fusewright.optimizer.reporting.render.write import write_reports
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.formats.catalogue import search_format
+from fusewright.optimizer.search.shares import jobs_of_parts
 from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
 from fusewright.optimizer.selection.delivery import Delivery, deliver
+from fusewright.optimizer.selection.parts import deliver_parts
 from fusewright.optimizer.selection.reserve import with_time_to_finish
-from fusewright.optimizer.workload.samples import feeds_of
+from fusewright.optimizer.selection.searched import Searched
+from fusewright.optimizer.workload.samples import every_feed_of
 
 File = str | PathLike[str]
 
@@ -71,35 +77,69 @@ def optimize(
         ):
             given = (plan, metric, baseline, deadline_s)
             job = take_in(source, samples, options, Path(scratch), tracker, *given)
-            refuse_overwriting(Path(out), weight_files(job.workload.source.model))
+            companions = _check_output(job, Path(out))
             job = job.with_shelved_weights()  # The parsed file goes with the last name for it.
-            return _run(job, folder)
+            return _run(with_time_to_finish(job), folder, companions)
     except MemoryError as error:
         raise OutOfMemoryError(
             "The job ran out of memory. Give it more, or time at smaller shapes."
         ) from error
 
 
-def _run(job: Job, folder: Path) -> Report:
-    job = with_time_to_finish(job)
-    fused, measured_fusions = _fuse(job)
-    job = job.with_every_branch(fused.model)
-    held_out = job.evaluator(fused.model, job.workload.roles.held_out, "held-out")
-    searched = search_format(job, fused.model, held_out)
-    benchmark = run_benchmark(job, fused, searched, held_out)
-    delivery = deliver(job, fused, searched, benchmark, choose(job, benchmark), folder)
-    report = assemble_report(job, fused, searched, delivery)
-    _write_plan(job, report, delivery, measured_fusions, folder)
+def _check_output(job: Job, out: Path) -> dict[str, Path]:
+    """That nothing of the user's will be lost there. Returns the files to bring along."""
+    workload, sources = job.workload, [x.source for x in job.workload.parts or [job.workload]]
+    models = [
+        artifacts.of_part(x.source.file_name, n) for x in workload.parts for n in artifacts.MODELS
+    ]
+    inputs = [path for each in sources for path in (each.path, *weight_files(each.model))]
+    refuse_overwriting(out, inputs, [*models, *map(artifacts.weights_of, models)])
+    return files_to_copy(out, workload.companions)
+
+
+def _run(job: Job, folder: Path, companions: Mapping[str, Path]) -> Report:
+    report, plan = (_optimize_parts if job.workload.parts else _optimize_one)(job, folder)
+    bring_along(companions, folder, None if job.workload.parts else job.workload.source.path.name)
+    report = report.model_copy(update={"files": [*report.files, *companions]})
+    (folder / artifacts.PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
     write_reports(report, folder)
-    for name, script in job.target.scripts.items():
-        text = script(job.workload.source.model, job.workload.timing_feeds)
-        (folder / name).write_text(text, "utf-8")
     job.tracker.advance(1.0, report.verdict)
     return report
 
 
+def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
+    found = _search(job)
+    job = found.job
+    delivery = deliver(job, found.fused, found.result, found.benchmark, found.choice, folder)
+    for name, script in job.target.scripts.items():
+        text = script(job.workload.source.model, job.workload.timing_feeds)
+        (folder / name).write_text(text, "utf-8")
+    return _record(found, delivery)
+
+
+def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
+    searches = [*map(_search, jobs_of_parts(job))]
+    delivery = deliver_parts(job, searches, folder)
+    reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
+    report = assemble_whole(job, delivery, reports)
+    whole = plans[0].model_dump(include={"target", "seed", "covariance_span"}) | {
+        "calibration_samples": report.samples.calibration,
+        "outcome": report.summary.outcome,
+        "parts": {each.model.file_name: plan for each, plan in zip(reports, plans, strict=True)},
+    }
+    return report, PlanFile(**whole, measured_fusions=[], portable=None, native=None)
+
+
+def _search(job: Job) -> Searched:
+    fused, measured_fusions = _fuse(job)
+    job = job.with_every_branch(fused.model)
+    held_out = job.evaluator(fused.model, job.workload.roles.held_out, "held-out")
+    result = search_format(job, fused.model, held_out)
+    benchmark = run_benchmark(job, fused, result, held_out)
+    return Searched(job, fused, measured_fusions, result, benchmark, choose(job, benchmark))
+
+
 def _fuse(job: Job) -> tuple[Fused, list[bool]]:
-    """Also returns what timing said of each optional fusion, which a replay must repeat."""
     job.tracker.start(Stage.FUSE, "Fusing")
     answers: list[bool] = []
     stored = job.replay.measured_fusions if job.replay else []
@@ -115,7 +155,7 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     source = job.workload.source
     is_small = source.size_bytes < _SMALL_MODEL_BYTES
     count = _SMALL_MODEL_CHECK_SAMPLES if is_small else _FUSION_CHECK_SAMPLES
-    feeds = list(feeds_of(job.workload.roles.held_out[:count]))
+    feeds = list(islice(every_feed_of(job.workload.roles.held_out), count))
     stays_float = job.options.precision == "fp32" or not job.workload.roles.calibration
     tunes = job.replay.outcome == "fused" if job.replay else stays_float
     fused = fuse(source, feeds, job.scratch, judge, job.runtime is CPU, tunes)
@@ -124,19 +164,17 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     return replace(fused, model=model, lossless=lossless), answers
 
 
-def _write_plan(
-    job: Job, report: Report, delivery: Delivery, measured_fusions: list[bool], folder: Path
-) -> None:
+def _record(found: Searched, delivery: Delivery) -> tuple[Report, PlanFile]:
+    job, report = found.job, assemble_report(found.job, found.fused, found.result, delivery)
     plans = {name: model.candidate.plan for name, model in delivery.models.items()}
-    plan = PlanFile(
+    return report, PlanFile(
         target=job.options.target,
         seed=(job.replay or job.options).seed,
         calibration_samples=report.samples.calibration,
         covariance_span=job.covariance_span,
-        measured_fusions=measured_fusions,
+        measured_fusions=found.measured_fusions,
         tuning=[each.rule for each in delivery.tuning],
         outcome=report.summary.outcome,
         portable=plans[artifacts.MODEL],
         native=plans.get(artifacts.NATIVE_MODEL),
     )
-    (folder / artifacts.PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
 
 from fusewright.optimizer.findings import Collapsed, NonFinite, OutsideLimit, Shortfall
 from fusewright.optimizer.measure.fidelity import Assessment
-from fusewright.optimizer.measure.metrics.metric import CustomMetric
+from fusewright.optimizer.measure.metrics.metric import NOISE_OF, CustomMetric
 from fusewright.optimizer.options import Accuracy, Task
 from fusewright.optimizer.report import Estimate
 
 _DEFAULTS = {"min_sqnr_db": 18.0, "min_agreement": 95.0, "min_box_f1": 0.9}
-_CLASSIFICATION_DEFAULTS = {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0}
+_OF_TASK: dict[Task, dict[str, float]] = {
+    "classification": {"min_sqnr_db": 10.0, "min_agreement": 95.0, "max_top1_drop": 1.0},
+    "embedding": {"min_cosine": 0.99},
+    "ranking": {"min_rank_correlation": 0.99},
+    # Only a decoder with an encoder has transcripts.
+    "text-generation": {"max_kl": 0.02, "max_wer": 5.0},
+    "speech-recognition": {"max_wer": 5.0},
+    "audio-synthesis": {"max_spectral_db": 1.5},
+}
 # The search keeps this share of the way to its 95% bound in hand: about one standard error.
 _MARGIN = 0.5
 
@@ -51,11 +60,16 @@ def given_limits(accuracy: Accuracy) -> dict[str, Limit]:
 def accuracy_limits(
     task: Task, accuracy: Accuracy, custom: CustomMetric | None
 ) -> dict[str, Limit]:
-    defaults = _CLASSIFICATION_DEFAULTS if task == "classification" else _DEFAULTS
+    defaults = _OF_TASK.get(task, _DEFAULTS)
     limits = {name: Limit(name, bound, False) for name, bound in defaults.items()}
     if custom and custom.minimum is not None:
         limits[f"min_{custom.name}"] = Limit(f"min_{custom.name}", custom.minimum, True)
     return limits | given_limits(accuracy)
+
+
+def tolerated_noise(limits: Iterable[Limit]) -> float:
+    """As far as the limits tell. One on a count, such as agreement, may allow far less."""
+    return min((NOISE_OF[x.metric](x.bound) for x in limits if x.metric in NOISE_OF), default=inf)
 
 
 def shortfalls(limits: Iterable[Limit], assessment: Assessment) -> list[Shortfall]:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fusewright.optimizer.artifacts import MODEL
+from fusewright.optimizer.artifacts import MODEL, POOLING
 from fusewright.optimizer.errors import InvalidModelError
 from fusewright.optimizer.intake.json_text import json_document
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.workload.model import SourceModel
 
-POOLING = "1_Pooling/config.json"
 VOICE = f"{MODEL}.json"
 """Piper names it after the model, so it is renamed with it."""
 
@@ -52,3 +51,13 @@ def configuration(source: SourceModel, name: str) -> Mapping[str, Any]:
     if not isinstance(document, dict):
         raise file.refusal("holds no JSON object. Send it as the exporter wrote it.")
     return document
+
+
+def bring_along(files: Mapping[str, Path], folder: Path, renamed: str | None) -> None:
+    """Copy them beside a result. `renamed` is the file that is now called model.onnx."""
+    for name, path in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        content = path.read_bytes()
+        if name == "genai_config.json" and renamed:
+            content = content.replace(f'"{renamed}"'.encode(), f'"{MODEL}"'.encode())
+        (folder / name).write_bytes(content)

@@ -1,7 +1,8 @@
 """Finds the model in an upload, and proves that it is sound. Nothing in it is changed."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,16 @@ from fusewright.optimizer.intake.kinds import GENERAL_FIXES, Kind
 from fusewright.optimizer.intake.protos import texts_in
 from fusewright.optimizer.intake.runtime import check_ends, check_loads
 from fusewright.optimizer.intake.uploads import UserFile, listed, open_upload
+from fusewright.optimizer.intake.variants import files_to_run
 from fusewright.optimizer.workload.model import InputSpec, SourceModel
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
 _EXPORT = "Export the model to ONNX"
 _FIXES = {
     **GENERAL_FIXES,
-    **dict.fromkeys((Kind.NPY, Kind.NPZ, Kind.IMAGE), "Were the model and the samples swapped?"),
+    **dict.fromkeys(
+        (Kind.NPY, Kind.NPZ, Kind.IMAGE, Kind.SOUND), "Were the model and the samples swapped?"
+    ),
     Kind.PYTORCH: f"{_EXPORT} with `torch.onnx.export`.",
     Kind.PICKLE: f"{_EXPORT} with `torch.onnx.export` or skl2onnx.",
     Kind.SAFETENSORS: f"{_EXPORT} with `torch.onnx.export` or Optimum.",
@@ -38,12 +42,48 @@ _FIXES = {
 }
 
 
-def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> SourceModel:
-    """Read an .onnx file, or an archive or folder that holds one. Raises BadInputError."""
+@dataclass(frozen=True)
+class Export:
+    """What an upload holds of a model."""
+
+    parts: Sequence[SourceModel]
+    """Its files, in the order in which they run. Most models are one."""
+    name: str
+    left_out: Sequence[str]
+    """Other models, which the workload does not run."""
+    companions: Mapping[str, Path]
+    """Those that were uploaded, and did not merely lie beside a file."""
+
+    @property
+    def whole(self) -> SourceModel:
+        """The last part, under the name and with the size of them all."""
+        size = sum(each.size_bytes for each in self.parts)
+        return replace(self.parts[-1], file_name=self.name, size_bytes=size)
+
+
+def load_export(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Export:
+    """Read an .onnx file, or an archive or folder as an exporter wrote it. Raises BadInputError."""
     upload = open_upload(path, InvalidModelError)
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="model-", dir=scratch))
-    file = _find_model(upload, files_of(upload, folder))
+    models = _find_models(upload, files_of(upload, folder))
+    files = files_to_run(upload, models)
+    if outputs and len(files) > 1:
+        raise InvalidOptionsError(
+            f"The option `outputs` is for a single model, but {upload} holds the parts "
+            f"{listed(file.name for file in files)}. Leave it out."
+        )
+    parts = [_load(file, scratch, outputs) for file in files]
+    left_out = [file.name for file in models if file not in files]
+    return Export(parts, upload.name, left_out, parts[0].companions if files[0].container else {})
+
+
+def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> SourceModel:
+    """Of a file that is known to hold one model."""
+    return load_export(path, scratch, outputs).whole
+
+
+def _load(file: UserFile, scratch: Path, outputs: Sequence[str] | None) -> SourceModel:
     proto = _parse(file)
     structure.check_functions(proto, file)
     _check_texts(proto, file)
@@ -57,7 +97,7 @@ def load_model(path: Path, scratch: Path, outputs: Sequence[str] | None) -> Sour
     defaults = {tensor.values.name for tensor in proto.graph.sparse_initializer}
     defaults.update(model.graph.initializers)
     return SourceModel(
-        file_name=upload.name,
+        file_name=file.place.name,
         path=runnable,
         size_bytes=file.size + sum((runnable.parent / name).stat().st_size for name in weights),
         model=model,
@@ -79,9 +119,9 @@ def model_warnings(source: SourceModel) -> list[str]:
     ]
 
 
-def _find_model(upload: UserFile, files: list[UserFile]) -> UserFile:
+def _find_models(upload: UserFile, files: list[UserFile]) -> list[UserFile]:
     if len(files) == 1:
-        return files[0]
+        return files
     found = [file for file in files if file.place.suffix.lower() == ".onnx"]
     found = found or [file for file in files if _begins_like_a_model(file)]
     if not found:
@@ -90,12 +130,7 @@ def _find_model(upload: UserFile, files: list[UserFile]) -> UserFile:
             f"{_EXPORT}, and pack the .onnx file with its external data."
         )
     top = min(len(file.place.parts) for file in found)
-    found = [file for file in found if len(file.place.parts) == top]
-    if len(found) > 1:
-        raise upload.refusal(
-            f"holds {len(found)} models: {listed(file.name for file in found)}. Send one a job."
-        )
-    return found[0]
+    return [file for file in found if len(file.place.parts) == top]
 
 
 def _begins_like_a_model(file: UserFile) -> bool:

@@ -18,6 +18,13 @@ LABEL_TITLES = (LABELS, "label", "labelid", "classid", "classindex", "classidx",
 TEXT_TITLES = ("text", "sentence", "prompt", "query", "question", "review", "content")
 
 
+class SentAnywayError(Exception):
+    """The samples hold inputs that they were expected to leave out."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+
 class Classes(NamedTuple):
     """Labels that come from a position are right only if the model has just this many classes."""
 
@@ -82,11 +89,16 @@ class Reading:
 
     def require_inputs(self, found: Collection[str], subject: object, noun: str) -> None:
         """Refuse named data that lacks an input, and warn of any that nothing reads."""
+        if sent := [name for name in self.source.withheld if name in found]:
+            raise SentAnywayError(sent)
         if missing := [name for name in self.names if name not in found]:
+            is_beside = len(missing) < len(self.names)
             raise InvalidSamplesError(
                 f"{subject} has no {noun} for the input {listed(missing)}: expected "
                 f"{signature(self.inputs)}, found {listed(found)}. "
                 f"Name each {noun} after its input."
+                + " If it is a state that an output feeds, say so in the option `state`."
+                * is_beside
             )
         if unused := [name for name in found if name not in (*self.names, LABELS)]:
             self.warn(f"ignored {listed(unused)}: the model needs no such input.")

@@ -1,6 +1,7 @@
 """Runs the samples that a model is likeliest to reject, so that it does not happen mid-job."""
 
 import time
+from collections.abc import Iterable
 
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.intake.reading import Piece
@@ -10,7 +11,7 @@ from fusewright.optimizer.workload.samples import Sample
 
 _MOST_SHAPES = 16
 _MOST_RUNS = 40
-_MOST_SECONDS_FOR_LOOPS = 30
+_MOST_SECONDS_FOR_SHAPES, _MOST_SECONDS_FOR_LOOPS = 1, 30
 
 
 class Suspects:
@@ -42,12 +43,15 @@ class Suspects:
                     self._extremes[name, trait] = (score, suspect)
 
     def run_all(self) -> None:
-        suspects = [*(suspect for _, suspect in self._extremes.values()), *self._by_shape.values()]
-        for subject, sample in suspects:
+        for _, (subject, sample) in self._extremes.values():
             if subject not in self._cleared and len(self._cleared) < _MOST_RUNS:
                 self.run(subject, sample)
-        deadline = time.monotonic() + _MOST_SECONDS_FOR_LOOPS
-        for subject, sample in self._for_loops:
+        self._run_for(_MOST_SECONDS_FOR_SHAPES, self._by_shape.values())
+        self._run_for(_MOST_SECONDS_FOR_LOOPS, self._for_loops)
+
+    def _run_for(self, seconds: float, suspects: Iterable[tuple[str, Sample]]) -> None:
+        deadline = time.monotonic() + seconds
+        for subject, sample in suspects:
             if subject not in self._cleared and time.monotonic() < deadline:
                 self.run(subject, sample)
 

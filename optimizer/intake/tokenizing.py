@@ -3,13 +3,16 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fusewright.optimizer.errors import BadInputError
+from fusewright.optimizer.intake.chat import ChatTemplate
 from fusewright.optimizer.intake.json_text import json_document
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.workload import shapes
@@ -62,15 +65,17 @@ class TextEncoder:
             document["padding"] = _padding(document, config, length) if length else None
             self._tokenizer = _ready(Tokenizer.from_str(json.dumps(document)))
         except Exception as error:  # 0.x raises nothing narrower.
-            raise file.refusal(
-                f"is not a usable tokenizer ({error!s:.200}). "
-                f"Send the tokenizer.json and {_CONFIG} that `save_pretrained` writes."
-            ) from None
+            raise _unusable(file, error) from None
 
-    def encode(self, texts: Sequence[str]) -> dict[str, NDArray[Any]]:
-        """One text, or a pair."""
+    @cached_property
+    def chat_template(self) -> ChatTemplate:
+        return ChatTemplate(self._file, _config_beside(self._file))
+
+    def encode(self, texts: Sequence[str], is_marked_up: bool = False) -> dict[str, NDArray[Any]]:
+        """One text, or a pair. A chat that `is_marked_up` has its special tokens already."""
+        item = texts[0] if len(texts) == 1 else (*texts,)
         try:
-            [encoding] = self._tokenizer.encode_batch([texts[0] if len(texts) == 1 else (*texts,)])
+            [encoding] = self._tokenizer.encode_batch([item], add_special_tokens=not is_marked_up)
         except Exception as error:
             raise self._file.refusal(
                 f"cannot encode {texts[0]!r:.60}: {error!s:.200}. Check the text and the tokenizer."
@@ -85,6 +90,26 @@ class TextEncoder:
         return {
             spec.name: _with_batch(fields[self._roles[spec.name]], spec) for spec in self._inputs
         }
+
+
+def detokenizer(file: UserFile) -> Callable[[Iterable[int]], str]:
+    """It leaves special tokens out."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = _ready(Tokenizer.from_str(json.dumps(json_document(file))))
+    except Exception as error:
+        raise _unusable(file, error) from None
+    return lambda tokens: str(
+        tokenizer.decode([*map(int, tokens)], skip_special_tokens=True)
+    ).strip()
+
+
+def _unusable(file: UserFile, error: Exception) -> BadInputError:
+    return file.refusal(
+        f"is not a usable tokenizer ({error!s:.200}). "
+        f"Send the tokenizer.json and {_CONFIG} that `save_pretrained` writes."
+    )
 
 
 def _truncation(document: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

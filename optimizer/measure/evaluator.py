@@ -24,11 +24,12 @@ from fusewright.optimizer.process.parallel import map_ahead, threads_per_worker
 from fusewright.optimizer.runtimes.noise import draws_noise
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
-from fusewright.optimizer.runtimes.session import Feed, Outputs, RuntimeRefusalError
+from fusewright.optimizer.runtimes.session import Outputs, RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Run, Tap
 from fusewright.optimizer.workload.drivers.batches import BATCH, Batches
 from fusewright.optimizer.workload.drivers.call import CannotDriveError, Driver
 from fusewright.optimizer.workload.drivers.stream import Stream
+from fusewright.optimizer.workload.readouts import AS_THEY_ARE, Readout
 from fusewright.optimizer.workload.samples import Sample, feeds_of
 from fusewright.optimizer.workload.workload import Workload
 
@@ -53,8 +54,19 @@ class _Use(NamedTuple):
     driver: Driver
     judge: Judge
 
-    def results(self, run: Run) -> Iterator[Outputs]:
-        return self.driver.drive(run, self.judge.reference.samples, self.judge.reference)
+    def results(self, run: Run, readout: Readout) -> Iterator[Outputs]:
+        samples = self.judge.reference.samples
+        return _read(readout, samples, self.driver.drive(run, samples, self.judge.reference))
+
+
+class Probes(NamedTuple):
+    """Plain calls, for a search to try changes on."""
+
+    calls: Iterator[Sample]
+    """A state in them is one that the original reached."""
+    tensors: Collection[str]
+    """Those that are judged."""
+    noise_in: Callable[[Arrays, Outputs], float]
 
 
 class Evaluator:
@@ -71,11 +83,14 @@ class Evaluator:
         samples: Sequence[Sample],
         asked: Asked,
         scratch: Path,
+        is_final: bool = False,
     ) -> None:
+        """If it `is_final`, a copy of a model runs only the calls that the very file cannot."""
         scratch.mkdir(parents=True, exist_ok=True)
         self.samples, self.inner = samples, inner.tensors
         self._workload, self._source = workload, workload.source
         self._fused, self._inner, self._asked, self._scratch = fused, inner, asked, scratch
+        self._readout, self._is_final = workload.readout, is_final
         self._is_random = draws_noise(self._source.model)
         first, *self._further = workload.drivers
         original = self._original()
@@ -102,13 +117,13 @@ class Evaluator:
         an earlier call gave that left those out.
         """
         opened = cache(lambda: self._open(path, model, ops_library, runtime))
-        assessment = tried or self.judge.assess(self._first.results(opened()))
+        assessment = tried or self.judge.assess(self._first.results(opened(), self._readout))
         for driver in self._further:
             is_due = not tried if driver.changes_results else is_promising(assessment)
             if is_due and model is not None and driver.can_affect(model):
                 with suppress(CannotDriveError):  # It may select other rows than the original.
                     if use := self._use(driver.name):
-                        judged = use.judge.assess(use.results(opened()))
+                        judged = use.judge.assess(use.results(opened(), self._readout))
                         assessment = assessment.or_worse(judged, driver)
         return assessment
 
@@ -144,12 +159,13 @@ class Evaluator:
         ((want, got),) = deque(zip(islice(reference, half, None), late, strict=True), maxlen=1)
         return stream.judge.noise_in(want, got) > _FORGOTTEN
 
-    def probes(self) -> tuple[Judge, Iterator[tuple[Feed, Arrays]]]:
-        """Feeds with the original's results. A state is one that the original reached."""
+    def probes(self) -> Probes:
         stream = self._use(Stream.name) if self._workload.inputs.placeholders else None
         driver, judge = stream or self._first
-        feeds = driver.feeds(judge.reference.samples, judge.reference)
-        return judge, zip(feeds, judge.reference, strict=True)
+        tensors = [*self._readout.needs(self._source.outputs), *self.inner, *self._inner.counts]
+        return Probes(
+            driver.calls(judge.reference.samples, judge.reference), tensors, judge.noise_in
+        )
 
     def _use(self, name: str) -> _Use | None:
         """None where the original cannot be driven that way."""
@@ -168,6 +184,7 @@ class Evaluator:
             use = _Use(driver, self.judge)
             first = steps[:_SAMPLES_COMPARED]
             results = driver.drive(original, first, islice(self.judge.reference, len(first)))
+            results = _read(self._readout, first, results)
             if max(map(self.judge.noise_in, self.judge.reference, results)) <= _SAME_RESULTS:
                 return use
         return None
@@ -185,23 +202,37 @@ class Evaluator:
         return _joined(Tap(model, names, self._scratch, library, at), outputs)
 
     def _outputs_of(self, path: Path, library: Path | None, at: Runtime, optimize: bool) -> Run:
-        outputs = self._source.outputs
-        if self._is_random:
-            model = ir.load(path.absolute(), "protobuf")
-            model.graph.sort()
-            return Tap(model, outputs, self._scratch, library, at, optimize=optimize)
-        session = at.open(
-            path, threads=threads_per_worker(), ops_library=library, optimize=optimize
-        )
-        return lambda feed, draw: session.run(feed, outputs)
+        outputs, readout, threads = self._source.outputs, self._readout, threads_per_worker()
+
+        def as_saved() -> Run:
+            session = at.open(path, threads=threads, ops_library=library, optimize=optimize)
+            return lambda feed, draw: session.run(feed, outputs)
+
+        if not (self._is_random or readout.hides_results):
+            return as_saved()
+        is_source = path == self._source.path and not self._is_random
+        model = self._source.model if is_source else ir.load(path.absolute(), "protobuf")
+        model.graph.sort()
+        copy = Tap(readout.shown(model), outputs, self._scratch, library, at, optimize=optimize)
+        if self._is_random or not (self._is_final and optimize):
+            return copy
+        saved = as_saved()
+        return lambda feed, draw: (copy if readout.needs_showing(feed) else saved)(feed, draw)
 
     def _use_of(self, driver: Driver, steps: Sequence[Sample], results: Iterable[Outputs]) -> _Use:
         inner, (limited, custom), task = self._inner, self._asked, self._workload.task
         hidden = [*self.inner, *(n for n in inner.counts if n not in self._source.outputs)]
+        results = _read(self._readout, steps, results)
         reference = Reference(steps, results, self._scratch / driver.name, hidden)
         rows = find_rows(reference, inner.selected)
         metrics = choose_metrics(task, limited, reference, custom, rows, inner.selected)
         return _Use(driver, Judge(reference, metrics, rows, self.inner, driver.samples_alike))
+
+
+def _read(
+    readout: Readout, samples: Sequence[Sample], results: Iterable[Outputs]
+) -> Iterator[Outputs]:
+    return iter(results) if readout is AS_THEY_ARE else map_ahead(readout, samples, results)
 
 
 def _joined(first: Run, second: Run) -> Run:

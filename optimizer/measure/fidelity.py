@@ -1,5 +1,6 @@
 """Judges a candidate's outputs against the original's, one sample at a time."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -9,8 +10,9 @@ import numpy as np
 from fusewright.optimizer.measure.collapse import ChannelSpans
 from fusewright.optimizer.measure.intervals import Doubles, bootstrap, ratio, share
 from fusewright.optimizer.measure.metrics.margins import expected_agreement
-from fusewright.optimizer.measure.metrics.metric import Metric, Tally
+from fusewright.optimizer.measure.metrics.metric import NOISE_OF, Metric, Tally
 from fusewright.optimizer.measure.metrics.top1 import label_hits, top1_estimates
+from fusewright.optimizer.measure.metrics.word_errors import most_different, transcript_in
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import Rows
 from fusewright.optimizer.measure.sqnr import decibels, find_parts, non_finite, worst_decibels
@@ -19,7 +21,7 @@ from fusewright.optimizer.measure.unseen_sample import (
     noise_at_a_tie,
     widen_interval,
 )
-from fusewright.optimizer.report import MAX_DB, Estimate, Fidelity, WorstSample
+from fusewright.optimizer.report import ERRORS, MAX_DB, Estimate, Fidelity, Transcript, WorstSample
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.workload.drivers.call import Driver
@@ -38,7 +40,7 @@ class Assessment:
     steering: dict[str, Estimate]
     """The metrics as a search should see them: smooth, and blind to no small channel or tie."""
     noise: float
-    """Noise over signal, summed over the outputs. Independent errors add up in it."""
+    """Over the signal, of all outputs, or in the task's own metric. Errors add up in it."""
     spans: ChannelSpans
 
     def also_seen_in(self, other: "Assessment") -> "Assessment":
@@ -74,7 +76,7 @@ def worse_of(first: Fidelity, second: Fidelity) -> Fidelity:
 
 def _worse_metrics(first: dict[str, Estimate], second: dict[str, Estimate]) -> dict[str, Estimate]:
     def worse(name: str, own: Estimate) -> Estimate:
-        pick = max if name == "top1_drop" else min
+        pick = max if name in ERRORS else min
         found = pick(own, second.get(name, own), key=lambda each: each.value)
         return found.model_copy(update={"samples": own.samples})
 
@@ -93,6 +95,7 @@ class _Comparison:
     unscored: set[str]
     non_finite: tuple[set[str], set[str]]
     """The outputs in which only the candidate, and only the original, is not finite."""
+    transcript: Transcript | None
 
 
 class Judge:
@@ -117,6 +120,7 @@ class Judge:
         self.reference = reference
         self._metrics = metrics
         self._margins = next((metric.margins for metric in metrics if metric.margins), None)
+        self._guide = next((metric for metric in metrics if metric.steers), None)
         self._parts = find_parts(reference)
         self._signal = np.array([[part.signal(want) for part in self._parts] for want in reference])
 
@@ -136,6 +140,9 @@ class Judge:
     def noise_in(self, want: Arrays, result: Outputs) -> float:
         """One sample's share of `Assessment.noise`, which is the mean of these."""
         got = as_arrays(result)
+        if self._guide:
+            part, whole = self._guide.tally(want, got)
+            return NOISE_OF[self._guide.name](part / whole) if whole else 0.0
         if self._parts:
             got = self._scored(want, got)
             noise = np.array([part.noise(want, got) for part in self._parts])
@@ -167,6 +174,7 @@ class Judge:
             tallies=[metric.tally(want, got) for metric in self._metrics],
             unscored=self._unscored(got),
             non_finite=(non_finite(scored, want), non_finite(want, scored)),
+            transcript=transcript_in(sample.name, want, got),
         )
 
     def _unseen_noise(self, want: Arrays, got: Arrays) -> Doubles:
@@ -205,11 +213,15 @@ class Judge:
             output_sqnr_db={self._parts[index].output: float(by_part[index]) for index in wholes},
             collapsed_channels=spans.collapsed(),
             worst_samples=self._worst_samples(noise, wholes),
+            transcripts=most_different(filter(None, (each.transcript for each in comparisons))),
             non_finite_outputs=sorted(own),
             non_finite_in_reference=sorted(reference),
         )
         noise = noise + unseen
         steering["sqnr_db"] = self._sqnr(noise, list(range(len(self._parts))))
+        if self._guide:
+            name = self._guide.name
+            return Assessment(fidelity, steering, NOISE_OF[name](metrics[name].value), spans)
         if self._parts:
             return Assessment(fidelity, steering, self._relative_noise(noise.mean(axis=0)), spans)
         disagreement = np.mean([self._disagreement(each.tallies) for each in comparisons])
@@ -228,6 +240,10 @@ class Judge:
             parts, totals = tallies[:, index]
             # No candidate can do better than to miss nothing, so that must satisfy a search.
             smooth = ratio(parts, totals, metric.unit)
+            if metric.foresees:
+                steering[metric.name] = smooth
+                continue
+            smooth = _exponential(smooth) if metric.is_logarithm else smooth
             counted = share(parts, totals, metric.unit) if metric.counts else smooth
             # A label output that flips just when the scores do is steered by their margins too.
             is_scored = any(np.array_equal(tallies[:, index], each) for each in scored)
@@ -256,6 +272,11 @@ class Judge:
             for index in np.argsort(by_sample, kind="stable")[:_WORST_SAMPLES]
             if by_sample[index] < MAX_DB
         ]
+
+
+def _exponential(estimate: Estimate) -> Estimate:
+    value, low, high = map(math.exp, (estimate.value, *estimate.interval))
+    return Estimate(value=value, interval=(low, high), samples=estimate.samples)
 
 
 def _expected_drop(agreement: Estimate) -> Estimate:

@@ -58,9 +58,9 @@ def share(hits: Doubles, trials: Doubles, unit: float = 1.0) -> Estimate:
 
     Wilson's interval takes trials as independent, so it is only a floor where a sample has many.
     """
-    estimate = ratio(hits, trials, unit)
-    low, high = (unit * end for end in wilson(float(hits.sum()), float(trials.sum())))
-    if trials.max() > 1:
+    estimate, hit, tried = ratio(hits, trials, unit), float(hits.sum()), float(trials.sum())
+    low, high = (unit * end for end in wilson(min(hit, tried), tried))
+    if trials.max() > 1 or hit > tried:
         low, high = min(low, estimate.interval[0]), max(high, estimate.interval[1])
     return estimate.model_copy(update={"interval": (low, high)})
 

@@ -4,7 +4,7 @@ import gc
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fusewright.optimizer.measure.intervals import Doubles, median_interval
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.report import Timing
+from fusewright.optimizer.runtimes.calls import weights_of
 from fusewright.optimizer.runtimes.session import Feed, Runner
 
 CONTROL, UNOPTIMIZED = "control", "unoptimized"
@@ -42,14 +43,28 @@ class Timings:
     """The median call of each turn, shaped (rounds, feeds)."""
     calls: dict[str, list[list[float]]]
     """Every timed call, by feed."""
+    weights: Sequence[float] = (1.0,)
+    """Of the feeds, in a figure for all of them."""
+
+    def totals(self, name: str) -> Doubles:
+        """By round."""
+        return np.asarray(self.rounds[name] @ self.weights)
+
+    def only(self, feeds: Sequence[int]) -> "Timings":
+        return Timings(
+            {name: rounds[:, feeds] for name, rounds in self.rounds.items()},
+            {name: [calls[at] for at in feeds] for name, calls in self.calls.items()},
+            [self.weights[at] for at in feeds],
+        )
 
     def of(self, name: str, baseline: str, feed: int | None = None) -> Timing:
-        """On one of the feeds, or as the mean over all of them."""
-        feeds = list(range(len(self.calls[name]))) if feed is None else [feed]
-        own, base = (self.rounds[key][:, feeds].mean(axis=1) for key in (name, baseline))
+        """On one of the feeds, or on all of them by their weights."""
+        if feed is not None:
+            return replace(self.only([feed]), weights=(1.0,)).of(name, baseline)
+        own, base = self.totals(name), self.totals(baseline)
         return Timing(
             p50_ms=float(np.median(own)),
-            p95_ms=float(np.mean([np.percentile(self.calls[name][index], 95) for index in feeds])),
+            p95_ms=float(np.dot([np.percentile(x, 95) for x in self.calls[name]], self.weights)),
             p50_ci_ms=median_interval(own),
             delta_ms=float(np.median(own - base)),
             speedup=float(np.median(base / own)),
@@ -59,9 +74,8 @@ class Timings:
 
     def with_same_times(self, name: str, twin: str) -> "Timings":
         """For two names of one file, between whose times any difference is noise."""
-        return Timings(
-            self.rounds | {name: self.rounds[twin]}, self.calls | {name: self.calls[twin]}
-        )
+        rounds, calls = {name: self.rounds[twin]}, {name: self.calls[twin]}
+        return replace(self, rounds=self.rounds | rounds, calls=self.calls | calls)
 
     def is_noisy(self, control: str, baseline: str) -> bool:
         """Whether a model, timed against itself, could pass for faster or slower, or drifts."""
@@ -97,41 +111,42 @@ def time_in_turns(
                 turns[name][index].append(_turn(sessions[name], feed, *calls_per_turn[name, index]))
         spent = (time.perf_counter() - started) / seconds
         on_round(min(max(spent, finished / _MAX_ROUNDS), finished / _MIN_ROUNDS, 1))
-        if finished >= _PLAIN_ROUNDS and is_plain(_timings(turns)):
+        if finished >= _PLAIN_ROUNDS and is_plain(_timings(turns, feeds)):
             break
         if finished >= _MIN_ROUNDS:
-            timings = _timings(turns)
+            timings = _timings(turns, feeds)
             if _is_settled(timings) or (spent >= 1 and not _deserves_overtime(timings)):
                 break
-    return _timings(turns)
+    return _timings(turns, feeds)
 
 
 def is_faster(new: Runner, old: Runner, feeds: Sequence[Feed], seconds: float) -> bool:
     def is_plain(timings: Timings) -> bool:
-        gains = timings.rounds["old"].sum(axis=1) / timings.rounds["new"].sum(axis=1)
+        gains = timings.totals("old") / timings.totals("new")
         return bool(gains.max() < 1 or gains.min() > _PLAIN_LEAD)
 
     timings = time_in_turns({"new": new, "old": old}, feeds, seconds, is_plain=is_plain)
     return timings.of("new", "old").speedup_ci[0] > 1
 
 
-def _timings(turns: Mapping[str, list[list[list[float]]]]) -> Timings:
+def _timings(turns: Mapping[str, list[list[list[float]]]], timed: Sequence[Feed]) -> Timings:
     """From the calls of each name, feed and round."""
     return Timings(
         {name: np.array([np.median(f, axis=1) for f in feeds]).T for name, feeds in turns.items()},
         {name: [np.ravel(feed).tolist() for feed in feeds] for name, feeds in turns.items()},
+        weights_of(timed),
     )
 
 
 def _is_settled(timings: Timings) -> bool:
-    totals = [rounds.sum(axis=1) for rounds in timings.rounds.values()]
+    totals = [*map(timings.totals, timings.rounds)]
     intervals = (median_interval(totals[0] / other) for other in totals)
     return len(totals[0]) >= _SETTLED_ROUNDS and all(hi < _SETTLED * lo for lo, hi in intervals)
 
 
 def _deserves_overtime(timings: Timings) -> bool:
     """Seven rounds' interval runs from the worst to the best, so one bad round hides any gain."""
-    first, *others = totals = [rounds.sum(axis=1) for rounds in timings.rounds.values()]
+    first, *others = totals = [*map(timings.totals, timings.rounds)]
     fastest, *behind = sorted(totals, key=np.median)
     ratios = [*(first / other for other in others), *(second / fastest for second in behind[:1])]
     return len(first) < _SETTLED_ROUNDS and any(

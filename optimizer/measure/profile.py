@@ -17,8 +17,9 @@ from fusewright.optimizer.graph.layers import Convolution, Layer
 from fusewright.optimizer.graph.query import is_op, name_of
 from fusewright.optimizer.process.resources import return_free_memory
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.runtimes.calls import weights_of
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
-from fusewright.optimizer.runtimes.session import Feed, Runner
+from fusewright.optimizer.runtimes.session import Feed, KernelCall, Runner
 
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 2, 10, 0.25
 _RUNS_PER_TURN = 2
@@ -77,19 +78,22 @@ class Profiler:
         return rounds * _RUNS_PER_TURN
 
     def _best_times(self, session: Runner, rounds: int) -> dict[str, float]:
-        by_kernel: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for call in session.kernel_calls():
-            if call.op_type not in _HOLDERS:
-                by_kernel[call.node, call.op_type].append(call.milliseconds)
-        idle = min([_MOST_OVERHEAD_MS, *(min(calls) for calls in by_kernel.values())])
+        calls = [call for call in session.kernel_calls() if call.op_type not in _HOLDERS]
+        idle = min([_MOST_OVERHEAD_MS, *(call.milliseconds for call in calls)])
+        by_kernel: dict[tuple[str, str], list[KernelCall]] = defaultdict(list)
+        for call in calls:
+            by_kernel[call.node, call.op_type].append(call)
         times: dict[str, float] = defaultdict(float)
-        for (kernel, _), calls in by_kernel.items():
+        for (kernel, _), its in by_kernel.items():
             if layer := self.layer_of(kernel):
                 # Profiling slows each call, which adds up over the rounds of a loop.
-                overhead = idle if len(calls) > rounds * len(self.feeds) else 0.0
-                per_round = [(part - overhead).sum() for part in np.array_split(calls, rounds)]
+                overhead = idle if len(its) > rounds * len(self.feeds) else 0.0
+                ms = [call.milliseconds - overhead for call in its]
+                by_run = np.bincount([call.run for call in its], ms, rounds * len(self.feeds))
                 # Interference only ever adds time, so the best round is the steadiest figure.
-                times[layer] += float(min(per_round)) / len(self.feeds)
+                times[layer] += float(
+                    by_run.reshape(rounds, -1).min(axis=0) @ weights_of(self.feeds)
+                )
         return dict(times)
 
     def layer_of(self, kernel: str) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from fusewright.optimizer.measure.traits import Traits
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs
+from fusewright.optimizer.workload.readouts import READING
 from fusewright.optimizer.workload.samples import Sample
 
 
@@ -22,12 +23,14 @@ class Reference:
     ) -> None:
         self.samples = samples
         self.tensors: dict[str, Traits] = {}
+        self.readings: set[str] = set()
         self._file = file
         with file.open("wb") as stream:
             for arrays in map(as_arrays, results):
-                pickle.dump(arrays, stream)
-                for name, array in arrays.items():
-                    traits = Traits.of(array)
+                pickle.dump(arrays, stream, pickle.HIGHEST_PROTOCOL)
+                self.readings |= {name for name in arrays if name.startswith(READING)}
+                for name in (name for name in arrays if name not in self.readings):
+                    traits = Traits.of(arrays[name])
                     self.tensors[name] = self.tensors.get(name, traits).merged(traits)
         self.outputs = {name: each for name, each in self.tensors.items() if name not in inner}
 

@@ -74,4 +74,5 @@ def _pooled(first: Timings, second: Timings) -> Timings:
             name: [[*one, *other] for one, other in zip(feeds, second.calls[name], strict=True)]
             for name, feeds in first.calls.items()
         },
+        first.weights,
     )

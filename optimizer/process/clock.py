@@ -65,6 +65,11 @@ class Clock:
         """Ahead of the deadline, for the stages after the search."""
         self._kept_back_s = seconds
 
+    def for_a_part(self, share: float, native: bool) -> "Clock":
+        """With this share of the time that is left."""
+        budget_s = max(share * (self.budget_s - self.elapsed_s), min(self._asked_s, 1))
+        return Clock(budget_s, share * self._spare_s, native)
+
     def end_search(self) -> None:
         self.is_late = self.must_finish
 

@@ -71,10 +71,24 @@ class Tracker:
         """Say that `share` of the current stage is done."""
         TIMING_LOCK.wait()
         span = _STAGE_ENDS[self._stage] - self._stage_start
-        self._reached = max(self._reached, self._stage_start + min(share, 1.0) * span)
+        self._report(self._stage_start + min(share, 1.0) * span, message)
+
+    def _report(self, progress: float, message: str | None) -> None:
+        self._reached = max(self._reached, progress)
         if self._callback:
             reached = round(self._reached, 3)
             self._callback(Progress(stage=self._stage, progress=reached, message=message))
+
+    def within(self, start: float, end: float, label: str) -> "Tracker":
+        """For one part of a model, whose stages all fall in this span of the whole run."""
+
+        def relay(step: Progress) -> None:
+            self._stage = step.stage
+            self._report(
+                start + (end - start) * step.progress, step.message and f"{label}: {step.message}"
+            )
+
+        return Tracker(relay)
 
     def log(self, message: str) -> None:
         self.advance(0.0, message)

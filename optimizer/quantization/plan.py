@@ -169,6 +169,12 @@ class PlanFile(_Data):
     outcome: Outcome = Field(description="Of model.onnx")
     portable: Plan | None = Field(description="Of model.onnx, if that is quantized")
     native: Plan | None
+    parts: dict[str, "PlanFile"] = Field({}, description="By file, where the model has several")
+
+    @property
+    def any_plan(self) -> Plan | None:
+        of_parts = (part.any_plan for part in self.parts.values())
+        return next(filter(None, (self.portable, self.native, *of_parts)), None)
 
     @classmethod
     def read(cls, path: Path) -> Self:

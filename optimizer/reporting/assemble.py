@@ -1,6 +1,7 @@
 """Puts the report together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.fusion.fuse import Fused
@@ -8,6 +9,7 @@ from fusewright.optimizer.gate.checks import judge_gate
 from fusewright.optimizer.graph.files import saved_size
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
+from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.report import ORIGINAL, Layer, ModelSummary, Report, Summary, Totals
 from fusewright.optimizer.reporting import notes, usage, warnings
@@ -21,6 +23,7 @@ from fusewright.optimizer.reporting.disagreement import disagreements
 from fusewright.optimizer.reporting.graphs import graphs_of_job
 from fusewright.optimizer.reporting.layers import describe_layers
 from fusewright.optimizer.reporting.models import describe_model
+from fusewright.optimizer.reporting.render.figures import SETS
 from fusewright.optimizer.reporting.summary import report_of, summarize, timings_by_case
 from fusewright.optimizer.reporting.verdicts import job_verdict
 from fusewright.optimizer.runtimes.session import shapes_of
@@ -38,15 +41,8 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
     summary = Summary(
         **dict(summaries[artifacts.MODEL]), native=summaries.get(artifacts.NATIVE_MODEL)
     )
-    regression = time_against_baseline(job, summary, delivery)
-    gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
-    misses = {
-        name: misses_beside_the_gate(job, each.fidelity, is_gated=name == gate.artifact)
-        for name, each in summaries.items()
-    }
-    cautions = [*on_non_finite(summaries, "the original"), *disagreements(delivery)]
-    for name, missed in misses.items():
-        cautions += on_the_budget(name, missed, summaries[name].fidelity)
+    files = {name: [(x.path, x.candidate.ops_library)] for name, x in delivery.models.items()}
+    judged = judgement(job, summary, files, [*disagreements(job, delivery)])
     layers, totals = describe_layers(job, fused, searched, portable)
     found = [*searched.findings, *delivery.benchmark.dropped, *delivery.findings]
     native = delivery.models.get(artifacts.NATIVE_MODEL)
@@ -55,17 +51,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
     return report_of(
         job,
         summary,
-        cautions,
-        verdict=job_verdict(
-            summary,
-            gate,
-            job.workload.task,
-            job.format,
-            precision=job.options.precision,
-            has_samples=bool(job.workload.roles.calibration),
-            over_budget=[name for name in misses if misses[name]],
-        ),
-        gate=gate,
+        **judged,
         notes=[
             *notes.on_what_was_tried(job, delivery.benchmark, layers),
             *notes.on_the_layers(layers, totals, job.format),
@@ -84,7 +70,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
             *warnings.on_the_format(job, summary, _share_in_format(job, layers, totals)),
             *warnings.on_unchecked_layers(job, searched, delivery),
             *warnings.on_time(job, summary),
-            *warnings.on_fidelity(summary),
+            *warnings.on_fidelity(job, summary),
             *warnings.on_the_original(job, delivery.benchmark, summary),
             *usage.warnings(job, delivery),
         ],
@@ -97,9 +83,44 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
         layers=layers,
         totals=totals,
         native_verification=verification,
-        regression=regression,
         graphs=graphs_of_job(job, fused, delivery, layers),
     )
+
+
+def judgement(
+    job: Job, summary: Summary, files: Mapping[str, Sequence[Model]], doubts: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The report's gate, and what is said of it. `files` are those of each delivered model."""
+    regression = time_against_baseline(job, summary, files)
+    gate = judge_gate(summary, job.gate_limits, job.options.gate, regression)
+    summaries = delivered_summaries(summary)
+    misses = {
+        name: misses_beside_the_gate(job, each.fidelity, is_gated=name == gate.artifact)
+        for name, each in summaries.items()
+    }
+    called = {name: f"the {SETS[name]}" if job.workload.parts else name for name in summaries}
+    cautions = [
+        *on_non_finite({called[n]: x for n, x in summaries.items()}, "the original"),
+        *doubts,
+    ]
+    for name, missed in misses.items():
+        cautions += on_the_budget(called[name], missed, summaries[name].fidelity)
+    cautions = [f"T{each[1:]}" if each.startswith("the ") else each for each in cautions]
+    verdict = job_verdict(
+        summary,
+        gate,
+        job.workload.task,
+        job.format,
+        precision=job.options.precision,
+        has_samples=bool(job.workload.roles.calibration),
+        over_budget=[called[name] for name in misses if misses[name]],
+    )
+    return {"cautions": cautions, "verdict": verdict, "gate": gate, "regression": regression}
+
+
+def delivered_summaries(summary: Summary) -> dict[str, ModelSummary]:
+    native = {artifacts.NATIVE_MODEL: summary.native} if summary.native else {}
+    return {artifacts.MODEL: summary, **native}
 
 
 def _share_in_format(job: Job, layers: Sequence[Layer], totals: Totals) -> float:

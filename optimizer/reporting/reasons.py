@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fusewright.optimizer.gate.budget import Limit
+from fusewright.optimizer.gate.budget import Limit, tolerated_noise
 from fusewright.optimizer.graph.layers import KINDS, OTHER_KINDS, EmbeddingTable, Layer
 from fusewright.optimizer.graph.query import RUNTIME_DOMAIN, has_body, is_op
 from fusewright.optimizer.job import Job
@@ -73,5 +73,4 @@ def why_not_delivered(job: Job, layer: Layer, cost_model: CostModel | None) -> s
 
 
 def _is_too_sensitive(noise: float | None, limits: Iterable[Limit]) -> bool:
-    allowed = (10 ** (-limit.bound / 10) for limit in limits if limit.metric == "sqnr_db")
-    return noise is not None and any(noise >= each / 2 for each in allowed)
+    return noise is not None and noise >= tolerated_noise(limits) / 2

@@ -1,6 +1,6 @@
 """The parts that the report of a job and that of a comparison fill in alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,10 +10,12 @@ from fusewright.optimizer.report import (
     ORIGINAL,
     Fidelity,
     ModelSummary,
+    PhaseTiming,
     Report,
     ShapeTiming,
     Summary,
 )
+from fusewright.optimizer.runtimes.calls import Call
 from fusewright.optimizer.runtimes.environment import describe_environment
 from fusewright.optimizer.runtimes.session import shapes_of
 
@@ -38,8 +40,26 @@ def summarize(
         size_bytes=size,
         fidelity=fidelity,
         timed_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds] if timings else [],
+        phases=[*_phases(job, name, timings)] if timings else [],
         **facts,
     )
+
+
+def _phases(job: Job, name: str, timings: Timings) -> Iterator[PhaseTiming]:
+    for index, (case, feed) in enumerate(job.workload.cases.items()):
+        baseline, timing = (timings.of(key, ORIGINAL, index) for key in (ORIGINAL, name))
+        tokens = feed.tokens if isinstance(feed, Call) else 0
+        yield PhaseTiming(
+            name=case,
+            shapes=shapes_of(feed),
+            weight=timings.weights[index],
+            baseline_ms=baseline.p50_ms,
+            optimized_ms=timing.p50_ms,
+            speedup=timing.speedup,
+            speedup_ci=timing.speedup_ci,
+            baseline_tokens_per_s=1e3 * tokens / baseline.p50_ms or None,
+            optimized_tokens_per_s=1e3 * tokens / timing.p50_ms or None,
+        )
 
 
 def timings_by_case(job: Job, timings: Timings, models: Sequence[str]) -> list[ShapeTiming]:
@@ -63,6 +83,7 @@ def report_of(
         warnings=[*warnings, *cautions],
         cautions=cautions,
         task=job.workload.task,
+        workload=job.workload.description,
         options=job.options.model_dump(mode="json"),
         environment=describe_environment(job.options.threads),
         **sections,

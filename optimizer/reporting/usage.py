@@ -32,7 +32,7 @@ def warnings(job: Job, delivery: Delivery) -> Iterator[str]:
     for name, model in delivery.lossy.items():
         uses = model.fidelity.sqnr_db_by_use
         alone, streamed = uses.get(Driver.name, AMPLE_DB), uses.get(Stream.name, AMPLE_DB)
-        if use.feedback and Stream.name not in uses:
+        if use.feedback and Stream.name not in uses and not job.workload.driver:
             yield (
                 f"{name} was not judged as a stream: its state {listed(use.feedback.values())} "
                 "grows with every step, or the original does not run on its own. The figures hold "

@@ -131,7 +131,9 @@ def on_time(job: Job, summary: Summary) -> Iterator[str]:
         )
 
 
-def on_fidelity(summary: Summary) -> Iterator[str]:
+def on_fidelity(job: Job, summary: Summary) -> Iterator[str]:
+    if job.workload.has_own_metric:
+        return
     sqnr = summary.fidelity.metrics["sqnr_db"]
     low, high = sqnr.interval
     if summary.outcome == "quantized" and sqnr.samples < _ENOUGH_JUDGES and high - low > _UNSURE_DB:

@@ -79,9 +79,10 @@ class _Request:
         with self._one_at_a_time, _translated_errors():
             results = self._request.infer(self._known(feed))
         if self._calls is not None:
+            run = self._calls[-1].run + 1 if self._calls else 0
             self._calls += (
-                KernelCall(step.node_name, step.node_type, 1e3 * step.real_time.total_seconds())
-                for step in self._request.profiling_info
+                KernelCall(x.node_name, x.node_type, 1e3 * x.real_time.total_seconds(), run=run)
+                for x in self._request.profiling_info
             )
         names = self._outputs if outputs is None else outputs
         if missing := [name for name in names if name not in self._outputs]:

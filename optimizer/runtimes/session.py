@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from fusewright.optimizer.process.resources import available_cores
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
+from fusewright.optimizer.runtimes.calls import Buffers, Call
 from fusewright.optimizer.runtimes.loop_watch import EndlessRunError, LoopWatch
 
 Feed = Mapping[str, NDArray[Any]]
@@ -44,6 +46,8 @@ class KernelCall:
     op_type: str
     milliseconds: float
     provider: str = ""
+    run: int = 0
+    """How many runs of the session came before it."""
 
 
 class Runner(Protocol):
@@ -108,6 +112,7 @@ class Session:
             raise RuntimeRefusalError(f"The provider {missing[0]} did not start.")
         self._watch = LoopWatch(path)
         self._timed_feeds: set[int] = set()
+        self._bindings: dict[int, ort.IOBinding] = {}
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
@@ -122,8 +127,24 @@ class Session:
         if self._watch.loops and id(feed) not in self._timed_feeds:
             self.run(feed)  # Watched, in place of the first warm-up.
             self._timed_feeds.add(id(feed))
+        elif isinstance(feed, Call) and feed.buffers:
+            if id(feed) not in self._bindings:
+                self._bindings[id(feed)] = self._bound(feed, feed.buffers)
+            self._session.run_with_iobinding(self._bindings[id(feed)])
         else:
             self._session.run(None, feed)
+
+    def _bound(self, feed: Feed, buffers: Buffers) -> ort.IOBinding:
+        binding = self._session.io_binding()
+        for name in feed.keys() - {name for name, _ in buffers}:
+            binding.bind_cpu_input(name, feed[name])
+        for name in set(self.output_names) - {output for _, output in buffers}:
+            binding.bind_output(name)
+        for (name, output), buffer in buffers.items():
+            shared = ort.OrtValue.ortvalue_from_numpy(buffer)
+            binding.bind_ortvalue_input(name, shared)
+            binding.bind_ortvalue_output(output, shared)
+        return binding
 
     def kernel_calls(self) -> list[KernelCall]:
         """End the profile that `profile_in` began, and return every call since, in order."""
@@ -132,12 +153,14 @@ class Session:
         events = json.loads(path.read_text("utf-8", "replace"), strict=False)
         path.unlink()
         suffix = "_kernel_time"
+        starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
         return [
             KernelCall(
                 event["name"][: -len(suffix)],
                 event["args"]["op_name"],
                 event["dur"] / 1e3,
                 event["args"].get("provider", ""),
+                bisect_right(starts, event["ts"]) - 1,
             )
             for event in events
             if event["cat"] == "Node" and event["name"].endswith(suffix)

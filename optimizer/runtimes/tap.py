@@ -21,6 +21,10 @@ Several threads may call it at once.
 """
 
 
+def run_of(session: Runner) -> Run:
+    return lambda feed, draw: session.run(feed)
+
+
 def open_model(
     model: ir.Model,
     scratch: Path,

@@ -1,8 +1,9 @@
 """Finds the fastest plan on a frontier that really keeps to the budget."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from fusewright.optimizer.measure.metrics.metric import NOISE_OF
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.quantization.plan import Plan
 from fusewright.optimizer.search.builder import Builder
@@ -15,6 +16,12 @@ _CLOSE_ENOUGH = 1.015
 _MOST_TRIES = 6
 # Each plan that misses makes the next aim this much further inside the budget.
 _SPARE_DB = 1.0
+# Up to a factor: flips grow with the error's size, and noise with its square.
+_OF_FLIPS: dict[str, Callable[[float], float]] = {
+    "agreement": lambda percent: (100 - percent) ** 2,
+    "rank_correlation": lambda correlation: (1 - correlation) ** 2,
+    "wer": lambda percent: percent**2,
+}
 
 
 def descend(plan: Plan, costs: Costs, builder: Builder, native: bool) -> list[Candidate]:
@@ -75,10 +82,8 @@ def _room(candidate: Candidate, builder: Builder) -> float:
     steering, factors = candidate.assessment.steering, [math.inf]
     for limit in (limit for limit in builder.job.limits if limit.metric in steering):
         value = limit.safe_value(steering[limit.metric])
-        if limit.metric == "sqnr_db":
-            factors.append(10 ** ((value - limit.bound) / 10))
-        elif limit.metric == "agreement" and value < 100:  # Flips grow with the error's size.
-            factors.append(((100 - limit.bound) / (100 - value)) ** 2)
+        if (noise_of := (NOISE_OF | _OF_FLIPS).get(limit.metric)) and noise_of(value) > 0:
+            factors.append(noise_of(limit.bound) / noise_of(value))
     return 0.5 if candidate.shortfalls and min(factors) >= 1 else min(factors)
 
 

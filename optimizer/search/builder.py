@@ -130,8 +130,13 @@ class Builder:
         )
         is_float = native and not computes_in_int8(model)
         name = ("native " if native else "") + ("float" if is_float else candidate_name(plan))
-        sqnr = assessment.fidelity.metrics["sqnr_db"].value
-        job.tracker.log(f"Tried {name}: {sqnr:.1f} dB on the held-out samples")
+        metrics = assessment.fidelity.metrics
+        own = (x.metric for x in job.limits if job.workload.has_own_metric and x.metric in metrics)
+        figures = [
+            f"{metrics['sqnr_db'].value:.1f} dB",
+            *(f"{x} {metrics[x].value:.4g}" for x in own),
+        ]
+        job.tracker.log(f"Tried {name}: {', '.join(figures)} on the held-out samples")
         tuning = self._tuner.fusions
         return Candidate(name, path, assessment, [], plan, model, library, unfused, tuning=tuning)
 

@@ -124,7 +124,7 @@ def _dense_variants(
     job = builder.job
     is_timed = job.options.precision == "auto" and job.runtime.guides_search
     # A decoder takes a token at a time, though its largest sample is a whole prompt.
-    takes_steps = is_timed and bool(job.workload.inputs.feedback)
+    takes_steps = is_timed and job.workload.takes_steps
     streamed = [
         name
         for name in names

@@ -14,21 +14,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from fusewright.optimizer.gate.budget import tolerated_noise
+from fusewright.optimizer.graph.layers import every_layer
 from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.parallel import parallel_map, worker_count
 from fusewright.optimizer.quantization.plan import FLOAT, LayerPlan, Plan
-from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs, RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Tap
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.stretches import Stretches
+from fusewright.optimizer.workload.samples import Sample
 
 Probe = tuple[str, LayerPlan]
 
@@ -96,6 +100,14 @@ class _Block:
         yield _Block(self.stretch, tuple(order[count:]))
 
 
+class _Traced(NamedTuple):
+    """One call of the float model."""
+
+    sample: Sample
+    tensors: Outputs
+    want: Arrays
+
+
 class _Meter:
     """It takes as many samples as let it measure the first blocks in half of the `seconds`."""
 
@@ -103,22 +115,32 @@ class _Meter:
         self._builder, self._native = builder, native
         self._in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
         self._source = source = builder.quantizer.float_model(plan.recovery.equalization)
-        self._judge, samples = builder.evaluator.probes()
-        feed, want = next(samples)
-        self._stretches = Stretches(source.model, source.layers, want, feed, builder.job.scratch)
+        self._readout, probes = builder.job.workload.readout, builder.evaluator.probes()
+        self._probes, model, layers = probes, self._readout.shown(source.model), source.layers
+        if model is not source.model:
+            layers = {name: each for name, each in every_layer(model).items() if name in layers}
+        first = next(probes.calls)
+        self._stretches = Stretches(
+            model, layers, probes.tensors, first.load(), builder.job.scratch
+        )
         started = time.monotonic()
-        traced = self._stretches.trace(feed, 0)
+        self._samples = [self._traced(0, first)]
         # On average, a probe runs half of the model.
         per_sample_s = _FIRST_BLOCKS * (time.monotonic() - started) / 2 / worker_count()
-        size = sum(getattr(each, "nbytes", 0) for each in (*traced.values(), *want.values()))
+        held = (*self._samples[0].tensors.values(), *self._samples[0].want.values())
+        size = sum(getattr(each, "nbytes", 0) for each in held)
         count = min(seconds / 2 / per_sample_s, _TRACED_BYTES / max(size, 1), _MOST_SAMPLES)
         # The first samples take different branches, and so may those that follow.
         fewest = _FEWEST_SAMPLES * (4 if any(x.within for x in source.layers.values()) else 1)
-        others = enumerate(islice(samples, max(int(count), fewest) - 1), 1)
-        self._samples: list[tuple[Outputs, Arrays]] = [
-            (traced, want),
-            *parallel_map(lambda x: (self._stretches.trace(x[1][0], x[0]), x[1][1]), others),
-        ]
+        others = enumerate(islice(probes.calls, max(int(count), fewest) - 1), 1)
+        self._samples += parallel_map(lambda each: self._traced(*each), others)
+
+    def _traced(self, draw: int, sample: Sample) -> _Traced:
+        tensors = self._stretches.trace(sample.load(), draw)
+        return _Traced(sample, tensors, as_arrays(self._read(sample, tensors)))
+
+    def _read(self, sample: Sample, tensors: Outputs) -> Outputs:
+        return self._readout(sample, {name: tensors[name] for name in self._probes.tensors})
 
     def of(self, forms: Mapping[str, LayerPlan], phase: Phase, seconds: float) -> dict[str, float]:
         started, clock = time.monotonic(), self._builder.job.clock
@@ -127,7 +149,8 @@ class _Meter:
         noise = dict(zip(blocks, parallel_map(measure, blocks), strict=True))
         noisiest = sorted(blocks, key=noise.__getitem__, reverse=True)
         errors = self._own_errors(forms, noisiest, until=time.monotonic() + seconds / 2)
-        least = _WORTH_HALVING * self._tolerated(sum(noise.values()))
+        tolerated = min(sum(noise.values()) / 4, tolerated_noise(self._builder.job.limits))
+        least = _WORTH_HALVING * tolerated
         for _ in range((_MOST_PROBES - len(blocks)) // 2):
             noisy = [block for block in noise if len(block.layers) > 1 and noise[block] > least]
             if not noisy or time.monotonic() - started > 2 * seconds or not clock.allows(phase):
@@ -153,21 +176,17 @@ class _Meter:
             blocks += [_Block(index, tuple(names[at : at + size])) for at in starts]
         return blocks
 
-    def _tolerated(self, total: float) -> float:
-        """A limit on another metric may allow far less noise than that on the SQNR."""
-        limits = (x.bound for x in self._builder.job.limits if x.metric == "sqnr_db")
-        return min([total / 4, *(10 ** (-bound / 10) for bound in limits)])
-
     def _noise_of(self, forms: Mapping[str, LayerPlan], block: _Block) -> float:
         plan = self._in_float.with_layers({name: forms[name] for name in block.layers})
         stretch = self._stretches.all[block.stretch]
         run = self._open(self._builder.quantizer.write(stretch.model, plan), stretch.outputs)
+
+        def noise_in(draw: int, each: _Traced) -> float:
+            changed = self._stretches.rerun(block.stretch, run, each.tensors, draw)
+            return self._probes.noise_in(each.want, self._read(each.sample, each.tensors | changed))
+
         try:
-            results = (
-                (want, self._stretches.rerun(block.stretch, run, traced, draw))
-                for draw, (traced, want) in enumerate(self._samples)
-            )
-            return float(np.mean([self._judge.noise_in(want, want | got) for want, got in results]))
+            return float(np.mean([noise_in(*each) for each in enumerate(self._samples)]))
         except RuntimeRefusalError:  # The error changed a length or an index.
             return _RUINED
 
@@ -194,7 +213,7 @@ class _Meter:
         alone = {name: builder.quantizer.build_layer(name, plan) for name in in_reach}
         ends = (v for each in alone.values() for v in (*each.graph.inputs, *each.graph.outputs))
         tap = Tap(stretch.model, dict.fromkeys(map(name_of, ends)), builder.job.scratch)
-        tensors, errors = tap(stretch.feed_from(self._samples[0][0])), {}
+        tensors, errors = tap(stretch.feed_from(self._samples[0].tensors)), {}
         for name, model in alone.items():
             end = name_of(model.graph.outputs[0])
             feed = {each: tensors[each] for each in map(name_of, model.graph.inputs)}

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.graph.flow import nodes_within, reached_from, values_read_by
 from fusewright.optimizer.graph.layers import Layer
-from fusewright.optimizer.graph.query import is_op, name_of
+from fusewright.optimizer.graph.query import constant_of, is_op, name_of
 from fusewright.optimizer.runtimes.session import Feed, Outputs
 from fusewright.optimizer.runtimes.tap import Run, Tap
 
@@ -44,6 +44,8 @@ class Stretches:
         scratch: Path,
     ) -> None:
         self.all: list[Stretch] = []
+        stored = (value for value in model.graph.outputs if value.is_initializer())
+        self._constants = {name_of(value): constant_of(value) for value in stored}
         tensors = dict(feed)
         for part in _parts(model, layers, kept):
             # Another sample may change a rank. But older runtimes abort on a Conv without one.
@@ -57,7 +59,7 @@ class Stretches:
 
     def trace(self, feed: Feed, draw: int) -> Outputs:
         """The feed, the kept tensors, and all that passes from one stretch to another."""
-        tensors = dict(feed)
+        tensors: Outputs = {**self._constants, **feed}
         for stretch in self.all:
             tensors |= stretch.run(stretch.feed_from(tensors), draw)
         return tensors

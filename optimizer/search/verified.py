@@ -10,7 +10,7 @@ from fusewright.optimizer.report import NativeVerification
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.native_forms import algorithms_of
-from fusewright.optimizer.workload.samples import feeds_of
+from fusewright.optimizer.workload.samples import every_feed_of
 
 _VERIFICATION_SAMPLES = 2
 
@@ -20,7 +20,7 @@ def with_verified_kernels(
 ) -> tuple[Candidate | None, NativeVerification]:
     """None where no kernel is left."""
     job = builder.job
-    feeds = list(islice(feeds_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
+    feeds = list(islice(every_feed_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
     built = build_native(
         builder.before_lowering(plan),
         feeds,

@@ -4,6 +4,7 @@ Stored timings are never used: those of another day or machine cannot be compare
 """
 
 import filecmp
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fusewright.optimizer import artifacts
@@ -13,11 +14,12 @@ from fusewright.optimizer.gate.regression import regression_limit
 from fusewright.optimizer.intake.interfaces import input_mismatch
 from fusewright.optimizer.intake.model import load_model
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.slowdown import regression_in, time_pair
 from fusewright.optimizer.options import Options, check_baseline_options
 from fusewright.optimizer.report import Estimate, Regression, Summary
 from fusewright.optimizer.runtimes.session import RuntimeRefusalError
-from fusewright.optimizer.selection.delivery import Delivery
+from fusewright.optimizer.workload.workload import Workload
 
 
 def check_baseline(folder: Path | None, options: Options) -> None:
@@ -29,13 +31,16 @@ def check_baseline(folder: Path | None, options: Options) -> None:
         )
 
 
-def time_against_baseline(job: Job, summary: Summary, delivery: Delivery) -> Regression | None:
-    """None without a baseline, or if the gate's artifact was not delivered."""
+def time_against_baseline(
+    job: Job, summary: Summary, delivered: Mapping[str, Sequence[Model]]
+) -> Regression | None:
+    """`delivered` has each artifact's files. None without a baseline, or without the gate's."""
     gate = job.options.gate
     judged = summary if gate.artifact == artifacts.MODEL else summary.native
     if job.baseline is None or judged is None:
         return None
-    old, new = job.baseline / gate.artifact, delivery.models[gate.artifact]
+    parts, new = job.workload.parts or [job.workload], delivered[gate.artifact]
+    old = _files_in(job.baseline, job.workload, gate.artifact)
 
     def untimed(**why: object) -> Regression:
         return Regression.model_validate(
@@ -44,30 +49,42 @@ def time_against_baseline(job: Job, summary: Summary, delivery: Delivery) -> Reg
 
     if judged.optimized_ms is None:
         return untimed(problem=not_timed(judged))
-    if not old.is_file():
+    if missing := [path.name for path in old if not path.is_file()]:
         return untimed(
-            problem=f"The baseline has no {gate.artifact}. Choose a job that delivered one."
+            problem=f"The baseline has no {missing[0]}. Choose a job that delivered one."
         )
-    if _are_identical(old, new.path):
+    if all(_are_identical(one, other) for one, (other, _) in zip(old, new, strict=True)):
         return untimed(identical=True, percent=Estimate(value=0, interval=(0, 0), samples=0))
     job.tracker.log("Timing the result together with the baseline")
     # Both get this job's library. One in the baseline's folder is a user's code, and never loaded.
-    library, feeds = new.candidate.ops_library, job.workload.timing_feeds
+    library, feeds = next((its for _, its in new if its), None), job.workload.timing_feeds
     try:
-        baseline = load_model(old, job.scratch / "baseline", None)
-        if mismatch := input_mismatch(job.workload.source, baseline, feeds):
-            return untimed(
-                problem=f"The baseline's {gate.artifact} {mismatch}. "
-                "Choose a baseline job whose model is fed as this one is."
-            )
-        incumbent = job.open(baseline.path, library)
+        baselines = [load_model(path, job.scratch / "baseline", None) for path in old]
+        for part, baseline in zip(parts, baselines, strict=True):
+            if mismatch := input_mismatch(part.source, baseline, part.timing_feeds):
+                return untimed(
+                    problem=f"The baseline's {baseline.file_name} {mismatch}. "
+                    "Choose a baseline job whose model is fed as this one is."
+                )
+        incumbent = job.open_whole([(each.path, library) for each in baselines])
         for feed in feeds:
             incumbent.run(feed)
     except (BadInputError, RuntimeRefusalError) as error:
         return untimed(problem=f"The baseline cannot be run: {error!s:.600}")
     limit = regression_limit(gate.max_regression_pct).bound
-    timings = time_pair(incumbent, job.open(new.path, library), feeds, job.timing_seconds, limit)
+    timings = time_pair(incumbent, job.open_whole(new), feeds, job.timing_seconds, limit)
     return regression_in(timings, feeds, limit, gate.artifact, gate.baseline_job)
+
+
+def _files_in(folder: Path, workload: Workload, artifact: str) -> list[Path]:
+    """A part that has no native file takes its place in that set with its portable one."""
+    names = [each.source.file_name for each in workload.parts] or [artifacts.MODEL]
+    own = [folder / artifacts.of_part(name, artifact) for name in names]
+    if not any(path.is_file() for path in own):
+        return own
+    return [
+        path if path.is_file() else folder / name for path, name in zip(own, names, strict=True)
+    ]
 
 
 def _are_identical(one: Path, other: Path) -> bool:

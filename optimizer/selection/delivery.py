@@ -17,8 +17,7 @@ from fusewright.optimizer.findings import Dropped, Fault, Finding, NoFaster, Slo
 from fusewright.optimizer.fusion.fuse import Fused
 from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.job import Job
-from fusewright.optimizer.measure.evaluator import Evaluator
+from fusewright.optimizer.job import EVALUATION, Job
 from fusewright.optimizer.measure.latency import CONTROL, UNOPTIMIZED, WIN, Timings
 from fusewright.optimizer.report import ORIGINAL, Fusion
 from fusewright.optimizer.search.candidate import FUSED, Candidate
@@ -61,7 +60,7 @@ def deliver(
     A fusion that fails in the target's runtime always does.
     """
     job.tracker.advance(0.45, f"Judging the result on {len(job.workload.roles.evaluation)} samples")
-    evaluator = job.evaluator(fused.model, job.workload.roles.evaluation, "evaluation")
+    evaluator = job.evaluator(fused.model, job.workload.roles.evaluation, EVALUATION)
     save_model(fused.lossless, folder / artifacts.FUSED_MODEL)
     found: list[Finding] = []
     chosen = {artifacts.MODEL: choice.portable}
@@ -71,7 +70,8 @@ def deliver(
 
     def write(name: str, each: Candidate) -> Delivered:
         if name not in written or written[name].candidate.path != each.path:
-            written[name] = _write(job, fused, each, folder / name, evaluator)
+            saved = write_candidate(job, fused, each, folder / name)
+            written[name] = verify(job, saved, folder / name, evaluator)
         return replace(written[name], candidate=replace(written[name].candidate, name=each.name))
 
     safer = {artifacts.MODEL: result.safer_plans, artifacts.NATIVE_MODEL: result.safer_native_plans}
@@ -92,19 +92,18 @@ def deliver(
             return Delivery(models, timings, choice, found, benchmark)
         if artifacts.NATIVE_MODEL in models and (fault := _native_fault(job, models, timings)):
             found.append(Withdrawn(chosen.pop(artifacts.NATIVE_MODEL).name, fault, None))
-            _remove(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
+            remove_model(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
         fault = _portable_fault(job, models[artifacts.MODEL], timings)
-        fallback = _fallback(job, benchmark, chosen[artifacts.MODEL])
+        fallback = fallback_for(job, benchmark, chosen[artifacts.MODEL])
         if not fault or fallback is None:
             return Delivery(models, timings, choice, found, benchmark)
         found.append(Withdrawn(chosen[artifacts.MODEL].name, fault, fallback.name))
         chosen[artifacts.MODEL] = fallback
 
 
-def _write(
-    job: Job, fused: Fused, candidate: Candidate, path: Path, evaluator: Evaluator
-) -> Delivered:
-    _remove(path)
+def write_candidate(job: Job, fused: Fused, candidate: Candidate, path: Path) -> Candidate:
+    """Returns it with the library that was delivered."""
+    remove_model(path)
     is_one_file = job.workload.source.size_bytes == job.workload.source.path.stat().st_size
     if candidate.name == ORIGINAL and is_one_file:
         shutil.copyfile(job.workload.source.path, path)
@@ -118,7 +117,7 @@ def _write(
         if not library.exists():  # Writing over a library that is loaded would crash.
             shutil.copy(candidate.ops_library, library)
         candidate = replace(candidate, ops_library=library)
-    return verify(job, candidate, path, evaluator)
+    return candidate
 
 
 def _check_rules(job: Job, fused: Fused, candidate: Candidate, path: Path) -> None:
@@ -133,7 +132,7 @@ def _check_rules(job: Job, fused: Fused, candidate: Candidate, path: Path) -> No
         )
 
 
-def _remove(model: Path, *others: Path) -> None:
+def remove_model(model: Path, *others: Path) -> None:
     for path in (model, model.with_name(artifacts.weights_of(model.name)), *others):
         path.unlink(missing_ok=True)
 
@@ -152,6 +151,10 @@ def _time_afresh(job: Job, models: dict[str, Delivered]) -> Timings:
 def _native_fault(job: Job, models: dict[str, Delivered], timings: Timings | None) -> Fault | None:
     if missed := failed_checks(models[artifacts.NATIVE_MODEL].fidelity, job.limits):
         return missed
+    return native_speed_fault(timings)
+
+
+def native_speed_fault(timings: Timings | None) -> Fault | None:
     for rival in (artifacts.MODEL, ORIGINAL):
         if _is_slower(artifacts.NATIVE_MODEL, rival, timings, floor=1):
             return NoFaster(rival)
@@ -162,7 +165,11 @@ def _portable_fault(job: Job, model: Delivered, timings: Timings | None) -> Faul
     is_quantized = model.candidate.outcome == "quantized"
     if is_quantized and (missed := failed_checks(model.fidelity, job.limits)):
         return missed
-    may_tie = not is_quantized or is_much_smaller(model.candidate, job.workload.source.size_bytes)
+    return portable_speed_fault(job, model.candidate, timings)
+
+
+def portable_speed_fault(job: Job, model: Candidate, timings: Timings | None) -> Fault | None:
+    may_tie = model.outcome != "quantized" or is_much_smaller(model, job.workload.source.size_bytes)
     if _is_slower(artifacts.MODEL, ORIGINAL, timings, floor=1 / WIN if may_tie else 1):
         return Slower()
     return None
@@ -177,7 +184,7 @@ def _is_slower(name: str, rival: str, timings: Timings | None, floor: float) -> 
     return timings.of(name, rival).speedup < floor or is_slower_somewhere
 
 
-def _fallback(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
+def fallback_for(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
     if withdrawn.outcome == "quantized":
         return lossless_choice(job, benchmark)
     return (

@@ -5,10 +5,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.process.parallel import worker_count
-from fusewright.optimizer.runtimes.session import RuntimeRefusalError, Session
+from fusewright.optimizer.runtimes.calls import weights_of
+from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
 from fusewright.optimizer.workload.samples import Sample, some_rows
 
 # In runs of the original, with a margin. An evaluation sample is run by it and by both results.
@@ -48,11 +50,19 @@ def with_time_to_finish(job: Job) -> Job:
 
 def _seconds_per_run(job: Job) -> float:
     """Of the original on one thread, on the machine as busy as it is."""
-    session, feed = Session(job.workload.source.path, threads=1), job.workload.timing_feeds[0]
-    started = time.perf_counter()
-    with suppress(RuntimeRefusalError):  # A later stage will say which sample is at fault.
-        session.run(feed)
-    return time.perf_counter() - started
+    if not job.workload.parts:
+        return _seconds_of(job.workload.source.path, job.workload.timing_feeds[:1])
+    return sum(_seconds_of(each.source.path, each.timing_feeds) for each in job.workload.parts)
+
+
+def _seconds_of(path: Path, feeds: Sequence[Feed]) -> float:
+    session, seconds = Session(path, threads=1), 0.0
+    for feed, weight in zip(feeds, weights_of(feeds), strict=True):
+        started = time.perf_counter()
+        with suppress(RuntimeRefusalError):  # A later stage will say which sample is at fault.
+            session.run(feed)
+        seconds += weight * (time.perf_counter() - started)
+    return seconds
 
 
 def _at_most(samples: Sequence[Sample], count: float) -> Sequence[Sample]:

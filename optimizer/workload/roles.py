@@ -1,7 +1,8 @@
 """The three roles of samples: they fit the ranges, steer the search, or judge the result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -43,6 +44,13 @@ class Roles:
             return self
         evaluation = [*self.evaluation, *self.calibration[kept:]]
         return replace(self, calibration=self.calibration[:kept], evaluation=evaluation)
+
+    def changed(self, change: Callable[[Sample], Sample]) -> "Roles":
+        """A sample that has several roles stays one sample."""
+        roles = (self.calibration, self.held_out, self.evaluation)
+        new = {id(sample): change(sample) for sample in {id(x): x for x in chain(*roles)}.values()}
+        calibration, held_out, evaluation = ([new[id(x)] for x in role] for role in roles)
+        return Roles(calibration, held_out, evaluation, self.generated)
 
     def counts(self, calibrated_on: int) -> SampleCounts:
         return SampleCounts(

@@ -10,6 +10,17 @@ from fusewright.optimizer.runtimes.session import Feed
 
 
 @dataclass(frozen=True)
+class Text:
+    """The tokens that a decoder is judged on. Each but the last is fed to it."""
+
+    tokens: NDArray[np.int64]
+    given: int = 1
+    """The first so many are a prompt, so their prediction does not count."""
+    context: Callable[[], Feed] = dict
+    """What an encoder made of the sample."""
+
+
+@dataclass(frozen=True)
 class Sample:
     """The inputs of one run of the model. They are read on demand, which keeps memory flat."""
 
@@ -24,6 +35,9 @@ class Sample:
     """The true text of a sound."""
     further: Sequence[Callable[[], Feed]] = ()
     """Other calls that belong to it, such as a decoder's step after its prompt."""
+    step: int = 0
+    """Its place in a stream, counted on through all streams with a gap between them."""
+    text: Text | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,11 @@ def feeds_of(samples: Iterable[Sample]) -> Iterator[Feed]:
 
 def every_feed_of(samples: Iterable[Sample]) -> Iterator[Feed]:
     return (load() for sample in samples for load in (sample.load, *sample.further))
+
+
+def text_of(sample: Sample) -> Text:
+    assert sample.text is not None
+    return sample.text
 
 
 def some_rows(count: int, most: int) -> NDArray[np.int64]:

@@ -1,7 +1,8 @@
 """Finds the inputs that carry a state from run to run, and those that the samples never vary."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -22,6 +23,7 @@ _LARGEST_SETTING = 4
 _TENSES = {"next", "new", "prev", "previous", "past", "present", "init", "initial", "updated"}
 _DIRECTIONS = {"in", "input", "out", "output", "key", "values"}
 _STATE_NAME = re.compile(r"(?<!hidden)state|cache|mem|carry|^[hc]\d*$|^r\d")
+_GROWING = re.compile(r"(?i)seq|len|past|time|token")
 _RECORDED_WITHIN = 1e-3
 
 
@@ -37,13 +39,16 @@ class InputUse:
     """The settings that are float tensors and no mask, and so may well vary in use."""
 
 
-def study_inputs(source: SourceModel, samples: Sequence[Sample]) -> InputUse:
+def study_inputs(
+    source: SourceModel, samples: Sequence[Sample], feedback: Mapping[str, str] | None = None
+) -> InputUse:
     """`samples` are in the file's order, in which recorded states follow from each other."""
     if not samples:
         return InputUse()
     chosen = some_rows(len(samples), _SAMPLES_READ)
     steady = _steady_values(feeds_of(samples[index] for index in chosen), len(chosen))
-    feedback = _find_feedback(source, samples, steady) if len(source.inputs) > 1 else {}
+    if feedback is None:
+        feedback = _find_feedback(source, samples, steady) if len(source.inputs) > 1 else {}
     placeholders = [
         name
         for name, value in steady.items()
@@ -55,7 +60,29 @@ def study_inputs(source: SourceModel, samples: Sequence[Sample]) -> InputUse:
     tensors = [
         name for name in settings if _is_float_tensor(steady[name]) and "mask" not in name.lower()
     ]
-    return InputUse(feedback, placeholders, settings, tensors)
+    return InputUse(dict(feedback), placeholders, settings, tensors)
+
+
+def feedback_by_names(inputs: Iterable[str], outputs: Iterable[str]) -> dict[str, str]:
+    """By output, the one input whose name makes it that output's counterpart."""
+    by_stem = defaultdict(list)
+    for name in inputs:
+        by_stem[_stem(name)].append(name)
+    found = ((output, by_stem.get(_stem(output), [])) for output in outputs)
+    return {o: names[0] for o, names in found if len(names) == 1 and _are_named_alike(names[0], o)}
+
+
+def first_state(spec: InputSpec, batch: int, width: int | None = None) -> NDArray[Any]:
+    """Zeros, and empty along an axis that grows. `width` is for a last axis that has no size."""
+    declared = spec.shape or ()
+    free = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]
+    sizes = dict.fromkeys(free, 0) | dict.fromkeys(free[:1], batch)
+    sizes |= {axis: 0 for axis in free if _GROWING.search(str(declared[axis]))}
+    if width and len(free) > 2 and free[-1] == len(declared) - 1:
+        sizes[free[-1]] = width
+    return np.zeros(
+        [x if isinstance(x, int) else sizes[at] for at, x in enumerate(declared)], spec.dtype
+    )
 
 
 def _steady_values(feeds: Iterator[Feed], count: int) -> dict[str, NDArray[Any]]:

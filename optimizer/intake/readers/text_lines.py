@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusewright.optimizer.intake import limits
 from fusewright.optimizer.intake.json_text import is_json, json_texts, json_values
@@ -20,7 +21,10 @@ _TOKENIZER = "tokenizer.json"
 _SAVED_WITH_TOKENIZER = re.compile(
     r"((^|/)tokenizer|config|tokens_map|added_tokens|vocab)\.json$|(vocab|merges)\.txt$"
 )
+_RANKED = tuple(("query", title) for title in ("passage", "document", "doc", "text"))
+_LISTS = {"passages": "passage", "documents": "document", "docs": "doc", "texts": "text"}
 _PAIRS = (
+    *_RANKED,
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
     ("question", "context"),
@@ -53,7 +57,7 @@ def _holds_words(file: UserFile, reading: Reading) -> bool:
     """As opposed to token ids that were saved as JSON or as a table."""
     if is_json(file):
         record = next(_json_records(file), ("", {}))[1]
-        has_text = any(isinstance(value, str | None) for value in record.values())
+        has_text = _is_chat(record) or any(isinstance(x, str | None) for x in record.values())
         return has_text and not any(name in record for name in reading.names)
     rows = [line.replace(",", " ").replace(";", " ").split() for line in islice(lines_of(file), 20)]
     first, *rest = [row for row in rows if row] or [[""]]
@@ -67,11 +71,22 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     files = [file for file in files if not _SAVED_WITH_TOKENIZER.search(file.name)]
     rows = (json_texts(file) if is_json(file) else _records(file, reading) for file in files)
     limits.SAMPLES.check_count(chain.from_iterable(rows), str(reading.upload))
+    queries: set[str] = set()
     for file in files:
         for place, record in _json_records(file) if is_json(file) else _records(file, reading):
-            texts, label = _texts_and_label(record, place, file, reading)
-            if not any(texts):
+            name = f"{file.name} {place}"
+            if encoder and _is_chat(record):
+                yield Piece(name, file, _encoded_chat(record, place, file, encoder))
+                continue
+            named, label = _texts_and_label(record, place, file, reading)
+            if not any(texts := [*named.values()]):
                 reading.warn("left out rows whose text is empty.")
+                continue
+            is_ranked = (*named,) in _RANKED or (reading.task == "ranking" and len(texts) == 2)
+            if encoder and is_ranked and reading.task == "embedding":  # It takes each by itself.
+                apart = texts[texts[0] in queries :]
+                yield from (Piece(name, file, encoder.encode([text])) for text in apart)
+                queries.add(texts[0])
                 continue
             spec = reading.inputs[0]
             shape = (1,) * (1 if spec.shape is None else len(spec.shape))
@@ -79,7 +94,19 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
             if (index := class_index_in(str(label))) is None and label is not None:
                 reading.warn("ignored labels that are no class indices.")
             labels = None if index is None else np.array([index])
-            yield Piece(f"{file.name} {place}", file, arrays, labels)
+            yield Piece(name, file, arrays, labels, query=texts[0] if is_ranked else None)
+
+
+def _encoded_chat(
+    record: dict[str, Any], place: str, file: UserFile, encoder: TextEncoder
+) -> dict[str, NDArray[Any]]:
+    try:
+        return encoder.encode([encoder.chat_template.text_of(record)], is_marked_up=True)
+    except ValueError as error:
+        raise file.refusal(
+            f"has messages on {place} that the model's chat template refuses: {error!s:.200}. "
+            "Correct or remove them."
+        ) from None
 
 
 def _tokenizer(files: list[UserFile], reading: Reading) -> UserFile:
@@ -96,7 +123,7 @@ def _tokenizer(files: list[UserFile], reading: Reading) -> UserFile:
 
 def _texts_and_label(
     record: dict[str, Any], place: str, file: UserFile, reading: Reading
-) -> tuple[list[str], Any]:
+) -> tuple[dict[str, str], Any]:
     fields = {plain_title(key): value for key, value in record.items()}
     label = next((fields.pop(title) for title in LABEL_TITLES if title in fields), None)
     strings = [k for k, v in fields.items() if isinstance(v, str) and not ROW_NUMBER.fullmatch(k)]
@@ -105,20 +132,33 @@ def _texts_and_label(
     if not keys or not all(isinstance(fields[key], str | None) for key in keys):
         raise file.refusal(
             f"does not say which field on {place} is the text: expected 'text', found "
-            f"{listed(record)}. Name it 'text', or a pair 'sentence1' and 'sentence2'."
+            f"{listed(record)}. Name it 'text', or a pair 'sentence1' and 'sentence2', "
+            "or 'query' and 'passage'."
         )
     if unused := [key for key in strings if key not in keys]:
         reading.warn(f"read the text from {listed(keys)}, and ignored {listed(unused)}.")
-    return [fields[key] or "" for key in keys], label
+    return {key: fields[key] or "" for key in keys}, label
 
 
 def _json_records(file: UserFile) -> Iterator[_Record]:
     for line, value in json_values(file):
+        if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
+            value = {"messages": value}
         items = value if isinstance(value, list) else [value]
         limits.SAMPLES.check(len(items), str(file))
         for number, item in enumerate(items):
             place = f"sample {number}" if isinstance(value, list) else f"line {line}"
-            yield place, item if isinstance(item, dict) else {"text": item}
+            record = item if isinstance(item, dict) else {"text": item}
+            if key := next((x for x in _LISTS if isinstance(record.get(x), list)), None):
+                rest = {name: field for name, field in record.items() if name != key}
+                for at, text in enumerate(record[key]):
+                    yield f"{place}, {_LISTS[key]} {at}", rest | {_LISTS[key]: text}
+            else:
+                yield place, record
+
+
+def _is_chat(record: dict[str, Any]) -> bool:
+    return isinstance(record.get("messages"), list)
 
 
 def _records(file: UserFile, reading: Reading) -> Iterator[_Record]:

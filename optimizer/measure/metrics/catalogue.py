@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,16 @@ from fusewright.optimizer.measure.metrics.agreement import same_rows, same_value
 from fusewright.optimizer.measure.metrics.box_f1 import box_f1
 from fusewright.optimizer.measure.metrics.cosine import cosine
 from fusewright.optimizer.measure.metrics.mask_iou import mask_iou
-from fusewright.optimizer.measure.metrics.metric import CustomMetric, Metric, Tally
+from fusewright.optimizer.measure.metrics.metric import NOISE_OF, CustomMetric, Metric, Tally
+from fusewright.optimizer.measure.metrics.ranks import beside_rank_correlation, rank_correlation
+from fusewright.optimizer.measure.metrics.spectral import on_length, spectral_distance
+from fusewright.optimizer.measure.metrics.tokens import kl_divergence, on_next_tokens
+from fusewright.optimizer.measure.metrics.word_errors import on_true_transcripts, word_error_rate
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import Rows
 from fusewright.optimizer.options import Task
 from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.workload.readouts import LOG_PROBABILITIES, TRANSCRIPT
 
 
 class _TaskMetric(NamedTuple):
@@ -23,16 +29,25 @@ class _TaskMetric(NamedTuple):
     fit: Callable[[Reference], Metric | None]
     """None where the outputs don't suit it."""
     needs: str
+    beside: Callable[[Reference], list[Metric]] = lambda reference: []
 
 
 _BOXES = "decoded boxes (N, 4) beside scores, or one output of (N, 6), (N, 5 + C) or (4 + C, N)"
+_SCORES = "a score for each of a query's passages"
+_TRANSCRIBER = "transcripts, from an encoder with its decoder, or a CTC model with its vocab.json"
 
 OF_TASK: dict[Task, _TaskMetric] = {
     "classification": _TaskMetric("agreement", top_class, "a float output of class scores"),
     "embedding": _TaskMetric("cosine", cosine, "a float output of vectors"),
     "segmentation": _TaskMetric("mask_iou", mask_iou, "an output with a height and a width"),
     "detection": _TaskMetric("box_f1", box_f1, _BOXES),
+    "ranking": _TaskMetric("rank_correlation", rank_correlation, _SCORES, beside_rank_correlation),
+    "text-generation": _TaskMetric("kl", kl_divergence, "logits", on_next_tokens),
+    "speech-recognition": _TaskMetric("wer", word_error_rate, _TRANSCRIBER, on_true_transcripts),
+    "audio-synthesis": _TaskMetric("spectral_db", spectral_distance, "a waveform", on_length),
 }
+# A model with one of these readings gets that task's metrics, whatever its own task is.
+_IMPLIED: dict[str, Task] = {LOG_PROBABILITIES: "text-generation", TRANSCRIPT: "speech-recognition"}
 _BUILT_IN = {"sqnr_db", "top1", "top1_drop", *(entry.name for entry in OF_TASK.values())}
 
 
@@ -66,12 +81,15 @@ def choose_metrics(
     # The search foresees a drop in top-1 from the agreement.
     limited = {"agreement" if name == "top1_drop" else name for name in limited}
     have = {metric.name for metric in metrics}
-    for its_task, entry in OF_TASK.items():
-        is_wanted = its_task == task or (entry.name in limited and entry.name not in have)
+    tasks = {task, *(_IMPLIED[name] for name in reference.readings & _IMPLIED.keys())}
+    for its_task, entry in sorted(OF_TASK.items(), key=lambda item: item[0] not in tasks):
+        is_wanted = its_task in tasks or (entry.name in limited and entry.name not in have)
         if not is_wanted or (boxes and entry.name == boxes.name):
             continue
         if metric := entry.fit(reference):
-            metrics.append(metric)
+            steers = its_task in tasks and entry.name in NOISE_OF
+            metrics += [replace(metric, steers=steers), *entry.beside(reference)]
+            have |= {each.name for each in metrics}
         elif entry.name not in have:
             example = next(iter(reference))
             found = ", ".join(f"'{name}' {list(example[name].shape)}" for name in reference.outputs)

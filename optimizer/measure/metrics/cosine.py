@@ -1,4 +1,7 @@
-"""The mean cosine between the original's vectors and the candidate's, over the float outputs."""
+"""The mean cosine between the original's vectors and the candidate's, over the float outputs.
+
+Where the task is `embedding`, those are the pooled vectors.
+"""
 
 from typing import Any
 
@@ -9,12 +12,14 @@ from fusewright.optimizer.measure.metrics.metric import Metric, Tally, as_rows
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.traits import is_ordinary
 from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.workload.readouts import POOLED
 
 
 def cosine(reference: Reference) -> Metric | None:
     floats = {name: traits for name, traits in reference.outputs.items() if traits.is_float}
     # A single number has no direction.
     names = [n for n, t in floats.items() if t.shape is None or set(t.shape) - {1}]
+    names = sorted(name for name in reference.readings if name.startswith(POOLED)) or names
 
     def tally(want: Arrays, got: Arrays) -> Tally:
         """A sample counts by its worst output."""

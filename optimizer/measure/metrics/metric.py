@@ -1,5 +1,6 @@
 """What a metric is: a part and a whole for each sample, and their totals' ratio as the figure."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,14 @@ from fusewright.optimizer.measure.intervals import Doubles
 from fusewright.optimizer.runtimes.outputs import Arrays
 
 Tally = tuple[float, float]
+
+NOISE_OF: dict[str, Callable[[float], float]] = {
+    "sqnr_db": lambda decibels: 10 ** (-decibels / 10),
+    "cosine": lambda cosine: 2 * (1 - cosine),
+    "kl": lambda nats: nats,
+    "spectral_db": lambda decibels: (decibels * math.log(10) / 20) ** 2,
+}
+"""A figure as a noise: that of independent errors adds up, and 1 is about as much as the signal."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,12 @@ class Metric:
     """Whether a tally is hits out of trials."""
     margins: Callable[[Arrays, Arrays, int], Doubles] | None = None
     """For a class that is chosen by scores: the margins of at most so many rows."""
+    steers: bool = False
+    """A search weighs errors by its noise, and not by SQNR."""
+    foresees: bool = False
+    """It is not reported, but stands in for the coarser metric of its name in a search."""
+    is_logarithm: bool = False
+    """Of the figure."""
 
 
 @dataclass(frozen=True)

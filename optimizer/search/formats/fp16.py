@@ -28,6 +28,7 @@ from fusewright.optimizer.search.formats.size import size_frontier
 from fusewright.optimizer.search.replay import replay
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.search.sensitivity import measure_noise
+from fusewright.optimizer.workload.samples import Sample, every_feed_of
 from fusewright.optimizer.workload.workload import Workload
 
 
@@ -36,8 +37,9 @@ def search_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
     nodes = half_nodes(model, (layers := every_layer(model)).values())
     if not nodes and not layers:
         return SearchResult(findings=[NothingToConvert()])
-    peaks, samples = measure_peaks(model, nodes, while_time_lasts(job), job.scratch)
-    quantizer = Quantizer(model, Statistics({}, {}, samples), list, job.scratch)
+    used: list[Sample] = []
+    peaks, _ = measure_peaks(model, nodes, every_feed_of(while_time_lasts(job, used)), job.scratch)
+    quantizer = Quantizer(model, Statistics({}, {}, len(used)), list, job.scratch)
     builder = Builder(job, quantizer, evaluator, calibration_s=0)
     growth = Growth(model, counting_inputs(model, peaks))
     if job.replay:

@@ -69,8 +69,7 @@ class Batches(Driver):
         for members in alike.values():
             feeds, alone = zip(*(group[index] for index in members), strict=True)
             try:
-                joined = {n: _joined([feed[n] for feed in feeds], a) for n, a in axes.items()}
-                parts = _split(as_arrays(run({**feeds[0], **joined}, 0)), alone)
+                parts = _split(as_arrays(run(padded_batch(feeds, axes), 0)), alone)
             except ValueError as error:
                 raise CannotDriveError(str(error)) from None
             results.update(zip(members, parts, strict=True))
@@ -87,6 +86,11 @@ def batch_axes(inputs: Sequence[InputSpec], settings: Iterable[str]) -> dict[str
         elif spec.name not in settings:
             return {}
     return axes
+
+
+def padded_batch(feeds: Sequence[Feed], axes: Mapping[str, int]) -> Feed:
+    joined = {name: _joined([feed[name] for feed in feeds], axis) for name, axis in axes.items()}
+    return {**feeds[0], **joined}
 
 
 def _joined(arrays: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.outputs import Arrays
-from fusewright.optimizer.runtimes.session import Feed, Outputs
+from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.runtimes.tap import Run
 from fusewright.optimizer.workload.samples import Sample, feeds_of
 
@@ -42,6 +42,6 @@ class Driver:
         """A result for each step. `expected` are the original's, once those are known."""
         return map_ahead(run, feeds_of(steps), count())
 
-    def feeds(self, steps: Sequence[Sample], expected: Iterable[Arrays]) -> Iterator[Feed]:
-        """What the original was fed in each step, for work that needs plain, independent calls."""
-        return feeds_of(steps)
+    def calls(self, steps: Sequence[Sample], expected: Iterable[Arrays]) -> Iterator[Sample]:
+        """What the original was fed, for work that needs plain, independent calls."""
+        return iter(steps)

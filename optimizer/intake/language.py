@@ -1,0 +1,151 @@
+"""The workload of a language model: texts that it is led along, a prompt and steps to time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewright.optimizer.errors import InvalidSamplesError
+from fusewright.optimizer.graph.last_position import picks_last_position
+from fusewright.optimizer.intake.companions import configuration
+from fusewright.optimizer.intake.decoding_cases import DecodingCases
+from fusewright.optimizer.intake.sent import Request, Sent
+from fusewright.optimizer.runtimes.session import Feed, Session
+from fusewright.optimizer.runtimes.tap import Run, run_of
+from fusewright.optimizer.workload.decoder import Decoder, Decoding, Role
+from fusewright.optimizer.workload.drivers.forced import LAST_STEPS, TeacherForced
+from fusewright.optimizer.workload.model import SourceModel
+from fusewright.optimizer.workload.readouts import NextTokens
+from fusewright.optimizer.workload.roles import Roles
+from fusewright.optimizer.workload.samples import Sample, Text, text_of
+from fusewright.optimizer.workload.states import InputUse
+from fusewright.optimizer.workload.workload import Workload
+
+JUDGED_TOKENS = 128
+"""Of each text. For the same time, more texts tell more than longer ones."""
+ANSWER_TOKENS = 64
+"""A request is timed as a prompt and so many steps."""
+
+_HELD_OUT_TOKENS, _CALIBRATION_TOKENS = 1024, 16_384
+# The original's predictions are kept on disk, in 2 GB.
+_MOST_LOGITS, _FEWEST_TEXTS = 5e8, 16
+_STEPS_WITHOUT_POSITIONS = 32
+
+
+def language_workload(
+    source: SourceModel, decoder: Decoder, sent: Sent, request: Request
+) -> Workload:
+    run, name = run_of(Session(source.path)), str(decoder.logits)
+    logits = run(decoder.feed(np.zeros((1, 2), np.int64), 0, {}), 0)[name]
+    roles, warnings = text_roles(decoder, sent, request, vocabulary=logits.shape[-1])
+    is_pruned = logits.size == logits.shape[-1]
+    can_show = is_pruned and picks_last_position(source.model)
+    steps = _STEPS_WITHOUT_POSITIONS if is_pruned and not can_show else LAST_STEPS
+    shares = _shares_buffers(source)
+    cases = language_cases(
+        DecodingCases(decoder, typical_text(roles), run, shares_buffers=shares), request
+    )
+    if any(Role.of(spec.name) is Role.BRANCH for spec in source.inputs):
+        roles = roles.changed(partial(with_steps, decoder, run, 1))
+    elif decoder.cache:  # So that fusions and kernels are checked on a step too.
+        first, *others = roles.held_out
+        step = step_of(decoder, run, text_of(first), -1)
+        roles = replace(roles, held_out=[replace(first, further=[dict(step).copy]), *others])
+    cache = "one buffer for its past and present" if shares else "a cache"
+    return Workload(
+        source,
+        "text-generation",
+        roles,
+        InputUse(),
+        cases,
+        warnings,
+        TeacherForced(decoder, steps),
+        NextTokens(name, can_show),
+        f"A language model with {cache if decoder.cache else 'no cache'}. {how_judged(roles)}",
+        decoder=decoder,
+    )
+
+
+def how_judged(roles: Roles) -> str:
+    tokens = sum(len(text.tokens) - text.given for text in map(text_of, roles.evaluation))
+    return (
+        f"It is led along the texts, up to {JUDGED_TOKENS} tokens of each, and judged by its "
+        f"predictions of {tokens:,} tokens."
+    )
+
+
+def language_cases(cases: DecodingCases, request: Request) -> dict[str, Feed]:
+    length = len(cases.text.tokens) - 1
+    return cases.timed(request.options, length, length, ANSWER_TOKENS)
+
+
+def typical_text(roles: Roles) -> Text:
+    texts = sorted(map(text_of, roles.held_out), key=lambda text: len(text.tokens))
+    return texts[len(texts) // 2]
+
+
+def text_roles(
+    decoder: Decoder, sent: Sent, request: Request, vocabulary: int
+) -> tuple[Roles, list[str]]:
+    """Of samples that hold a decoder's tokens. Also gives the warnings."""
+    roles = request.roles(sent.changed(partial(_as_texts, decoder)))
+    judged = _first_tokens(roles.evaluation, _MOST_LOGITS / vocabulary, _FEWEST_TEXTS)
+    warnings = [*sent.warnings]
+    if sent.evaluation and len(judged) < len(roles.evaluation):
+        warnings.append(
+            f"Only the first {len(judged)} of the {len(roles.evaluation)} evaluation texts judge "
+            "the result, since the original's predictions for all would not fit in 2 GB."
+        )
+    calibration = _first_tokens(roles.calibration, _CALIBRATION_TOKENS, request.fitted_on)
+    held_out = _first_tokens(roles.held_out, _HELD_OUT_TOKENS, 2)
+    return Roles(calibration, held_out, judged, roles.generated), warnings
+
+
+def step_of(decoder: Decoder, prompt: Run, text: Text, place: int) -> Feed:
+    """The call that takes this one of the text's fed tokens, with the original's cache."""
+    fed, decoding = text.tokens[:-1], Decoding(decoder, prompt, prompt, text.context())
+    decoding.take(fed[: place % len(fed) or 1])
+    return decoding.feed_for([fed[place]])
+
+
+def with_steps(decoder: Decoder, prompt: Run, most: int, sample: Sample) -> Sample:
+    """With steps from all over its text. Each is made on demand, since a cache is large."""
+    text = text_of(sample)
+    places = np.unique(np.linspace(len(text.tokens) - 2, text.given, most).astype(int))
+    places = places.clip(max=len(text.tokens) - 2)
+    return replace(sample, further=[partial(step_of, decoder, prompt, text, at) for at in places])
+
+
+def _as_texts(decoder: Decoder, samples: Sequence[Sample]) -> list[Sample]:
+    """An opening that all share, such as a system prompt, is fed but not judged."""
+    rows = [(sample, row) for sample in samples for row in _token_rows(sample.load())]
+    if samples and not (rows := [(sample, row) for sample, row in rows if len(row) > 1]):
+        raise InvalidSamplesError(
+            "Each text is a single token, so there is no next one to predict. Send longer texts."
+        )
+    places = zip(*(row[:-1] for _, row in rows), strict=False)
+    shared = len([*takewhile(lambda tokens: len({*tokens}) == 1, places)])
+    given = max(shared, 1) if len({row.tobytes() for _, row in rows}) > 1 else 1
+    texts = ((sample, Text(row[: given + JUDGED_TOKENS], given)) for sample, row in rows)
+    return [Sample(x.name, partial(decoder.prompt_of, text), text=text) for x, text in texts]
+
+
+def _token_rows(feed: Feed) -> Iterator[NDArray[np.int64]]:
+    by_role = {Role.of(name): np.atleast_2d(array) for name, array in feed.items()}
+    tokens = by_role[Role.TOKENS].astype(np.int64)
+    for row, mask in zip(tokens, by_role.get(Role.MASK, np.ones_like(tokens)), strict=True):
+        yield row[mask != 0]
+
+
+def _first_tokens(samples: Sequence[Sample], most: float, fewest: int) -> Sequence[Sample]:
+    totals = np.cumsum([len(text_of(each).tokens) - text_of(each).given for each in samples])
+    return samples[: max(int(np.searchsorted(totals, most, "right")), fewest)]
+
+
+def _shares_buffers(source: SourceModel) -> bool:
+    search = configuration(source, "genai_config.json").get("search")
+    is_asked = isinstance(search, dict) and search.get("past_present_share_buffer")
+    return bool(is_asked) and any(x.op_type == "GroupQueryAttention" for x in source.model.graph)

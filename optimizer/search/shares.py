@@ -1,0 +1,54 @@
+"""A job for each part of a model, with its share of the time and of the accuracy budget."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.options import Accuracy, GateOptions
+
+# The rest is for judging and timing the parts together.
+_SHARE_OF_TIME, _SHARE_OF_PROGRESS = 0.75, 0.8
+# Tokens flip in proportion to the square root of KL. This much goes with a word error rate of 1%.
+_KL_AT_ONE_PERCENT = 4e-4
+
+
+def jobs_of_parts(job: Job) -> Iterator[Job]:
+    """Each gets its time when it is asked for, and so what the earlier ones left over."""
+    parts, options = job.workload.parts, job.options
+    for number, part in enumerate(parts):
+        name, later = part.source.file_name, len(parts) - number
+        scratch = job.scratch / f"part {number}"
+        scratch.mkdir()
+        span = (_SHARE_OF_PROGRESS * (number + end) / len(parts) for end in (0, 1))
+        own = {"accuracy": _share_of_budget(job), "gate": GateOptions(), "shapes": None}
+        yield replace(
+            job,
+            options=options.model_copy(update=own),
+            workload=part,
+            metric=None,
+            replay=job.replay and job.replay.parts[name],
+            scratch=scratch,
+            clock=job.clock.for_a_part(
+                1 / (later + len(parts) * (1 / _SHARE_OF_TIME - 1)), options.builds_native
+            ),
+            tracker=job.tracker.within(next(span), next(span), name),
+            baseline=None,
+        )
+
+
+def _share_of_budget(job: Job) -> Accuracy:
+    """A part writes no text, so its limit is on KL, which adds up over the parts."""
+    count, tightest = len(job.workload.parts), dict[str, float]()
+    for limit in job.limits:
+        pick = max if limit.name.startswith("min_") else min
+        tightest[limit.name] = pick(limit.bound, tightest.get(limit.name, limit.bound))
+    limits = [tightest["max_kl"]] if "max_kl" in tightest else []
+    if job.workload.generation:
+        limits.append(_KL_AT_ONE_PERCENT * tightest["max_wer"] ** 2)
+    sqnr_db, agreement = tightest.get("min_sqnr_db"), tightest.get("min_agreement")
+    return Accuracy.model_construct(
+        max_kl=min(limits) / count,
+        min_sqnr_db=sqnr_db and sqnr_db + 10 * math.log10(count),
+        min_agreement=agreement and 100 - (100 - agreement) / math.sqrt(count),
+    )

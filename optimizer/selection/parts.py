@@ -1,0 +1,176 @@
+"""Delivers a model in several parts, which are judged and timed together.
+
+There are two sets of files. The native one has a part's portable file where that has no other.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from fusewright.optimizer.artifacts import FUSED_MODEL, MODEL, NATIVE_LIBRARY, NATIVE_MODEL, of_part
+from fusewright.optimizer.findings import FailedChecks, Fault, Finding, SteppedDown, Withdrawn
+from fusewright.optimizer.gate.checks import failed_checks
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import CONTROL, Timings
+from fusewright.optimizer.measure.memory import Model
+from fusewright.optimizer.measure.whole import WholeEvaluator
+from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.report import ORIGINAL, Fidelity
+from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.selection.benchmark import joined_by
+from fusewright.optimizer.selection.delivery import (
+    Delivery,
+    fallback_for,
+    native_speed_fault,
+    portable_speed_fault,
+    remove_model,
+    write_candidate,
+)
+from fusewright.optimizer.selection.searched import Searched
+from fusewright.optimizer.selection.verification import Delivered
+
+_MOST_SAFER_PLANS = 2
+
+
+@dataclass(frozen=True)
+class WholeDelivery:
+    parts: Sequence[Delivery]
+    files: dict[str, list[Model]]
+    """By set, as is the fidelity. The sets go by the names of a single model's artifacts."""
+    fidelity: dict[str, Fidelity]
+    timings: Timings | None
+
+
+class _Part:
+    """Its files in the output folder, by set."""
+
+    def __init__(self, searched: Searched, folder: Path) -> None:
+        self._searched, self._folder, self._job = searched, folder, searched.job
+        self._benchmark, self._found = searched.benchmark, list[Finding]()
+        self._safer: dict[str, Iterator[Candidate]] = {}
+        self.models: dict[str, Candidate] = {}
+        save_model(searched.fused.lossless, self._path(FUSED_MODEL))
+        result, choice = searched.result, searched.choice
+        for name, winner, safer in (
+            (MODEL, choice.portable, result.safer_plans),
+            (NATIVE_MODEL, choice.native, result.safer_native_plans),
+        ):
+            if winner:
+                self._put(name, winner)
+                self._safer[name] = islice(safer.below(winner) if safer else (), _MOST_SAFER_PLANS)
+
+    def in_set(self, name: str) -> str:
+        return name if name in self.models else MODEL
+
+    def file(self, name: str) -> Model:
+        return self._path(self.in_set(name)), self.models[self.in_set(name)].ops_library
+
+    def step_down(self, name: str, fault: FailedChecks) -> bool:
+        if (safer := next(self._safer[name], None)) is None:
+            return False
+        self._benchmark = joined_by(self._job, self._benchmark, [safer])
+        safer = self._benchmark.candidates[-1]
+        self._found.append(SteppedDown(self.models[name].name, fault, safer.name))
+        self._put(name, safer)
+        return True
+
+    def withdraw(self, name: str, fault: Fault) -> bool:
+        former = self.models[name]
+        if name == NATIVE_MODEL:
+            self._found.append(Withdrawn(self.models.pop(name).name, fault, None))
+            remove_model(self._path(name))
+        elif successor := fallback_for(self._job, self._benchmark, former):
+            self._found.append(Withdrawn(former.name, fault, successor.name))
+            self._put(name, successor)
+        return self.models.get(name) is not former
+
+    def withdraw_slower(self, whole: Job, timings: Timings | None) -> bool:
+        timings = self._share_of(whole, timings)
+        if NATIVE_MODEL in self.models and (fault := native_speed_fault(timings)):
+            return self.withdraw(NATIVE_MODEL, fault)
+        fault = portable_speed_fault(self._job, self.models[MODEL], timings)
+        return fault is not None and self.withdraw(MODEL, fault)
+
+    def delivery(self, whole: Job, timings: Timings | None) -> Delivery:
+        runtime = self._job.runtime.describe()
+        models = {
+            name: Delivered(each, self._path(name), each.assessment.fidelity, runtime, {}, False)
+            for name, each in self.models.items()
+        }
+        own = self._share_of(whole, timings)
+        return Delivery(models, own, self._searched.choice, self._found, self._benchmark)
+
+    def _share_of(self, whole: Job, timings: Timings | None) -> Timings | None:
+        own = [
+            at for at, case in enumerate(whole.workload.cases) if case in self._job.workload.cases
+        ]
+        return timings.only(own) if timings and own else None
+
+    def _path(self, name: str) -> Path:
+        return self._folder / of_part(self._job.workload.source.file_name, name)
+
+    def _put(self, name: str, candidate: Candidate) -> None:
+        fused = self._searched.fused
+        self.models[name] = write_candidate(self._job, fused, candidate, self._path(name))
+
+
+def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> WholeDelivery:
+    """Unless a format or a plan was demanded, a part that fails this second test gives way."""
+    count = len(job.workload.roles.evaluation)
+    job.tracker.start(Stage.MEASURE, f"Judging the parts together on {count} samples")
+    parts = [_Part(each, folder) for each in searches]
+    evaluator = WholeEvaluator(job.workload, job.asked, job.scratch)
+    judged: dict[tuple[Path, ...], Fidelity] = {}
+
+    def fidelity_of(name: str) -> Fidelity:
+        key = tuple(part.models[part.in_set(name)].path for part in parts)
+        if key not in judged:
+            judged[key] = evaluator.evaluate([part.file(name) for part in parts], job.runtime)
+        return judged[key]
+
+    is_final = job.is_format_demanded
+    while True:
+        sets = [name for name in (MODEL, NATIVE_MODEL) if any(name in x.models for x in parts)]
+        if not is_final and any(_made_safer(job, parts, x, fidelity_of(x)) for x in sets):
+            continue
+        timings = None if job.runtime.is_stand_in else _time_afresh(job, parts, sets)
+        if is_final or not any([part.withdraw_slower(job, timings) for part in parts]):  # noqa: C419
+            break
+    if NATIVE_MODEL not in sets:
+        (folder / NATIVE_LIBRARY).unlink(missing_ok=True)
+    return WholeDelivery(
+        [part.delivery(job, timings) for part in parts],
+        {name: [part.file(name) for part in parts] for name in sets},
+        {name: fidelity_of(name) for name in sets},
+        timings,
+    )
+
+
+def _made_safer(job: Job, parts: Sequence[_Part], name: str, fidelity: Fidelity) -> bool:
+    """The noisiest part goes first. A miss that may be chance is worth a step, while time lasts."""
+    limits = [limit for limit in job.limits if limit.metric in fidelity.metrics]
+    has_time = job.clock.elapsed_s < job.clock.budget_s and not job.clock.must_finish
+    failed = failed_checks(fidelity, limits)
+    missed = (
+        failed_checks(fidelity, [replace(x, strict=True) for x in limits]) if has_time else failed
+    )
+    if not missed:
+        return False
+    checks = " and ".join(f"{check.name} with {check.value:.4g}" for check in missed.checks)
+    job.tracker.log(f"The {'portable' if name == MODEL else 'native'} parts miss {checks}")
+    lossy = [part for part in parts if name in part.models and part.models[name].model]
+    lossy.sort(key=lambda part: part.models[name].noise, reverse=True)
+    if lossy and not job.clock.must_finish and lossy[0].step_down(name, missed):
+        return True
+    return bool(failed and lossy and lossy[0].withdraw(name, failed))
+
+
+def _time_afresh(job: Job, parts: Sequence[_Part], sets: Sequence[str]) -> Timings:
+    job.tracker.advance(0.7, "Timing the parts together")
+    originals = job.open_whole([(each.source.path, None) for each in job.workload.parts])
+    opened = {file: job.open(*file) for file in {x.file(name) for x in parts for name in sets}}
+    sessions = dict.fromkeys([ORIGINAL, CONTROL], originals)
+    sessions |= {name: job.joined([opened[part.file(name)] for part in parts]) for name in sets}
+    return job.time_for_the_report(sessions, start=0.7)
