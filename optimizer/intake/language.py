@@ -24,12 +24,13 @@ from fusewright.optimizer.workload.samples import Sample, Text, text_of
 from fusewright.optimizer.workload.states import InputUse
 from fusewright.optimizer.workload.workload import Workload
 
-JUDGED_TOKENS = 128
-"""Of each text. For the same time, more texts tell more than longer ones."""
-ANSWER_TOKENS = 64
+ANSWER_TOKENS = 32
 """A request is timed as a prompt and so many steps."""
 
-_HELD_OUT_TOKENS, _CALIBRATION_TOKENS = 1024, 16_384
+_LONGEST_TIMED_PROMPT = 64
+# A role's tokens are shared out among its texts, since many short ones tell more than a few long.
+_CALIBRATION_TOKENS, _HELD_OUT_TOKENS, _EVALUATION_TOKENS = 8192, 640, 3072
+_FEWEST_OF_A_TEXT = 48
 # The original's predictions are kept on disk, in 2 GB.
 _MOST_LOGITS, _FEWEST_TEXTS = 5e8, 16
 _STEPS_WITHOUT_POSITIONS = 32
@@ -70,15 +71,15 @@ def language_workload(
 
 
 def how_judged(roles: Roles) -> str:
-    tokens = sum(len(text.tokens) - text.given for text in map(text_of, roles.evaluation))
+    counts = [len(text.tokens) - text.given for text in map(text_of, roles.evaluation)]
     return (
-        f"It is led along the texts, up to {JUDGED_TOKENS} tokens of each, and judged by its "
-        f"predictions of {tokens:,} tokens."
+        f"It is led along the texts, and judged by its predictions of {sum(counts):,} tokens, "
+        f"up to {max(counts)} from the start of each."
     )
 
 
 def language_cases(cases: DecodingCases, request: Request) -> dict[str, Feed]:
-    length = len(cases.text.tokens) - 1
+    length = min(len(cases.text.tokens) - 1, _LONGEST_TIMED_PROMPT)
     return cases.timed(request.options, length, length, ANSWER_TOKENS)
 
 
@@ -92,15 +93,22 @@ def text_roles(
 ) -> tuple[Roles, list[str]]:
     """Of samples that hold a decoder's tokens. Also gives the warnings."""
     roles = request.roles(sent.changed(partial(_as_texts, decoder)))
-    judged = _first_tokens(roles.evaluation, _MOST_LOGITS / vocabulary, _FEWEST_TEXTS)
+    judged = _shortened(decoder, roles.evaluation, _EVALUATION_TOKENS)
+    judged = _first_tokens(judged, _MOST_LOGITS / vocabulary, _FEWEST_TEXTS)
     warnings = [*sent.warnings]
     if sent.evaluation and len(judged) < len(roles.evaluation):
         warnings.append(
             f"Only the first {len(judged)} of the {len(roles.evaluation)} evaluation texts judge "
             "the result, since the original's predictions for all would not fit in 2 GB."
         )
-    calibration = _first_tokens(roles.calibration, _CALIBRATION_TOKENS, request.fitted_on)
-    held_out = _first_tokens(roles.held_out, _HELD_OUT_TOKENS, 2)
+    calibration, held_out = (
+        _first_tokens(_shortened(decoder, texts, most), most, 2)
+        for texts, most in (
+            (roles.calibration, _CALIBRATION_TOKENS),
+            (roles.held_out, _HELD_OUT_TOKENS),
+        )
+    )
+    judged = calibration if roles.overlap else judged
     return Roles(calibration, held_out, judged, roles.generated), warnings
 
 
@@ -129,8 +137,17 @@ def _as_texts(decoder: Decoder, samples: Sequence[Sample]) -> list[Sample]:
     places = zip(*(row[:-1] for _, row in rows), strict=False)
     shared = len([*takewhile(lambda tokens: len({*tokens}) == 1, places)])
     given = max(shared, 1) if len({row.tobytes() for _, row in rows}) > 1 else 1
-    texts = ((sample, Text(row[: given + JUDGED_TOKENS], given)) for sample, row in rows)
-    return [Sample(x.name, partial(decoder.prompt_of, text), text=text) for x, text in texts]
+    return [_sample_of(decoder, sample.name, Text(row, given)) for sample, row in rows]
+
+
+def _sample_of(decoder: Decoder, name: str, text: Text) -> Sample:
+    return Sample(name, partial(decoder.prompt_of, text), text=text)
+
+
+def _shortened(decoder: Decoder, samples: Sequence[Sample], total: int) -> list[Sample]:
+    most = max(total // max(len(samples), 1), _FEWEST_OF_A_TEXT)
+    texts = (replace(x, tokens=x.tokens[: x.given + most]) for x in map(text_of, samples))
+    return [_sample_of(decoder, x.name, text) for x, text in zip(samples, texts, strict=True)]
 
 
 def _token_rows(feed: Feed) -> Iterator[NDArray[np.int64]]:

@@ -226,5 +226,5 @@ def _parts(
     yield part(first, texts, TeacherForced(decoder, 0), predictions, steps=False)
     stepped = texts.changed(partial(language.with_steps, decoder, prompt, _STEPS_TO_CALIBRATE_ON))
     stepped = stepped.changed(lambda x: replace(x, load=x.further[0], further=x.further[1:]))
-    driver = TeacherForced(decoder, language.ANSWER_TOKENS // 2, prompt)
+    driver = TeacherForced(decoder, language.ANSWER_TOKENS, prompt)
     yield part(last, stepped, driver, predictions, steps=True)

@@ -28,7 +28,7 @@ _SETTLED, _SETTLED_ROUNDS = 1.02, 13
 # A turn of this length outlasts the clock's grain and a stray interrupt.
 _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 # Beyond the first, one call a turn is enough. Beyond the second, cold caches no longer matter.
-_STEADY_CALL_S, _LONG_CALL_S = 0.008, 0.1
+_STEADY_CALL_S, _LONG_CALL_S, _VERY_LONG_CALL_S = 0.008, 0.1, 0.3
 # After this many rounds, a model that won none, or each by this much, needs no more.
 _PLAIN_ROUNDS, _PLAIN_LEAD = 4, 1.05
 _NOISY, _UNSTEADY = 1.05, 1.25
@@ -156,8 +156,9 @@ def _deserves_overtime(timings: Timings) -> bool:
 
 def _calls_per_turn(session: Runner, feed: Feed) -> tuple[int, int]:
     """Those that warm up, since the model before has filled the caches, and those that count."""
-    _timed(session, feed)  # The first call allocates.
     seconds = _timed(session, feed) / 1e3
+    if seconds < _VERY_LONG_CALL_S:  # The first call allocates.
+        seconds = _timed(session, feed) / 1e3
     if seconds > _STEADY_CALL_S:
         return int(seconds < _LONG_CALL_S), 1
     return 1, min(max(math.ceil(_TURN_S / seconds), 3), _MAX_CALLS_PER_TURN)
