@@ -12,7 +12,7 @@ import numpy as np
 from fusewright.optimizer.measure.intervals import Doubles, median_interval
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.report import Timing
-from fusewright.optimizer.runtimes.calls import weights_of
+from fusewright.optimizer.runtimes.calls import Call, weights_of
 from fusewright.optimizer.runtimes.session import Feed, Runner
 
 CONTROL, UNOPTIMIZED = "control", "unoptimized"
@@ -31,6 +31,8 @@ _TURN_S, _MAX_CALLS_PER_TURN = 0.002, 25
 _STEADY_CALL_S, _LONG_CALL_S, _VERY_LONG_CALL_S = 0.008, 0.1, 0.3
 # After this many rounds, a model that won none, or each by this much, needs no more.
 _PLAIN_ROUNDS, _PLAIN_LEAD = 4, 1.05
+# So a request with a prompt this many times as long as the timed one is still no slower.
+_TIMES_WON_BACK = 8
 _NOISY, _UNSTEADY = 1.05, 1.25
 _CLOCK_READINGS = 200
 
@@ -45,6 +47,8 @@ class Timings:
     """Every timed call, by feed."""
     weights: Sequence[float] = (1.0,)
     """Of the feeds, in a figure for all of them."""
+    are_phases: bool = False
+    """Of one request. Otherwise each feed is a request of its own."""
 
     def totals(self, name: str) -> Doubles:
         """By round."""
@@ -55,7 +59,19 @@ class Timings:
             {name: rounds[:, feeds] for name, rounds in self.rounds.items()},
             {name: [calls[at] for at in feeds] for name, calls in self.calls.items()},
             [self.weights[at] for at in feeds],
+            self.are_phases,
         )
+
+    def losses(self, name: str, rival: str) -> list[Timing]:
+        """The feeds on which it is slower. A phase may be, if the others win far more back."""
+        by_feed = [self.of(name, rival, feed) for feed in range(len(self.weights))]
+        deltas = np.multiply([each.delta_ms for each in by_feed], self.weights)
+        if (
+            self.are_phases
+            and _TIMES_WON_BACK * deltas.clip(min=0).sum() < -deltas.clip(max=0).sum()
+        ):
+            return []
+        return [each for each in by_feed if each.speedup <= 1 / WIN]
 
     def of(self, name: str, baseline: str, feed: int | None = None) -> Timing:
         """On one of the feeds, or on all of them by their weights."""
@@ -135,6 +151,7 @@ def _timings(turns: Mapping[str, list[list[list[float]]]], timed: Sequence[Feed]
         {name: np.array([np.median(f, axis=1) for f in feeds]).T for name, feeds in turns.items()},
         {name: [np.ravel(feed).tolist() for feed in feeds] for name, feeds in turns.items()},
         weights_of(timed),
+        all(isinstance(feed, Call) for feed in timed),
     )
 
 

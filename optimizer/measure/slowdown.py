@@ -75,4 +75,5 @@ def _pooled(first: Timings, second: Timings) -> Timings:
             for name, feeds in first.calls.items()
         },
         first.weights,
+        first.are_phases,
     )

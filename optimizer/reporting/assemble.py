@@ -17,6 +17,7 @@ from fusewright.optimizer.reporting.candidates import describe_candidates
 from fusewright.optimizer.reporting.cautions import (
     misses_beside_the_gate,
     on_non_finite,
+    on_slower_phases,
     on_the_budget,
 )
 from fusewright.optimizer.reporting.disagreement import disagreements
@@ -105,6 +106,7 @@ def judgement(
     ]
     for name, missed in misses.items():
         cautions += on_the_budget(called[name], missed, summaries[name].fidelity)
+        cautions += on_slower_phases(called[name], summaries[name])
     cautions = [f"T{each[1:]}" if each.startswith("the ") else each for each in cautions]
     verdict = job_verdict(
         summary,

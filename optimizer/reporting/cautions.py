@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from fusewright.optimizer.gate.budget import given_limits
 from fusewright.optimizer.gate.checks import accuracy_checks
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import WIN
 from fusewright.optimizer.report import Fidelity, GateCheck, ModelSummary
 from fusewright.optimizer.reporting.render.checks import check_row, topic
 from fusewright.optimizer.text import NON_FINITE, some_of
@@ -33,6 +34,18 @@ def on_the_budget(name: str, misses: list[GateCheck], fidelity: Fidelity) -> Ite
                 f"{name} misses the accuracy budget, which the gate does not hold it to: its "
                 f"{topic(check, is_comparison=False)} is {row.value}, and the budget asks for "
                 f"{row.limit}."
+            )
+
+
+def on_slower_phases(name: str, model: ModelSummary) -> Iterator[str]:
+    """Where a request is faster as a whole, but need not be in other proportions."""
+    saved = [each.weight * (each.baseline_ms - each.optimized_ms) for each in model.phases]
+    for phase, its in zip(model.phases, saved, strict=True):
+        if phase.speedup_ci[1] < 1 / WIN and its < 0 < sum(saved):
+            yield (
+                f"{name} is slower than the original in {phase.name}, at {phase.speedup:.2f}x. The "
+                f"rest outweighs that unless a request has {1 - sum(saved) / its:.0f} times as much "
+                f"{phase.name} as was timed. If yours do, give their `shapes`."
             )
 
 

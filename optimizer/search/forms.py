@@ -85,6 +85,10 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
     storage = {n: WEIGHTS for n in (layers if rules.runtime_ops else tables) if n not in unstorable}
     dense = [n for n, layer in layers.items() if isinstance(layer, Dense) and n not in reasons]
     rivals, careful = _dense_variants(dense, unfitted, builder) if dense else ([], [])
+    if dense and job.workload.decoder and rules.dynamic_scales:
+        plan = plan.with_layers(
+            {n: _decoder_form(layers[n], n in unfitted, quantizer) for n in dense}
+        )
     return Forms(plan, reasons, [*filter(None, rivals)], [*filter(None, careful)], storage)
 
 
@@ -105,6 +109,12 @@ def _first_form(layer: Layer, quantizer: Quantizer) -> LayerPlan:
     return DYNAMIC if is_dynamic else STATIC
 
 
+def _decoder_form(layer: Layer, is_unfitted: bool, quantizer: Quantizer) -> LayerPlan:
+    """A text's first token has activations a hundred times the others', in a few channels."""
+    precision = Form.PER_TOKEN if _most_rows(layer, quantizer) > 1 else Form.DYNAMIC
+    return LayerPlan(precision=precision, balanced=not is_unfitted)
+
+
 def _dense_variants(
     names: Sequence[str], unfitted: Mapping[str, str], builder: Builder
 ) -> tuple[list[Variant], list[Variant]]:
@@ -121,6 +131,9 @@ def _dense_variants(
     several_rows = [name for name in names if _most_rows(layers[name], builder.quantizer) > 1]
     careful = [all_as(form, several_rows) for form in (_PER_TOKEN, _PER_TOKEN_BALANCED)]
     careful.insert(0, all_as(BALANCED))
+    static = all_as(STATIC)
+    if builder.job.workload.decoder:  # It starts from the most careful of these forms.
+        static, careful = {}, []
     job = builder.job
     is_timed = job.options.precision == "auto" and job.runtime.guides_search
     # A decoder takes a token at a time, though its largest sample is a whole prompt.
@@ -134,11 +147,11 @@ def _dense_variants(
     weights = sum(layers[name].size for name in streamed)
     computing = (layer for layer in layers.values() if not isinstance(layer, EmbeddingTable))
     if weights < max(FEWEST_BLOCKWISE_WEIGHTS, sum(layer.size for layer in computing) / 2):
-        return [all_as(STATIC)], careful
+        return [static], careful
     if not is_timed:
-        return [all_as(STATIC)], [dict.fromkeys(streamed, BLOCKS), *careful]
+        return [static], [dict.fromkeys(streamed, BLOCKS), *careful]
     # On few rows a fixed scale saves no time, while blocks cost little.
-    rivals: list[Variant] = [{**all_as(STATIC), **dict.fromkeys(streamed, BLOCKS)}]
+    rivals: list[Variant] = [{**static, **dict.fromkeys(streamed, BLOCKS)}]
     if weights >= _FEWEST_INT4_WEIGHTS:
         rivals.append(dict.fromkeys(streamed, INT4))
     return rivals, careful

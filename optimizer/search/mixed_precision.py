@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
+from fusewright.optimizer.gate.budget import tolerated_noise
 from fusewright.optimizer.graph.layers import EmbeddingTable
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.progress import Stage
@@ -11,6 +12,7 @@ from fusewright.optimizer.quantization.eligibility import (
     unstorable_layers,
 )
 from fusewright.optimizer.quantization.plan import (
+    INT4,
     WEIGHTS,
     Plan,
 )
@@ -32,6 +34,8 @@ from fusewright.optimizer.search.storing import with_stored_weights
 _WORTH_A_MODEL = 0.03
 # Layers that together make this share of the first plan's noise need no careful form.
 _QUIET = 0.03
+# Four bits make about 16 times the noise of eight, so few layers could take them beyond this.
+_ROOM_FOR_INT4 = 0.25
 
 
 def search(builder: Builder) -> SearchResult:
@@ -90,10 +94,12 @@ def _measure_forms(
     """Measure the forms worth choosing from. Returns the models with all layers in one variant."""
     first, clock = builder.attempt(plan), builder.job.clock
     work = {name: multiplications(name, builder) for name in plan.layers}
-    uniform, rivals = [first], list[Variant]()
+    uniform, rivals, tolerated = [first], list[Variant](), tolerated_noise(builder.job.limits)
     for variant in forms.rivals:
         if not clock.allows(Phase.SENSITIVITY):
             break
+        if INT4 in variant.values() and min(x.noise for x in uniform) > _ROOM_FOR_INT4 * tolerated:
+            continue
         if sum(work[name] for name in variant) >= _WORTH_A_MODEL * sum(work.values()):
             uniform.insert(0, builder.attempt(plan.with_layers(variant)))
             if not _may_serve(uniform[0], first):

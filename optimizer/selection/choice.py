@@ -80,9 +80,7 @@ def lossless_choice(job: Job, benchmark: Benchmark) -> Candidate:
 
 def beats(name: str, rival: str, timings: Timings) -> bool:
     """Clearly faster over all of the shapes, and at none of them clearly slower."""
-    shapes = range(len(timings.calls[name]))
-    never_slower = all(timings.of(name, rival, shape).speedup > 1 / WIN for shape in shapes)
-    return timings.of(name, rival).speedup_ci[0] > WIN and never_slower
+    return timings.of(name, rival).speedup_ci[0] > WIN and not timings.losses(name, rival)
 
 
 def is_much_smaller(candidate: Candidate, rival_bytes: int) -> bool:
@@ -91,8 +89,7 @@ def is_much_smaller(candidate: Candidate, rival_bytes: int) -> bool:
 
 
 def _wins_by_size(job: Job, candidate: Candidate, timings: Timings) -> bool:
-    shapes = range(len(timings.calls[ORIGINAL]))
-    is_level = all(timings.of(candidate.name, ORIGINAL, at).speedup > 1 / WIN for at in shapes)
+    is_level = not timings.losses(candidate.name, ORIGINAL)
     return is_level and is_much_smaller(candidate, job.workload.source.size_bytes)
 
 

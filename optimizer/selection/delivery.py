@@ -179,8 +179,7 @@ def _is_slower(name: str, rival: str, timings: Timings | None, floor: float) -> 
     """Over all of the shapes, or clearly so at one of them."""
     if timings is None:
         return False
-    by_shape = (timings.of(name, rival, shape) for shape in range(len(timings.calls[name])))
-    is_slower_somewhere = any(timing.speedup_ci[1] < 1 / WIN for timing in by_shape)
+    is_slower_somewhere = any(each.speedup_ci[1] < 1 / WIN for each in timings.losses(name, rival))
     return timings.of(name, rival).speedup < floor or is_slower_somewhere
 
 
