@@ -7,7 +7,6 @@ It exits with 1 if a target is missed. See README.md.
 """
 
 import json
-import logging
 import shutil
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import onnx
 
 from benchmarks.zoo.job import Job, run_command
 from benchmarks.zoo.judge import take_turns
+from benchmarks.zoo.peers import dynamic_int8
 from benchmarks.zoo.runners import Candidate
 from fusewright import optimizer
 from fusewright.optimizer.graph.files import saved_size
@@ -87,7 +87,9 @@ def against_dynamic(folder: Path, scratch: Path) -> bool:
     workload = read_workload(
         _one(folder, "model"), [samples, None], parse_options(options), 0, scratch
     )
-    peer = _quantize_dynamic(workload.source.path, scratch / "peer.onnx")
+    peer = scratch / "peer.onnx"
+    # 7-bit weights are safe on every CPU.
+    dynamic_int8(workload.source.path, peer, per_channel=True, reduce_range=True)
     for index, sample in enumerate(workload.roles.evaluation):
         (scratch / "evaluation").mkdir(exist_ok=True)
         np.savez(scratch / f"evaluation/{index}.npz", allow_pickle=False, **sample.load())
@@ -122,18 +124,6 @@ def against_dynamic(folder: Path, scratch: Path) -> bool:
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
     return not judged.gate.passed or (gain("ours", "peer") >= LEAST_SPEED and size <= MOST_SIZE)
-
-
-def _quantize_dynamic(source: Path, target: Path) -> Path:
-    """On every op that it takes, with 7-bit weights, which are safe on every CPU."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    logging.disable(logging.WARNING)
-    extra = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantize_dynamic(
-        onnx.load(source), target, per_channel=True, reduce_range=True, extra_options=extra
-    )
-    return target
 
 
 def _one(folder: Path, stem: str) -> Path:

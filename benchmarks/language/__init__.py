@@ -1,5 +1,3 @@
 """Times a language model's prefill and decode, beside ONNX Runtime's forms and llama.cpp."""
 
-import os
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import benchmarks.zoo  # noqa: F401  (It turns every library's telemetry off.)

@@ -9,6 +9,9 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from benchmarks.zoo.folder import Arrays
+from benchmarks.zoo.runners import Candidate
+
 Logits = NDArray[np.float32]
 
 
@@ -24,17 +27,8 @@ class Decoder(Protocol):
 class OnnxDecoder:
     """An export of ONNX Runtime GenAI, with one buffer for each past and its present."""
 
-    def __init__(
-        self, path: Path, cache_shape: Sequence[int], threads: int, library: Path | None = None
-    ) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        # An idle session's threads would spin while the next one is timed.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        if library:
-            options.register_custom_ops_library(str(library))
-        self.session = ort.InferenceSession(path, options)
-        self.megabytes = sum(f.stat().st_size for f in path.parent.glob(path.name + "*")) / 1e6
+    def __init__(self, candidate: Candidate, cache_shape: Sequence[int], threads: int) -> None:
+        self.session, self.megabytes = candidate.session(threads), candidate.megabytes
         self._binding, self._length = self.session.io_binding(), 0
         self._binding.bind_output("logits")
         names = (each.name for each in self.session.get_inputs())
@@ -42,7 +36,7 @@ class OnnxDecoder:
         for name, cache in self.caches.items():
             shared = ort.OrtValue.ortvalue_from_numpy(cache)
             self._binding.bind_ortvalue_input(name, shared)
-            self._binding.bind_ortvalue_output(name.replace("past_key_values", "present"), shared)
+            self._binding.bind_ortvalue_output(present_of(name), shared)
 
     def restart(self) -> None:
         self._length = 0
@@ -55,6 +49,41 @@ class OnnxDecoder:
         self._binding.bind_output("logits")
         self.session.run_with_iobinding(self._binding)
         return np.asarray(self._binding.get_outputs_as_ortvaluevector()[0].numpy()[0, -1])
+
+
+class GrowingDecoder:
+    """An export of Optimum, where each call returns a longer cache for the next."""
+
+    def __init__(self, candidate: Candidate, threads: int) -> None:
+        self.session, self.megabytes = candidate.session(threads), candidate.megabytes
+        self._inputs = {each.name for each in self.session.get_inputs()}
+        self.restart()
+
+    def restart(self) -> None:
+        self._cache, self._length = empty_cache(self.session), 0
+
+    def feed(self, tokens: Sequence[int]) -> Logits:
+        start, self._length = self._length, self._length + len(tokens)
+        offered = {
+            "input_ids": np.array([tokens], np.int64),
+            "attention_mask": np.ones((1, self._length), np.int64),
+            "position_ids": np.arange(start, self._length, dtype=np.int64)[None],
+        }
+        feed = {name: array for name, array in offered.items() if name in self._inputs}
+        outputs = ["logits", *map(present_of, self._cache)]
+        logits, *presents = self.session.run(outputs, feed | self._cache)
+        self._cache = dict(zip(self._cache, presents, strict=True))
+        return np.asarray(logits[0, -1])
+
+
+def empty_cache(session: Any) -> Arrays:
+    """A past is shaped [batch, heads, tokens, width]."""
+    pasts = (each for each in session.get_inputs() if each.name.startswith("past"))
+    return {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in pasts}
+
+
+def present_of(past: str) -> str:
+    return past.replace("past_key_values", "present")
 
 
 class LlamaDecoder:

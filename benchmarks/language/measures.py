@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,7 @@ from scipy.special import log_softmax
 
 from benchmarks.language.decoders import Decoder
 
-# Each passage starts with a prompt, so that the kernels for many rows are judged too.
-_JUDGED_PROMPT = 16
+Passages = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,34 @@ class Fidelity:
 
 
 def time_in_turns(
-    decoders: Mapping[str, Decoder], prompt: Sequence[int], steps: Sequence[int], rounds: int
+    decoders: Mapping[str, Decoder], text: Passages, prompt: int, steps: int, rounds: int
 ) -> dict[str, Speed]:
+    tokens = list(islice(cycle(chain(*text)), prompt + steps))
     seconds: dict[str, list[tuple[float, float]]] = {name: [] for name in decoders}
     for _ in range(1 + rounds):  # The first warms up.
         for name, decoder in decoders.items():
             decoder.restart()
             started = time.perf_counter()
-            decoder.feed(prompt)
+            decoder.feed(tokens[:prompt])
             prefilled = time.perf_counter()
-            for token in steps:
+            for token in tokens[prompt:]:
                 decoder.feed([token])
             seconds[name].append((prefilled - started, time.perf_counter() - prefilled))
-    counts = np.array([len(prompt), len(steps)])
+    counts = np.array([prompt, steps])
     return {name: Speed(*counts / np.median(each[1:], axis=0)) for name, each in seconds.items()}
 
 
-def log_probabilities(decoder: Decoder, passages: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-    """After each token, with the decoder reading its own cache."""
+def log_probabilities(decoder: Decoder, passages: Passages, prompt: int) -> NDArray[np.float32]:
+    """After each token, with the decoder reading its own cache.
+
+    Each passage starts with a prompt, so that the kernels for many rows are judged too.
+    """
 
     def rows() -> Iterator[NDArray[np.float32]]:
         for passage in passages:
             decoder.restart()
-            yield log_softmax(decoder.feed(passage[:_JUDGED_PROMPT]))
-            yield from (log_softmax(decoder.feed([token])) for token in passage[_JUDGED_PROMPT:])
+            yield log_softmax(decoder.feed(passage[:prompt]))
+            yield from (log_softmax(decoder.feed([token])) for token in passage[prompt:])
 
     return np.stack([*rows()])
 

@@ -77,15 +77,15 @@ def _parser() -> argparse.ArgumentParser:
     add_choice("--steps", STEPS, "only these steps")
     add_choice("--redo", STEPS, "steps to repeat despite a stored result", default=False)
     # SQNR's signal is what varies between samples, so it takes two.
-    add("--samples", type=_at_least(2), metavar="N", help="judge on the first N samples only")
-    add("--rounds", type=_at_least(1), default=15, metavar="N", help="timing rounds, 15 by default")
-    add("--threads", type=_at_least(1), default=1, metavar="N", help="for the judge, 1 by default")
+    add("--samples", type=at_least(2), metavar="N", help="judge on the first N samples only")
+    add("--rounds", type=at_least(1), default=15, metavar="N", help="timing rounds, 15 by default")
+    add("--threads", type=at_least(1), default=1, metavar="N", help="for the judge, 1 by default")
     add("--table", action="store_true", help="run nothing, and print the stored results")
     add("--fusewright", default="fusewright", metavar="PATH", help="the command to benchmark")
     return parser
 
 
-def _at_least(minimum: int) -> Callable[[str], int]:
+def at_least(minimum: int) -> Callable[[str], int]:
     def count(text: str) -> int:
         if int(text) < minimum:
             raise argparse.ArgumentTypeError(f"must be {minimum} or more")

@@ -1,8 +1,9 @@
 """The user's images and sentences, as the arrays that a model takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -13,6 +14,7 @@ Part = Literal["calibration", "evaluation"]
 PARTS: tuple[Part, ...] = ("calibration", "evaluation")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 TOKENS = 64
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class ImageFormat:
         image = image.resize((self.width, self.height), Image.Resampling.BICUBIC, box)
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         return np.moveaxis((np.asarray(image, np.float32) / 255 - mean) / std, -1, 0)
+
+
+def spread(items: Sequence[T], count: int | None) -> list[T]:
+    """At most `count` of them, evenly apart. None takes all."""
+    count = len(items) if count is None else min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def image_paths(folder: Path, part: Part) -> list[Path]:

@@ -1,7 +1,7 @@
 """One model's part of the work folder, where every step keeps its result."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +67,14 @@ def staged(result: Path) -> Iterator[Path]:
         yield Path(staging, result.name)
         for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == result.name):
             path.replace(result.with_name(path.name))
+
+
+def derived(source: Path, result: Path, write: Callable[[Path, Path], object]) -> Path:
+    """Calls `write(source, target)`, unless a result is there that is no older than its source."""
+    if not result.exists() or result.stat().st_mtime < source.stat().st_mtime:
+        with staged(result) as target:
+            write(source, target)
+    return result
 
 
 def read_samples(path: Path, limit: int | None = None) -> tuple[list[Arrays], Array | None]:

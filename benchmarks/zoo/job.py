@@ -14,8 +14,6 @@ from pydantic import BaseModel
 from benchmarks.zoo.folder import ModelFolder, staged
 
 PORTABLE = "model.onnx"
-NATIVE = "model.native.onnx"
-LIBRARY = "libfusewright_ops.so"
 _GATE_FAILED = 3
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 

@@ -7,6 +7,7 @@ product's measuring code is used, so a fault there cannot flatter the product he
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ from benchmarks.zoo.runners import Candidate, Runner
 ORIGINAL = "original"
 MAX_SQNR_DB = 150
 TIMED_CALLS = 3
+Feed = TypeVar("Feed")
 
 
 class Score(BaseModel):
@@ -98,18 +100,23 @@ def sqnr_db(actual: Array, expected: Array) -> float:
 
 
 def take_turns(
-    runners: Mapping[str, Runner],
-    feed: Arrays,
+    runners: Mapping[str, Callable[[Feed], object]],
+    feed: Feed,
     rounds: int,
     clock: Callable[[], float] = time.perf_counter,
+    *,
+    warming_calls: int = 1,
+    timed_calls: int = TIMED_CALLS,
 ) -> dict[str, Array]:
     """Each runner's seconds in each round. Shuffled turns spread the machine's drift evenly."""
     seconds = {name: np.empty(rounds) for name in runners}
     generator = np.random.default_rng(0)
     for index in range(rounds):
         for name in generator.permutation(list(runners)):
-            ticks = []
-            for _ in range(1 + TIMED_CALLS):  # The call before the first tick warms the caches.
+            for _ in range(warming_calls):
+                runners[name](feed)
+            ticks = [clock()]
+            for _ in range(timed_calls):
                 runners[name](feed)
                 ticks.append(clock())
             seconds[name][index] = np.median(np.diff(ticks))

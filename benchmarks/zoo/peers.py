@@ -1,5 +1,6 @@
 """What a user makes of a model with today's tools."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -71,6 +72,17 @@ def _scratch_model(source: Path, prepare: Callable[[Path, Path], object]) -> Ite
         path = Path(scratch, source.name)
         prepare(source, path)
         yield path
+
+
+def dynamic_int8(source: Path, target: Path, **settings: object) -> None:
+    """One call of `quantize_dynamic`, on subgraphs too."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    logging.disable(logging.WARNING)  # It names every node.
+    # Shape inference does not see past the runtime's own ops.
+    extra = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
+    # Given a path, it would write beside it.
+    quantize_dynamic(onnx.load(source), target, extra_options=extra, **settings)
 
 
 def _onnxslim(task: Task) -> None:

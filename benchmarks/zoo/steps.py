@@ -17,7 +17,7 @@ from benchmarks.zoo.folder import ModelFolder, staged
 from benchmarks.zoo.judge import ORIGINAL, judge
 from benchmarks.zoo.models import Model
 from benchmarks.zoo.peers import Peer
-from benchmarks.zoo.runners import Candidate
+from benchmarks.zoo.runners import Candidate, native_candidate
 from benchmarks.zoo.sources import Sources
 from benchmarks.zoo.verdict import (
     OURS,
@@ -110,7 +110,7 @@ def _judge(peers: Sequence[Peer], folder: ModelFolder, settings: Settings) -> No
     entries = {peer.name: Candidate(peer.path(folder)) for peer in peers}
     if our_job and our_job.delivered:
         entries[OURS] = Candidate(folder.ours / job.PORTABLE)
-        entries[OURS_NATIVE] = Candidate(folder.ours / job.NATIVE, folder.ours / job.LIBRARY)
+        entries[OURS_NATIVE] = native_candidate(folder.ours / job.PORTABLE)
     candidates = {name: entry for name, entry in entries.items() if folder.is_current(entry.path)}
     files = {ORIGINAL: folder.model} | {name: entry.path for name, entry in candidates.items()}
     errors = {peer.name: peer.error_path(folder) for peer in peers}

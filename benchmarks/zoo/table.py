@@ -52,9 +52,9 @@ def _results(verdicts: Mapping[str, Verdict]) -> list[str]:
         by_setup.setdefault(_setup(verdict.conditions), []).append(model)
     return [
         _CELL_LEGEND,
-        _table(["model", *_COLUMNS.values()], cells),
+        markdown_table(["model", *_COLUMNS.values()], cells),
         _JOB_LEGEND,
-        _table(_JOB_COLUMNS, jobs),
+        markdown_table(_JOB_COLUMNS, jobs),
         *(f"Measured on {setup}: {', '.join(models)}." for setup, models in by_setup.items()),
     ]
 
@@ -101,7 +101,7 @@ def _setup(conditions: Conditions) -> str:
     return f"{threads} of {conditions.machine} with {', '.join(ours + conditions.versions)}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
