@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.workloads.command import main
+
+sys.exit(main())
