@@ -44,8 +44,8 @@ def on_slower_phases(name: str, model: ModelSummary) -> Iterator[str]:
         if phase.speedup_ci[1] < 1 / WIN and its < 0 < sum(saved):
             yield (
                 f"{name} is slower than the original in {phase.name}, at {phase.speedup:.2f}x. The "
-                f"rest outweighs that unless a request has {1 - sum(saved) / its:.0f} times as much "
-                f"{phase.name} as was timed. If yours do, give their `shapes`."
+                f"rest outweighs that unless a request has {1 - sum(saved) / its:.0f} times as "
+                f"much {phase.name} as was timed. If yours do, give their `shapes`."
             )
 
 

@@ -1,6 +1,7 @@
 """From a calibrated model to the INT8 candidates that are worth timing, portable and native."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from fusewright.optimizer.findings import KernelsRefused, TooLittleInInt8
@@ -36,6 +37,8 @@ _WORTH_A_MODEL = 0.03
 _QUIET = 0.03
 # Four bits make about 16 times the noise of eight, so few layers could take them beyond this.
 _ROOM_FOR_INT4 = 0.25
+# Times the noise that the budget allows.
+_HOPELESS = 16
 
 
 def search(builder: Builder) -> SearchResult:
@@ -53,8 +56,8 @@ def search(builder: Builder) -> SearchResult:
     if not may_win_untimed(plan.quantized, builder):
         return SearchResult(float_reasons=reasons, findings=[TooLittleInInt8()])
 
-    recoverer = Recoverer(builder)
-    plan = recoverer.recover(plan, Phase.RECOVERY)
+    forms, recoverer = _with_a_fitting_start(forms, builder), Recoverer(builder)
+    plan = recoverer.recover(forms.plan, Phase.RECOVERY)
     job.tracker.advance(0.55, "Measuring each layer's time and sensitivity")
     cost_model = CostModel(plan, builder)
     uniform = _measure_forms(plan, forms, cost_model, builder)
@@ -86,6 +89,21 @@ def search(builder: Builder) -> SearchResult:
         except RuntimeRefusalError as error:
             result.findings.append(KernelsRefused(str(error)))
     return result
+
+
+def _with_a_fitting_start(forms: Forms, builder: Builder) -> Forms:
+    """Where the plain forms are hopeless, a careful one goes first: time may not last for all."""
+    plain, noise = forms.plan, builder.noise_of(forms.plan)
+    if not forms.careful or noise < _HOPELESS * tolerated_noise(builder.job.limits):
+        return forms
+    ends = (forms.careful[0], forms.careful[-1])
+    cheapest, finest = (builder.noise_of(plain.with_layers(each)) for each in ends)
+    best = ends[2 * finest < cheapest]
+    if 2 * min(cheapest, finest) > noise:
+        return forms
+    others = [each for each in forms.careful if each is not best]
+    as_before = {name: plain.layers[name] for name in best}
+    return replace(forms, plan=plain.with_layers(best), rivals=[], careful=[as_before, *others])
 
 
 def _measure_forms(
