@@ -1,7 +1,7 @@
 """One run's inputs, validated, and what its stages share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,12 @@ from fusewright.optimizer.graph.drafts import reloaded
 from fusewright.optimizer.intake.workload import read_workload
 from fusewright.optimizer.measure.evaluator import Asked, Evaluator
 from fusewright.optimizer.measure.inner_tensors import InnerTensors, find_inner_tensors
-from fusewright.optimizer.measure.latency import Timings, is_faster, time_in_turns
+from fusewright.optimizer.measure.latency import (
+    Timings,
+    is_faster,
+    is_plain_and_costly,
+    time_in_turns,
+)
 from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
 from fusewright.optimizer.options import Options
@@ -141,7 +146,8 @@ class Job:
 
     def time_for_a_choice(self, sessions: Mapping[str, Runner], share: float = 0) -> Timings:
         """It takes up the first `share` of the current stage's progress."""
-        return self._time(sessions, min(self.timing_seconds, _CHOICE_S), 0, share)
+        seconds = min(self.timing_seconds, _CHOICE_S)
+        return self._time(sessions, seconds, 0, share, is_plain_and_costly)
 
     def time_for_the_report(self, sessions: Mapping[str, Runner], start: float) -> Timings:
         """It takes up the current stage's progress from `start` on."""
@@ -150,10 +156,17 @@ class Job:
         return self._time(sessions, seconds if is_gated else min(seconds, _FIGURE_S), start, 1)
 
     def _time(
-        self, sessions: Mapping[str, Runner], seconds: float, start: float, end: float
+        self,
+        sessions: Mapping[str, Runner],
+        seconds: float,
+        start: float,
+        end: float,
+        is_plain: Callable[[Timings], bool] = lambda timings: False,
     ) -> Timings:
-        feeds, advance = self.workload.timing_feeds, self.tracker.advance
-        return time_in_turns(sessions, feeds, seconds, lambda s: advance(start + (end - start) * s))
+        def on_round(share: float) -> None:
+            self.tracker.advance(start + (end - start) * share)
+
+        return time_in_turns(sessions, self.workload.timing_feeds, seconds, on_round, is_plain)
 
     def is_faster(self, candidate: Path, incumbent: Path, ops_library: Path | None = None) -> bool:
         """A quick answer, for a choice along the way."""

@@ -10,8 +10,8 @@ from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.workload.samples import Sample
 
 _MOST_SHAPES = 16
-_MOST_RUNS = 40
-_MOST_SECONDS_FOR_SHAPES, _MOST_SECONDS_FOR_LOOPS = 1, 30
+# A sample that is not reached by then is still named if it fails, only later.
+_MOST_SECONDS, _MOST_SECONDS_FOR_LOOPS = 2, 30
 
 
 class Suspects:
@@ -43,10 +43,8 @@ class Suspects:
                     self._extremes[name, trait] = (score, suspect)
 
     def run_all(self) -> None:
-        for _, (subject, sample) in self._extremes.values():
-            if subject not in self._cleared and len(self._cleared) < _MOST_RUNS:
-                self.run(subject, sample)
-        self._run_for(_MOST_SECONDS_FOR_SHAPES, self._by_shape.values())
+        suspects = [*(suspect for _, suspect in self._extremes.values()), *self._by_shape.values()]
+        self._run_for(_MOST_SECONDS, suspects)
         self._run_for(_MOST_SECONDS_FOR_LOOPS, self._for_loops)
 
     def _run_for(self, seconds: float, suspects: Iterable[tuple[str, Sample]]) -> None:

@@ -33,6 +33,7 @@ _STEADY_CALL_S, _LONG_CALL_S, _VERY_LONG_CALL_S = 0.008, 0.1, 0.3
 _PLAIN_ROUNDS, _PLAIN_LEAD = 4, 1.05
 # So a request with a prompt this many times as long as the timed one is still no slower.
 _TIMES_WON_BACK = 8
+_COSTLY_ROUND_S = 1.0
 _NOISY, _UNSTEADY = 1.05, 1.25
 _CLOCK_READINGS = 200
 
@@ -143,6 +144,12 @@ def is_faster(new: Runner, old: Runner, feeds: Sequence[Feed], seconds: float) -
 
     timings = time_in_turns({"new": new, "old": old}, feeds, seconds, is_plain=is_plain)
     return timings.of("new", "old").speedup_ci[0] > 1
+
+
+def is_plain_and_costly(timings: Timings) -> bool:
+    """Enough for a choice, whose winner is timed again, where each round takes seconds."""
+    round_s = sum(np.median(rounds, axis=0).sum() for rounds in timings.rounds.values()) / 1e3
+    return bool(round_s > _COSTLY_ROUND_S) and not _deserves_overtime(timings)
 
 
 def _timings(turns: Mapping[str, list[list[list[float]]]], timed: Sequence[Feed]) -> Timings:

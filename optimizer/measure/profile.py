@@ -21,7 +21,8 @@ from fusewright.optimizer.runtimes.calls import weights_of
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, KernelCall, Runner
 
-_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 2, 10, 0.25
+# For each model. Only a round that is long by itself goes without a second.
+_MAX_ROUNDS, _SECONDS, _LONG_ROUND_S = 10, 0.25, 0.6
 _RUNS_PER_TURN = 2
 # The runtime puts this before the name of a float16 tensor that it computes in float32.
 _WIDENED = "InsertedPrecisionFreeCast_"
@@ -69,8 +70,11 @@ class Profiler:
     @TIMING_LOCK.timing()
     def _take_turns(self, sessions: Sequence[Runner]) -> int:
         """Returns how often each session ran each feed."""
-        rounds, deadline = 0, time.perf_counter() + _SECONDS * len(sessions)
-        while rounds < _MIN_ROUNDS or (rounds < _MAX_ROUNDS and time.perf_counter() < deadline):
+        rounds, started = 0, time.perf_counter()
+        while rounds < _MAX_ROUNDS:
+            seconds = (time.perf_counter() - started) / len(sessions)
+            if rounds and seconds >= (_LONG_ROUND_S if rounds == 1 else _SECONDS):
+                break
             # The second run of a turn finds the caches as a model in service does.
             for session, _, feed in product(sessions, range(_RUNS_PER_TURN), self.feeds):
                 session.run(feed)
