@@ -78,11 +78,12 @@ def _summarize(pair: Pair, measured: Measurements) -> Summary:
 
 def _candidate(pair: Pair, measured: Measurements, name: str) -> Candidate:
     model, key = (pair.a, ORIGINAL) if name == A else (pair.b, artifacts.MODEL)
-    forms = take_inventory(working_copy(model)).precisions.values()
+    inventories = (take_inventory(working_copy(part)) for part in pair.sides[name])
+    forms = [form for each in inventories for form in each.precisions.values()]
     return Candidate(
         name=name,
         precision=overall_precision(forms),
-        native=library_for(model) is not None,
+        native=any(map(library_for, pair.sides[name])),
         quantized_layers=sum(form.startswith("int") for form in forms),
         timing=measured.timings.of(key, ORIGINAL),
         size_bytes=model.size_bytes,
@@ -105,7 +106,7 @@ def _notes(pair: Pair, measured: Measurements) -> Iterator[str]:
     if pair.is_one_model:
         yield "A and B are the same file, byte for byte, so B has the times of A."
     for name, model in ((A, pair.a), (B, pair.b)):
-        if library_for(model):
+        if any(map(library_for, pair.sides[name])):
             yield f"{name} calls Fusewright's kernels, and ran with the installed library."
         outputs = (value.name for value in model.model.graph.outputs)
         if others := [output for output in outputs if output not in pair.a.outputs]:

@@ -1,7 +1,7 @@
 """The two models of a comparison, read and checked against each other."""
 
 import filecmp
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +43,12 @@ class Pair:
         return [*zip(workload.parts or [workload], self.second.parts, strict=True)]
 
     @property
+    def sides(self) -> dict[str, Sequence[SourceModel]]:
+        return {A: [part.source for part, _ in self.parts], B: self.second.parts}
+
+    @property
     def files(self) -> dict[str, list[Model]]:
-        first = [part.source for part, _ in self.parts]
-        sides = {A: first, B: self.second.parts}
-        return {name: [(x.path, library_for(x)) for x in its] for name, its in sides.items()}
+        return {name: [(x.path, library_for(x)) for x in its] for name, its in self.sides.items()}
 
     @property
     def is_one_model(self) -> bool:

@@ -51,6 +51,11 @@ def timed_cases(
 def _check_runs(source: SourceModel, cases: Mapping[str, Feed], options: Options) -> None:
     session = Session(source.path, optimize=False)
     for number, feed in enumerate(cases.values()):
+        if feed and not any(array.size for array in feed.values()):
+            raise InvalidOptionsError(
+                f"The option `shapes` leaves nothing to compute: {options.timing_shapes[number]}. "
+                "Give sizes above 0. Only a cache may be empty."
+            )
         try:
             session.run(feed)
         except RuntimeRefusalError as error:

@@ -1,5 +1,6 @@
 """The tokenizer and configuration files that an exporter writes beside a model."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,5 +60,6 @@ def bring_along(files: Mapping[str, Path], folder: Path, renamed: str | None) ->
         (folder / name).parent.mkdir(exist_ok=True)
         content = path.read_bytes()
         if name == "genai_config.json" and renamed:
-            content = content.replace(f'"{renamed}"'.encode(), f'"{MODEL}"'.encode())
+            named = rf'"([^"]*/)?{re.escape(renamed)}"'
+            content = re.sub(named.encode(), f'"{MODEL}"'.encode(), content)
         (folder / name).write_bytes(content)

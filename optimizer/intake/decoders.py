@@ -1,5 +1,7 @@
 """Recognizes a decoder from its inputs and outputs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fusewright.optimizer.intake.companions import configuration
@@ -11,32 +13,38 @@ from fusewright.optimizer.options import Options
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.workload.decoder import Decoder, Role
 from fusewright.optimizer.workload.model import InputSpec, SourceModel
-from fusewright.optimizer.workload.states import feedback_by_names
 
 _CAUSAL = ("ForCausalLM", "LMHeadModel")
 _OF_AN_ENCODER = (Role.ENCODED, Role.ENCODER_MASK)
 
 
+class Obstacle(NamedTuple):
+    """What keeps text from feeding a decoder."""
+
+    cause: str
+    """A phrase with the decoder as its subject."""
+    fix: str
+
+
 def is_decoder(source: SourceModel, options: Options) -> bool:
-    """By a cache of past tokens. Without one, only the user or the configuration can tell."""
+    """By a cache or an encoder. Without those, only the user or the configuration can tell."""
     names = [spec.name for spec in source.inputs]
     takes_tokens = any(Role.of(name) is Role.TOKENS for name in names)
-    states = declared_feedback(source, None).values()
+    states = declared_feedback([source], None).values()
     if any("past" in name.lower() for name in states):
         return takes_tokens or "inputs_embeds" in names
     if not (takes_tokens and _logits_of(source)) or any(_is_fixed(spec) for spec in source.inputs):
         return False
+    if any(Role.of(name) is Role.ENCODED for name in names):
+        return True
     is_known = options.task is None and architecture(source).endswith(_CAUSAL)
     return is_known or options.task == "text-generation"
 
 
 def decoder_of(prompt: SourceModel, step: SourceModel, options: Options) -> Decoder:
     """The two are one model, unless the export has a file for each."""
-    if prompt is step:
-        cache = declared_feedback(step, options.state)
-    else:
-        outputs = dict.fromkeys([*prompt.outputs, *step.outputs])
-        cache = options.state or feedback_by_names((spec.name for spec in step.inputs), outputs)
+    state = options.state if prompt is step else options.state or None
+    cache = declared_feedback([prompt, step], state)
     is_kept = cache.keys() <= {*prompt.outputs, *step.outputs}
     has_size = any(_lacks_head_size(spec) for spec in step.inputs)
     return Decoder(
@@ -48,23 +56,28 @@ def decoder_of(prompt: SourceModel, step: SourceModel, options: Options) -> Deco
     )
 
 
-def why_unfed(source: SourceModel, decoder: Decoder, has_encoder: bool) -> str | None:
-    """What keeps text from feeding it, with the fix. The phrase has the model as its subject."""
-    states = {*declared_feedback(source, None).values(), *decoder.cache.values()}
+def obstacle_in(source: SourceModel, decoder: Decoder, has_encoder: bool) -> Obstacle | None:
+    states = {*declared_feedback([source], None).values(), *decoder.cache.values()}
     roles = {spec.name: Role.of(spec.name) for spec in source.inputs if spec.name not in states}
-    arrays = "Send the calls of a real run as arrays, one file for each, with every input."
+    alone = "Send it alone, with" if has_encoder or decoder.steps_apart else "Send"
+    arrays = f"{alone} the calls of a real run as arrays, one file for each, with every input."
     if not has_encoder and (encoded := [n for n, role in roles.items() if role in _OF_AN_ENCODER]):
-        return f"takes {listed(encoded)} from an encoder. Send the folder that holds them both."
+        return Obstacle(
+            f"takes {listed(encoded)} from an encoder", "Send the folder that holds them both."
+        )
     if unknown := [name for name, role in roles.items() if role is None]:
-        return f"takes {listed(unknown)}, which text does not give. {arrays}"
+        return Obstacle(f"takes {listed(unknown)}, which text does not give", arrays)
+    if len(tokens := [name for name, role in roles.items() if role is Role.TOKENS]) > 1:
+        return Obstacle(f"takes two texts, as {listed(tokens)}", arrays)
     if fixed := [spec.name for spec in source.inputs if _is_fixed(spec)]:
-        return f"takes {listed(fixed)} at one length only. Export it with dynamic lengths."
-    if not decoder.head_size and (
-        unsized := [x.name for x in source.inputs if _lacks_head_size(x)]
-    ):
-        return (
-            f"does not say how wide {listed(unsized[:1])} is. Send its folder, with "
-            "genai_config.json or config.json."
+        return Obstacle(
+            f"takes {listed(fixed)} at one length only", "Export it with dynamic lengths."
+        )
+    unsized = [spec.name for spec in source.inputs if _lacks_head_size(spec)]
+    if unsized and not decoder.head_size:
+        return Obstacle(
+            f"does not say how wide {listed(unsized[:1])} is",
+            "Send its folder, with genai_config.json or config.json.",
         )
     return None
 
@@ -86,8 +99,9 @@ def _logits_of(source: SourceModel) -> str | None:
 
 
 def _is_fixed(spec: InputSpec) -> bool:
-    is_sequence = Role.of(spec.name) in (Role.TOKENS, Role.MASK) and spec.shape is not None
-    return is_sequence and (len(spec.shape or ()) != 2 or isinstance((spec.shape or ())[1], int))
+    if spec.shape is None or Role.of(spec.name) not in (Role.TOKENS, Role.MASK):
+        return False
+    return len(spec.shape) != 2 or isinstance(spec.shape[1], int)
 
 
 def _lacks_head_size(spec: InputSpec) -> bool:

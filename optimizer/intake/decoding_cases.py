@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.errors import BadInputError, InvalidOptionsError, UnsupportedModelError
 from fusewright.optimizer.intake.uploads import listed
 from fusewright.optimizer.options import InputShapes, Options
 from fusewright.optimizer.runtimes.calls import Buffers, Call
@@ -25,7 +25,8 @@ class DecodingCases:
     text: Text
     """A typical one. It is repeated where a call needs more tokens."""
     prompt: Run
-    """The original, which writes the cache that a step is timed on."""
+    step: Run
+    """The original, which writes the cache that a step is timed on, and tries each call."""
     parts: tuple[str, str] = ("", "")
     """The files for the prompt and for the steps."""
     shares_buffers: bool = False
@@ -40,23 +41,21 @@ class DecodingCases:
             is_step = past > 0 and count == 1
             name = DECODE if is_step else PREFILL
             number = 1 + sum(each.startswith(name) for each in cases)
-            call = self._call(batch, past, count, steps if is_step else 1)
+            try:
+                call = self._call(batch, past, count, steps if is_step else 1)
+            except RuntimeRefusalError as error:
+                raise _refusal(options, f"{batch} x {count} tokens after {past}", error) from None
             cases[f"{name} {number}" if number > 1 else name] = call
         return cases
 
     def _call(self, batch: int, past: int, count: int, repeats: int) -> Call:
         tokens = np.resize(self.text.tokens[:-1], past + count)
         context = {name: x.repeat(batch, axis=0) for name, x in self.text.context().items()}
-        decoding = Decoding(self.decoder, self.prompt, self.prompt, context, batch)
-        try:
-            if past:
-                decoding.take(tokens[:past])
-        except RuntimeRefusalError as error:
-            raise InvalidOptionsError(
-                f"The decoder does not run on {batch} x {past} tokens: {error} "
-                "Choose other shapes, or another batch_size."
-            ) from None
+        decoding = Decoding(self.decoder, self.prompt, self.step, context, batch)
+        if past:
+            decoding.take(tokens[:past])
         feed = decoding.feed_for(tokens[past:])
+        decoding.take(tokens[past:])
         buffers = self._buffers(feed, count) if self.shares_buffers else None
         part = self.parts[past > 0]
         return Call(feed, repeats=repeats, tokens=batch * count, part=part, buffers=buffers)
@@ -92,3 +91,14 @@ class DecodingCases:
             if spec.name in shapes and Role.of(spec.name) is None and "encoder" not in spec.name:
                 empty = first_state(spec, 1, self.decoder.head_size).shape
                 yield from (size for size, x in zip(shapes[spec.name], empty, strict=True) if not x)
+
+
+def _refusal(options: Options, call: str, error: RuntimeRefusalError) -> BadInputError:
+    cause = f"The decoder does not run on {call}: {error}"
+    if options.batch_size or options.shapes:
+        fix = "Leave batch_size out." if options.batch_size else "Choose other shapes."
+        return InvalidOptionsError(f"{cause} {fix}")
+    return UnsupportedModelError(
+        f"{cause} Check the option `state`, or send one file with the calls of a real run as "
+        "arrays, with every input."
+    )

@@ -35,12 +35,14 @@ def generation_of(encoder: SourceModel) -> Generation:
 def _opening(settings: Mapping[str, Any]) -> list[Sequence[int]]:
     """Whisper goes on with a language, a task, and whether to tell times."""
     opening = [_ids(settings["decoder_start_token_id"])[:1]]
+    forced = dict(settings.get("forced_decoder_ids", []))
     if settings.get("is_multilingual") and (languages := settings.get("lang_to_id")):
-        stated = languages.get(f"<|{str(settings.get('language')).strip('<|>')}|>")
-        task = settings["task_to_id"][settings.get("task", "transcribe")]
+        stated = languages.get(f"<|{str(settings.get('language')).strip('<|>')}|>") or forced.get(1)
+        tasks = settings["task_to_id"]
+        task = tasks.get(settings.get("task")) or forced.get(2) or tasks["transcribe"]
         opening += [_ids(stated or [*languages.values()]), _ids(task)]
     elif "no_timestamps_token_id" not in settings:
-        opening += [_ids(token) for _, token in sorted(settings.get("forced_decoder_ids", []))]
+        opening += [_ids(forced[place]) for place in sorted(forced)]
     last = (settings.get(key) for key in ("forced_bos_token_id", "no_timestamps_token_id"))
     return [*opening, *(_ids(token) for token in last if token is not None)]
 

@@ -1,6 +1,6 @@
 """The workload of a language model: texts that it is led along, a prompt and steps to time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -16,10 +16,10 @@ from fusewright.optimizer.intake.sent import Request, Sent
 from fusewright.optimizer.runtimes.session import Feed, Session
 from fusewright.optimizer.runtimes.tap import Run, run_of
 from fusewright.optimizer.workload.decoder import Decoder, Decoding, Role
-from fusewright.optimizer.workload.drivers.forced import LAST_STEPS, TeacherForced
+from fusewright.optimizer.workload.drivers.forced import TeacherForced
 from fusewright.optimizer.workload.model import SourceModel
 from fusewright.optimizer.workload.readouts import NextTokens
-from fusewright.optimizer.workload.roles import Roles
+from fusewright.optimizer.workload.roles import Roles, assign_roles
 from fusewright.optimizer.workload.samples import Sample, Text, text_of
 from fusewright.optimizer.workload.states import InputUse
 from fusewright.optimizer.workload.workload import Workload
@@ -33,7 +33,7 @@ _CALIBRATION_TOKENS, _HELD_OUT_TOKENS, _EVALUATION_TOKENS = 8192, 640, 3072
 _FEWEST_OF_A_TEXT = 48
 # The original's predictions are kept on disk, in 2 GB.
 _MOST_LOGITS, _FEWEST_TEXTS = 5e8, 16
-_STEPS_WITHOUT_POSITIONS = 32
+_STEPS_WITHOUT_POSITIONS, _STEPS_TO_CALIBRATE_ON = 32, 8
 
 
 def language_workload(
@@ -44,37 +44,35 @@ def language_workload(
     roles, warnings = text_roles(decoder, sent, request, vocabulary=logits.shape[-1])
     is_pruned = logits.size == logits.shape[-1]
     can_show = is_pruned and picks_last_position(source.model)
-    steps = _STEPS_WITHOUT_POSITIONS if is_pruned and not can_show else LAST_STEPS
+    by_steps = is_pruned and not can_show
+    steps = _STEPS_WITHOUT_POSITIONS if by_steps else decoder.judged_steps
+    how = how_judged(roles, steps if by_steps or decoder.steps_apart else None)
     shares = _shares_buffers(source)
     cases = language_cases(
-        DecodingCases(decoder, typical_text(roles), run, shares_buffers=shares), request
+        DecodingCases(decoder, typical_text(roles), run, run, shares_buffers=shares), request
     )
-    if any(Role.of(spec.name) is Role.BRANCH for spec in source.inputs):
-        roles = roles.changed(partial(with_steps, decoder, run, 1))
-    elif decoder.cache:  # So that fusions and kernels are checked on a step too.
-        first, *others = roles.held_out
-        step = step_of(decoder, run, text_of(first), -1)
-        roles = replace(roles, held_out=[replace(first, further=[dict(step).copy]), *others])
     cache = "one buffer for its past and present" if shares else "a cache"
     return Workload(
         source,
         "text-generation",
-        roles,
+        with_steps(decoder, run, roles),
         InputUse(),
         cases,
         warnings,
         TeacherForced(decoder, steps),
         NextTokens(name, can_show),
-        f"A language model with {cache if decoder.cache else 'no cache'}. {how_judged(roles)}",
+        f"A language model with {cache if decoder.cache else 'no cache'}. {how}",
         decoder=decoder,
     )
 
 
-def how_judged(roles: Roles) -> str:
+def how_judged(roles: Roles, steps: int | None) -> str:
+    """With `steps`, only those count, and the end of the prompt before them."""
     counts = [len(text.tokens) - text.given for text in map(text_of, roles.evaluation)]
+    counts = [min(count, steps + 1) if steps else count for count in counts]
     return (
         f"It is led along the texts, and judged by its predictions of {sum(counts):,} tokens, "
-        f"up to {max(counts)} from the start of each."
+        f"up to {max(counts)} of each."
     )
 
 
@@ -92,7 +90,8 @@ def text_roles(
     decoder: Decoder, sent: Sent, request: Request, vocabulary: int
 ) -> tuple[Roles, list[str]]:
     """Of samples that hold a decoder's tokens. Also gives the warnings."""
-    roles = request.roles(sent.changed(partial(_as_texts, decoder)))
+    texts = sent.changed(partial(_as_texts, decoder))
+    roles = assign_roles(texts.calibration, texts.evaluation, request.seed)
     judged = _shortened(decoder, roles.evaluation, _EVALUATION_TOKENS)
     judged = _first_tokens(judged, _MOST_LOGITS / vocabulary, _FEWEST_TEXTS)
     warnings = [*sent.warnings]
@@ -102,29 +101,43 @@ def text_roles(
             "the result, since the original's predictions for all would not fit in 2 GB."
         )
     calibration, held_out = (
-        _first_tokens(_shortened(decoder, texts, most), most, 2)
-        for texts, most in (
+        _first_tokens(_shortened(decoder, role, most), most, 2)
+        for role, most in (
             (roles.calibration, _CALIBRATION_TOKENS),
             (roles.held_out, _HELD_OUT_TOKENS),
         )
     )
     judged = calibration if roles.overlap else judged
-    return Roles(calibration, held_out, judged, roles.generated), warnings
+    return Roles(calibration, held_out, judged, sent.generated), warnings
 
 
-def step_of(decoder: Decoder, prompt: Run, text: Text, place: int) -> Feed:
-    """The call that takes this one of the text's fed tokens, with the original's cache."""
-    fed, decoding = text.tokens[:-1], Decoding(decoder, prompt, prompt, text.context())
-    decoding.take(fed[: place % len(fed) or 1])
-    return decoding.feed_for([fed[place]])
+def with_steps(decoder: Decoder, prompt: Run, roles: Roles) -> Roles:
+    """Layers that only steps run are calibrated on steps from all over each text.
+
+    Otherwise a single step will do, for fusions and kernels to be checked on.
+    """
+
+    def steps_of(text: Text, most: int) -> list[Callable[[], Feed]]:
+        """Each is made on demand, since a cache is large."""
+        last = len(text.tokens) - 2
+        places = np.unique(np.linspace(last, min(text.given, last), most).astype(int))
+        return [partial(_step_of, decoder, prompt, text, place) for place in places]
+
+    if decoder.steps_apart:
+        most = _STEPS_TO_CALIBRATE_ON
+        return roles.changed(lambda x: replace(x, further=steps_of(text_of(x), most)))
+    if not decoder.cache:
+        return roles
+    first, *others = roles.held_out
+    [step] = steps_of(text_of(first), 1)
+    return replace(roles, held_out=[replace(first, further=[dict(step()).copy]), *others])
 
 
-def with_steps(decoder: Decoder, prompt: Run, most: int, sample: Sample) -> Sample:
-    """With steps from all over its text. Each is made on demand, since a cache is large."""
-    text = text_of(sample)
-    places = np.unique(np.linspace(len(text.tokens) - 2, text.given, most).astype(int))
-    places = places.clip(max=len(text.tokens) - 2)
-    return replace(sample, further=[partial(step_of, decoder, prompt, text, at) for at in places])
+def _step_of(decoder: Decoder, prompt: Run, text: Text, place: int) -> Feed:
+    """The call that takes this token of the text, with the original's cache."""
+    decoding = Decoding(decoder, prompt, prompt, text.context())
+    decoding.take(text.tokens[: place or 1])
+    return decoding.feed_for([text.tokens[place]])
 
 
 def _as_texts(decoder: Decoder, samples: Sequence[Sample]) -> list[Sample]:

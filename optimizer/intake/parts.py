@@ -4,12 +4,11 @@ A part is judged by what the decoder then predicts along the original's text, wi
 as they were uploaded.
 """
 
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -21,13 +20,14 @@ from fusewright.optimizer.errors import (
 from fusewright.optimizer.intake import language
 from fusewright.optimizer.intake.cases import timed_cases
 from fusewright.optimizer.intake.companions import configuration
-from fusewright.optimizer.intake.decoders import decoder_of, omissible_inputs, why_unfed
+from fusewright.optimizer.intake.decoders import decoder_of, obstacle_in, omissible_inputs
 from fusewright.optimizer.intake.decoding_cases import DecodingCases
 from fusewright.optimizer.intake.generation_rules import generation_of
 from fusewright.optimizer.intake.model import Export
 from fusewright.optimizer.intake.sent import Request
 from fusewright.optimizer.intake.spool import spool
-from fusewright.optimizer.options import Task
+from fusewright.optimizer.intake.variants import is_encoder
+from fusewright.optimizer.options import Accuracy, Options, Task
 from fusewright.optimizer.process.parallel import map_ahead, threads_per_worker
 from fusewright.optimizer.runtimes.calls import Call
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
@@ -49,44 +49,39 @@ ENCODE = "encode"
 # The original must write a text for each, which takes as long as a request does.
 _MOST_HELD_OUT, _MOST_CALIBRATION, _FEWEST_CALIBRATION, _MOST_EVALUATED = 24, 128, 8, 256
 _WRITING_SHARE_OF_BUDGET = 0.05
-_STEPS_TO_CALIBRATE_ON = 8
+_LIMITS = ("min_sqnr_db", "min_agreement", "max_kl")
+_ALONE = "Send one of them alone to optimize it by itself."
 
 
 def parts_workload(export: Export, request: Request) -> Workload:
     options, sources = request.options, export.parts
-    has_encoder = any(Role.of(x.name) is Role.ENCODED for each in sources[1:] for x in each.inputs)
+    has_encoder = is_encoder(sources[0].file_name)
     decoders = sources[has_encoder:]
     decoder = decoder_of(decoders[0], decoders[-1], options)
-    _check_drivable(export, decoders, decoder, options.task)
+    _check_drivable(export, decoder, has_encoder)
+    _check_options(export, options, has_encoder)
     runs = [run_of(Session(each.path, threads=threads_per_worker())) for each in sources]
     prompt, files = runs[has_encoder], (decoders[0].file_name, decoders[-1].file_name)
+
+    def decoding(roles: Roles) -> DecodingCases:
+        return DecodingCases(decoder, language.typical_text(roles), prompt, runs[-1], files)
+
     names = series([f"'{each.file_name}'" for each in sources])
     if has_encoder:
         generation = generation_of(sources[0])
         roles, warnings = _written_roles(sources[0], decoder, generation, runs, request)
-        cases = _cases(
-            sources[0],
-            roles,
-            DecodingCases(decoder, language.typical_text(roles), prompt, files),
-            request,
-        )
+        cases = _cases(sources[0], roles, decoding(roles), request)
         description = (
             f"An encoder and its decoder, in {names}. Together they are judged by word errors "
             "against the texts that the original writes, greedily."
         )
     else:
-        generation, source, omissible = None, sources[0], omissible_inputs(decoder)
-        sent = (
-            request.read(source, None, omissible)
-            if request.has_samples
-            else request.made_up(omissible.left_out_of(source))
-        )
+        generation, sent = None, request.samples(sources[0], None, omissible_inputs(decoder))
         logits = prompt(decoder.feed(np.zeros((1, 1), np.int64), 0, {}), 0)[str(decoder.logits)]
         roles, warnings = language.text_roles(decoder, sent, request, logits.shape[-1])
-        cases = language.language_cases(
-            DecodingCases(decoder, language.typical_text(roles), prompt, files), request
-        )
-        description = f"A language model in {names}. {language.how_judged(roles)}"
+        cases = language.language_cases(decoding(roles), request)
+        how = language.how_judged(roles, decoder.judged_steps)
+        description = f"A language model in {names}. {how}"
     whole = Workload(
         export.whole,
         options.task or (_task_of(sources[0]) if has_encoder else "text-generation"),
@@ -101,26 +96,38 @@ def parts_workload(export: Export, request: Request) -> Workload:
     return replace(whole, parts=[*_parts(whole, sources, decoder, prompt)])
 
 
-def _check_drivable(
-    export: Export, decoders: Sequence[SourceModel], decoder: Decoder, task: Task | None
-) -> None:
-    alone = "Send one of them alone to optimize it by itself."
-    if task not in (None, "text-generation", "speech-recognition"):
-        raise InvalidOptionsError(
-            f"'{export.name}' holds a model in several parts, whose task can be text-generation or "
-            f"speech-recognition, but not {task}. {alone}"
-        )
-    has_encoder = len(decoders) < len(export.parts)
-    for source in decoders:
+def _check_drivable(export: Export, decoder: Decoder, has_encoder: bool) -> None:
+    for source in export.parts[has_encoder:]:
         takes_tokens = any(Role.of(spec.name) is Role.TOKENS for spec in source.inputs)
         if not (takes_tokens and decoder.logits in source.outputs):
             raise UnsupportedModelError(
                 f"'{export.name}' holds {len(export.parts)} models, but '{source.file_name}' is no "
-                f"decoder of text: it does not turn input_ids into logits. {alone}"
+                f"decoder of text: it does not turn input_ids into logits. {_ALONE}"
             )
-        if why := why_unfed(source, decoder, has_encoder):
+        if source is not export.parts[has_encoder] and not decoder.cache:
             raise UnsupportedModelError(
-                f"The decoder '{source.file_name}' {why.partition('. ')[0]}. {alone}"
+                f"The names of '{source.file_name}' do not show which outputs feed its cache. "
+                "Pair them in the option `state`."
+            )
+        if obstacle := obstacle_in(source, decoder, has_encoder):
+            raise UnsupportedModelError(
+                f"The decoder '{source.file_name}' {obstacle.cause}. {obstacle.fix}"
+            )
+
+
+def _check_options(export: Export, options: Options, has_encoder: bool) -> None:
+    """The whole is judged only after all searches, which is too late to refuse its limits."""
+    tasks = ["text-generation", *["speech-recognition"] * has_encoder]
+    subject = f"'{export.name}' holds a model in several parts"
+    if options.task and options.task not in tasks:
+        raise InvalidOptionsError(
+            f"{subject}, whose task can be {' or '.join(tasks)}, but not {options.task}. {_ALONE}"
+        )
+    known = [*_LIMITS, *["max_wer"] * has_encoder]
+    for name in Accuracy.model_fields.keys() - known:
+        if any(getattr(each, name) is not None for each in (options.accuracy, options.gate)):
+            raise InvalidOptionsError(
+                f"{subject}, to which only {series(known)} apply. Leave {name} out."
             )
 
 
@@ -138,7 +145,7 @@ def _written_roles(
     request: Request,
 ) -> tuple[Roles, list[str]]:
     """The encoder's samples. Those that a search needs get the original's text."""
-    sent = request.read(encoder) if request.has_samples else request.made_up(encoder)
+    sent = request.samples(encoder)
     roles, warnings = request.roles(sent), [*sent.warnings]
     if len(sent.evaluation) > _MOST_EVALUATED:
         warnings.append(
@@ -155,25 +162,23 @@ def _written_roles(
                 "Check that both are from one export."
             ) from None
 
-    def written(samples: Iterator[Sample]) -> list[Sample]:
-        with tempfile.NamedTemporaryFile(
-            prefix="encoded-", dir=request.scratch, delete=False
-        ) as file:
+    def written(samples: Iterable[Sample]) -> list[Sample]:
+        with NamedTemporaryFile(prefix="encoded-", dir=request.scratch, delete=False) as file:
             return [
                 replace(sample, text=replace(text, context=spool(context, file)))
                 for sample, text, context in map_ahead(write, samples)
             ]
 
-    held_out = written(iter(roles.held_out[:_MOST_HELD_OUT]))
-    end = time.monotonic() + _WRITING_SHARE_OF_BUDGET * request.options.time_budget_s
-    needed, listed = (
-        max(_FEWEST_CALIBRATION, request.fitted_on),
-        enumerate(roles.calibration[:_MOST_CALIBRATION]),
-    )
-    in_time = takewhile(lambda each: each[0] < needed or time.monotonic() < end, listed)
-    calibration = (
-        held_out if roles.held_out is roles.calibration else written(x for _, x in in_time)
-    )
+    def while_time_lasts(samples: Sequence[Sample]) -> Iterator[Sample]:
+        end = time.monotonic() + _WRITING_SHARE_OF_BUDGET * request.options.time_budget_s
+        for done, sample in enumerate(samples[:_MOST_CALIBRATION]):
+            if done >= max(_FEWEST_CALIBRATION, request.fitted_on) and time.monotonic() > end:
+                return
+            yield sample
+
+    calibration = held_out = written(roles.held_out[:_MOST_HELD_OUT])
+    if roles.held_out is not roles.calibration:
+        calibration = written(while_time_lasts(roles.calibration))
     evaluation = held_out if roles.overlap else roles.evaluation[:_MOST_EVALUATED]
     return Roles(calibration, held_out, evaluation, roles.generated), warnings
 
@@ -215,16 +220,10 @@ def _parts(
     first, last = sources[whole.generation is not None], sources[-1]
     texts = searched.changed(lambda x: replace(x, load=partial(decoder.prompt_of, text_of(x))))
     predictions = NextTokens(str(decoder.logits))
+    stepped, forced = language.with_steps(decoder, prompt, texts), decoder.judged_steps
     if first is last:
-        roles = (
-            texts.changed(partial(language.with_steps, decoder, prompt, 1))
-            if decoder.cache
-            else texts
-        )
-        yield part(first, roles, TeacherForced(decoder), predictions, steps=True)
+        yield part(first, stepped, TeacherForced(decoder, forced), predictions, steps=True)
         return
     yield part(first, texts, TeacherForced(decoder, 0), predictions, steps=False)
-    stepped = texts.changed(partial(language.with_steps, decoder, prompt, _STEPS_TO_CALIBRATE_ON))
     stepped = stepped.changed(lambda x: replace(x, load=x.further[0], further=x.further[1:]))
-    driver = TeacherForced(decoder, language.ANSWER_TOKENS, prompt)
-    yield part(last, stepped, driver, predictions, steps=True)
+    yield part(last, stepped, TeacherForced(decoder, forced, prompt), predictions, steps=True)

@@ -92,13 +92,11 @@ class Reading:
         if sent := [name for name in self.source.withheld if name in found]:
             raise SentAnywayError(sent)
         if missing := [name for name in self.names if name not in found]:
-            is_beside = len(missing) < len(self.names)
+            state = " If it is a state that an output feeds, say so in the option `state`."
             raise InvalidSamplesError(
                 f"{subject} has no {noun} for the input {listed(missing)}: expected "
                 f"{signature(self.inputs)}, found {listed(found)}. "
-                f"Name each {noun} after its input."
-                + " If it is a state that an output feeds, say so in the option `state`."
-                * is_beside
+                f"Name each {noun} after its input.{state if missing != self.names else ''}"
             )
         if unused := [name for name in found if name not in (*self.names, LABELS)]:
             self.warn(f"ignored {listed(unused)}: the model needs no such input.")

@@ -70,9 +70,12 @@ class Request:
     def has_samples(self) -> bool:
         return any(self.sample_files)
 
-    def read(
+    def samples(
         self, source: SourceModel, task: Task | None = None, omissible: Omissible | None = None
     ) -> Sent:
+        """Made up, if none were sent."""
+        if not self.has_samples:
+            return self._made_up(omissible.left_out_of(source) if omissible else source)
         (calibration, fitted), (evaluation, judged) = (
             self._read(path, source, task, omissible) if path else (SampleSet([]), ())
             for path in self.sample_files
@@ -87,16 +90,16 @@ class Request:
         warnings = [*calibration.warnings, *evaluation.warnings, *implausible]
         return Sent(calibration.samples, evaluation.samples, warnings, {*fitted, *judged})
 
-    def made_up(self, source: SourceModel) -> Sent:
-        shapes = None if source.withheld else next(iter(self.options.timing_shapes), None)
-        samples = generate_samples(source, _GENERATED_SAMPLES, self.options.seed, shapes)
-        return Sent([], samples, withheld=source.withheld, generated=True)
-
     def roles(self, sent: Sent) -> Roles:
         roles = assign_roles(sent.calibration, sent.evaluation, self.seed)
         if not sent.evaluation:
             roles = roles.judging_on(_enough_to_judge(self.options), self.fitted_on)
         return replace(roles, generated=sent.generated)
+
+    def _made_up(self, source: SourceModel) -> Sent:
+        shapes = None if source.withheld else next(iter(self.options.timing_shapes), None)
+        samples = generate_samples(source, _GENERATED_SAMPLES, self.options.seed, shapes)
+        return Sent([], samples, withheld=source.withheld, generated=True)
 
     def _read(
         self, path: Path, source: SourceModel, task: Task | None, omissible: Omissible | None
@@ -104,9 +107,8 @@ class Request:
         """With all inputs, or else with as few as the file holds."""
 
         def read(model: SourceModel) -> tuple[SampleSet, Collection[str]]:
-            return read_samples(
-                path, model, self.options.preprocess, self.scratch, task
-            ), model.withheld
+            found = read_samples(path, model, self.options.preprocess, self.scratch, task)
+            return found, model.withheld
 
         try:
             return read(source)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from itertools import chain, groupby
 
 from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
-from fusewright.optimizer.graph.query import name_of
 from fusewright.optimizer.intake import limits
 from fusewright.optimizer.intake.cases import timed_cases
 from fusewright.optimizer.intake.runtime import DryRun
@@ -32,16 +31,19 @@ _FEWEST_PIECES = 12
 _MOST_HELD_OUT_STEPS = 1000
 
 
-def declared_feedback(source: SourceModel, state: Mapping[str, str] | None) -> Mapping[str, str]:
-    """By output, the input that it feeds: as the option says, or else as their names do."""
-    inputs, outputs = [x.name for x in source.inputs], map(name_of, source.model.graph.outputs)
+def declared_feedback(
+    sources: Sequence[SourceModel], state: Mapping[str, str] | None
+) -> Mapping[str, str]:
+    """By output, the last model's input that it feeds: as the option says, or as their names do."""
+    inputs = [spec.name for spec in sources[-1].inputs]
+    outputs = dict.fromkeys(name for each in sources for name in each.outputs)
     if state is None:
-        return feedback_by_names(inputs, outputs)
-    wrong = [f"{o}: {i}" for o, i in state.items() if o not in source.outputs or i not in inputs]
+        return feedback_by_names(inputs, [*outputs, *sources[-1].dropped_outputs])
+    wrong = [f"{o}: {i}" for o, i in state.items() if o not in outputs or i not in inputs]
     if wrong or len({*state.values()}) < len(state):
         raise InvalidOptionsError(
             f"The option `state` cannot pair {listed(wrong or state)}. Give each output an input "
-            f"of its own. The outputs are {listed(source.outputs)}; the inputs {listed(inputs)}."
+            f"of its own. The outputs are {listed(outputs)}; the inputs {listed(inputs)}."
         )
     return state
 

@@ -102,9 +102,10 @@ def _embedding(source: SourceModel, outputs: Outputs, is_causal: bool) -> Use:
     pooled = [name for name in outputs if _VECTORS.fullmatch(name)]
     vectors = [n for n, x in outputs.items() if x.ndim > 1 and not (is_causal and x.ndim > 3)]
     settings = configuration(source, POOLING)
-    stated = [way for key, way in _POOLINGS.items() if settings.get(f"pooling_mode_{key}")]
-    stated += [
-        way for key, way in _POOLINGS.items() if key.startswith(str(settings.get("pooling_mode")))
+    stated = [
+        way
+        for key, way in _POOLINGS.items()
+        if settings.get(f"pooling_mode_{key}") or key.split("_")[0] == settings.get("pooling_mode")
     ]
     usual: list[Pooling] = ["last" if is_causal else "first", "mean"]
     names, ways = pooled or vectors, stated or usual
@@ -147,11 +148,13 @@ def _ctc(source: SourceModel) -> Use:
         for letter, index in configuration(source, "vocab.json").items()
         if isinstance(index, int)
     }
-    letters.pop(configuration(source, "config.json").get("pad_token_id", 0), None)
+    if isinstance(blank := configuration(source, "config.json").get("pad_token_id", 0), int):
+        letters[blank] = ""
     space = configuration(source, "tokenizer_config.json").get("word_delimiter_token")
 
     def spell(indices: Sequence[int]) -> str:
-        text = "".join(letters.get(index, "") for index in indices)
+        """A letter that the vocabulary lacks counts as a word, so that no error goes unseen."""
+        text = "".join(letters.get(index, f" {index} ") for index in indices)
         return " ".join(text.replace(space if isinstance(space, str) else "|", " ").split())
 
     return Use(

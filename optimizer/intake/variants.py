@@ -37,6 +37,10 @@ def files_to_run(upload: UserFile, models: Sequence[UserFile]) -> list[UserFile]
     return [by_role[role][0] for role in ("encoder", *decoders) if role in by_role]
 
 
+def is_encoder(file_name: str) -> bool:
+    return _role(file_name) == "encoder"
+
+
 def _role(stem: str) -> str:
     if "decode" not in stem.lower():
         return "encoder" if "encode" in stem.lower() else ""

@@ -1,12 +1,18 @@
 """Reads a model and its samples into a workload, by recognizing how it is run."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.intake.cases import timed_cases
-from fusewright.optimizer.intake.decoders import decoder_of, is_decoder, omissible_inputs, why_unfed
+from fusewright.optimizer.intake.decoders import (
+    decoder_of,
+    is_decoder,
+    obstacle_in,
+    omissible_inputs,
+)
 from fusewright.optimizer.intake.language import language_workload
 from fusewright.optimizer.intake.model import Export, load_export, model_warnings
 from fusewright.optimizer.intake.parts import parts_workload
@@ -40,7 +46,7 @@ def read_workload(
     workload = parts_workload(export, request) if export.parts[1:] else _single(export, request)
     description = workload.description
     if export.left_out:
-        description += f" The workload does not run {some_of(export.left_out)}, which is left out."
+        description += f" The workload does not run, and so leaves out, {some_of(export.left_out)}."
     warnings = [warning for each in export.parts for warning in model_warnings(each)]
     return replace(
         workload,
@@ -52,13 +58,12 @@ def read_workload(
 
 def _single(export: Export, request: Request) -> Workload:
     source, options = export.whole, request.options
-    task, feedback = options.task or task_by_files(export), declared_feedback(source, options.state)
+    task = options.task or task_by_files(export)
     if is_decoder(source, options):
         return _with_decoder(source, task, request)
-    if not request.has_samples:
-        return _called_once(source, task, request.made_up(source), request)
-    states = omissible_states(source, feedback)
-    sent = request.read(source, task, states)
+    feedback = declared_feedback([source], options.state)
+    states = omissible_states(source, feedback) if request.has_samples else None
+    sent = request.samples(source, task, states)
     if states and sent.withheld:
         return stream_workload(source, feedback, states, sent, request)
     return _called_once(source, task, sent, request)
@@ -67,20 +72,17 @@ def _single(export: Export, request: Request) -> Workload:
 def _with_decoder(source: SourceModel, task: Task | None, request: Request) -> Workload:
     """Samples that bring their own caches are single calls, as for any model with a state."""
     decoder = decoder_of(source, source, request.options)
-    if why := why_unfed(source, decoder, has_encoder=False):
+    if obstacle := obstacle_in(source, decoder, has_encoder=False):
         try:
-            sent = request.read(source, task) if request.has_samples else request.made_up(source)
+            sent = request.samples(source, task)
         except InvalidSamplesError as error:
             raise InvalidSamplesError(
-                f"'{source.file_name}' is a decoder that text cannot feed: it {why} "
-                f"As arrays, the samples do not fit either: {error}"
+                f"'{source.file_name}' is a decoder that text cannot feed: it {obstacle.cause}. "
+                f"{obstacle.fix} Feeding it arrays failed too: {error}"
             ) from None
         return _called_once(source, task, sent, request)
     omissible = omissible_inputs(decoder)
-    if request.has_samples:
-        sent = request.read(source, task, omissible)
-    else:
-        sent = request.made_up(omissible.left_out_of(source))
+    sent = request.samples(source, task, omissible)
     if {*omissible.states} - {*sent.withheld}:
         return _called_once(source, task, sent, request)
     if decoder.logits and task in (None, "text-generation"):
@@ -90,8 +92,7 @@ def _with_decoder(source: SourceModel, task: Task | None, request: Request) -> W
         return replace(sample, load=lambda: omissible.completed(sample.load()))
 
     sent = sent.changed(lambda samples: [*map(whole, samples)])
-    stateless = replace(request, options=request.options.model_copy(update={"state": {}}))
-    return _called_once(source, task, sent, stateless, is_causal=True)
+    return _called_once(source, task, sent, request, is_causal=True)
 
 
 def _called_once(
@@ -101,7 +102,10 @@ def _called_once(
     if sent.generated and not options.task:  # No metric but SQNR means anything on noise.
         task = "generic"
     task, readout, description = find_use(source, task, sent.first, is_causal)
-    inputs = study_inputs(source, [] if sent.generated else sent.first, options.state)
+    studied = [] if sent.generated else sent.first
+    inputs = study_inputs(source, studied, {} if is_causal else options.state)
+    if is_causal:  # Its cache is as empty in use as it is here.
+        inputs = replace(inputs, placeholders=[])
     if task == "ranking":
         sent = _as_queries(sent, batch_axes(source.inputs, inputs.settings), options)
     roles, spread = request.roles(sent), task in ("embedding", "ranking")
@@ -122,19 +126,26 @@ def _called_once(
 
 
 def _as_queries(sent: Sent, axes: dict[str, int], options: Options) -> Sent:
-    """A sample of several rows is a query already."""
-    batch = options.batch_size or _PASSAGES_IN_A_BATCH
-    queries = {each.query for each in sent.first}
-    if None in queries or len(queries) == len(sent.first):
-        if any(sent.first[0].load()[name].shape[axis] > 1 for name, axis in axes.items()):
-            return sent
-        warning = (
-            f"No two samples share a query, so each {_PASSAGES_IN_A_BATCH} in a row are ranked "
-            "together. Send records with a 'query' and a 'passage', several for each query."
-        )
-        sent = replace(sent, warnings=[*sent.warnings, warning]).changed(_numbered_queries)
-    return sent.changed(lambda passages: by_query(passages, axes, batch))
+    """A sample of several rows is a query already. A passage without a rival would test nothing."""
+    batch, pooled = options.batch_size or _PASSAGES_IN_A_BATCH, list[Sample]()
 
+    def queries(passages: Sequence[Sample]) -> Sequence[Sample]:
+        if any(x.load()[name].shape[at] > 1 for x in passages[:1] for name, at in axes.items()):
+            return passages
+        sizes = Counter(each.query for each in passages)
+        del sizes[None]
+        lone = [each for each in passages if sizes[each.query] < 2]
+        pooled.extend(lone)
+        groups = (replace(x, query=str(at // _PASSAGES_IN_A_BATCH)) for at, x in enumerate(lone))
+        shared = [each for each in passages if sizes[each.query] > 1]
+        return [*by_query(shared, axes, batch), *by_query([*groups], axes, batch)]
 
-def _numbered_queries(samples: Sequence[Sample]) -> list[Sample]:
-    return [replace(x, query=str(at // _PASSAGES_IN_A_BATCH)) for at, x in enumerate(samples)]
+    sent = sent.changed(queries)
+    if len(pooled) < 2 or sent.generated:
+        return sent
+    warning = (
+        f"{len(pooled):,} samples share their query with no other, so each {_PASSAGES_IN_A_BATCH} "
+        "of them are ranked together. Send records with a 'query' and a 'passage', several for "
+        "each query."
+    )
+    return replace(sent, warnings=[*sent.warnings, warning])

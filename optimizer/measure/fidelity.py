@@ -260,7 +260,8 @@ class Judge:
 
     def _sqnr(self, noise: Doubles, parts: list[int]) -> Estimate:
         """Of the worst of these parts."""
-        return bootstrap(self._by_block(noise, parts), worst_decibels)
+        by_block = bootstrap(self._by_block(noise, parts), worst_decibels)
+        return by_block.model_copy(update={"samples": len(noise)})
 
     def _by_block(self, noise: Doubles, parts: list[int]) -> Doubles:
         return np.add.reduceat(np.hstack([self._signal[:, parts], noise[:, parts]]), self._blocks)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import repeat
 from pathlib import Path
 
-import numpy as np
-
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.measure.evaluator import Asked
 from fusewright.optimizer.measure.fidelity import Judge
@@ -15,10 +13,9 @@ from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.process.parallel import map_ahead, threads_per_worker
 from fusewright.optimizer.report import Fidelity
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
-from fusewright.optimizer.runtimes.session import Outputs, RuntimeRefusalError
+from fusewright.optimizer.runtimes.session import Feed, Outputs, RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Run, run_of
 from fusewright.optimizer.workload.decoder import Decoding
-from fusewright.optimizer.workload.drivers.forced import LAST_STEPS
 from fusewright.optimizer.workload.readouts import TOKENS, predictions, transcribed
 from fusewright.optimizer.workload.samples import Sample, Text, text_of
 from fusewright.optimizer.workload.workload import Workload
@@ -60,12 +57,13 @@ class WholeEvaluator:
         decoder, generation = self._workload.decoder, self._workload.generation
         assert decoder is not None
         prompt, step = runs[generation is not None], runs[-1]
+        context: Feed = {}
         if generation is None:
-            context, text, written = {}, text_of(sample), {}
+            text, written = text_of(sample), {}
         else:
-            context = {**generation.context(feed := sample.load(), runs[0](feed, 0))}
+            context = generation.context(feed := sample.load(), runs[0](feed, 0))
             own = generation.write(Decoding(decoder, prompt, step, context))
             text = Text(want[TOKENS], own.given) if want else own
             written = transcribed(generation.spell(own.tokens), sample)
-        logits = np.concatenate(Decoding(decoder, prompt, step, context).follow(text, LAST_STEPS))
+        logits = Decoding(decoder, prompt, step, context).follow(text, decoder.judged_steps)
         return predictions(str(decoder.logits), logits, text) | written

@@ -31,7 +31,7 @@ from fusewright.optimizer.runtimes.session import shapes_of
 from fusewright.optimizer.selection.parts import WholeDelivery
 
 _OUTCOMES: tuple[Outcome, ...] = ("quantized", "fused", "unchanged")
-_ARTIFACT = re.compile(r"\b(?:" + "|".join(map(re.escape, artifacts.MODELS)) + ")")
+_ARTIFACT = re.compile(r"(?<![\w.+-])(?:" + "|".join(map(re.escape, artifacts.MODELS)) + ")")
 
 
 def assemble_whole(job: Job, delivery: WholeDelivery, reports: Sequence[Report]) -> Report:

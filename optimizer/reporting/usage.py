@@ -68,7 +68,7 @@ def notes(job: Job, delivery: Delivery) -> Iterator[str]:
     for name, model in lossy.items():
         by_tensor = model.fidelity.output_sqnr_db
         worst = min(by_tensor, key=by_tensor.__getitem__, default=None)
-        if worst is not None and worst not in job.workload.source.outputs:
+        if worst and worst not in job.workload.source.outputs and not job.workload.has_own_metric:
             yield (
                 f"The SQNR of {name}, {by_tensor[worst]:.1f} dB, is that of the inner tensor "
                 f"'{worst}'. A final activation or selection can hide its error from the outputs."

@@ -11,7 +11,9 @@ from fusewright.optimizer.job import Job
 from fusewright.optimizer.process.parallel import worker_count
 from fusewright.optimizer.runtimes.calls import weights_of
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
+from fusewright.optimizer.workload.drivers.stream import RecordedStreams
 from fusewright.optimizer.workload.samples import Sample, some_rows
+from fusewright.optimizer.workload.workload import Workload
 
 # In runs of the original, with a margin. An evaluation sample is run by it and by both results.
 _RUNS_PER_EVALUATED, _RUNS_PER_HELD_OUT, _TIMED_RUNS = 3, 2, 100
@@ -28,15 +30,15 @@ def with_time_to_finish(job: Job) -> Job:
         return job
     workload, roles, run_s = job.workload, job.workload.roles, _seconds_per_run(job)
     samples_in_time = deadline_s * worker_count() / run_s
-    held_out = _at_most(roles.held_out, _HELD_OUT_SHARE * samples_in_time)
+    held_out = _at_most(workload, roles.held_out, _HELD_OUT_SHARE * samples_in_time)
     evaluated = _at_most(
-        roles.evaluation, _EVALUATION_SHARE * samples_in_time / _RUNS_PER_EVALUATED
+        workload, roles.evaluation, _EVALUATION_SHARE * samples_in_time / _RUNS_PER_EVALUATED
     )
     warnings = [*workload.sample_warnings]
     if len(evaluated) < len(roles.evaluation):
         warnings.append(
-            f"Only {len(evaluated)} of the {len(roles.evaluation)} evaluation samples, drawn at "
-            "random, judge the result: all would outlast the job's deadline. Raise "
+            f"Only {len(evaluated)} of the {len(roles.evaluation)} evaluation samples judge the "
+            "result: all would outlast the job's deadline. Raise "
             "FUSEWRIGHT_JOB_TIMEOUT_S on the worker to use them all."
         )
     runs = _RUNS_PER_EVALUATED * len(evaluated) + _RUNS_PER_HELD_OUT * len(held_out)
@@ -65,6 +67,8 @@ def _seconds_of(path: Path, feeds: Sequence[Feed]) -> float:
     return seconds
 
 
-def _at_most(samples: Sequence[Sample], count: float) -> Sequence[Sample]:
+def _at_most(workload: Workload, samples: Sequence[Sample], count: float) -> Sequence[Sample]:
     drawn = some_rows(len(samples), max(int(count), _FEWEST_SAMPLES))
+    if isinstance(workload.driver, RecordedStreams):  # Errors pile up only in an unbroken one.
+        return samples[: len(drawn)]
     return samples if len(drawn) == len(samples) else [samples[at] for at in sorted(drawn)]

@@ -19,6 +19,7 @@ Logits = NDArray[np.floating[Any]]
 Tokens = Sequence[int] | NDArray[np.int64]
 
 _OF_THE_ENCODER = re.compile(r"encoder|cross")
+_STEPS_ON_THE_CACHE, _STEPS_APART = 4, 16
 
 
 class Role(Enum):
@@ -53,6 +54,17 @@ class Decoder:
     """By output, the input that it feeds. Without any, each call takes all tokens so far."""
     head_size: int | None = None
     """For a cache that does not declare it."""
+
+    @property
+    def steps_apart(self) -> bool:
+        """Whether steps run other layers than a prompt does: in another file, or another branch."""
+        has_branches = any(Role.of(spec.name) is Role.BRANCH for spec in self.step_inputs)
+        return bool(self.cache) and (has_branches or self.prompt_inputs != self.step_inputs)
+
+    @property
+    def judged_steps(self) -> int:
+        """Of each text. Where a prompt runs the same layers, a few check the cache."""
+        return _STEPS_APART if self.steps_apart else _STEPS_ON_THE_CACHE
 
     def feed(self, tokens: NDArray[np.int64], seen: int, memory: Feed) -> Feed:
         """`tokens` has a row for each sequence, and follows `seen` others.
@@ -116,8 +128,13 @@ class Decoding:
         logits = outputs[str(self.decoder.logits)][0]
         return np.asarray(logits.reshape(-1, logits.shape[-1])[-len(tokens) :])
 
-    def follow(self, text: Text, steps: int) -> list[Logits]:
-        """Teacher forcing: the text as a prompt, but its last tokens one by one. Rows by call."""
+    def follow(self, text: Text, steps: int) -> Logits:
+        """Teacher forcing: the text as a prompt, but its last tokens one by one.
+
+        If those run other layers, the prompt gives just the one prediction that it gives in use.
+        All of its rows would drown out their errors.
+        """
         fed = text.tokens[:-1]
         split = max(len(fed) - steps, text.given) if self.decoder.cache else len(fed)
-        return [self.take(fed[:split]), *(self.take([token]) for token in fed[split:])]
+        first = self.take(fed[:split])[-1 if steps and self.decoder.steps_apart else 0 :]
+        return np.concatenate([first, *(self.take([token]) for token in fed[split:])])

@@ -21,8 +21,8 @@ _TOKENIZER = "tokenizer.json"
 _SAVED_WITH_TOKENIZER = re.compile(
     r"((^|/)tokenizer|config|tokens_map|added_tokens|vocab)\.json$|(vocab|merges)\.txt$"
 )
-_RANKED = tuple(("query", title) for title in ("passage", "document", "doc", "text"))
-_LISTS = {"passages": "passage", "documents": "document", "docs": "doc", "texts": "text"}
+_RANKED = tuple(("query", title) for title in ("passage", "document", "doc"))
+_PASSAGES = ("passages", "documents", "docs", "texts")
 _PAIRS = (
     *_RANKED,
     ("sentence1", "sentence2"),
@@ -127,7 +127,10 @@ def _texts_and_label(
     fields = {plain_title(key): value for key, value in record.items()}
     label = next((fields.pop(title) for title in LABEL_TITLES if title in fields), None)
     strings = [k for k, v in fields.items() if isinstance(v, str) and not ROW_NUMBER.fullmatch(k)]
-    choices = (*_PAIRS, *((title,) for title in TEXT_TITLES), strings if len(strings) == 1 else ())
+    singles = [*((title,) for title in TEXT_TITLES), strings if len(strings) == 1 else ()]
+    choices: Sequence[Sequence[str]] = (*_PAIRS, *singles)
+    if reading.task == "ranking":  # Elsewhere, a query may only say how a text was found.
+        choices = (("query", "text"), *choices)
     keys = next((keys for keys in choices if keys and all(key in fields for key in keys)), ())
     if not keys or not all(isinstance(fields[key], str | None) for key in keys):
         raise file.refusal(
@@ -142,19 +145,33 @@ def _texts_and_label(
 
 def _json_records(file: UserFile) -> Iterator[_Record]:
     for line, value in json_values(file):
-        if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
-            value = {"messages": value}
-        items = value if isinstance(value, list) else [value]
+        are_many = isinstance(value, list) and not _are_messages(value)
+        items = value if are_many else [value]
         limits.SAMPLES.check(len(items), str(file))
         for number, item in enumerate(items):
-            place = f"sample {number}" if isinstance(value, list) else f"line {line}"
-            record = item if isinstance(item, dict) else {"text": item}
-            if key := next((x for x in _LISTS if isinstance(record.get(x), list)), None):
-                rest = {name: field for name, field in record.items() if name != key}
-                for at, text in enumerate(record[key]):
-                    yield f"{place}, {_LISTS[key]} {at}", rest | {_LISTS[key]: text}
-            else:
-                yield place, record
+            yield from _records_in(f"sample {number}" if are_many else f"line {line}", item)
+
+
+def _records_in(place: str, item: Any) -> Iterator[_Record]:
+    """A chat's messages may go by any name. A list of texts or passages gives one for each."""
+    record = item if isinstance(item, dict) else {"text": item}
+    lists = {plain_title(key): value for key, value in record.items() if isinstance(value, list)}
+    others = {*map(plain_title, record)} - lists.keys()
+    has_text, field = not others.isdisjoint(TEXT_TITLES), "passage" if "query" in others else "text"
+    chats = (x for title, x in lists.items() if title == "messages" or not has_text)
+    texts = next(filter(None, map(lists.get, _PASSAGES)), None)
+    if messages := next(filter(_are_messages, chats), None):
+        yield place, record | {"messages": messages}
+    elif texts and (field == "passage" or not has_text):
+        for at, text in enumerate(texts):
+            text = text.get("text", text) if isinstance(text, dict) else text
+            yield f"{place}, {field} {at}", record | {field: text}
+    else:
+        yield place, record
+
+
+def _are_messages(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], dict) and items[0].keys() >= {"role", "content"}
 
 
 def _is_chat(record: dict[str, Any]) -> bool:

@@ -7,9 +7,7 @@ by step, on the cache that the model itself wrote.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, zip_longest
-
-import numpy as np
+from itertools import product
 
 from fusewright.optimizer.process.parallel import map_ahead
 from fusewright.optimizer.runtimes.outputs import Arrays
@@ -19,13 +17,11 @@ from fusewright.optimizer.workload.decoder import Decoder, Decoding
 from fusewright.optimizer.workload.drivers.call import Driver
 from fusewright.optimizer.workload.samples import Sample, text_of
 
-LAST_STEPS = 4
-
 
 @dataclass(frozen=True)
 class TeacherForced(Driver):
     decoder: Decoder
-    last_steps: int = LAST_STEPS
+    last_steps: int
     prompt: Run | None = None
     """Another part of the export, where this model takes only steps."""
 
@@ -37,13 +33,16 @@ class TeacherForced(Driver):
         return map_ahead(partial(self._follow, run), steps)
 
     def calls(self, steps: Sequence[Sample], expected: Iterable[Arrays]) -> Iterator[Sample]:
-        """A step predicts one token, so it takes several of each text to see much."""
-        if self.prompt is None:
-            return iter(steps)
-        by_text = ([replace(x, load=load) for load in (x.load, *x.further)] for x in steps)
-        return filter(None, chain.from_iterable(zip_longest(*by_text)))
+        """Layers that only steps run need steps, of which even the first few are spread out."""
+        if not (self.decoder.steps_apart and self.last_steps):
+            yield from steps
+            return
+        for turn, (number, text) in product(range(self.last_steps), enumerate(steps)):
+            its = (text.load, *text.further) if self.prompt else text.further
+            yield from () if self.prompt else [text]
+            yield replace(text, load=its[(number + turn) % len(its)])
 
     def _follow(self, run: Run, sample: Sample) -> Outputs:
         text = text_of(sample)
         decoding = Decoding(self.decoder, self.prompt or run, run, text.context())
-        return {str(self.decoder.logits): np.concatenate(decoding.follow(text, self.last_steps))}
+        return {str(self.decoder.logits): decoding.follow(text, self.last_steps)}
