@@ -3,8 +3,7 @@ import pytest
 from fusewright.optimizer.measure.profile import Profiler
 
 
-@pytest.fixture
-def even_layer_times(monkeypatch, tmp_path):
+def level_layer_times(monkeypatch, tmp_path):
     """For whole jobs that are quick, and whose plans do not depend on the machine's pace."""
 
     def compare(profiler, paths, ops_library=None):
@@ -15,3 +14,8 @@ def even_layer_times(monkeypatch, tmp_path):
     monkeypatch.setattr(
         "fusewright.optimizer.measure.memory._STATUS", tmp_path / "spares a subprocess"
     )
+
+
+@pytest.fixture
+def even_layer_times(monkeypatch, tmp_path):
+    level_layer_times(monkeypatch, tmp_path)

@@ -102,7 +102,7 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(given, nearest):
         ('{"accuracy": {"min_agreement": true}}', "'min_agreement' takes a value"),
         ('{"preprocess": {"size": 0}}', "preprocess.size: input should be greater than 0"),
         ('{"preprocess": {"mean": []}}', "preprocess.mean"),
-        ('{"shapes": {"x": [1, 0]}}', "shapes: input should be greater than 0"),
+        ('{"shapes": {"x": [1, -1]}}', "shapes: input should be greater than or equal to 0"),
         ('{"name": "two\\nlines"}', "name: input should be one line"),
         ('{"native": false, "gate": {"artifact": "model.native.onnx"}}', "is built only"),
         ('{"precision": "fp32", "gate": {"artifact": "model.native.onnx"}}', "is built only"),

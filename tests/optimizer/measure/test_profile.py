@@ -44,7 +44,8 @@ def test_times_add_up_by_layer_average_over_feeds_and_ignore_a_hiccup(model, tmp
 
     def run(feed):
         slowdown = 1 if calls else 100
-        calls.extend(KernelCall(k, "Op", ms * feed["size"] * slowdown) for k, ms in kernels.items())
+        number, factor = len(calls) // len(kernels), feed["size"] * slowdown
+        calls.extend(KernelCall(k, "Op", ms * factor, run=number) for k, ms in kernels.items())
 
     fake = SimpleNamespace(run=run, kernel_calls=lambda: calls)
     monkeypatch.setattr(profile.CPU, "open", lambda path, **options: fake)

@@ -6,12 +6,12 @@ import pytest
 
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.findings import OutsideLimit
-from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.report import Estimate, Fidelity
 from fusewright.optimizer.reporting.notes import on_the_benchmark
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from tests.optimizer.reports import make_fidelity
+from tests.optimizer.timings import timings_from
 
 MISS = OutsideLimit("min_sqnr_db", 18, Estimate(value=14, interval=(13, 15), samples=20))
 
@@ -24,7 +24,7 @@ def notes_on(delivered, **entries):
         assessment = SimpleNamespace(noise=10 ** (-db / 10), fidelity=Fidelity(**make_fidelity(db)))
         candidates[name] = Candidate(name, Path(name), assessment, missed, None, model)
         rounds[name] = np.full((9, 1), float(ms))
-    timings = Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
+    timings = timings_from(rounds)
     models = {artifacts.MODEL: SimpleNamespace(candidate=candidates[delivered])}
     benchmark = Benchmark([*candidates.values()], timings, {})
     delivery = SimpleNamespace(models=models, findings=[], benchmark=benchmark)

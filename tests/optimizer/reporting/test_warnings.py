@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -19,4 +21,5 @@ def test_a_vague_sqnr_asks_for_more_samples(outcome, samples, interval, warned):
     fidelity = make_fidelity(np.mean(interval), samples)
     fidelity["metrics"]["sqnr_db"]["interval"] = interval
     summary = Summary(**make_summary(outcome=outcome, fidelity=fidelity))
-    assert any("Send 100 or more" in warning for warning in on_fidelity(summary)) == warned
+    job = SimpleNamespace(workload=SimpleNamespace(has_own_metric=False))
+    assert any("Send 100 or more" in warning for warning in on_fidelity(job, summary)) == warned

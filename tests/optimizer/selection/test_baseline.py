@@ -11,10 +11,10 @@ from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.gate.regression import regression_check
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.measure import slowdown
-from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.report import Estimate, Regression
 from tests.graphs import normal, parse_model
 from tests.optimizer.reports import make_timing
+from tests.optimizer.timings import timings_from
 
 NET = "g (float[N, 8] {x}) => (float[N, 4] y) {{ y = MatMul({x}, w) }}"
 FUSE_ONLY = {"precision": "fp32", "time_budget_s": 5}
@@ -36,7 +36,7 @@ def script_timed(monkeypatch, *ratios):
             "control": np.ones_like(new),
             "model.onnx": new,
         }
-        return Timings(rounds, {name: times.T.tolist() for name, times in rounds.items()})
+        return timings_from(rounds)
 
     monkeypatch.setattr(slowdown, "time_in_turns", time_in_turns)
     return timed
@@ -148,6 +148,6 @@ def test_a_noisy_shape_does_not_hide_one_that_is_surely_slower():
     old = np.full((9, 2), 10.0)
     new = np.column_stack([np.full(9, 12.0), np.linspace(8, 17, 9)])
     rounds = {"original": old, "control": old, "model.onnx": new}
-    timings = Timings(rounds, {name: each.T.tolist() for name, each in rounds.items()})
+    timings = timings_from(rounds)
     percent = slowdown.regression_in(timings, [{}, {}], 5, "model.onnx", None).percent
     assert percent.interval == pytest.approx((20, 20))

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from fusewright.optimizer.findings import Collapsed, Slower, Withdrawn
-from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import choose
+from tests.optimizer.timings import timings_from
 
 
 def timings_of(times):
     rounds = {name: np.broadcast_to(np.asarray(ms, float), (9, 2)) for name, ms in times.items()}
-    return Timings(rounds, {name: table.T.tolist() for name, table in rounds.items()})
+    return timings_from(rounds)
 
 
 def pick(precision="auto", dropped_outputs=(), megabytes=None, in_int8=None, **entries):

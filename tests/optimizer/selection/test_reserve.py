@@ -5,6 +5,7 @@ import pytest
 
 from fusewright.optimizer.process.clock import Clock, Phase
 from fusewright.optimizer.selection import reserve
+from fusewright.optimizer.workload.drivers.stream import RecordedStreams
 from fusewright.optimizer.workload.roles import Roles
 from fusewright.optimizer.workload.workload import Workload
 
@@ -21,9 +22,10 @@ def slow_model(monkeypatch):
     monkeypatch.setattr(reserve, "worker_count", lambda: 2)
 
 
-def job_with(evaluated, **deadline):
+def job_with(evaluated, driver=None, **deadline):
     roles = Roles([], range(10), range(evaluated))
-    workload = Workload(SimpleNamespace(size_bytes=0), "generic", roles, None, {"call": {}})
+    source = SimpleNamespace(size_bytes=0)
+    workload = Workload(source, "generic", roles, None, {"call": {}}, driver=driver)
     return reserve.with_time_to_finish(Job(workload, Clock(600, **deadline)))
 
 
@@ -33,6 +35,11 @@ def test_samples_that_would_outlast_the_deadline_are_left_out_with_a_warning():
     assert len(set(kept)) == 213 and max(kept) > 40_000
     assert job.workload.sample_warnings[0].startswith("Only 213 of the 50000 evaluation samples")
     assert job.clock.left_for(Phase.NATIVE_SEARCH) < 400 - 213 * 3 / 8
+
+
+def test_a_stream_is_cut_short_and_not_into_single_steps():
+    job = job_with(50_000, RecordedStreams({}), deadline_s=400)
+    assert job.workload.roles.evaluation == range(213)
 
 
 def test_without_a_deadline_all_samples_stay():

@@ -152,8 +152,8 @@ def test_a_stray_quote_merges_no_rows(desk, read_texts, content):
 
 
 def test_a_second_text_is_not_left_out_in_silence(read_texts):
-    found = read_texts("a.csv", "query,passage\ngood,bad\n", ["good"])
-    assert "'passage'" in found.warnings[0]
+    found = read_texts("a.csv", "query,text\nbad,good\n", ["good"])
+    assert "ignored" in found.warnings[0] and "'query'" in found.warnings[0]
 
 
 def test_the_header_shows_text_among_numbers(desk):
