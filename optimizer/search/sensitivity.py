@@ -45,6 +45,9 @@ _MOST_PROBES = 96
 _SHARE_OF_BUDGET, _ROUGH_SHARE = 0.02, 0.002
 # A block is halved while it has this share of the noise that a plan may have.
 _WORTH_HALVING = 1 / 16
+# A layer with this share of the weights is measured alone. A decoder's last one makes far more
+# noise than the error at its own output suggests.
+_LARGE_SHARE = 0.12
 # As much noise as signal.
 _RUINED = 1.0
 
@@ -168,10 +171,13 @@ class _Meter:
     def _first_blocks(self, forms: Mapping[str, LayerPlan]) -> list[_Block]:
         """A stretch each. One that could not be cut, such as a large If, has several."""
         size = 1 if len(forms) <= _FIRST_BLOCKS else math.ceil(2 * len(forms) / _FIRST_BLOCKS)
-        blocks, seen = [], set()
+        blocks, seen, layers = [], set(), self._source.layers
+        large = _LARGE_SHARE * sum(layers[name].size for name in forms)
         for index, stretch in enumerate(self._stretches.all):
             names = [name for name in stretch.layers if name in forms and name not in seen]
             seen.update(names)
+            blocks += [_Block(index, (name,)) for name in names if layers[name].size >= large]
+            names = [name for name in names if layers[name].size < large]
             starts = range(0, len(names), size)
             blocks += [_Block(index, tuple(names[at : at + size])) for at in starts]
         return blocks
