@@ -11,7 +11,7 @@ import onnx
 from benchmarks.language.decoders import Decoder, LlamaDecoder, llama_api
 from benchmarks.language.export import Export
 from benchmarks.zoo.folder import derived
-from benchmarks.zoo.peers import dynamic_int8
+from benchmarks.zoo.peers import kept_dynamic_int8
 from benchmarks.zoo.runners import Candidate
 
 DYNAMIC = "dynamic INT8"
@@ -25,18 +25,21 @@ def openers(
 ) -> dict[str, Callable[[], Decoder]]:
     """Each makes its peer in `work`, and loads it. llama.cpp needs the float model as `gguf`."""
 
-    def in_onnxruntime(file: str, write: Callable[[Path, Path], None]) -> Decoder:
-        return export.decoder(Candidate(derived(export.model, work / file, write)), slots, threads)
+    def dynamic() -> Decoder:
+        path = kept_dynamic_int8(export.model, work, per_channel=True)
+        return export.decoder(Candidate(path), slots, threads)
+
+    def in_blocks(bits: int) -> Decoder:
+        path = derived(export.model, work / f"nbits{bits}.onnx", partial(_matmul_nbits, bits))
+        return export.decoder(Candidate(path), slots, threads)
 
     def in_llama(source: Path, form: str, flash: bool) -> Decoder:
         path = derived(source, work / f"{form}.gguf", partial(_gguf, form))
         return LlamaDecoder(path, slots, threads, flash)
 
-    found: dict[str, Callable[[], Decoder]] = {
-        DYNAMIC: partial(in_onnxruntime, "dynamic.onnx", partial(dynamic_int8, per_channel=True))
-    }
+    found: dict[str, Callable[[], Decoder]] = {DYNAMIC: dynamic}
     for bits, name in NBITS.items():
-        found[name] = partial(in_onnxruntime, f"nbits{bits}.onnx", partial(_matmul_nbits, bits))
+        found[name] = partial(in_blocks, bits)
     if gguf:
         for form, name in LLAMA.items():
             # Which is faster depends on the CPU and on the phase.

@@ -74,7 +74,7 @@ def _sound(path: Path | None, rate: int) -> Array:
         sound = levels.reshape(-1, file.getnchannels()).mean(axis=1)
         length = len(sound) * rate // file.getframerate()
     # Resampled in the spectrum, since Optimum's environment has no library for it.
-    return np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound)
+    return np.asarray(np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound))
 
 
 def main() -> int:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks.zoo.folder import Arrays, ModelFolder, read_samples, staged
+from benchmarks.zoo.folder import Arrays, ModelFolder, derived, read_samples, staged
+from benchmarks.zoo.verdict import describe_machine
 
 PER_CHANNEL_OPSET = 13
 
@@ -83,6 +84,15 @@ def dynamic_int8(source: Path, target: Path, **settings: object) -> None:
     extra = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
     # Given a path, it would write beside it.
     quantize_dynamic(onnx.load(source), target, extra_options=extra, **settings)
+
+
+def kept_dynamic_int8(source: Path, work: Path, **settings: object) -> Path:
+    """With 7-bit weights on AVX2 without VNNI, where 8 saturate and would ruin the peer."""
+    machine = describe_machine()
+    saturates = "avx2" in machine and "vnni" not in machine
+    path = work / f"{source.stem}.dynamic{7 if saturates else 8}.onnx"
+    settings["reduce_range"] = saturates
+    return derived(source, path, lambda model, target: dynamic_int8(model, target, **settings))
 
 
 def _onnxslim(task: Task) -> None:

@@ -11,9 +11,8 @@ import numpy as np
 from benchmarks.language.peers import DYNAMIC
 from benchmarks.workloads.targets import SPEEDUP, Figures
 from benchmarks.zoo.datasets import spread
-from benchmarks.zoo.folder import derived
 from benchmarks.zoo.judge import ORIGINAL, take_turns
-from benchmarks.zoo.peers import dynamic_int8
+from benchmarks.zoo.peers import kept_dynamic_int8
 from benchmarks.zoo.runners import Candidate
 
 
@@ -79,8 +78,7 @@ class PlainTrial(Trial[Sessions, Sample, Answer]):
 
     def peers(self, work: Path, gguf: Path | None) -> Mapping[str, Callable[[], Sessions]]:
         def quantized(part: str) -> Candidate:
-            write = partial(dynamic_int8, **self.peer_settings)
-            return Candidate(derived(self.upload / part, work / part, write))
+            return Candidate(kept_dynamic_int8(self.upload / part, work, **self.peer_settings))
 
         return {DYNAMIC: lambda: Sessions([quantized(part) for part in self.parts])}
 
