@@ -149,11 +149,13 @@ class Job:
         seconds = min(self.timing_seconds, _CHOICE_S)
         return self._time(sessions, seconds, 0, share, is_plain_and_costly)
 
-    def time_for_the_report(self, sessions: Mapping[str, Runner], start: float) -> Timings:
-        """It takes up the current stage's progress from `start` on."""
+    def time_for_the_report(
+        self, sessions: Mapping[str, Runner], start: float, end: float = 1
+    ) -> Timings:
+        """It takes up this span of the current stage's progress."""
         gate, seconds = self.options.gate, self.timing_seconds
         is_gated = gate.min_speedup is not None or gate.max_latency_ms is not None
-        return self._time(sessions, seconds if is_gated else min(seconds, _FIGURE_S), start, 1)
+        return self._time(sessions, seconds if is_gated else min(seconds, _FIGURE_S), start, end)
 
     def _time(
         self,

@@ -89,10 +89,14 @@ class Timings:
             rounds=len(own),
         )
 
-    def with_same_times(self, name: str, twin: str) -> "Timings":
+    def with_same_times(
+        self, name: str, twin: str, feeds: Sequence[int] | None = None
+    ) -> "Timings":
         """For two names of one file, between whose times any difference is noise."""
-        rounds, calls = {name: self.rounds[twin]}, {name: self.calls[twin]}
-        return replace(self, rounds=self.rounds | rounds, calls=self.calls | calls)
+        is_same = [feeds is None or at in feeds for at in range(len(self.weights))]
+        rounds = np.where(is_same, self.rounds[twin], self.rounds[name])
+        calls = [self.calls[twin if same else name][at] for at, same in enumerate(is_same)]
+        return replace(self, rounds=self.rounds | {name: rounds}, calls=self.calls | {name: calls})
 
     def is_noisy(self, control: str, baseline: str) -> bool:
         """Whether a model, timed against itself, could pass for faster or slower, or drifts."""

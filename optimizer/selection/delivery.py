@@ -94,7 +94,7 @@ def deliver(
             found.append(Withdrawn(chosen.pop(artifacts.NATIVE_MODEL).name, fault, None))
             remove_model(models.pop(artifacts.NATIVE_MODEL).path, folder / artifacts.NATIVE_LIBRARY)
         fault = _portable_fault(job, models[artifacts.MODEL], timings)
-        fallback = fallback_for(job, benchmark, chosen[artifacts.MODEL])
+        fallback = _fallback(job, benchmark, chosen[artifacts.MODEL])
         if not fault or fallback is None:
             return Delivery(models, timings, choice, found, benchmark)
         found.append(Withdrawn(chosen[artifacts.MODEL].name, fault, fallback.name))
@@ -183,7 +183,7 @@ def _is_slower(name: str, rival: str, timings: Timings | None, floor: float) -> 
     return timings.of(name, rival).speedup < floor or is_slower_somewhere
 
 
-def fallback_for(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
+def _fallback(job: Job, benchmark: Benchmark, withdrawn: Candidate) -> Candidate | None:
     if withdrawn.outcome == "quantized":
         return lossless_choice(job, benchmark)
     return (

@@ -22,7 +22,6 @@ from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import joined_by
 from fusewright.optimizer.selection.delivery import (
     Delivery,
-    fallback_for,
     native_speed_fault,
     portable_speed_fault,
     remove_model,
@@ -46,9 +45,11 @@ class WholeDelivery:
 class _Part:
     """Its files in the output folder, by set."""
 
-    def __init__(self, searched: Searched, folder: Path) -> None:
+    def __init__(self, searched: Searched, whole: Job, folder: Path) -> None:
         self._searched, self._folder, self._job = searched, folder, searched.job
         self._benchmark, self._found = searched.benchmark, list[Finding]()
+        own = self._job.workload.cases
+        self._cases = [at for at, case in enumerate(whole.workload.cases) if case in own]
         self._safer: dict[str, Iterator[Candidate]] = {}
         self.models: dict[str, Candidate] = {}
         save_model(searched.fused.lossless, self._path(FUSED_MODEL))
@@ -76,37 +77,39 @@ class _Part:
         self._put(name, safer)
         return True
 
-    def withdraw(self, name: str, fault: Fault) -> bool:
-        former = self.models[name]
+    def withdraw(self, name: str, fault: Fault, timings: Timings | None) -> Timings | None:
+        """In favour of a file that was timed too, so that the timings hold with its times."""
         if name == NATIVE_MODEL:
             self._found.append(Withdrawn(self.models.pop(name).name, fault, None))
             remove_model(self._path(name))
-        elif successor := fallback_for(self._job, self._benchmark, former):
-            self._found.append(Withdrawn(former.name, fault, successor.name))
-            self._put(name, successor)
-        return self.models.get(name) is not former
+        else:
+            self._found.append(Withdrawn(self.models[name].name, fault, ORIGINAL))
+            self._put(name, self._benchmark.candidates[0])
+            timings = timings and timings.with_same_times(MODEL, CONTROL, self._cases)
+        if timings and NATIVE_MODEL in timings.rounds and NATIVE_MODEL not in self.models:
+            return timings.with_same_times(NATIVE_MODEL, MODEL, self._cases)
+        return timings
 
-    def withdraw_slower(self, whole: Job, timings: Timings | None) -> bool:
-        timings = self._share_of(whole, timings)
-        if NATIVE_MODEL in self.models and (fault := native_speed_fault(timings)):
-            return self.withdraw(NATIVE_MODEL, fault)
-        fault = portable_speed_fault(self._job, self.models[MODEL], timings)
-        return fault is not None and self.withdraw(MODEL, fault)
+    def withdraw_slower(self, timings: Timings | None) -> Timings | None:
+        portable = self.models[MODEL]
+        fault = portable_speed_fault(self._job, portable, self._share_of(timings))
+        if fault and portable.name != ORIGINAL:
+            timings = self.withdraw(MODEL, fault, timings)
+        if NATIVE_MODEL in self.models and (fault := native_speed_fault(self._share_of(timings))):
+            timings = self.withdraw(NATIVE_MODEL, fault, timings)
+        return timings
 
-    def delivery(self, whole: Job, timings: Timings | None) -> Delivery:
+    def delivery(self, timings: Timings | None) -> Delivery:
         runtime = self._job.runtime.describe()
         models = {
             name: Delivered(each, self._path(name), each.assessment.fidelity, runtime, {}, False)
             for name, each in self.models.items()
         }
-        own = self._share_of(whole, timings)
+        own = self._share_of(timings)
         return Delivery(models, own, self._searched.choice, self._found, self._benchmark)
 
-    def _share_of(self, whole: Job, timings: Timings | None) -> Timings | None:
-        own = [
-            at for at, case in enumerate(whole.workload.cases) if case in self._job.workload.cases
-        ]
-        return timings.only(own) if timings and own else None
+    def _share_of(self, timings: Timings | None) -> Timings | None:
+        return timings.only(self._cases) if timings and self._cases else None
 
     def _path(self, name: str) -> Path:
         return self._folder / of_part(self._job.workload.source.file_name, name)
@@ -118,9 +121,11 @@ class _Part:
 
 def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> WholeDelivery:
     """Unless a format or a plan was demanded, a part that fails this second test gives way."""
+    job.tracker.start(Stage.MEASURE, "Timing the parts together")
+    parts = [_Part(each, job, folder) for each in searches]
+    timings = _time_afresh(job, parts)
     count = len(job.workload.roles.evaluation)
-    job.tracker.start(Stage.MEASURE, f"Judging the parts together on {count} samples")
-    parts = [_Part(each, folder) for each in searches]
+    job.tracker.advance(0.7, f"Judging the parts together on {count} samples")
     evaluator = WholeEvaluator(job.workload, job.asked, job.scratch)
     judged: dict[tuple[Path, ...], Fidelity] = {}
 
@@ -130,47 +135,58 @@ def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> Whole
             judged[key] = evaluator.evaluate([part.file(name) for part in parts], job.runtime)
         return judged[key]
 
-    is_final = job.is_format_demanded
-    while True:
-        sets = [name for name in (MODEL, NATIVE_MODEL) if any(name in x.models for x in parts)]
-        if not is_final and any(_made_safer(job, parts, x, fidelity_of(x)) for x in sets):
-            continue
-        timings = None if job.runtime.is_stand_in else _time_afresh(job, parts, sets)
-        if is_final or not any([part.withdraw_slower(job, timings) for part in parts]):  # noqa: C419
-            break
-    if NATIVE_MODEL not in sets:
+    def made_safer(name: str) -> bool:
+        """The noisiest part goes first."""
+        nonlocal timings
+        missed, failed = _misses(job, fidelity_of(name))
+        lossy = [part for part in parts if name in part.models and part.models[name].model]
+        if not (missed and lossy):
+            return False
+        checks = " and ".join(f"{check.name} with {check.value:.4g}" for check in missed.checks)
+        job.tracker.log(f"The {'portable' if name == MODEL else 'native'} parts miss {checks}")
+        noisiest = max(lossy, key=lambda part: part.models[name].noise)
+        if not job.clock.must_finish and noisiest.step_down(name, missed):
+            timings = _time_afresh(job, parts)
+            return True
+        if failed:
+            timings = noisiest.withdraw(name, failed, timings)
+        return failed is not None
+
+    while not job.is_format_demanded and any(map(made_safer, _sets(parts))):
+        pass
+    if NATIVE_MODEL not in (sets := _sets(parts)):
         (folder / NATIVE_LIBRARY).unlink(missing_ok=True)
     return WholeDelivery(
-        [part.delivery(job, timings) for part in parts],
+        [part.delivery(timings) for part in parts],
         {name: [part.file(name) for part in parts] for name in sets},
         {name: fidelity_of(name) for name in sets},
         timings,
     )
 
 
-def _made_safer(job: Job, parts: Sequence[_Part], name: str, fidelity: Fidelity) -> bool:
-    """The noisiest part goes first. A miss that may be chance is worth a step, while time lasts."""
+def _sets(parts: Sequence[_Part]) -> list[str]:
+    return [name for name in (MODEL, NATIVE_MODEL) if any(name in part.models for part in parts)]
+
+
+def _misses(job: Job, fidelity: Fidelity) -> tuple[FailedChecks | None, FailedChecks | None]:
+    """What is worth a safer plan, and what fails. While time lasts, a miss may be mere chance."""
     limits = [limit for limit in job.limits if limit.metric in fidelity.metrics]
-    has_time = job.clock.elapsed_s < job.clock.budget_s and not job.clock.must_finish
     failed = failed_checks(fidelity, limits)
-    missed = (
-        failed_checks(fidelity, [replace(x, strict=True) for x in limits]) if has_time else failed
-    )
-    if not missed:
-        return False
-    checks = " and ".join(f"{check.name} with {check.value:.4g}" for check in missed.checks)
-    job.tracker.log(f"The {'portable' if name == MODEL else 'native'} parts miss {checks}")
-    lossy = [part for part in parts if name in part.models and part.models[name].model]
-    lossy.sort(key=lambda part: part.models[name].noise, reverse=True)
-    if lossy and not job.clock.must_finish and lossy[0].step_down(name, missed):
-        return True
-    return bool(failed and lossy and lossy[0].withdraw(name, failed))
+    if job.clock.elapsed_s >= job.clock.budget_s or job.clock.must_finish:
+        return failed, failed
+    return failed_checks(fidelity, [replace(x, strict=True) for x in limits]), failed
 
 
-def _time_afresh(job: Job, parts: Sequence[_Part], sets: Sequence[str]) -> Timings:
-    job.tracker.advance(0.7, "Timing the parts together")
+def _time_afresh(job: Job, parts: Sequence[_Part]) -> Timings | None:
+    """It also withdraws what turns out slower."""
+    if job.runtime.is_stand_in:
+        return None
+    sets = _sets(parts)
     originals = job.open_whole([(each.source.path, None) for each in job.workload.parts])
     opened = {file: job.open(*file) for file in {x.file(name) for x in parts for name in sets}}
     sessions = dict.fromkeys([ORIGINAL, CONTROL], originals)
     sessions |= {name: job.joined([opened[part.file(name)] for part in parts]) for name in sets}
-    return job.time_for_the_report(sessions, start=0.7)
+    timings: Timings | None = job.time_for_the_report(sessions, start=0.5, end=0.7)
+    for part in () if job.is_format_demanded else parts:
+        timings = part.withdraw_slower(timings)
+    return timings

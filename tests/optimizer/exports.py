@@ -112,8 +112,17 @@ def workload_of(folder, files, calibration=None, evaluation=None, **options):
 
 # Weights and constants, of which a model gets those that it names.
 _WEIGHTS = {
-    **{"zero": 0, "one": 1, "two": 2, "last": -1, "at_one": [1], "at_end": [-1], "never": -1e4},
-    **{"head_axes": [1, 2], "split": [0, 0, HEADS, WIDTH], "join": [0, 0, DEPTH], "half": 0.5},
+    "zero": 0,
+    "one": 1,
+    "two": 2,
+    "last": -1,
+    "at_one": [1],
+    "at_end": [-1],
+    "never": -1e4,
+    "head_axes": [1, 2],
+    "split": [0, 0, HEADS, WIDTH],
+    "join": [0, 0, DEPTH],
+    "half": 0.5,
     "table": normal(len(VOCABULARY), DEPTH),
     "places": normal(160, DEPTH),
     "w_logits": normal(DEPTH, len(VOCABULARY), scale=0.3),
@@ -236,7 +245,9 @@ def language_model_in_two():
 
 def genai_model(name="model.onnx"):
     """It predicts only after its last token, and does not declare how wide its heads are."""
-    past, present = ([x.replace(f"{WIDTH}]", "kv_cache_dim]") for x in y] for y in (_PAST, _PRESENT))
+    past, present = (
+        [x.replace(f"{WIDTH}]", "kv_cache_dim]") for x in y] for y in (_PAST, _PRESENT)
+    )
     body = f"""
         x = Gather(table, input_ids)  q = MatMul(x, w_q)  k = MatMul(x, w_k)  v = MatMul(x, w_v)
         lengths = ReduceSum<keepdims = 0>(attention_mask, at_one)  lasts = Sub(lengths, one)
