@@ -118,7 +118,8 @@ def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
 
 
 def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
-    searches = [*map(_search, jobs_of_parts(job))]
+    by_file = {each.workload.source.file_name: _search(each) for each in jobs_of_parts(job)}
+    searches = [by_file[part.source.file_name] for part in job.workload.parts]
     delivery = deliver_parts(job, searches, folder)
     reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
     report = assemble_whole(job, delivery, reports)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.pace import seconds_of
 from fusewright.optimizer.options import Accuracy, GateOptions
 
 # The rest is for judging and timing the parts together.
@@ -14,8 +15,9 @@ _KL_AT_ONE_PERCENT = 4e-4
 
 
 def jobs_of_parts(job: Job) -> Iterator[Job]:
-    """Each gets its time when it is asked for, and so what the earlier ones left over."""
-    parts, options = job.workload.parts, job.options
+    """The quickest first. Each gets its time when it is asked for, and so what is left over."""
+    parts = sorted(job.workload.parts, key=lambda x: seconds_of(x.source.path, x.timing_feeds))
+    options = job.options
     for number, part in enumerate(parts):
         name, later = part.source.file_name, len(parts) - number
         scratch = job.scratch / f"part {number}"

@@ -85,15 +85,18 @@ class _Part:
         else:
             self._found.append(Withdrawn(self.models[name].name, fault, ORIGINAL))
             self._put(name, self._benchmark.candidates[0])
-            timings = timings and timings.with_same_times(MODEL, CONTROL, self._cases)
+        return self.evened_out(timings)
+
+    def evened_out(self, timings: Timings | None) -> Timings | None:
+        """Where two sets hold the same file, they get the same times."""
+        if timings and self.models[MODEL].name == ORIGINAL:
+            timings = timings.with_same_times(MODEL, ORIGINAL, self._cases)
         if timings and NATIVE_MODEL in timings.rounds and NATIVE_MODEL not in self.models:
-            return timings.with_same_times(NATIVE_MODEL, MODEL, self._cases)
+            timings = timings.with_same_times(NATIVE_MODEL, MODEL, self._cases)
         return timings
 
     def withdraw_slower(self, timings: Timings | None) -> Timings | None:
-        portable = self.models[MODEL]
-        fault = portable_speed_fault(self._job, portable, self._share_of(timings))
-        if fault and portable.name != ORIGINAL:
+        if fault := portable_speed_fault(self._job, self.models[MODEL], self._share_of(timings)):
             timings = self.withdraw(MODEL, fault, timings)
         if NATIVE_MODEL in self.models and (fault := native_speed_fault(self._share_of(timings))):
             timings = self.withdraw(NATIVE_MODEL, fault, timings)
@@ -187,6 +190,7 @@ def _time_afresh(job: Job, parts: Sequence[_Part]) -> Timings | None:
     sessions = dict.fromkeys([ORIGINAL, CONTROL], originals)
     sessions |= {name: job.joined([opened[part.file(name)] for part in parts]) for name in sets}
     timings: Timings | None = job.time_for_the_report(sessions, start=0.5, end=0.7)
-    for part in () if job.is_format_demanded else parts:
-        timings = part.withdraw_slower(timings)
+    for part in parts:
+        timings = part.evened_out(timings)
+        timings = timings if job.is_format_demanded else part.withdraw_slower(timings)
     return timings

@@ -1,16 +1,12 @@
 """Keeps enough time back before a job's deadline to time, judge and deliver its best plan."""
 
 import math
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.pace import seconds_of
 from fusewright.optimizer.process.parallel import worker_count
-from fusewright.optimizer.runtimes.calls import weights_of
-from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
 from fusewright.optimizer.workload.drivers.stream import RecordedStreams
 from fusewright.optimizer.workload.samples import Sample, some_rows
 from fusewright.optimizer.workload.workload import Workload
@@ -53,18 +49,8 @@ def with_time_to_finish(job: Job) -> Job:
 def _seconds_per_run(job: Job) -> float:
     """Of the original on one thread, on the machine as busy as it is."""
     if not job.workload.parts:
-        return _seconds_of(job.workload.source.path, job.workload.timing_feeds[:1])
-    return sum(_seconds_of(each.source.path, each.timing_feeds) for each in job.workload.parts)
-
-
-def _seconds_of(path: Path, feeds: Sequence[Feed]) -> float:
-    session, seconds = Session(path, threads=1), 0.0
-    for feed, weight in zip(feeds, weights_of(feeds), strict=True):
-        started = time.perf_counter()
-        with suppress(RuntimeRefusalError):  # A later stage will say which sample is at fault.
-            session.run(feed)
-        seconds += weight * (time.perf_counter() - started)
-    return seconds
+        return seconds_of(job.workload.source.path, job.workload.timing_feeds[:1])
+    return sum(seconds_of(each.source.path, each.timing_feeds) for each in job.workload.parts)
 
 
 def _at_most(workload: Workload, samples: Sequence[Sample], count: float) -> Sequence[Sample]:
