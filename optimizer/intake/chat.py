@@ -52,9 +52,10 @@ class ChatTemplate:
 
     def text_of(self, record: Mapping[str, Any]) -> str:
         """Of a record with `messages`. Raises ValueError."""
-        messages = record["messages"]
-        if not (messages and all(isinstance(each, dict) and "role" in each for each in messages)):
+        if not (record["messages"] and all(map(_is_message, record["messages"]))):
             raise ValueError("each message needs a 'role' and a 'content'")
+        # Many templates pass over a role that they do not know.
+        messages = [each | {"role": each["role"].strip().lower()} for each in record["messages"]]
         try:
             return self._template.render(
                 messages=messages,
@@ -63,6 +64,13 @@ class ChatTemplate:
             )
         except (TemplateError, TypeError, ArithmeticError, RecursionError) as error:
             raise ValueError(str(error)) from None
+
+
+def _is_message(item: Any) -> bool:
+    match item:
+        case {"role": str(), "content": str() | list()} | {"role": str(), "tool_calls": list()}:
+            return True
+    return False
 
 
 def _refuse(message: str) -> NoReturn:

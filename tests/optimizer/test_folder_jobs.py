@@ -19,7 +19,9 @@ from tests.optimizer.conftest import level_layer_times
 from tests.optimizer.exports import save
 
 PARTS = ["encoder_model.onnx", "decoder_model_merged.onnx"]
-MOST_KL = 0.001
+MOST_KL = 0.0005
+# The fewer layers are left, the quicker the search.
+IN_FLOAT = ["Gather", "first_*", "*_flat_node", "*_out_node"]
 
 
 def let_int8_win(patch):
@@ -43,8 +45,8 @@ def let_int8_win(patch):
 def done(tmp_path_factory):
     folder, log = tmp_path_factory.mktemp("parts"), []
     model = save(folder / "model", exports.speech_recognizer())
-    samples = save(folder / "samples", exports.spectra(16))
-    options = {"native": False, "accuracy": {"max_kl": MOST_KL}}
+    samples = save(folder / "samples", exports.spectra(12))
+    options = {"native": False, "accuracy": {"max_kl": MOST_KL}, "exclude": IN_FLOAT}
     with pytest.MonkeyPatch.context() as patch:
         level_layer_times(patch, folder)
         let_int8_win(patch)
@@ -112,7 +114,7 @@ def test_a_baseline_in_parts_is_timed_or_says_what_it_lacks(done, even_layer_tim
 
 
 def test_two_folders_are_compared_as_wholes(done, even_layer_times, tmp_path):
-    report = optimizer.compare(done.model, done.out, tmp_path / "compared", evaluation=done.samples)
+    report = optimizer.compare(done.model, done.out, tmp_path / "compared")
     first, second = report.candidates
     assert first.fidelity.metrics["kl"].value < 1e-6 < second.fidelity.metrics["kl"].value
     in_int8 = sum(layer.precision.startswith("int8") for layer in done.report.layers)

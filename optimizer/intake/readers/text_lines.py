@@ -71,7 +71,7 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     files = [file for file in files if not _SAVED_WITH_TOKENIZER.search(file.name)]
     rows = (json_texts(file) if is_json(file) else _records(file, reading) for file in files)
     limits.SAMPLES.check_count(chain.from_iterable(rows), str(reading.upload))
-    queries: set[str] = set()
+    queries, widths = set[str](), set[int]()
     for file in files:
         for place, record in _json_records(file) if is_json(file) else _records(file, reading):
             name = f"{file.name} {place}"
@@ -79,10 +79,13 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
                 yield Piece(name, file, _encoded_chat(record, place, file, encoder))
                 continue
             named, label = _texts_and_label(record, place, file, reading)
-            if not any(texts := [*named.values()]):
+            texts = [*named.values()]
+            is_ranked = (*named,) in _RANKED or (reading.task == "ranking" and len(texts) == 2)
+            if not (all if is_ranked else any)(texts):
                 reading.warn("left out rows whose text is empty.")
                 continue
-            is_ranked = (*named,) in _RANKED or (reading.task == "ranking" and len(texts) == 2)
+            if len(widths := widths | {len(texts)}) > 1:
+                reading.warn("holds both pairs and single texts. Check that no row lacks a field.")
             if encoder and is_ranked and reading.task == "embedding":  # It takes each by itself.
                 apart = texts[texts[0] in queries :]
                 yield from (Piece(name, file, encoder.encode([text])) for text in apart)

@@ -34,6 +34,12 @@ def test_an_answered_chat_asks_for_no_further_answer(spelled):
     assert spelled(ANSWERED) == [f"{ASKED} big </s>"]
 
 
+def test_a_role_may_be_capitalized_but_a_message_needs_its_content(spelled):
+    assert spelled([{"role": "User", "content": "the café"}]) == [ASKED]
+    with pytest.raises(BadInputError, match="needs a 'role' and a 'content'"):
+        spelled([{"role": "user", "content": None}])
+
+
 def test_a_text_beside_some_history_stays_the_sample(spelled):
     assert spelled({"text": "red mat", "history": QUESTION}) == ["<s> red mat"]
 

@@ -101,6 +101,14 @@ def test_passages_run_in_batches_and_those_without_a_rival_are_ranked_together(t
     assert "9 samples share their query with no other" in workload.sample_warnings[-1]
 
 
+def test_a_row_that_lacks_its_passage_is_not_taken_in_silence(tmp_path):
+    rows = [*exports.ranked_passages(1, 3), {"query": "cat", "passage": ""}, {"query": "cat"}]
+    workload = workload_of(tmp_path, reranker(), evaluation={"a.jsonl": json_lines(rows)})
+    assert passages_by_query(workload) == [[3], [1]]
+    empty, mixed, *_ = workload.sample_warnings
+    assert "text is empty" in empty and "both pairs and single texts" in mixed
+
+
 def test_an_embedder_takes_a_query_and_its_passages_each_by_itself(tmp_path):
     samples = {"a.jsonl": '{"query": "cat", "passages": ["a", "sun"]}'}
     texts = workload_of(tmp_path, embedder(), evaluation=samples).roles.evaluation
