@@ -157,7 +157,7 @@ def _sample_of(decoder: Decoder, name: str, text: Text) -> Sample:
     return Sample(name, partial(decoder.prompt_of, text), text=text)
 
 
-def _shortened(decoder: Decoder, samples: Sequence[Sample], total: int) -> list[Sample]:
+def _shortened(decoder: Decoder, samples: Sequence[Sample], total: int) -> Sequence[Sample]:
     most = max(total // max(len(samples), 1), _FEWEST_OF_A_TEXT)
     texts = (replace(x, tokens=x.tokens[: x.given + most]) for x in map(text_of, samples))
     return [_sample_of(decoder, x.name, text) for x, text in zip(samples, texts, strict=True)]

@@ -24,6 +24,13 @@ MOST_KL = 0.0005
 IN_FLOAT = ["Gather", "first_*", "*_flat_node", "*_out_node"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _short_turns():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fusewright.optimizer.measure.latency._MAX_CALLS_PER_TURN", 2)
+        yield
+
+
 def let_int8_win(patch):
     """Whatever its speed, and in each part whatever its error, so that only the whole can miss."""
     costs, lax = CostModel.costs, Accuracy(max_kl=1)
@@ -34,6 +41,7 @@ def let_int8_win(patch):
     patch.setattr(CostModel, "costs", lambda cost_model: favouring_int8(costs(cost_model)))
     for name, replacement in {
         "search.shares._share_of_budget": lambda job: lax,
+        "search.frontier._PRICES": 24,
         "selection.choice.beats": lambda *_: True,
         "selection.choice._best": most_in_int8,
         "selection.delivery._is_slower": lambda *_, **__: False,
