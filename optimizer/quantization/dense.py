@@ -55,13 +55,18 @@ class DenseWriter:
         )
         self._replace_weights(layer, matrix, write_bias(), bool(weights.bias.any()))
 
-    def write_int4(self, layer: Dense, weights: LayerWeights) -> None:
+    def write_int4(self, layer: Dense, weights: LayerWeights, is_compact: bool) -> None:
         editor, levels = self._editor, weights.levels[0].astype(ir.DataType.INT4.numpy())
         by_block = weights.scales.reshape(-1, layer.channels)
         is_blocked = len(by_block) > 1 or not self._rules.int4_by_channel
         scales, axis = (by_block, 0) if is_blocked else (weights.scales, 1)
         stem = layer.name
         matrix = dequantized_constant(editor, layer.node, levels, scales, axis, f"{stem}/weight")
+        if is_compact and len(by_block) > 1 and (dequantizer := matrix.producer()):
+            # They are exact in bfloat16, and the runtime widens them as it loads the model.
+            emit = editor.ahead_of(dequantizer, stem)
+            halved = emit.constant(scales.astype(ir.DataType.BFLOAT16.numpy()), "weight_scale")
+            dequantizer.replace_input_with(1, emit("Cast", halved, to=ir.DataType.FLOAT.value))
         bias = editor.constant(weights.bias.astype(np.float32), f"{stem}/bias")
         self._replace_weights(layer, matrix, bias, bool(weights.bias.any()))
 

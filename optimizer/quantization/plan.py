@@ -132,6 +132,7 @@ class Plan(_Data):
     int16: list[str] = Field([], description="Float nodes that multiply in int16; likewise")
     byte_winograd: list[str] = Field([], description="Convs that round within Winograd; likewise")
     integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
+    compact_blocks: bool = Field(False, description="4-bit scales have a sign, and take two bytes")
     tensors: dict[str, TensorPlan]
     channels: dict[str, ChannelPlan] = Field({}, description="By tensor, in place of its one scale")
 

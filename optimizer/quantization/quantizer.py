@@ -139,7 +139,7 @@ def _channel_axes(model: ir.Model, layers: Collection[Layer]) -> dict[str, int |
 
 def _width_of(layer: Layer, form: LayerPlan, plan: Plan, rules: Rules) -> Width:
     if form == INT4:
-        return four_bits(layer.depth, rules.int4_blocks)
+        return four_bits(layer.depth, rules.int4_blocks, plan.compact_blocks)
     if form == BLOCKS:
         return eight_bit_blocks(layer)
     if form == WEIGHTS:

@@ -26,6 +26,8 @@ class Width:
     spread: float = math.inf
     block: int = 0
     """The weights that share a scale. 0 stands for the whole channel."""
+    signed: bool = False
+    """A block's scale may be negative, so that its largest weight gets the extra level."""
 
     @property
     def lowest(self) -> int:
@@ -41,8 +43,9 @@ WIDE = Width(127)
 NARROW = Width(64, spread=12)
 
 
-def four_bits(depth: int, blocks: Sequence[int]) -> Width:
-    return Width(7, block=next((block for block in blocks if depth % block == 0), depth))
+def four_bits(depth: int, blocks: Sequence[int], signed: bool = False) -> Width:
+    block = next((block for block in blocks if depth % block == 0), depth)
+    return Width(7, block=block, signed=signed)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def round_with_compensation(
         ]
     )
     # Errors travel between blocks, so they are counted in one unit for the whole channel.
-    unit = scales.max(axis=1, keepdims=True)
+    unit = np.abs(scales).max(axis=1, keepdims=True) if scales.shape[1] > 1 else scales
     by_span = (*order.shape, matrix.shape[2])
     spans = np.arange(len(order))[:, None]
     exact = (matrix / unit).reshape(by_span)[spans, order]
@@ -106,8 +109,11 @@ def _by_weight(scales: Floats, matrix: Floats) -> Floats:
 def _block_scales(matrix: Floats, width: Width) -> Floats:
     """For each block, the scale with the least squared error."""
     blocks = matrix.reshape(len(matrix), -1, width.block, matrix.shape[2])
-    widest = np.maximum(blocks.max(axis=2) / width.limit, blocks.min(axis=2) / width.lowest)
-    widest = np.maximum(widest, MIN_SCALE)
+    high, low = blocks.max(axis=2), blocks.min(axis=2)
+    is_turned = width.signed & (high > -low)
+    high, low = np.where(is_turned, -low, high), np.where(is_turned, -high, low)
+    widest = np.maximum(np.maximum(high / width.limit, low / width.lowest), MIN_SCALE)
+    np.negative(widest, out=widest, where=is_turned)
 
     def squared_error(scales: Floats) -> Floats:
         exact = blocks / scales[:, :, None]
@@ -121,7 +127,7 @@ def _block_scales(matrix: Floats, width: Width) -> Floats:
 
 
 def _up_to_bfloat16(scales: Floats) -> Floats:
-    """The native kernels then keep them in two bytes, and read a tenth less in 4 bits."""
+    """Away from zero. They then take two bytes, which saves a tenth in 4 bits."""
     bits = np.asarray(scales, np.float32).view(np.uint32)
     return ((bits + np.uint32(0xFFFF)) & np.uint32(0xFFFF0000)).view(np.float32)
 

@@ -87,7 +87,7 @@ def write_qdq(
             input_plan = plan.tensors[balanced_name(rows) if weights.input_map else rows]
             dense_writer.write_static(layer, weights, input_plan)
         elif isinstance(layer, Dense) and has_dequantizer(layer, plan, rules):
-            dense_writer.write_int4(layer, weights_of(name))
+            dense_writer.write_int4(layer, weights_of(name), plan.compact_blocks)
         elif isinstance(layer, Dense):
             dense_writer.write_blockwise(layer, weights_of(name))
     in_float = {*plan.float_nodes, *(n for n, form in forms.items() if form.computes_in_float)}

@@ -80,6 +80,7 @@ def find_forms(builder: Builder, untouchable: Mapping[str, str]) -> Forms:
         float_nodes=float_nodes(quantizer.float_model().model, seen, exclude, builder.unexercised),
         unexercised=list(unfitted),
         integer_gates=True,
+        compact_blocks=rules.runtime_ops,
         tensors=quantizer.ranges(job.options.calibration_method, 0),
     )
     storage = {n: WEIGHTS for n in (layers if rules.runtime_ops else tables) if n not in unstorable}

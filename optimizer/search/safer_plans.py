@@ -20,11 +20,13 @@ class SaferPlans:
     builder: Builder
     native: bool
 
-    def below(self, winner: Candidate) -> Iterator[Candidate]:
+    def below(self, winner: Candidate, share: float = 0.5) -> Iterator[Candidate]:
         """Each is built when it is asked for, and keeps to the budget on the held-out samples."""
         self.builder.quantizer.restore()
         noise = winner.noise
-        for plan in islice(self._safer_plans(winner.plan) if winner.plan else (), _MOST_STEPS):
+        for plan in islice(
+            self._safer_plans(winner.plan, share) if winner.plan else (), _MOST_STEPS
+        ):
             rival: Candidate | None = self.builder.attempt(plan, self.native)
             if rival and rival.is_native and not rival.shortfalls:
                 rival, _ = with_verified_kernels(rival, plan, self.builder)
@@ -37,15 +39,15 @@ class SaferPlans:
                 noise = rival.noise
                 yield rival
 
-    def _safer_plans(self, plan: Plan) -> Iterator[Plan]:
-        """First without what spare accuracy bought. Then with half the noise, again and again."""
+    def _safer_plans(self, plan: Plan, share: float) -> Iterator[Plan]:
+        """First without what spare accuracy bought. Then each with this share of the noise."""
         if plan.narrow_weights or plan.byte_winograd:
             yield (plan := plan.model_copy(update={"narrow_weights": False, "byte_winograd": []}))
         options = self.costs.options
         noise = sum(o.noise for n in options for o in options[n] if o.form == plan.layers[n])
         for point in frontier(self.costs):
             is_worth_having = self.native or counts_as_int8(point, self.costs, self.builder)
-            if point.noise <= noise / 2 and is_worth_having:
+            if point.noise <= share * noise and is_worth_having:
                 noise = point.noise
                 yield (plan := plan.with_layers(point.layers))
         if plan.int16:

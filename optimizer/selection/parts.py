@@ -53,14 +53,9 @@ class _Part:
         self._safer: dict[str, Iterator[Candidate]] = {}
         self.models: dict[str, Candidate] = {}
         save_model(searched.fused.lossless, self._path(FUSED_MODEL))
-        result, choice = searched.result, searched.choice
-        for name, winner, safer in (
-            (MODEL, choice.portable, result.safer_plans),
-            (NATIVE_MODEL, choice.native, result.safer_native_plans),
-        ):
-            if winner:
-                self._put(name, winner)
-                self._safer[name] = islice(safer.below(winner) if safer else (), _MOST_SAFER_PLANS)
+        self._put(MODEL, searched.choice.portable)
+        if searched.choice.native:
+            self._put(NATIVE_MODEL, searched.choice.native)
 
     def in_set(self, name: str) -> str:
         return name if name in self.models else MODEL
@@ -69,7 +64,11 @@ class _Part:
         return self._path(self.in_set(name)), self.models[self.in_set(name)].ops_library
 
     def step_down(self, name: str, fault: FailedChecks) -> bool:
-        if (safer := next(self._safer[name], None)) is None:
+        result = self._searched.result
+        plans = result.safer_plans if name == MODEL else result.safer_native_plans
+        below = plans.below(self.models[name], _share_to_keep(fault)) if plans else ()
+        steps = self._safer.setdefault(name, islice(below, _MOST_SAFER_PLANS))
+        if (safer := next(steps, None)) is None:
             return False
         self._benchmark = joined_by(self._job, self._benchmark, [safer])
         safer = self._benchmark.candidates[-1]
@@ -178,6 +177,12 @@ def _misses(job: Job, fidelity: Fidelity) -> tuple[FailedChecks | None, FailedCh
     if job.clock.elapsed_s >= job.clock.budget_s or job.clock.must_finish:
         return failed, failed
     return failed_checks(fidelity, [replace(x, strict=True) for x in limits]), failed
+
+
+def _share_to_keep(missed: FailedChecks) -> float:
+    """Of a part's noise. Word errors grow with its square root."""
+    errors = (x for x in missed.checks if x.name == "max_wer" and x.value)
+    return min([0.5, *((x.limit / (x.value or 1)) ** 2 for x in errors)])
 
 
 def _time_afresh(job: Job, parts: Sequence[_Part]) -> Timings | None:

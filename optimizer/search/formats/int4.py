@@ -73,13 +73,22 @@ def _search(builder: Builder) -> SearchResult:
     forms |= {
         n: [WEIGHTS] for n in forms if never_ran(layers[n], builder.quantizer.bodies_that_ran)
     }
+    # Tied weights take less in 8 bits once than in 4 bits twice.
+    tied = [n for n in forms if would_untie(n, forms[n][0], builder.quantizer)]
+    if any(INT4 in its for name, its in forms.items() if name not in tied):
+        forms |= {name: [WEIGHTS] for name in tied}
     smallest = {name: forms[name][0] if name in forms else FLOAT for name in layers}
     if INT4 not in smallest.values():
         return SearchResult(float_reasons=reasons)
     unfitted = list(unfitted_layers(builder))
     recoverer = Recoverer(builder, WEIGHT_METHODS)
     plan = Plan(
-        format="int4", recovery=Recovery(), layers=smallest, unexercised=unfitted, tensors={}
+        format="int4",
+        recovery=Recovery(),
+        layers=smallest,
+        unexercised=unfitted,
+        compact_blocks=job.target.rules.runtime_ops,
+        tensors={},
     )
     plan = recoverer.recover(plan, Phase.RECOVERY)
 

@@ -19,17 +19,25 @@ def size_frontier(plan: Plan, noise: Mapping[Probe, float], builder: Builder) ->
 
     Layers that must stay in float are not counted: a large one would make all plans look alike.
     """
-    layers, rules = builder.quantizer.layers, builder.quantizer.rules
+    layers, sharers = builder.quantizer.layers, builder.quantizer.float_model().sharers
+
+    def cost(name: str, form: Form) -> float:
+        """Weights that several layers share are stored once."""
+        share = (1 + len(layers[name].twins)) / len(sharers[name])
+        return share * _bytes(layers[name], form, builder.quantizer.rules)
+
     options = defaultdict(list)
     for (name, form), its_noise in noise.items():
-        options[name].append(Option(form, _bytes(layers[name], form.precision, rules), its_noise))
-    in_float = {name: _bytes(layers[name], Form.FLOAT, rules) for name in options}
+        options[name].append(Option(form, cost(name, form.precision), its_noise))
+    in_float = {name: cost(name, Form.FLOAT) for name in options}
     points = frontier(Costs(in_float, dict(options), {}))
     return [p for p in points if any(form.precision == plan.format for form in p.layers.values())]
 
 
 def _bytes(layer: Layer, form: Form, rules: Rules) -> float:
     if form == Form.INT4:
-        # Each block also has a float32 scale and a zero point.
-        return layer.size * (0.5 + 4.5 / four_bits(layer.depth, rules.int4_blocks).block)
+        scale_and_zero_point = 2.5 if rules.runtime_ops else 4.5
+        return layer.size * (
+            0.5 + scale_and_zero_point / four_bits(layer.depth, rules.int4_blocks).block
+        )
     return layer.size * _BYTES[form]

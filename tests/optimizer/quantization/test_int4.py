@@ -8,6 +8,7 @@ import pytest
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.calibration.moments import Moments
 from fusewright.optimizer.calibration.statistics import Statistics
+from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.graph.query import attribute
 from fusewright.optimizer.quantization.plan import INT4, WEIGHTS, Plan, Recovery
 from fusewright.optimizer.quantization.quantizer import Quantizer
@@ -16,6 +17,7 @@ from fusewright.optimizer.quantization.rounding import (
     round_to_nearest,
     round_with_compensation,
 )
+from fusewright.optimizer.runtimes.session import Session
 from fusewright.optimizer.targets.catalogue import TARGETS
 from tests.graphs import normal, parse_model, run_model
 from tests.optimizer.targets.networks import IMAGES, TOKENS, residual, run_job, text_model
@@ -32,6 +34,35 @@ def test_each_block_has_its_own_scale_and_all_16_levels():
     assert (rounded.levels.min(), rounded.levels.max()) == (-8, 7)
     error = restored(rounded, 32) - matrix[0]
     assert error[:32].std() < 0.11 and error[32:].std() < 110
+
+
+@pytest.mark.parametrize("depth", [32, 64], ids=["one block", "two"])
+def test_signed_scales_lower_the_error_with_and_without_compensation(depth):
+    matrix = normal(1, depth, 400)
+    moments = Moments(np.zeros((1, depth)), np.eye(depth, dtype=np.float32)[None], 1000)
+    plain = round_to_nearest(matrix, four_bits(depth, (32,)))
+    width = four_bits(depth, (32,), signed=True)
+    for signed in round_to_nearest(matrix, width), round_with_compensation(matrix, moments, width):
+        before, after = ((restored(x, 32) - matrix[0]).var() for x in (plain, signed))
+        assert after < 0.93 * before
+
+
+def test_compact_scales_take_two_bytes_and_the_runtime_still_fuses_them(tmp_path):
+    weights, rows = normal(64, 48), normal(3, 64)
+    model = parse_model(
+        "g (float[N, 64] x) => (float[N, 48] y) { [a] y = MatMul(x, w) }", opset=21, w=weights
+    )
+    plan = Plan(
+        format="int4", recovery=Recovery(), layers={"a": INT4}, tensors={}, compact_blocks=True
+    )
+    built = Quantizer(model, Statistics({}, {}, 0), list, tmp_path).build(plan)
+    stored = {v.dtype for v in built.graph.initializers.values()}
+    assert stored == {ir.DataType.INT4, ir.DataType.BFLOAT16}
+
+    session = Session(save_model(built, tmp_path / "model.onnx"), profile_in=tmp_path)
+    want = rows @ restored(round_to_nearest(weights[None], four_bits(64, (32,), signed=True)), 32)
+    np.testing.assert_allclose(session.run({"x": rows})["y"], want, atol=0.2)
+    assert [call.op_type for call in session.kernel_calls()] == ["MatMulNBits"]
 
 
 def test_compensation_works_across_blocks_of_unlike_scale():
