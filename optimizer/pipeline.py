@@ -123,8 +123,10 @@ def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
     delivery = deliver_parts(job, searches, folder)
     reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
     report = assemble_whole(job, delivery, reports)
+    # All that the parts were offered, though each may have had time for fewer.
+    offered = len(job.workload.roles.calibration) if report.samples.calibration else 0
     whole = plans[0].model_dump(include={"target", "seed", "covariance_span"}) | {
-        "calibration_samples": report.samples.calibration,
+        "calibration_samples": offered,
         "outcome": report.summary.outcome,
         "parts": {each.model.file_name: plan for each, plan in zip(reports, plans, strict=True)},
     }

@@ -170,8 +170,9 @@ def _written_roles(
             ]
 
     def while_time_lasts(samples: Sequence[Sample]) -> Iterator[Sample]:
+        """A replay takes just as many again, since their number decides what is drawn of each."""
         end = time.monotonic() + _WRITING_SHARE_OF_BUDGET * request.options.time_budget_s
-        for done, sample in enumerate(samples[:_MOST_CALIBRATION]):
+        for done, sample in enumerate(samples[: request.fitted_on or _MOST_CALIBRATION]):
             if done >= max(_FEWEST_CALIBRATION, request.fitted_on) and time.monotonic() > end:
                 return
             yield sample

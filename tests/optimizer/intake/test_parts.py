@@ -7,6 +7,8 @@ import pytest
 from fusewright.optimizer.errors import BadInputError
 from fusewright.optimizer.intake.generation_rules import generation_of
 from fusewright.optimizer.intake.model import load_export
+from fusewright.optimizer.intake.workload import read_workload
+from fusewright.optimizer.options import Options
 from tests.graphs import run_model
 from tests.optimizer import exports
 from tests.optimizer.exports import (
@@ -88,6 +90,13 @@ def test_a_request_is_timed_on_the_file_that_takes_each_call(tmp_path):
         "decode": (STEPS, steps, 2),
     }
     assert [[*part.cases] for part in workload.parts] == [["encode"], ["prefill"], ["decode"]]
+
+
+def test_a_replay_takes_as_many_samples_as_its_plan_had_time_for(tmp_path):
+    model = exports.save(tmp_path / "model", speech_recognizer("cacheless"))
+    samples = [exports.save(tmp_path / "samples", spectra(20)), None]
+    workload = read_workload(model, samples, Options(), 0, tmp_path / "scratch", fitted_on=9)
+    assert [len(part.roles.calibration) for part in workload.parts] == [9, 9]
 
 
 def test_the_layers_of_both_branches_are_probed(whisper):
