@@ -119,7 +119,7 @@ def _summarize(job: Job, name: str, delivery: WholeDelivery, parts: Sequence[Par
         sum(saved_size(path) for path, _ in delivery.files[name]),
         outcome=outcome,
         candidate=" + ".join(each.candidate for each in members),
-        verified_on=job.runtime.describe(),
+        verified_on=delivery.verified_on[name],
         peak_memory_mb=None,
     )
 

@@ -5,6 +5,7 @@ There are two sets of files. The native one has a part's portable file where tha
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from fusewright.optimizer.selection.delivery import (
     write_candidate,
 )
 from fusewright.optimizer.selection.searched import Searched
-from fusewright.optimizer.selection.verification import Delivered
+from fusewright.optimizer.selection.verification import Delivered, judge_files
 
 _MOST_SAFER_PLANS = 2
 
@@ -39,6 +40,7 @@ class WholeDelivery:
     files: dict[str, list[Model]]
     """By set, as is the fidelity. The sets go by the names of a single model's artifacts."""
     fidelity: dict[str, Fidelity]
+    verified_on: dict[str, str]
     timings: Timings | None
 
 
@@ -129,18 +131,19 @@ def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> Whole
     count = len(job.workload.roles.evaluation)
     job.tracker.advance(0.7, f"Judging the parts together on {count} samples")
     evaluator = WholeEvaluator(job.workload, job.asked, job.scratch)
-    judged: dict[tuple[Path, ...], Fidelity] = {}
+    judged: dict[tuple[Path, ...], tuple[Fidelity, str]] = {}
 
-    def fidelity_of(name: str) -> Fidelity:
-        key = tuple(part.models[part.in_set(name)].path for part in parts)
-        if key not in judged:
-            judged[key] = evaluator.evaluate([part.file(name) for part in parts], job.runtime)
+    def verdict_on(name: str) -> tuple[Fidelity, str]:
+        members = {part.file(name)[0]: part.models[part.in_set(name)] for part in parts}
+        if (key := tuple(each.path for each in members.values())) not in judged:
+            judged_in = partial(evaluator.evaluate, [part.file(name) for part in parts])
+            judged[key] = judge_files(job, members, judged_in)
         return judged[key]
 
     def made_safer(name: str) -> bool:
         """The noisiest part goes first."""
         nonlocal timings
-        missed, failed = _misses(job, fidelity_of(name))
+        missed, failed = _misses(job, verdict_on(name)[0])
         lossy = [part for part in parts if name in part.models and part.models[name].model]
         if not (missed and lossy):
             return False
@@ -161,7 +164,8 @@ def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> Whole
     return WholeDelivery(
         [part.delivery(timings) for part in parts],
         {name: [part.file(name) for part in parts] for name in sets},
-        {name: fidelity_of(name) for name in sets},
+        {name: verdict_on(name)[0] for name in sets},
+        {name: verdict_on(name)[1] for name in sets},
         timings,
     )
 

@@ -4,6 +4,7 @@ Most CPUs compute float16 nodes in float32, but some round as a GPU does. So suc
 both as it is saved and with explicit rounding, and the worse figure counts.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,17 +37,25 @@ def verify(job: Job, candidate: Candidate, path: Path, evaluator: Evaluator) -> 
         assessment = evaluator.evaluate(path, candidate.inside, candidate.ops_library, runtime)
         return assessment.also_seen_in(candidate.assessment).fidelity
 
-    runtime = as_saved(job.runtime)
-    fidelity, verified_on = (
-        judged_in(runtime),
-        runtime.describe_run(path, job.workload.timing_feeds),
-    )
-    is_halved = candidate.plan is not None and candidate.plan.format == "fp16"
-    if not runtime.rounds_float16 and (is_halved or (runtime.is_stand_in and holds_float16(path))):
-        fidelity = worse_of(fidelity, judged_in(job.target.stand_in))
-        verified_on += _ROUNDED
+    fidelity, verified_on = judge_files(job, {path: candidate}, judged_in)
     moves = {}
     if Batches.name in fidelity.sqnr_db_by_use:
-        moves = evaluator.moves_in_batches(path, candidate.ops_library, runtime)
+        moves = evaluator.moves_in_batches(path, candidate.ops_library, as_saved(job.runtime))
     keeps_errors = Stream.name in fidelity.sqnr_db_by_use and evaluator.keeps_errors
     return Delivered(candidate, path, fidelity, verified_on, moves, keeps_errors)
+
+
+def judge_files(
+    job: Job, files: Mapping[Path, Candidate], judged_in: Callable[[Runtime], Fidelity]
+) -> tuple[Fidelity, str]:
+    """Of a file for each part, or of the one file. Also says what ran them."""
+    runtime, parts = as_saved(job.runtime), job.workload.parts or [job.workload]
+    fidelity = judged_in(runtime)
+    runs = (runtime.describe_run(f, x.timing_feeds) for f, x in zip(files, parts, strict=True))
+    verified_on = "; ".join(dict.fromkeys(runs))
+    is_halved = any(each.plan and each.plan.format == "fp16" for each in files.values())
+    if not runtime.rounds_float16 and (
+        is_halved or (runtime.is_stand_in and any(map(holds_float16, files)))
+    ):
+        return worse_of(fidelity, judged_in(job.target.stand_in)), verified_on + _ROUNDED
+    return fidelity, verified_on
