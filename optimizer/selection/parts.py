@@ -153,8 +153,9 @@ def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> Whole
         if not job.clock.must_finish and noisiest.step_down(name, missed):
             timings = _time_afresh(job, parts)
             return True
-        if failed:
-            timings = noisiest.withdraw(name, failed, timings)
+        if failed:  # Each further try would take another evaluation.
+            for part in lossy if job.clock.must_hurry else [noisiest]:
+                timings = part.withdraw(name, failed, timings)
         return failed is not None
 
     while not job.is_format_demanded and any(map(made_safer, _sets(parts))):

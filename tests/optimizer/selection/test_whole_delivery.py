@@ -64,3 +64,14 @@ def test_float16_parts_are_also_judged_with_every_result_rounded(deliver):
     delivery = deliver("fp16", lambda _, at: 40 if at.rounds_float16 else 60, Clock(600), True)
     assert delivery.fidelity[MODEL].metrics["sqnr_db"].value == 40
     assert "every float16 result rounded" in delivery.verified_on[MODEL]
+
+
+def test_close_to_the_deadline_all_parts_give_way_at_once(deliver):
+    judged = []
+
+    def sqnr_of(paths, runtime):
+        judged.append(paths)
+        return 90 if all(path.name == "original" for path in paths) else 10
+
+    delivery = deliver("int8", sqnr_of, Clock(600, deadline_s=0), False)
+    assert len(judged) == 2 and delivery.fidelity[MODEL].metrics["sqnr_db"].value == 90
