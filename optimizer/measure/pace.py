@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from fusewright.optimizer.runtimes.calls import weights_of
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError, Session
 
 
 def seconds_of(path: Path, feeds: Sequence[Feed]) -> float:
+    return float(np.dot(seconds_by_feed(path, feeds), weights_of(feeds)))
+
+
+def seconds_by_feed(path: Path, feeds: Sequence[Feed]) -> list[float]:
     """On one thread."""
-    session, seconds = Session(path, threads=1), 0.0
-    for feed, weight in zip(feeds, weights_of(feeds), strict=True):
+    session, seconds = Session(path, threads=1), list[float]()
+    for feed in feeds:
         started = time.perf_counter()
         with suppress(RuntimeRefusalError):  # A later stage will say which sample is at fault.
             session.run(feed)
-        seconds += weight * (time.perf_counter() - started)
+        seconds.append(time.perf_counter() - started)
     return seconds

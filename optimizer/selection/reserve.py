@@ -4,9 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fusewright.optimizer.job import Job
-from fusewright.optimizer.measure.pace import seconds_of
+from fusewright.optimizer.measure.pace import seconds_by_feed
 from fusewright.optimizer.process.parallel import worker_count
+from fusewright.optimizer.runtimes.calls import weights_of
+from fusewright.optimizer.workload.drivers.queries import Queries
 from fusewright.optimizer.workload.drivers.stream import RecordedStreams
 from fusewright.optimizer.workload.samples import Sample, some_rows
 from fusewright.optimizer.workload.workload import Workload
@@ -24,7 +28,8 @@ def with_time_to_finish(job: Job) -> Job:
     """Samples that would outlast the deadline are left out, with a warning."""
     if math.isinf(deadline_s := job.clock.deadline_s):
         return job
-    workload, roles, run_s = job.workload, job.workload.roles, _seconds_per_run(job)
+    workload, roles = job.workload, job.workload.roles
+    run_s, round_s = _pace(workload)
     samples_in_time = deadline_s * worker_count() / run_s
     held_out = _at_most(workload, roles.held_out, _HELD_OUT_SHARE * samples_in_time)
     evaluated = _at_most(
@@ -38,7 +43,7 @@ def with_time_to_finish(job: Job) -> Job:
             "FUSEWRIGHT_JOB_TIMEOUT_S on the worker to use them all."
         )
     runs = _RUNS_PER_EVALUATED * len(evaluated) + _RUNS_PER_HELD_OUT * len(held_out)
-    runs_s = run_s * (runs / worker_count() + _TIMED_RUNS * len(workload.cases))
+    runs_s = run_s * runs / worker_count() + _TIMED_RUNS * round_s
     job.clock.keep_back(
         runs_s + _OVERHEAD_S + _OVERHEAD_S_PER_MB * workload.source.size_bytes / 1e6
     )
@@ -46,11 +51,16 @@ def with_time_to_finish(job: Job) -> Job:
     return replace(job, workload=replace(workload, roles=roles, sample_warnings=warnings))
 
 
-def _seconds_per_run(job: Job) -> float:
-    """Of the original on one thread, on the machine as busy as it is."""
-    if not job.workload.parts:
-        return seconds_of(job.workload.source.path, job.workload.timing_feeds[:1])
-    return sum(seconds_of(each.source.path, each.timing_feeds) for each in job.workload.parts)
+def _pace(workload: Workload) -> tuple[float, float]:
+    """The original's seconds for judging a sample, and for one call of each case that is timed."""
+    parts = workload.parts or [workload]
+    seconds = [s for x in parts for s in seconds_by_feed(x.source.path, x.timing_feeds)]
+    calls = np.concatenate([weights_of(each.timing_feeds) for each in parts])
+    if workload.decoder and not workload.generation:  # It writes no answer while it is judged.
+        calls = calls.clip(max=workload.decoder.judged_steps)
+    if isinstance(workload.driver, Queries):
+        calls *= np.mean([1 + len(query.further) for query in workload.roles.evaluation])
+    return float(calls @ seconds), sum(seconds)
 
 
 def _at_most(workload: Workload, samples: Sequence[Sample], count: float) -> Sequence[Sample]:
