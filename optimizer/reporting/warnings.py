@@ -121,7 +121,7 @@ def on_time(job: Job, summary: Summary) -> Iterator[str]:
         )
     elif stages:
         yield (
-            f"The time budget of {job.clock.budget_s:g} s cut short {stages}, "
+            f"The time budget of {job.options.time_budget_s:g} s cut short {stages}, "
             "so this is the best found until then. A larger time_budget_s may find more."
         )
     if summary.noisy:
