@@ -102,18 +102,24 @@ def _run(job: Job, folder: Path, companions: Mapping[str, Path]) -> Report:
     bring_along(companions, folder, None if job.workload.parts else job.workload.source.path.name)
     report = report.model_copy(update={"files": [*report.files, *companions]})
     (folder / artifacts.PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
+    _write_scripts(job, folder)
     write_reports(report, folder)
     job.tracker.advance(1.0, report.verdict)
     return report
+
+
+def _write_scripts(job: Job, folder: Path) -> None:
+    parts = {artifacts.of_part(x.source.file_name, artifacts.MODEL): x for x in job.workload.parts}
+    files = parts or {artifacts.MODEL: job.workload}
+    originals = {name: (each.source.model, each.timing_feeds) for name, each in files.items()}
+    for name, script in job.target.scripts.items():
+        (folder / name).write_text(script(originals), "utf-8")
 
 
 def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
     found = _search(job)
     job = found.job
     delivery = deliver(job, found.fused, found.result, found.benchmark, found.choice, folder)
-    for name, script in job.target.scripts.items():
-        text = script(job.workload.source.model, job.workload.timing_feeds)
-        (folder / name).write_text(text, "utf-8")
     return _record(found, delivery)
 
 

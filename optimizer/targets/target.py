@@ -13,6 +13,9 @@ from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.runtimes.stand_in import StandIn
 from fusewright.optimizer.targets.checks import Check
 
+Originals = Mapping[str, tuple[ir.Model, Sequence[Feed]]]
+"""By the name of each delivered file: its original, and inputs at the shapes to time."""
+
 
 @dataclass(frozen=True)
 class Violation:
@@ -36,8 +39,8 @@ class Target:
     """What such a machine lacks."""
     requirements: Sequence[Check] = ()
     """What the target cannot load a model without."""
-    scripts: Mapping[str, Callable[[ir.Model, Sequence[Feed]], str]] = field(default_factory=dict)
-    """Further artifacts by name, from the original and inputs at the shapes to time."""
+    scripts: Mapping[str, Callable[[Originals], str]] = field(default_factory=dict)
+    """Further artifacts, by name."""
 
     @property
     def stand_in(self) -> Runtime:

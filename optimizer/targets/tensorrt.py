@@ -23,7 +23,7 @@ from fusewright.optimizer.quantization.rules import Activations, PairLayout, Rul
 from fusewright.optimizer.runtimes.gpu import find_gpu
 from fusewright.optimizer.runtimes.session import Feed
 from fusewright.optimizer.targets import checks
-from fusewright.optimizer.targets.target import Target
+from fusewright.optimizer.targets.target import Originals, Target
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
 _UNSIGNED = (ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.UINT16)
@@ -82,9 +82,10 @@ def _concats_copy(node: ir.Node) -> str | None:
     return "joins tensors of different scales" if len(distinct) > 1 else None
 
 
-def trtexec_line(model: ir.Model, feeds: Sequence[Feed]) -> str:
+def trtexec_line(model: ir.Model, feeds: Sequence[Feed], file: str = artifacts.MODEL) -> str:
     """Strong typing makes the builder keep each tensor's precision, as it was judged."""
-    words = ["trtexec", f"--onnx={artifacts.MODEL}", "--saveEngine=model.engine", "--stronglyTyped"]
+    engine = f"{file.removesuffix('.onnx')}.engine"
+    words = ["trtexec", f"--onnx={file}", f"--saveEngine={engine}", "--stronglyTyped"]
     dynamic = [
         name_of(value)
         for value in model.graph.inputs
@@ -108,14 +109,14 @@ def _is_fixed(shape: ir.Shape) -> bool:
     return all(isinstance(size, int) and size >= 0 for size in shape)
 
 
-def _engine_script(model: ir.Model, feeds: Sequence[Feed]) -> str:
+def _engine_script(originals: Originals) -> str:
+    lines = (trtexec_line(model, feeds, file) for file, (model, feeds) in originals.items())
     return (
         "#!/bin/sh\n"
-        "# Builds model.engine with TensorRT 10 or later, and times it. An engine takes only the\n"
+        "# Builds each engine with TensorRT 10 or later, and times it. An engine takes only the\n"
         "# shapes that it was built for: widen any --minShapes and --maxShapes to your inputs.\n"
         'cd "$(dirname "$0")" || exit\n'
-        f'{trtexec_line(model, feeds)} "$@"\n'
-    )
+    ) + "".join(f'{line} "$@" || exit\n' for line in lines)
 
 
 TARGET = Target(

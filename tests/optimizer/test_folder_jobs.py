@@ -141,3 +141,13 @@ def test_a_single_model_is_renamed_in_the_configuration_too(even_layer_times, tm
     prefill, decode = report.summary.phases
     assert decode.baseline_tokens_per_s == pytest.approx(1e3 / decode.baseline_ms)
     assert (prefill.weight, decode.weight) == (1, 32)
+
+
+def test_the_engine_script_has_a_command_for_each_part(even_layer_times, tmp_path):
+    model = save(tmp_path / "model", exports.speech_recognizer("cacheless"))
+    optimizer.optimize(model, tmp_path / "out", options={"target": "tensorrt"})
+    lines = (tmp_path / "out/build_engine.sh").read_text().splitlines()
+    assert [line.split()[1:3] for line in lines if line.startswith("trtexec")] == [
+        [f"--onnx={part}_model.onnx", f"--saveEngine={part}_model.engine"]
+        for part in ("encoder", "decoder")
+    ]

@@ -69,8 +69,7 @@ def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
         names += [part.fused_name for part in report.parts] or [artifacts.FUSED_MODEL]
         names += [*_on_cards(report), artifacts.PLAN, artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV]
         names += [*report.files, *found]
-        has_script = report.options.get("target") == "tensorrt" and not report.parts
-        names += [artifacts.ENGINE_SCRIPT] if has_script else []
+        names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
     # A path would lead nowhere when the service serves the page.
     plain = filter(artifacts.is_plain, names)
     return {name: name for name in plain if name != artifacts.REPORT_HTML}
