@@ -28,6 +28,8 @@ from fusewright.optimizer.workload.drivers.call import Driver
 from fusewright.optimizer.workload.samples import Sample
 
 _WORST_SAMPLES = 5
+# A short stream gets shorter ones, since a single block would show no spread at all.
+_FEWEST_BLOCKS = 4
 # Over all samples. An output with a class for each pixel has far more than it takes.
 _MAX_MARGINS = 20_000
 # Most flips exchange one wrong class for another, or go both ways and cancel.
@@ -115,7 +117,8 @@ class Judge:
     ) -> None:
         """`samples_alike` in a row depend on each other, and count as one in an SQNR's interval."""
         self._rows, self._inner = rows, inner
-        self._blocks = np.arange(0, len(reference), samples_alike)
+        block = max(min(samples_alike, len(reference) // _FEWEST_BLOCKS), 1)
+        self._blocks = np.arange(0, len(reference), block)
         self.float_outputs = [name for name, each in reference.outputs.items() if each.is_float]
         self.reference = reference
         self._metrics = metrics

@@ -40,6 +40,14 @@ def with_scaled(model, weight, factor):
     return model
 
 
+def test_a_short_stream_still_has_an_interval(tmp_path):
+    samples = {"a.npz": {"frame": normal(12, exports.BANDS)}}
+    workload = workload_of(tmp_path, exports.stream_model(), evaluation=samples)
+    candidate = with_scaled(exports.stream_model()["model.onnx"], "memory", 1.01)
+    low, high = figures_of(candidate, workload, tmp_path)["sqnr_db"].interval
+    assert high - low > 1
+
+
 def test_a_spoilt_cache_shows_in_the_steps(tmp_path):
     workload = workload_of(tmp_path, exports.language_model(), evaluation={"a.txt": "a " * 9})
     spoilt, prompt = with_a_spoilt_cache(exports.causal_decoder()), workload.cases["prefill"]
