@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 
+import numpy as np
+
 from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.intake import limits
 from fusewright.optimizer.intake.cases import timed_cases
@@ -133,4 +135,7 @@ def _roles_by_piece(sent: Sent, seed: int) -> Roles:
         return Roles([], sent.evaluation[:_MOST_HELD_OUT_STEPS], sent.evaluation)
     evaluation = sent.evaluation or sorted(steps_of(firsts.evaluation), key=lambda x: x.step)
     held_out = [*steps_of(firsts.held_out)][:_MOST_HELD_OUT_STEPS]
-    return Roles([*steps_of(firsts.calibration)], held_out, evaluation)
+    # Each step has its state, and calibration may have time only for the first few.
+    steps = [*steps_of(firsts.calibration)]
+    order = np.random.default_rng(seed).permutation(len(steps))
+    return Roles([steps[at] for at in order], held_out, evaluation)

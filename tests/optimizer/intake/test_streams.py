@@ -38,6 +38,7 @@ def test_roles_go_to_whole_pieces(tmp_path):
     ]
     assert sorted(np.concatenate(steps)) == [*range(36)]
     assert [len({step // 3 for step in role}) for role in steps] == [8, 2, 2]
+    assert len({step // 3 for step in steps[0][:6]}) > 2, "calibration starts all over the stream"
 
 
 def test_samples_that_bring_their_states_stay_single_calls(tmp_path):
