@@ -56,14 +56,20 @@ class DecodingCases:
             decoding.take(tokens[:past])
         feed = decoding.feed_for(tokens[past:])
         decoding.take(tokens[past:])
-        buffers = self._buffers(feed, count) if self.shares_buffers else None
+        buffers = self._buffers(feed, decoding.memory) if self.shares_buffers else None
         part = self.parts[past > 0]
         return Call(feed, repeats=repeats, tokens=batch * count, part=part, buffers=buffers)
 
-    def _buffers(self, feed: Feed, count: int) -> Buffers:
-        """As GenAI binds them: with room for the new tokens, which are then written in place."""
-        room = ((0, 0), (0, 0), (0, count), (0, 0))
-        return {(name, out): np.pad(feed[name], room) for out, name in self.decoder.cache.items()}
+    def _buffers(self, feed: Feed, after: Feed) -> Buffers:
+        """As GenAI binds them: with room for the new tokens, which are then written in place.
+
+        A state of one size, such as a Conv's in a hybrid model, is not shared.
+        """
+        buffers = {}
+        for output, name in self.decoder.cache.items():
+            if (room := np.subtract(after[name].shape, feed[name].shape)).any():
+                buffers[name, output] = np.pad(feed[name], [(0, more) for more in room])
+        return buffers
 
     def _sizes_in(self, shapes: InputShapes) -> tuple[int, int, int]:
         """The batch, the tokens in the cache, and the new ones. One cache stands for all."""

@@ -119,6 +119,19 @@ def test_a_shared_buffer_is_written_in_place_when_it_is_timed(tmp_path):
     np.testing.assert_allclose(buffer, session.run(step)["present.0.key"], atol=1e-6)
 
 
+def test_a_state_that_does_not_grow_gets_no_shared_buffer(tmp_path):
+    files = genai_model()
+    graph, shape = files["model.onnx"].graph, ["batch_size", 4, 3]
+    past, present = (ir.val(x, ir.DataType.FLOAT, shape) for x in ("past_conv.1", "present_conv.1"))
+    graph.inputs.append(past)
+    graph.append(ir.node("Neg", [past], outputs=[present]))
+    graph.outputs.append(present)
+    workload = workload_of(tmp_path, files, TEXTS)
+    step = workload.cases["decode"]
+    Session(workload.source.path).run_bare(step)
+    assert [name for name, _ in step.buffers] == [KEYS, "past_key_values.0.value"]
+
+
 def alone(name):
     return {name: exports.speech_recognizer()[name], **exports.TEXT_FILES}
 
