@@ -91,6 +91,13 @@ def text_roles(
 ) -> tuple[Roles, list[str]]:
     """Of samples that hold a decoder's tokens. Also gives the warnings."""
     texts = sent.changed(partial(_as_texts, decoder))
+    for sample in (*texts.calibration, *texts.evaluation):
+        if (token := text_of(sample).tokens[1:].max()) >= vocabulary:
+            raise InvalidSamplesError(
+                f"{sample.name} has the token {token}, but the model's logits are only "
+                f"{vocabulary:,} wide. Check the tokenizer, or set `task` if the model predicts "
+                "no tokens."
+            )
     roles = assign_roles(texts.calibration, texts.evaluation, request.seed)
     judged = _shortened(decoder, roles.evaluation, _EVALUATION_TOKENS)
     judged = _first_tokens(judged, _MOST_LOGITS / vocabulary, _FEWEST_TEXTS)

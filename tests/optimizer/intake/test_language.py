@@ -132,6 +132,12 @@ def test_a_state_that_does_not_grow_gets_no_shared_buffer(tmp_path):
     assert [name for name, _ in step.buffers] == [KEYS, "past_key_values.0.value"]
 
 
+def classifier():
+    model = exports.causal_decoder(w_logits=normal(exports.DEPTH, 2))
+    model.graph.outputs[0].shape = ir.Shape(["batch_size", "sequence_length", "classes"])
+    return language_model() | {"model.onnx": model}
+
+
 def alone(name):
     return {name: exports.speech_recognizer()[name], **exports.TEXT_FILES}
 
@@ -146,6 +152,7 @@ def alone(name):
         (alone("decoder_model.onnx"), {}, "'encoder_hidden_states' from an encoder"),
         (without(genai_model(), "genai_config.json"), {}, "does not say how wide"),
         (without(language_model(), "tokenizer.json"), {}, "holds text.*with its tokenizer.json"),
+        (classifier(), {}, "only 2 wide.*set `task`"),
         (language_model(), {"state": {"logits": "h"}}, "`state` cannot pair 'logits: h'"),
         (language_model(), {"shapes": {"ids": [1, 4]}}, "gives 'ids' the shape"),
         (language_model(), {"shapes": {"attention_mask": [1, 4]}}, "not describe one call"),
