@@ -21,6 +21,8 @@ def generation_of(encoder: SourceModel) -> Generation:
     try:
         opening, ends = _opening(settings), _ids(settings["eos_token_id"])
         never, never_first = (_ids(settings.get(f"{x}suppress_tokens", [])) for x in ("", "begin_"))
+        # Marian bars its padding token this way.
+        never = [*never, *(int(x[0]) for x in settings.get("bad_words_ids", []) if len(x) == 1)]
         longest = min(len(opening) + _MOST_TOKENS, int(settings.get("max_target_positions", 2**31)))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InvalidModelError(

@@ -120,7 +120,8 @@ def _tokenizer(files: list[UserFile], reading: Reading) -> UserFile:
         if file.place.name == _TOKENIZER and file.path.is_file():
             return file
     raise reading.upload.refusal(
-        f"holds text, but the model takes token ids. Send an archive of it with its {_TOKENIZER}."
+        f"holds text, but the model takes token ids. Send an archive of it with its {_TOKENIZER}, "
+        "or the ids as arrays if the model has no such file."
     )
 
 

@@ -125,6 +125,11 @@ def test_a_text_opens_as_the_configuration_says(rules, opening, tmp_path):
     assert generation_of(encoder).opening == opening
 
 
+def test_a_bad_word_of_one_token_is_never_written(tmp_path):
+    rules = {"decoder_start_token_id": 9, "eos_token_id": 0, "bad_words_ids": [[9], [4, 5]]}
+    assert generation_of(export_of(tmp_path, {ENCODER: PLAIN, RULES: rules}).whole).never == [9]
+
+
 def test_a_text_is_spelled_without_special_tokens(whisper):
     assert whisper.generation.spell(exports.ids_of("<s> <|en|> the cat </s>")) == "the cat"
 
