@@ -23,10 +23,10 @@ class Queries(Driver):
         self, run: Run, steps: Sequence[Sample], expected: Iterable[Arrays] = ()
     ) -> Iterator[Outputs]:
         def scores(query: Sample, draw: int) -> Outputs:
-            calls = [run(feed, draw) for feed in every_feed_of([query])]
-            return {
-                name: np.concatenate([np.atleast_1d(x[name]) for x in calls]) for name in calls[0]
-            }
+            """An output for each token is as wide as its batch, and so is padded."""
+            results = (run(feed, draw) for feed in every_feed_of([query]))
+            calls = [{name: np.atleast_1d(x) for name, x in each.items()} for each in results]
+            return dict(padded_batch(calls, dict.fromkeys(calls[0], 0)))
 
         return map_ahead(scores, steps, count())
 

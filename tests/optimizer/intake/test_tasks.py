@@ -101,6 +101,13 @@ def test_passages_run_in_batches_and_those_without_a_rival_are_ranked_together(t
     assert "9 samples share their query with no other" in workload.sample_warnings[-1]
 
 
+def test_a_querys_batches_are_joined_though_an_output_differs_in_length(tmp_path):
+    samples = {"a.jsonl": '{"query": "cat", "passages": ["a", "sun", "the old mat"]}'}
+    workload = workload_of(tmp_path, reranker(), evaluation=samples, batch_size=2)
+    [result] = workload.driver.drive(lambda feed, draw: feed, workload.roles.evaluation)
+    assert result["attention_mask"].sum(axis=1).tolist() == [4, 4, 6]
+
+
 def test_a_row_that_lacks_its_passage_is_not_taken_in_silence(tmp_path):
     rows = [*exports.ranked_passages(1, 3), {"query": "cat", "passage": ""}, {"query": "cat"}]
     workload = workload_of(tmp_path, reranker(), evaluation={"a.jsonl": json_lines(rows)})
