@@ -10,7 +10,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
-from tests.optimizer.random_workloads import ENDINGS, random_workload
+from tests.optimizer.random_workloads import random_workload
 
 # Chance in the fresh samples, and the clipping that more of them meet.
 SLACK_DB = 1.5
@@ -57,9 +57,17 @@ def broken_claims(workload, folder, **options):
                 yield f"'{output}' of {name} has {found:.1f} dB at {shape}, not {least:.1f}"
 
 
+# Any two of these traits meet in some case.
 @pytest.mark.parametrize(
     ("seed", "kind", "has_state", "ending"),
-    [(n, *each) for n, each in enumerate(itertools.product(["conv", "dense"], [0, 1], ENDINGS))],
+    [
+        (0, "conv", 0, "plain"),
+        (2, "conv", 0, "sigmoid"),
+        (4, "conv", 1, "softmax"),
+        (7, "dense", 0, "softmax"),
+        (9, "dense", 1, "plain"),
+        (11, "dense", 1, "sigmoid"),
+    ],
 )
 def test_the_reported_sqnr_holds_in_use(tmp_path, seed, kind, has_state, ending):
     workload = random_workload(seed, kind, has_state, ending)

@@ -1,7 +1,6 @@
 """Whole jobs on tiny models. Nothing here depends on which candidate is faster."""
 
 import json
-import re
 
 import numpy as np
 import onnx
@@ -13,8 +12,6 @@ from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.runtimes.session import Session
-from fusewright.optimizer.search.cost_model import CostModel
-from fusewright.optimizer.search.preference import favouring_int8
 from tests.graphs import normal, parse_model
 
 RESIDUAL = """
@@ -228,28 +225,6 @@ def test_the_results_never_overwrite_the_weights_of_the_input(residual, tmp_path
     with pytest.raises(InvalidOptionsError, match="overwrite"):
         optimizer.optimize(source, tmp_path)
     assert (tmp_path / weights).stat().st_size > 0
-
-
-def test_a_winner_that_clearly_misses_on_the_evaluation_samples_is_withdrawn(
-    residual, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("fusewright.optimizer.selection.choice.beats", lambda *_: True)
-    monkeypatch.setattr("fusewright.optimizer.selection.choice._best", lambda each, _: each[-1])
-    monkeypatch.setattr(
-        "fusewright.optimizer.search.cost_model.CostModel.costs", costs_that_favour_int8
-    )
-    np.savez(tmp_path / "louder.npz", x=normal(30, 8, 6, 6, scale=20))
-    report = optimizer.optimize(
-        residual[0], tmp_path / "out", calibration=residual[1], evaluation=tmp_path / "louder.npz"
-    )
-    assert report.summary.outcome != "quantized" and report.summary.native is None
-    assert report.gate.passed
-    said = r"not delivered: it misses min_sqnr_db with -?[\d.]+ on the 30 evaluation samples"
-    assert re.search(said, " ".join(report.notes))
-
-
-def costs_that_favour_int8(cost_model, measured=CostModel.costs):
-    return favouring_int8(measured(cost_model))
 
 
 def test_unusable_kernels_cost_only_the_native_model(residual, tmp_path, monkeypatch):

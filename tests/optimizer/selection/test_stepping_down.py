@@ -1,5 +1,7 @@
 """Timing is replaced by a count of INT8 layers, so that no test depends on the machine."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.search.cost_model import CostModel
 from fusewright.optimizer.search.preference import favouring_int8
+from fusewright.optimizer.search.safer_plans import SaferPlans
 from tests.graphs import normal, parse_model
 
 # The noisiest branch, through `loud`, clips on inputs beyond those that calibration saw.
@@ -70,6 +73,15 @@ def test_a_miss_within_the_interval_steps_down_too_and_is_called_uncertain(tmp_p
     assert report.gate.passed
     assert report.summary.outcome == "quantized"
     assert any("30 evaluation samples are too few to tell" in note for note in report.notes)
+
+
+def test_a_winner_that_clearly_misses_and_has_no_safer_plan_is_withdrawn(tmp_path, monkeypatch):
+    monkeypatch.setattr(SaferPlans, "below", lambda *_: ())
+    report, *_ = job(tmp_path, 3)
+    assert report.summary.outcome != "quantized" and report.summary.native is None
+    assert report.gate.passed
+    said = r"not delivered: it misses min_sqnr_db with -?[\d.]+ on the 30 evaluation samples"
+    assert re.search(said, " ".join(report.notes))
 
 
 def test_a_demanded_format_does_not_step_down_and_the_disagreement_is_at_the_top(tmp_path):
