@@ -28,7 +28,7 @@ from fusewright.optimizer.reporting.parts import assemble_whole
 from fusewright.optimizer.reporting.render.write import write_reports
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.formats.catalogue import search_format
-from fusewright.optimizer.search.shares import jobs_of_parts
+from fusewright.optimizer.search.shares import drop_exclusions_that_match, jobs_of_parts
 from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
@@ -126,6 +126,7 @@ def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
 def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
     by_file = {each.workload.source.file_name: _search(each) for each in jobs_of_parts(job)}
     searches = [by_file[part.source.file_name] for part in job.workload.parts]
+    drop_exclusions_that_match([each.result for each in searches])
     delivery = deliver_parts(job, searches, folder)
     reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
     report = assemble_whole(job, delivery, reports)

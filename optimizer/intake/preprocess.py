@@ -64,7 +64,8 @@ def recipe_for(spec: InputSpec, reading: Reading) -> Recipe:
     takes_pixels = spec.dtype.kind in "iu"
     given = option if isinstance(option, Preprocess) else Preprocess(preset=option)
     needs_settings = option is None and not takes_pixels
-    saved = None if given.preset else _saved_settings(reading, is_needed=needs_settings)
+    is_whole_recipe = given.preset or given.mean is not None or given.std is not None
+    saved = None if is_whole_recipe else _saved_settings(reading, is_needed=needs_settings)
     if needs_settings and not saved:
         raise InvalidOptionsError(
             "The samples are images, so the option `preprocess` must say how the model wants "

@@ -338,8 +338,6 @@ class Quantizer:
             width = SAFE
         is_fitted = not any(each.name in plan.unexercised for each in sharers)
         recovery = plan.recovery if is_fitted else plain
-        if has_table and form != INT4:  # A row that is looked up meets no sum to even out in.
-            recovery = recovery.model_copy(update={"compensated_rounding": False})
         is_packed = form in (BLOCKS, INT4) and not has_dequantizer(layer, plan, self.rules)
         return _Rounding(sharers[0].name, width, recovery, form.balanced, packed=is_packed)
 

@@ -1,17 +1,19 @@
 """A job for each part of a model, with its share of the time and of the accuracy budget."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fusewright.optimizer.findings import IdleExclusion
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.pace import seconds_of
 from fusewright.optimizer.options import Accuracy, GateOptions
+from fusewright.optimizer.search.result import SearchResult
 
 # The rest is for judging and timing the parts together.
 _SHARE_OF_TIME, _SHARE_OF_PROGRESS = 0.75, 0.8
-# Tokens flip in proportion to the square root of KL. This much goes with a word error rate of 1%.
-_KL_AT_ONE_PERCENT = 4e-4
+# Tokens flip in proportion to the square root of KL. On Whisper, 1% of the words do at this.
+_KL_AT_ONE_PERCENT = 2e-4
 
 
 def jobs_of_parts(job: Job) -> Iterator[Job]:
@@ -37,6 +39,15 @@ def jobs_of_parts(job: Job) -> Iterator[Job]:
             tracker=job.tracker.within(next(span), next(span), name),
             baseline=None,
         )
+
+
+def drop_exclusions_that_match(results: Sequence[SearchResult]) -> None:
+    """A pattern is idle only if it matches in no part."""
+    everywhere = [x for x in results[0].findings if all(x in each.findings for each in results)]
+    for each in results:
+        each.findings = [
+            x for x in each.findings if x in everywhere or not isinstance(x, IdleExclusion)
+        ]
 
 
 def _share_of_budget(job: Job) -> Accuracy:

@@ -47,7 +47,7 @@ def expected(size, resample, box=None):
         (RESNET | {"size": 384}, None, expected((384, 384), "BICUBIC")),
         (VIT | {"size": {"height": 4, "width": 6}, "resample": 4}, None, expected((6, 4), "BOX")),
         (VIT | {"do_resize": False}, None, expected((43, 30), "NEAREST")),
-        (VIT, Preprocess(mean=0), expected((8, 8), "BILINEAR") + 1),
+        (DINO, Preprocess(size=8, std=0.5), expected((8, 8), "BILINEAR") + 1),
         (VIT | {"do_rescale": False}, None, (expected((8, 8), "BILINEAR") + 1) * 255 - 1),
         (
             VIT | {"rescale_factor": 2 / 255, "do_normalize": False, "do_flip_channel_order": True},

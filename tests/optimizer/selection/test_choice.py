@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from fusewright.optimizer.options import Options
 from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
-from fusewright.optimizer.selection.choice import choose
+from fusewright.optimizer.selection.choice import beats, choose
 from tests.optimizer.timings import timings_from
 
 
@@ -136,3 +137,13 @@ def test_a_native_model_in_doubt_is_timed_again(monkeypatch, first_ms, second_ms
 
     monkeypatch.setattr("fusewright.optimizer.selection.choice.time_candidates", time_again)
     assert (pick(int8=(5, 1), native=(first_ms, 1)).native is not None) == delivered
+
+
+@pytest.mark.parametrize(
+    ("prefill", "are_phases", "wins"), [(110, True, True), (150, True, False), (110, False, False)]
+)
+def test_a_phase_may_be_slower_only_if_the_others_win_far_more_back(prefill, are_phases, wins):
+    times = {"original": [100, 10], "int8": [prefill, 5]}
+    timings = replace(timings_of(times), weights=[1, 32], are_phases=are_phases)
+    assert timings.of("int8", "original").speedup == pytest.approx(420 / (prefill + 160))
+    assert beats("int8", "original", timings) == wins
