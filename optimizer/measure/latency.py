@@ -150,6 +150,14 @@ def is_faster(new: Runner, old: Runner, feeds: Sequence[Feed], seconds: float) -
     return timings.of("new", "old").speedup_ci[0] > 1
 
 
+def with_a_long_prompt(feeds: Sequence[Feed]) -> Sequence[Feed]:
+    """The phases as `Timings.losses` weighs them, for a search to find what will pass there."""
+    calls = [feed for feed in feeds if isinstance(feed, Call)]
+    if not any(call.repeats > 1 for call in calls):
+        return feeds
+    return [Call(x, repeats=_TIMES_WON_BACK) if x.repeats == 1 else x for x in calls]
+
+
 def is_plain_and_costly(timings: Timings) -> bool:
     """Enough for a choice, whose winner is timed again, where each round takes seconds."""
     round_s = sum(np.median(rounds, axis=0).sum() for rounds in timings.rounds.values()) / 1e3

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from fusewright.optimizer.graph.layers import Dense
+from fusewright.optimizer.measure.latency import with_a_long_prompt
 from fusewright.optimizer.measure.profile import pace_factor
 from fusewright.optimizer.quantization.plan import FLOAT, Form, LayerPlan, Plan
 from fusewright.optimizer.search.builder import Builder
@@ -89,7 +91,9 @@ class CostModel:
 
     def _time(self, plans: Sequence[Plan]) -> None:
         paths = [self._float_path, *map(self._builder.path_of, plans)]
-        in_float, *in_int8 = self._builder.profiler.compare(paths)
+        profiler = self._builder.profiler
+        profiler = replace(profiler, feeds=with_a_long_prompt(profiler.feeds))
+        in_float, *in_int8 = profiler.compare(paths)
         self.float_ms = self.float_ms or in_float
         self._all_ms = sum(self.float_ms.values())
         pace = pace_factor(self.float_ms, in_float)

@@ -8,7 +8,8 @@ import pytest
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure import latency
-from fusewright.optimizer.measure.latency import time_in_turns
+from fusewright.optimizer.measure.latency import time_in_turns, with_a_long_prompt
+from fusewright.optimizer.runtimes.calls import Call, weights_of
 
 FEED = {"size": 1}
 
@@ -131,3 +132,9 @@ def test_one_bad_round_does_not_hide_the_lead_of_the_fastest(session):
         {"old": session(1000), "good": session(500), "best": best}, [FEED], seconds=1
     )
     assert timings.of("best", "good").speedup_ci == pytest.approx((1.25, 1.25))
+
+
+def test_a_search_weighs_a_prompt_as_the_choice_will():
+    request, alternatives = [Call({}), Call({}, repeats=32)], [{}, {}]
+    assert weights_of(with_a_long_prompt(request)) == [8, 32]
+    assert weights_of(with_a_long_prompt(alternatives)) == [0.5, 0.5]
