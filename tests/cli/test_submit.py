@@ -134,7 +134,8 @@ def test_a_damaged_copy_on_the_server_is_replaced(run, service, home):
     ("words", "cause"),
     [
         ("submit absent.onnx", "'absent.onnx' does not exist"),
-        ("submit net.onnx --out net.onnx", "Cannot write to the folder"),
+        ("submit net.onnx --out net.onnx", "would overwrite net.onnx"),
+        ("submit net.onnx --out model.onnx", "Cannot write to the folder"),
         ("submit model.onnx --out .", "would overwrite model.onnx"),
         ("submit net.onnx --precision int7", "precision"),
         ("submit net.onnx --max-regression-pct 5", "needs a baseline"),

@@ -48,12 +48,12 @@ def models_to_run(report: dict[str, Any], native: bool, part: str | None) -> dic
     }
 
 
-def open_session(file: str, native: bool, threads: int, target: str) -> ort.InferenceSession:
+def open_session(native: bool, threads: int, target: str, file: str = "") -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     if native:
         options.register_custom_ops_library(beside_script("libfusewright_ops.so"))
-    model = beside_script(file)
+    model = beside_script(file or ("model.native.onnx" if native else "model.onnx"))
     listed = ort.get_available_providers() if target == "tensorrt" else []
     # With no precision flag, TensorRT keeps each tensor's type, as it did in the job.
     gpu = [name for name in (TENSORRT, CUDA) if name in listed]
@@ -183,7 +183,7 @@ def run(arguments: argparse.Namespace) -> None:
 def run_file(
     file: str, summary: dict[str, Any], target: str, arguments: argparse.Namespace
 ) -> None:
-    session = open_session(file, arguments.native, arguments.threads, target)
+    session = open_session(arguments.native, arguments.threads, target, file)
     inputs, names = session.get_inputs(), [output.name for output in session.get_outputs()]
     if arguments.samples:
         feeds = read_feeds(arguments.samples, inputs)

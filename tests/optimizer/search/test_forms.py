@@ -12,6 +12,8 @@ from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.forms import find_forms
 from fusewright.optimizer.targets.catalogue import TARGETS
 from fusewright.optimizer.workload.roles import assign_roles
+from fusewright.optimizer.workload.states import InputUse
+from fusewright.optimizer.workload.workload import Workload
 from tests.graphs import normal, parse_model
 from tests.optimizer.quantization.calibrated import Calibrated
 from tests.optimizer.targets.networks import run_job
@@ -120,7 +122,7 @@ def test_another_compiler_gets_none_of_the_runtimes_own_ops(tmp_path):
 def test_blocks_are_for_large_layers_with_few_rows(tmp_path, rows, feedback, target, is_offered):
     graph = f"g (float[{rows}, 64] x) => (float[{rows}, 16384] y) {{ y = MatMul(x, w) }}"
     net = Calibrated(parse_model(graph, w=normal(64, 16384)), tmp_path, rules=TARGETS[target].rules)
-    workload = SimpleNamespace(inputs=SimpleNamespace(feedback=feedback))
+    workload = Workload(None, "generic", None, InputUse(feedback), {})
     job = SimpleNamespace(options=Options(), runtime=CPU, workload=workload)
     forms = find_forms(SimpleNamespace(job=job, quantizer=net.quantizer, unexercised={}), {})
     assert ({"y.node": BLOCKS} in [*forms.rivals, *forms.careful]) == is_offered
