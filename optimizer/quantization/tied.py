@@ -130,6 +130,8 @@ def _may_share(value: ir.Value) -> bool:
         return False
     if value.dtype in _LEVELS:
         return len(tensor.shape) > 1 and tensor.size > 0
+    if len(tensor.shape) == 1 and any(is_op(x, "DequantizeLinear") for x in value.consumers()):
+        return False  # The runtime fuses no DequantizeLinear whose scales a table reads too.
     return value.dtype in _FLOATS and tensor.size >= _FEWEST_WEIGHTS
 
 

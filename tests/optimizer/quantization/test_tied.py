@@ -103,3 +103,19 @@ def test_int4_stores_a_repeated_weight_once(tmp_path, form, most):
     model = net.quantizer.build(plan)
     assert stored_bytes(model) < most * 64 * 64
     assert net.sqnr(model) > 15
+
+
+def test_a_product_that_int4_ties_to_a_table_is_not_dequantized_on_every_call(tmp_path):
+    model = parse_model(
+        """g (int64[1, 4] ids) => (float[1, 4, 1100] y) {
+            r = Gather(t, ids)  u = Tanh(r)  tt = Transpose(t)  y = MatMul(u, tt)
+        }""",
+        opset=21,
+        t=normal(1100, 64),
+    )
+    net = Calibrated(model, tmp_path, lambda array: array * 3)
+    built = net.quantizer.build(
+        net.plan({"r": WEIGHTS, "y": WEIGHTS}).model_copy(update={"format": "int4"})
+    )
+    assert stored_bytes(built) < 1.2 * 1100 * 64
+    assert "MatMulNBits" in net.kernels(built) and "DequantizeLinear" not in net.kernels(built)
