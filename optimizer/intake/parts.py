@@ -47,7 +47,9 @@ from fusewright.optimizer.workload.workload import Workload
 ENCODE = "encode"
 
 # The original must write a text for each, which takes as long as a request does.
-_MOST_HELD_OUT, _MOST_CALIBRATION, _FEWEST_CALIBRATION, _MOST_EVALUATED = 24, 128, 8, 256
+_MOST_HELD_OUT, _MOST_CALIBRATION, _FEWEST_CALIBRATION = 24, 128, 8
+# Of an evaluation file, and of the calibration samples where none was sent.
+_MOST_EVALUATED, _MOST_SPLIT_OFF = 1000, 128
 _WRITING_SHARE_OF_BUDGET = 0.05
 _LIMITS = ("min_sqnr_db", "min_agreement", "max_kl")
 _ALONE = "Send one of them alone to optimize it by itself."
@@ -180,7 +182,8 @@ def _written_roles(
     calibration = held_out = written(roles.held_out[:_MOST_HELD_OUT])
     if roles.held_out is not roles.calibration:
         calibration = written(while_time_lasts(roles.calibration))
-    evaluation = held_out if roles.overlap else roles.evaluation[:_MOST_EVALUATED]
+    most = _MOST_EVALUATED if sent.evaluation else _MOST_SPLIT_OFF
+    evaluation = held_out if roles.overlap else roles.evaluation[:most]
     return Roles(calibration, held_out, evaluation, roles.generated), warnings
 
 
