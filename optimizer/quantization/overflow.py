@@ -20,18 +20,15 @@ _HEADROOM = 4
 
 def measure_peaks(
     model: ir.Model, nodes: Iterable[ir.Node], feeds: Iterable[Feed], scratch: Path
-) -> tuple[dict[str, float], int]:
-    """The largest finite magnitude of the nodes' activations and of the model's integer inputs,
-    and the number of samples.
-    """
+) -> dict[str, float]:
+    """The largest finite magnitude of the nodes' activations and of the model's integer inputs."""
     integers = [v for v in model.graph.inputs if v.dtype is not None and v.dtype.is_integer()]
     values = [*integers, *(value for node in nodes for value in _float_values(node))]
     peaks = {name_of(value): 0.0 for value in values if constant_of(value) is None}
-    tap, samples = Tap(model, list(peaks), scratch), 0
+    tap = Tap(model, list(peaks), scratch)
     for feed in feeds:
         peaks = {name: max(peaks[name], _peak(tensor)) for name, tensor in tap(feed).items()}
-        samples += 1
-    return peaks, samples
+    return peaks
 
 
 def why_float32(

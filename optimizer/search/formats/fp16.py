@@ -38,7 +38,7 @@ def search_fp16(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult
     if not nodes and not layers:
         return SearchResult(findings=[NothingToConvert()])
     used: list[Sample] = []
-    peaks, _ = measure_peaks(model, nodes, every_feed_of(while_time_lasts(job, used)), job.scratch)
+    peaks = measure_peaks(model, nodes, every_feed_of(while_time_lasts(job, used)), job.scratch)
     quantizer = Quantizer(model, Statistics({}, {}, len(used)), list, job.scratch)
     builder = Builder(job, quantizer, evaluator, calibration_s=0)
     growth = Growth(model, counting_inputs(model, peaks))
