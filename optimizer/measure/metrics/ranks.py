@@ -6,15 +6,19 @@ Spearman's figure. Among many, a swap of two passages that tie to the third deci
 although they may be two of only four.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import erf
 
 from fusewright.optimizer.measure.intervals import Doubles
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.runtimes.outputs import Arrays
+
+_LEAST_BETWEEN = 0.01
 
 
 class _Pairs(NamedTuple):
@@ -45,35 +49,27 @@ def beside_rank_correlation(reference: Reference) -> list[Metric]:
     def same_winner(want: Arrays, got: Arrays) -> Tally:
         return scores(want).argmax() == scores(got).argmax(), 1
 
-    expected = _expected_tally(pairs_of, reference)
+    def expected(want: Arrays, got: Arrays) -> Tally:
+        return _expected_tally(pairs_of(want, got))
+
     return [
         Metric("agreement", same_winner, unit=100, counts=True),
         Metric("rank_correlation", expected, foresees=True),
     ]
 
 
-def _expected_tally(
-    pairs_of: Callable[[Arrays, Arrays], _Pairs], reference: Reference
-) -> Callable[[Arrays, Arrays], Tally]:
-    """A few queries may show no swap by luck, so each error is held against all queries' leads."""
-    every = [pairs_of(want, want) for want in reference]
-    leads = np.concatenate([[0], *(each.lead for each in every)])
+def _expected_tally(pairs: _Pairs) -> Tally:
+    """A few queries may show no swap by luck, so each pair counts with its chance of one.
+
+    Its error is taken as the standard deviation of such a pair's. That of other pairs would not
+    do, since passages with close scores also err alike.
+    """
+    errors = np.nan_to_num(np.abs(pairs.new_lead - pairs.lead), nan=np.inf)
+    with np.errstate(divide="ignore"):
+        kept = erf(pairs.lead / errors / math.sqrt(2))
     # In a small set even equal scores are a place apart, so only those between a pair count.
-    between = np.concatenate([[0], *(each.places_apart - 1 for each in every)])
-    order = np.argsort(leads, kind="stable")
-    swapped = between[order].cumsum() / max(between.sum(), 1)
-
-    def tally(want: Arrays, got: Arrays) -> Tally:
-        pairs = pairs_of(want, got)
-        if not pairs.lead.size:
-            return 0, 0
-        # Only close passages swap, and only in the half of the errors that brings them closer.
-        errors = np.abs(pairs.new_lead - pairs.lead)[pairs.lead <= np.median(pairs.lead)]
-        return 1 - float(
-            np.interp(np.nan_to_num(errors, nan=np.inf), leads[order], swapped).mean()
-        ), 1
-
-    return tally
+    between = np.maximum(pairs.places_apart - 1, _LEAST_BETWEEN)
+    return float(kept @ between), float(between.sum())
 
 
 def _pair_reader(reference: Reference) -> Callable[[Arrays, Arrays], _Pairs] | None:

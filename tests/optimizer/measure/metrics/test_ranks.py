@@ -48,6 +48,14 @@ def test_a_search_sees_errors_that_swap_nothing_only_by_luck(assess):
     assert found.steering["rank_correlation"].value < 0.99
 
 
+def test_a_search_does_not_hold_the_errors_of_distant_passages_against_close_ones(assess):
+    scores = np.array([-11.3, -11.28, -9, 7]) + normal(64, 4) * [0.1, 0.1, 1, 1]
+    errors = normal(64, 4, seed=1) * [0.005, 0.005, 0.1, 0.2]
+    found = assess(column(*scores), column(*(scores + errors)), "ranking")
+    counted = found.fidelity.metrics["rank_correlation"].value
+    assert found.steering["rank_correlation"].value == pytest.approx(counted, abs=0.001)
+
+
 def test_single_scores_cannot_be_ranked(judge_for):
     with pytest.raises(InvalidOptionsError, match="a score for each of a query's passages"):
         judge_for(column([1], [2]), "ranking")
