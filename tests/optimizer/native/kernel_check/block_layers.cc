@@ -12,6 +12,7 @@ constexpr float kEpsilon = 1e-5f;
 
 struct Form {
   size_t channels, bits, block;
+  int reach = 128;  // In 8 bits, the levels lie from this far under the middle to one less above.
 };
 
 enum class Values { kRandom, kExtreme, kWithNan };
@@ -27,7 +28,9 @@ class Matrix {
       : blocks_(DivideUp(depth, form.block)),
         levels_(Guarded<uint8_t>(form.channels * blocks_ * form.block * form.bits / 8,
                                  [&, extreme = OneOf<uint8_t>({0, 255})] {
-                                   return values == Values::kExtreme ? extreme : AnyLevel();
+                                   const int level =
+                                       values == Values::kExtreme ? extreme : AnyLevel();
+                                   return 128 - form.reach + level * form.reach / 128;
                                  })),
         scales_(UniformFloats(form.channels * blocks_, -0.02f, 0.02f)),
         zeros_(Guarded<uint8_t>(form.channels * blocks_,
@@ -163,12 +166,25 @@ void Check(const Sets& sets, size_t rows, size_t depth, const std::vector<Form>&
 }
 
 Form AnyForm(size_t channels) {
-  return {channels, OneOf<size_t>({4, 8}), OneOf<size_t>({16, 32, 64})};
+  return {channels, OneOf<size_t>({4, 8}), OneOf<size_t>({16, 32, 64}), OneOf({128, 128, 32, 12})};
+}
+
+// On both sides of what fits in 6 bits, and of what a 16-bit lane holds of a block.
+void SweepNarrowLevels(const Sets& sets) {
+  for (const int reach : {4, 5, 8, 9, 16, 17, 18, 32, 33}) {
+    for (const size_t block : {16, 32, 64, 128}) {
+      for (size_t i = 0; i < 8; ++i) {
+        Check(sets, 1 + i % 2 * 2, block, {{16, 8, block, reach}}, false, Values::kExtreme);
+      }
+      for (const size_t rows : {1, 7}) Check(sets, rows, 3 * block - 1, {{33, 8, block, reach}});
+    }
+  }
 }
 
 }  // namespace
 
 void SweepBlockLayers(const Sets& sets) {
+  SweepNarrowLevels(sets);
   for (const size_t bits : {4, 8}) {
     for (size_t rows = 0; rows <= 3 * kMaxTileRows; ++rows) Check(sets, rows, 96, {{33, bits, 32}});
     for (const size_t block : {16, 32, 48, 64, 128, 256}) {

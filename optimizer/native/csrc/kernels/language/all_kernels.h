@@ -4,11 +4,12 @@
 //   kTileRows, kTilePanels     the integer sums that fit in the registers
 //   kRowPanels                 the same for a single row, up to kStreams
 //   kQueryVectors, kKeyRows    likewise for attention's floats
-//   Bytes, Nibbles             the products of block_tiles.h, for 8 and 4 bits
-//   ShortNibbles               the same for blocks of up to 32, whose sums fit in 16 bits
+//   Bytes, Small, Bounded      the products of block_tiles.h, for each kind of Levels
 //   kHasSignedBytes            whether Bytes takes signed weights
 //   StoreLowBytes(ints, to)    the lowest byte of each of a step's lanes
 #pragma once
+
+#include <type_traits>
 
 #include "kernels/language/block_rows.h"
 #include "kernels/language/block_tiles.h"
@@ -17,17 +18,26 @@
 namespace fusewright {
 namespace {
 
+template <typename V>
+void UnpackAnyWidth(const BlockFormat& format, const uint8_t* panels, size_t count, uint8_t* to) {
+  (format.bits == 4 ? UnpackPanels<V, 4> : UnpackPanels<V, 6>)(format, panels, count, to);
+}
+
+template <typename S, typename P>
+auto* ProductFor(size_t bits) {
+  return bits == 8   ? MultiplyBlocks<S, P, 8>
+         : bits == 6 ? MultiplyBlocks<S, P, 6>
+                     : MultiplyBlocks<S, P, 4>;
+}
+
 template <typename S>
 void MultiplyAnyWidth(const BlockTile& tile, const BlockFormat& format, const uint8_t* panels,
                       size_t count, uintptr_t ahead, float* sums) {
-  constexpr size_t kLongestShortBlock = 32;  // 16 products of 15 and 127 in each half of a lane.
-  if (format.bits == 8) {
-    MultiplyBlocks<S, typename S::Bytes, 8>(tile, format, panels, count, ahead, sums);
-  } else if (format.block <= kLongestShortBlock) {
-    MultiplyBlocks<S, typename S::ShortNibbles, 4>(tile, format, panels, count, ahead, sums);
-  } else {
-    MultiplyBlocks<S, typename S::Nibbles, 4>(tile, format, panels, count, ahead, sums);
-  }
+  auto* multiply = format.levels == Levels::kAny ? MultiplyBlocks<S, typename S::Bytes, 8>
+                   : format.levels == Levels::kSmall
+                       ? ProductFor<S, typename S::Small>(format.bits)
+                       : ProductFor<S, typename S::Bounded>(format.bits);
+  multiply(tile, format, panels, count, ahead, sums, 0);
 }
 
 template <typename S>
@@ -35,7 +45,8 @@ constexpr LanguageKernels LanguageKernelsFor() {
   using V = typename S::Vectors;
   static_assert(S::kTileRows <= kMaxTileRows && S::kQueryVectors * V::kLanes <= kMaxQueries);
   return {S::kTileRows,        S::kQueryVectors * V::kLanes,
-          S::kHasSignedBytes,  QuantizeBlocks<S>,
+          S::kHasSignedBytes,  !std::is_same_v<typename S::Bounded, typename S::Small>,
+          QuantizeBlocks<S>,   UnpackAnyWidth<V>,
           MultiplyAnyWidth<S>, FinishBlocks<V>,
           NormalizeByRms<V>,   RotateHead<V>,
           AttendTile<S>};

@@ -18,8 +18,8 @@ struct Avx512Set {
       return Vectors::AddBytes(sums, weights, levels);
     }
   };
-  using Nibbles = Bytes;
-  using ShortNibbles = Bytes;
+  using Small = Bytes;
+  using Bounded = Bytes;
 
   INLINED static void StoreLowBytes(const Ints (&lanes)[1], int8_t* to) {
     Store(_mm512_cvtepi32_epi8(__m512i(lanes[0])), to);

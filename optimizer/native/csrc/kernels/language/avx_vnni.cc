@@ -14,8 +14,8 @@ struct AvxVnniSet : Avx2Base {
       return AvxVnniVectors::AddBytes(sums, weights, levels);
     }
   };
-  using Nibbles = Bytes;
-  using ShortNibbles = Bytes;
+  using Small = Bytes;
+  using Bounded = Bytes;
 };
 
 }  // namespace

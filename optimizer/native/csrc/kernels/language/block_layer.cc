@@ -86,19 +86,22 @@ class BlockLayer::Pass {
       epilogue.cubic = gate->cubic;
     }
 
+    Scratch scratch;
+    const Panels weights = PanelsOf(index, panel, panels, scratch);
+    const Panels gate_weights = layer_.gate_ ? PanelsOf(0, panel, panels, scratch) : Panels{};
+
     // Between them, the band's tiles fetch the weights of the next piece.
     size_t fetched = 0;
     ForEachTile(
         band * tiles_ / bands_, (band + 1) * tiles_ / bands_, [&](size_t row, size_t height) {
-          const auto multiply = [&](size_t which, float* into) {
+          const auto multiply = [&](size_t which, const Panels& own, float* into) {
             const BlockMatrix& matrix = layer_.parts_[which].matrix;
             const uintptr_t next = reinterpret_cast<uintptr_t>(matrix.Panel(panel + panels));
-            kernels_.multiply(TileOf(which, row, height), matrix.format(), matrix.Panel(panel),
-                              panels,
+            kernels_.multiply(TileOf(which, row, height), own.format, own.lines, panels,
                               next + std::min(fetched, panels * matrix.format().panel_bytes), into);
           };
-          if (layer_.gate_) multiply(0, gate_sums);
-          multiply(index, sums);
+          if (layer_.gate_) multiply(0, gate_weights, gate_sums);
+          multiply(index, weights, sums);
           fetched += layer_.depth_ / kBlockStep * kLineBytes;
 
           const size_t at = row * layer_.channels_ + part.first_channel + channel;
@@ -110,6 +113,21 @@ class BlockLayer::Pass {
   }
 
  private:
+  struct Panels {
+    BlockFormat format;
+    const uint8_t* lines;
+  };
+
+  // Several rows share the work of unpacking, which would otherwise cost each tile a fifth.
+  Panels PanelsOf(size_t part, size_t first, size_t count, Scratch& scratch) const {
+    const BlockMatrix& matrix = layer_.parts_[part].matrix;
+    if (rows_ == 1 || matrix.format().bits == 8) return {matrix.format(), matrix.Panel(first)};
+    const BlockFormat format = Unpacked(matrix.format());
+    auto* lines = scratch.Take<uint8_t>(count * format.panel_bytes);
+    kernels_.unpack(matrix.format(), matrix.Panel(first), count, lines);
+    return {format, lines};
+  }
+
   size_t GroupsOf(size_t part) const {
     return DivideUp(layer_.parts_[part].matrix.panels(), group_);
   }
@@ -151,7 +169,7 @@ BlockLayer::BlockLayer(const LanguageKernels& kernels, const BlockRecipe& recipe
     if (recipe.bias) std::copy_n(recipe.bias + before, weights.channels, part.bias.begin());
     const auto is_alike = [&](const Part& other) {
       const BlockFormat &a = other.matrix.format(), &b = part.matrix.format();
-      return a.block == b.block && a.middle == b.middle;
+      return a.block == b.block && a.middle == b.middle && a.levels == b.levels;
     };
     part.quantized_as = std::find_if(parts_.begin(), parts_.end(), is_alike) - parts_.begin();
     channels_ = part.first_channel + weights.channels;

@@ -1,6 +1,7 @@
 #include "kernels/language/block_matrix.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 namespace fusewright {
@@ -26,16 +27,61 @@ uint32_t AsTwoQuads(uint32_t stored) {
   return spread(stored & 0xffff) | spread(stored >> 16) << 4;
 }
 
+// Of sixteen levels from 96 to 159, three words of 6 bits for each byte.
+void PackSixes(const uint8_t* levels, uint8_t* line) {
+  const auto quad = [&](size_t index) { return WordAt(levels + index * kQuad) - 0x60606060; };
+  for (size_t i = 0; i < 3; ++i) {
+    AddBits(quad(i) | (quad(3) << (6 - 2 * i) & 0xc0c0c0c0), line + i * kLineBytes);
+  }
+}
+
+size_t BitsInUse(const BlockWeights& weights) {
+  if (weights.bits == 4) return 4;
+  uint8_t used = 0;
+  for (size_t i = 0, count = weights.channels * weights.blocks * weights.block; i < count; ++i) {
+    used |= static_cast<uint8_t>(weights.levels[i] - 96);
+  }
+  return used < 64 ? 6 : 8;
+}
+
+// Whether no input can overflow the 16-bit lanes of Levels::kBounded.
+bool IsBounded(const BlockWeights& weights) {
+  constexpr int kMaxLoad = INT16_MAX / 127;
+  if (weights.bits == 4 && weights.block / 2 * 8 <= kMaxLoad) return true;
+  const size_t bytes = weights.block * weights.bits / 8;
+  for (size_t block = 0; block < weights.channels * weights.blocks; ++block) {
+    int loads[2] = {};
+    for (const uint8_t *at = weights.levels + block * bytes, *end = at + bytes; at != end;) {
+      for (int& load : loads) {
+        load += weights.bits == 8 ? std::abs(at[0] - 128) + std::abs(at[1] - 128)
+                                  : std::abs((at[0] & 15) - 8) + std::abs((at[0] >> 4) - 8);
+        at += weights.bits / 4;
+      }
+    }
+    if (std::max(loads[0], loads[1]) > kMaxLoad) return false;
+  }
+  return true;
+}
+
+BlockFormat WithPanelBytes(BlockFormat format) {
+  const size_t lines = DivideUp(format.blocks, format.has_short_scales ? 2 : 1) +
+                       format.blocks * (format.has_offsets + format.block * format.bits / 32);
+  format.panel_bytes = lines * kLineBytes;
+  return format;
+}
+
 BlockFormat FormatOf(const LanguageKernels& kernels, const BlockWeights& weights) {
   const bool is_short =
       std::all_of(weights.scales, weights.scales + weights.channels * weights.blocks,
                   [](float scale) { return (WordAt(&scale) & 0xffff) == 0; });
   const bool has_offsets = weights.zero_points != nullptr;
-  const int32_t middle = weights.bits == 4 ? 8 : kernels.has_signed_bytes ? 0 : 128;
-  const size_t lines = DivideUp(weights.blocks, is_short ? 2 : 1) +
-                       weights.blocks * (has_offsets + weights.block * weights.bits / 32);
-  return {weights.bits, weights.block, weights.blocks,    is_short,
-          has_offsets,  middle,        lines * kLineBytes};
+  const size_t bits = BitsInUse(weights);
+  const Levels levels = bits == 8                                       ? Levels::kAny
+                        : kernels.has_short_lanes && IsBounded(weights) ? Levels::kBounded
+                                                                        : Levels::kSmall;
+  const int32_t middle = bits == 8 && kernels.has_signed_bytes ? 0 : 1 << (bits - 1);
+  return WithPanelBytes(
+      {bits, weights.block, weights.blocks, levels, is_short, has_offsets, middle, 0});
 }
 
 // `line` is the channel's word in the first line of its panel.
@@ -54,14 +100,25 @@ void PackChannel(const BlockWeights& weights, const BlockFormat& format, size_t 
       AddBits(WordAt(&offset), line);
       line += kLineBytes;
     }
+    const uint8_t* levels = weights.levels + at * bytes;
+    if (format.bits == 6) {
+      for (size_t i = 0; i < bytes; i += kBlockStep, line += 3 * kLineBytes)
+        PackSixes(levels + i, line);
+      continue;
+    }
     for (size_t i = 0; i < bytes; i += kQuad, line += kLineBytes) {
-      const uint32_t stored = WordAt(weights.levels + at * bytes + i);
-      AddBits(weights.bits == 8 ? stored ^ flip : AsTwoQuads(stored), line);
+      const uint32_t stored = WordAt(levels + i);
+      AddBits(format.bits == 8 ? stored ^ flip : AsTwoQuads(stored), line);
     }
   }
 }
 
 }  // namespace
+
+BlockFormat Unpacked(BlockFormat format) {
+  format.bits = 8;
+  return WithPanelBytes(format);
+}
 
 BlockMatrix::BlockMatrix(const LanguageKernels& kernels, const BlockWeights& weights)
     : channels_(weights.channels), format_(FormatOf(kernels, weights)) {

@@ -14,6 +14,10 @@ struct BlockWeights {
   const uint8_t* zero_points;  // The same, or null where all are the middle level.
 };
 
+// The same levels, with a byte for each.
+BlockFormat Unpacked(BlockFormat format);
+
+// Weights in 8 bits that use only the middle 64 levels are packed into 6.
 class BlockMatrix {
  public:
   BlockMatrix(const LanguageKernels& kernels, const BlockWeights& weights);

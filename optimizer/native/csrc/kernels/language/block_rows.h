@@ -25,16 +25,18 @@ INLINED void QuantizeSomeBlocks(const float* values, size_t count, float factor,
                                 const BlockFormat& format, BlockTile to) {
   using V = typename S::Vectors;
   using Floats = typename V::Floats;
+  using Words = typename V::Words;
   constexpr float kSmallestScale = 0x1p-100f;
+  constexpr int32_t kLastTwoOfQuads[] = {0, 0, -1, -1, 0, 0, -1, -1, 0, 0, -1, -1, 0, 0, -1, -1};
   const size_t block = format.block;
 
-  Floats each[V::kLanes];
+  Floats each[V::kLanes], uppers[V::kLanes];
   for (size_t i = 0; i < V::kLanes; ++i) {
     Floats peak{};
     for (size_t k = 0; i < count && k < block; k += V::kLanes) {
       peak = V::Max(Magnitude<V>(Load<Floats>(values + i * block + k)), peak);
     }
-    each[i] = peak;
+    each[i] = uppers[i] = peak;
   }
   const Floats peaks =
       FoldEach<V>(each, [](auto a, auto b) INLINED_LAMBDA { return V::Max(a, b); });
@@ -54,14 +56,22 @@ INLINED void QuantizeSomeBlocks(const float* values, size_t count, float factor,
       S::StoreLowBytes(levels, to.levels);
     }
     each[i] = sum;
+    uppers[i] = Floats(Words(sum) & Load<Words>(kLastTwoOfQuads));
   }
   // A NaN leaves no trace in the peak or the levels, so it travels on in the scale.
   const Floats sums = SumEach<V>(each), scales = steps * factor + sums * 0.0f;
-  const Floats starts = (sums == sums ? sums : Floats{}) * static_cast<float>(-format.middle);
-  const auto whole_starts = __builtin_convertvector(starts, typename V::Ints);
+  const auto start_for = [&](Floats sum) INLINED_LAMBDA {
+    const Floats start = (sum == sum ? sum : Floats{}) * static_cast<float>(-format.middle);
+    return Words(__builtin_convertvector(start, typename V::Ints));
+  };
+  Words starts = start_for(sums);
+  if (format.levels == Levels::kBounded) {
+    const Words upper = start_for(SumEach<V>(uppers));
+    starts = ((starts - upper) & 0xffff) | upper << 16;
+  }
   const Floats restored = sums * scales;
   for (size_t i = 0; i < count; ++i) {
-    to.grids[i * to.height] = {whole_starts[i], scales[i], restored[i]};
+    to.grids[i * to.height] = {static_cast<int32_t>(starts[i]), scales[i], restored[i]};
   }
 }
 

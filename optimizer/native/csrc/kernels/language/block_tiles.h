@@ -1,7 +1,7 @@
 // The blockwise product, for one row and for many, on the same panels.
 //
 // `P` says how an instruction set multiplies a quad of weights by one of the input in each lane:
-//   Begin(start), Add(sums, weights, levels), End(sums, start)
+//   Begin(start), Add(sums, weights, levels), End(sums)
 #pragma once
 
 #include "kernels/language/microkernel.h"
@@ -14,7 +14,7 @@ namespace {
 template <typename V>
 struct WideSums {
   INLINED static typename V::Ints Begin(int32_t start) { return typename V::Ints{} + start; }
-  INLINED static typename V::Ints End(typename V::Ints sums, int32_t) { return sums; }
+  INLINED static typename V::Ints End(typename V::Ints sums) { return sums; }
 };
 
 // Of one line in each panel, the part that a vector of the tile holds.
@@ -24,6 +24,42 @@ INLINED Vector LoadColumn(const uint8_t* line, size_t panel_bytes, int column) {
   return Load<Vector>(line + column / kEach * panel_bytes + column % kEach * sizeof(Vector));
 }
 
+// One quad of a step, with a byte for each level.
+template <typename V, int Bits>
+INLINED typename V::Ints LoadQuad(const uint8_t* lines, size_t panel_bytes, int column,
+                                  size_t quad) {
+  using Ints = typename V::Ints;
+  const auto line = [=](size_t index) INLINED_LAMBDA {
+    return LoadColumn<V, typename V::Words>(lines + index * kLineBytes, panel_bytes, column);
+  };
+  if (Bits == 8) return Ints(line(quad));
+  if (Bits == 4) return Ints(line(quad / 2) >> quad % 2 * 4 & 0x0f0f0f0f);
+  if (quad < 3) return Ints(line(quad) & 0x3f3f3f3f);
+  constexpr uint32_t kTop = 0xc0c0c0c0;
+  return Ints((line(0) & kTop) >> 6 | (line(1) & kTop) >> 4 | (line(2) & kTop) >> 2);
+}
+
+template <typename V, int Bits>
+void UnpackPanels(const BlockFormat& given, const uint8_t* lines, size_t count, uint8_t* to) {
+  const BlockFormat format = given;  // A copy, which the stores cannot alias.
+  for (; count > 0; --count) {
+    for (size_t block = 0; block < format.blocks; ++block) {
+      size_t kept = format.has_offsets + !(format.has_short_scales && block % 2);
+      for (; kept > 0; --kept, lines += kLineBytes, to += kLineBytes) {
+        __builtin_memcpy(to, lines, kLineBytes);
+      }
+      for (size_t k = 0; k < format.block; k += kBlockStep, lines += Bits * kLineBytes / 2) {
+        UNROLLED for (size_t quad = 0; quad < kBlockStep / kQuad; ++quad) {
+          UNROLLED for (int column = 0; column < kPanelVectors<V>; ++column) {
+            Store(LoadQuad<V, Bits>(lines, 0, column, quad), to);
+            to += sizeof(typename V::Ints);
+          }
+        }
+      }
+    }
+  }
+}
+
 template <typename V, typename P, int Bits, typename Sums, int Height, int Columns>
 INLINED void AddStep(const int8_t* levels, const uint8_t* lines, size_t panel_bytes,
                      Sums (&sums)[Height][Columns]) {
@@ -31,9 +67,7 @@ INLINED void AddStep(const int8_t* levels, const uint8_t* lines, size_t panel_by
   UNROLLED for (size_t quad = 0; quad < kBlockStep / kQuad; ++quad) {
     Ints weights[Columns];
     UNROLLED for (int column = 0; column < Columns; ++column) {
-      const auto stored = LoadColumn<V, typename V::Words>(lines + quad * Bits / 8 * kLineBytes,
-                                                           panel_bytes, column);
-      weights[column] = Ints(Bits == 8 ? stored : stored >> quad % 2 * 4 & 0x0f0f0f0f);
+      weights[column] = LoadQuad<V, Bits>(lines, panel_bytes, column, quad);
     }
     UNROLLED for (int row = 0; row < Height; ++row) {
       const int8_t* from = levels + row * kBlockStep + quad * kQuad;
@@ -85,15 +119,17 @@ template <typename V, typename P, int Bits, int Height, int Panels>
     } while (left -= kBlockStep);
 
     const uint32_t shift = is_second ? 16 : 0, mask = format.has_short_scales ? 0xffff0000 : ~0u;
-    Floats *total = Opaque(own), row_scales[Height];
-    UNROLLED for (int row = 0; row < Height; ++row) row_scales[row] = V::Splat(grids[row].scale);
+    Floats *total = Opaque(own), scale[kColumns];
     UNROLLED for (int column = 0; column < kColumns; ++column) {
-      const auto scale =
+      scale[column] =
           Floats(LoadColumn<V, Words>(scales, format.panel_bytes, column) << shift & mask);
-      UNROLLED for (int row = 0; row < Height; ++row) {
-        const Floats sum = ToFloats<V>(P::End(sums[row][column], grids[row].start));
+    }
+    UNROLLED for (int row = 0; row < Height; ++row) {
+      const Floats row_scale = V::Splat(grids[row].scale);
+      UNROLLED for (int column = 0; column < kColumns; ++column) {
+        const Floats sum = ToFloats<V>(P::End(sums[row][column]));
         Floats& its = total[row * kColumns + column];
-        its = V::MultiplyAdd(sum * scale, row_scales[row], its);
+        its = V::MultiplyAdd(sum * scale[column], row_scale, its);
       }
     }
   }
@@ -103,7 +139,7 @@ template <typename V, typename P, int Bits, int Height, int Panels>
 }
 
 // Finds the tile's height from `Height` down, and takes as many panels at a time as suit that.
-template <typename S, typename P, int Bits, int Height = S::kTileRows,
+template <typename S, typename P, int Bits, int Height = Bits == 8 ? S::kTileRows : 1,
           int Panels = Height == 1 ? S::kRowPanels : S::kTilePanels>
 void MultiplyBlocks(const BlockTile& tile, const BlockFormat& format, const uint8_t* panels,
                     size_t count, uintptr_t ahead, float* sums, size_t first = 0) {

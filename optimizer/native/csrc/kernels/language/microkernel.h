@@ -7,7 +7,7 @@ namespace fusewright {
 
 // Every block is a whole number of steps deep.
 inline constexpr size_t kBlockStep = 16;
-// A quad of each channel of a panel, or two in 4 bits; or a word for each, such as its scale.
+// A quad of each channel of a panel, or more in fewer bits; or a word for each, such as its scale.
 inline constexpr size_t kLineBytes = kPanelWidth * kQuad;
 // Matrices are padded to whole pairs of panels.
 inline constexpr size_t kPanelPair = 2;
@@ -16,9 +16,20 @@ inline constexpr size_t kPanelPair = 2;
 inline constexpr size_t kStreams = 8;
 inline constexpr size_t kMaxTileRows = 6, kMaxTilePanels = 4;
 
+// What a product may assume of the weights.
+enum class Levels {
+  kAny,
+  kSmall,  // From 0 to 63.
+  // Small, and a 16-bit lane holds the sum for half a block: the first two of each quad, or the
+  // last two. Only a set with such lanes is told so.
+  kBounded,
+};
+
 // A panel holds, block after block: a line of scales, perhaps one of offsets, and the levels.
+// In 6 bits, a step's last quad lies in the top bits of the other three.
 struct BlockFormat {
   size_t bits, block, blocks;
+  Levels levels;
   // The scales are bfloat16, so a line serves two blocks. The first has the upper halves.
   bool has_short_scales;
   // Zero points other than the middle level add `offset * the sum of the inputs`.
@@ -29,7 +40,8 @@ struct BlockFormat {
 
 // How one block of one row of the input was quantized.
 struct BlockGrid {
-  int32_t start;  // Of its sums: it cancels the weights' middle level.
+  // Of its sums: it cancels the weights' middle level. Bounded levels have one for each lane.
+  int32_t start;
   float scale;
   float sum;  // Of its restored values.
 };
@@ -82,12 +94,15 @@ struct QueryTile {
 struct LanguageKernels {
   size_t tile_rows, queries_at_once;
   bool has_signed_bytes;  // Whether 8-bit weights are packed less their middle level.
+  bool has_short_lanes;   // Whether it gains from Levels::kBounded.
 
   // `scratch` holds one row of whole blocks.
   void (*quantize)(const float* rows, size_t depth, const Norm&, const BlockFormat&, float* scratch,
                    const BlockTile&);
-  // Writes rows of `count` panels, which is even. Many rows meanwhile fetch a line for each step
-  // from `ahead` on, which need not be readable.
+  // From 4 or 6 bits to a byte for each level.
+  void (*unpack)(const BlockFormat&, const uint8_t* panels, size_t count, uint8_t* unpacked);
+  // Writes rows of `count` panels, which is even. Several rows take only 8 bits, and meanwhile
+  // fetch a line for each step from `ahead` on, which need not be readable.
   void (*multiply)(const BlockTile&, const BlockFormat&, const uint8_t* panels, size_t count,
                    uintptr_t ahead, float* sums);
   void (*finish)(const BlockEpilogue&);

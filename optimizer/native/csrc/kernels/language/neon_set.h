@@ -20,8 +20,8 @@ struct NeonSet {
       return AddQuads(sums, vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(levels));
     }
   };
-  using Nibbles = Bytes;
-  using ShortNibbles = Bytes;
+  using Small = Bytes;
+  using Bounded = Bytes;
 
   INLINED static void StoreLowBytes(const Ints (&lanes)[4], int8_t* to) {
     const int16x8_t left = vmovn_high_s32(vmovn_s32(lanes[0]), lanes[1]);

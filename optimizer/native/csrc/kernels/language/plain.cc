@@ -22,8 +22,8 @@ struct PlainSet {
       return sums + (Ints(Words(pairs) << 16) >> 16) + (pairs >> 16);
     }
   };
-  using Nibbles = Bytes;
-  using ShortNibbles = Bytes;
+  using Small = Bytes;
+  using Bounded = Bytes;
 
   static void StoreLowBytes(const Ints (&lanes)[4], int8_t* to) {
     for (size_t i = 0; i < kBlockStep; ++i) to[i] = static_cast<int8_t>(lanes[i / 4][i % 4]);
