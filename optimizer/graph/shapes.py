@@ -5,6 +5,7 @@ declared shape. Nor does it enforce that two axes of one name are equally long, 
 axis gets a symbol of its own. Equal symbols therefore prove equal sizes.
 """
 
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -73,13 +74,17 @@ class Shapes:
         if is_op(node, "Reshape", "Conv", "ConvTranspose"):
             self._refine(node)
         elif found := runtime_result(node, [self.dims(value) for value in node.inputs]):
-            self._dims[node.outputs[0]] = tuple(
-                next(self._symbols) if d is None else d for d in found
-            )
+            self.assume(node.outputs[0], found)
             floats = (v.type for v in node.inputs if v and v.dtype and v.dtype.is_floating_point())
             node.outputs[0].type = node.outputs[0].type or next(floats, None)
         if node.outputs:
             self._entries[node.outputs[0]] = trace_entries(node, self)
+
+    def assume(self, value: ir.Value, dims: Sequence[Dim | None] | None) -> None:
+        """For what inference cannot tell. A size of None gets a symbol of its own."""
+        self._dims[value] = (
+            None if dims is None else tuple(next(self._symbols) if d is None else d for d in dims)
+        )
 
     def annotate(self) -> None:
         """Write the shapes into the main graph, leaving its inputs and outputs as declared."""
@@ -156,7 +161,7 @@ class Shapes:
         elif self.dims(output) is None and (weight := self.dims(operand)):
             found = (None, weight[0] if is_op(node, "Conv") else None, *[None] * (len(weight) - 2))
         if found is not None:
-            self._dims[output] = tuple(next(self._symbols) if d is None else d for d in found)
+            self.assume(output, found)
 
     def _infer_control_flow(self, node: ir.Node) -> None:
         """Only the types: sizes may differ between branches and between iterations."""

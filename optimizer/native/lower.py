@@ -22,6 +22,7 @@ from fusewright.optimizer.native.definitions import native_node
 from fusewright.optimizer.native.epilogue import Epilogue
 from fusewright.optimizer.native.layout import Layout
 from fusewright.optimizer.native.native_op import ALL_DIRECT, Algorithms, Context, Match, NativeOp
+from fusewright.optimizer.native.padding import skip_padding
 from fusewright.optimizer.report import Declined
 
 RULED_OUT = "its kernel was ruled out"
@@ -62,6 +63,9 @@ def lower(
     # Constants after it.
     if any(len(n.outputs) > 1 or ops.LAYERS_KEY in n.meta for n in ops.native_nodes(model)):
         model.graph.sort()
+    if algorithms.skips_padding:
+        skip_padding(editor)
+        remove_unused(model)
     in_use = {name_of(node) for node in ops.native_nodes(model)}
     layers = tuple(name for name in reversed(lowered) if name in in_use)
     return Lowering(model, layers, tuple(lowerer.declined))

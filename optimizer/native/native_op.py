@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Algorithms:
-    """The nodes that take another than the direct one."""
+    """The nodes that take another than the direct one, and the rows that all of them skip."""
 
     winograd: Collection[str] = ()
     """If they are in INT8."""
@@ -30,6 +30,7 @@ class Algorithms:
     """If they are not."""
     byte_winograd: Collection[str] = ()
     """If they are in INT8. It comes before `winograd`."""
+    skips_padding: bool = False
 
     def for_floats(self, name: str) -> str:
         return ops.INT16 if name in self.int16 else ops.DIRECT
@@ -114,6 +115,8 @@ class NativeOp:
     """In float it would be no faster than the runtime."""
     on_images: bool = False
     """Its first input and output are channels-last, so it is only taken within a native run."""
+    is_row_wise: bool = False
+    """Each vector along the last axis gives one of the output, whatever the others hold."""
     is_exact: bool = True
     """False if the kernel adds floats in an order of its own, and so is only close to the body."""
     exact_sums: Callable[[ir.Node, NDArray[Any]], NDArray[Any]] | None = None

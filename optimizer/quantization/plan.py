@@ -128,9 +128,10 @@ class Plan(_Data):
     unexercised: list[str] = Field([], description="Layers with nothing fitted to the samples")
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
-    narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
+    narrow_weights: bool = Field(False, description="Coarser, for speed; likewise")
     int16: list[str] = Field([], description="Float nodes that multiply in int16; likewise")
     byte_winograd: list[str] = Field([], description="Convs that round within Winograd; likewise")
+    skips_padding: bool = Field(False, description="Layers leave out padded tokens; likewise")
     integer_gates: bool = Field(False, description="HardSwish, means and the like may run in INT8")
     compact_blocks: bool = Field(False, description="4-bit scales have a sign, and take two bytes")
     tensors: dict[str, TensorPlan]
@@ -143,8 +144,9 @@ class Plan(_Data):
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
 
     def for_the_runtime(self) -> Self:
+        native = ("kernels", "int16", "byte_winograd", "wide_depthwise", "skips_padding")
         return self.model_copy(
-            update={"kernels": {}, "int16": [], "byte_winograd": [], "wide_depthwise": False}
+            update={name: Plan.model_fields[name].get_default() for name in native}
         )
 
     def with_layers(self, layers: Mapping[str, LayerPlan]) -> Self:

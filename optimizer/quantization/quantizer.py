@@ -55,6 +55,7 @@ from fusewright.optimizer.quantization.rounding import (
     WIDE,
     Width,
     four_bits,
+    six_bits,
 )
 from fusewright.optimizer.quantization.rules import PORTABLE, Rules
 from fusewright.optimizer.quantization.tied import find_sharers, store_once, with_twins_joined
@@ -141,7 +142,7 @@ def _width_of(layer: Layer, form: LayerPlan, plan: Plan, rules: Rules) -> Width:
     if form == INT4:
         return four_bits(layer.depth, rules.int4_blocks, plan.compact_blocks)
     if form == BLOCKS:
-        return eight_bit_blocks(layer)
+        return six_bits(layer.depth) if plan.narrow_weights else eight_bit_blocks(layer)
     if form == WEIGHTS:
         may_saturate = plan.format == "int8" and has_dequantizer(layer, plan, rules)
         return rules.weights if may_saturate and not isinstance(layer, EmbeddingTable) else WIDE

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -16,6 +17,8 @@ _BLOCK = 64
 # With 16 levels, clipping the largest weight of a block often lowers the error of all.
 _BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.82, 0.76)
 _FEW_LEVELS = 16
+# Rounding and its compensation add to a load, so scales aim at this share of the limit.
+_LOAD_AIM = 0.96
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Width:
     """The weights that share a scale. 0 stands for the whole channel."""
     signed: bool = False
     """A block's scale may be negative, so that its largest weight gets the extra level."""
+    load: float = math.inf
+    """The most that the magnitudes in a lane of a block add up to. See `_by_lane`."""
 
     @property
     def lowest(self) -> int:
@@ -41,6 +46,11 @@ SAFE = Width(64)
 WIDE = Width(127)
 # Our AVX2 kernel can then nearly always add 8 products in 16 bits, and is a fifth faster.
 NARROW = Width(64, spread=12)
+
+
+def six_bits(depth: int) -> Width:
+    """Our kernels pack these into 6 bits, and on AVX2 add a whole block in 16 bits."""
+    return Width(31, block=16 if depth % 32 else 32, signed=True, load=(2**15 - 1) // 127)
 
 
 def four_bits(depth: int, blocks: Sequence[int], signed: bool = False) -> Width:
@@ -66,7 +76,7 @@ def round_to_nearest(matrix: Floats, width: Width = SAFE) -> RoundedWeights:
     scales = _scales(matrix, width)
     levels = matrix / _by_weight(scales, matrix)
     np.rint(levels, out=levels).clip(width.lowest, width.limit, out=levels)
-    return RoundedWeights(levels.astype(np.int8), scales)
+    return RoundedWeights(_within_load(levels.astype(np.int8), width), scales)
 
 
 def round_with_compensation(
@@ -98,7 +108,25 @@ def round_with_compensation(
         steps = _by_weight(scales / unit, matrix).reshape(by_span)[spans, order]
     levels = np.empty(by_span, np.int8)
     levels[spans, order] = _round_backwards(exact, steps, feedback, width)
-    return RoundedWeights(levels.reshape(matrix.shape), scales)
+    return RoundedWeights(_within_load(levels.reshape(matrix.shape), width), scales)
+
+
+def _by_lane(weights: NDArray[Any], block: int) -> NDArray[Any]:
+    """Shaped (groups, blocks, quads, 2 lanes, 2, channels): a lane takes half of every four."""
+    return weights.reshape(len(weights), -1, block // 4, 2, 2, weights.shape[2])
+
+
+def _loads(lanes: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.abs(lanes).sum(axis=(2, 4), keepdims=True, dtype=np.float32))
+
+
+def _within_load(levels: NDArray[np.int8], width: Width) -> NDArray[np.int8]:
+    """The rare lane that rounding took over the limit shrinks to fit."""
+    if width.load == math.inf:
+        return levels
+    lanes = _by_lane(levels, width.block)
+    shares = width.load / np.maximum(_loads(lanes), width.load)
+    return np.asarray(lanes * shares, np.int8).reshape(levels.shape)
 
 
 def _by_weight(scales: Floats, matrix: Floats) -> Floats:
@@ -113,6 +141,9 @@ def _block_scales(matrix: Floats, width: Width) -> Floats:
     is_turned = width.signed & (high > -low)
     high, low = np.where(is_turned, -low, high), np.where(is_turned, -high, low)
     widest = np.maximum(np.maximum(high / width.limit, low / width.lowest), MIN_SCALE)
+    if width.load < math.inf:
+        heaviest = _loads(_by_lane(matrix, width.block)).max(axis=(2, 3, 4))
+        widest = np.maximum(widest, heaviest / (_LOAD_AIM * width.load))
     np.negative(widest, out=widest, where=is_turned)
 
     def squared_error(scales: Floats) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fusewright.optimizer.calibration.moments import Moments
 from fusewright.optimizer.calibration.ranges import Range
 from fusewright.optimizer.graph.layers import Floats, Layer
-from fusewright.optimizer.quantization.plan import Recovery
+from fusewright.optimizer.quantization.plan import MIDDLE, Recovery
 from fusewright.optimizer.quantization.rounding import (
     SAFE,
     Width,
@@ -58,9 +58,10 @@ class LayerWeights:
         """As MatMulNBits takes them: unsigned, and shaped (channels, blocks, bytes)."""
         channels = self.levels.shape[2]
         levels: NDArray[Any] = np.array(self.levels[0].T, order="C").view(np.uint8)
-        levels += np.uint8(-width.lowest)
+        has_pairs = width.limit < 8
+        levels += np.uint8(8 if has_pairs else MIDDLE)
         levels = levels.reshape(channels, -1, width.block)
-        if width.limit < 8:
+        if has_pairs:
             levels = levels[:, :, 0::2] | levels[:, :, 1::2] << 4
         return replace(self, levels=levels, scales=self.scales.reshape(-1, channels).T.ravel())
 

@@ -1,5 +1,6 @@
 """The search for the native model: each layer's kernel by measurement, then a frontier."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
@@ -18,6 +19,7 @@ from fusewright.optimizer.quantization.plan import (
     STATIC,
     WEIGHTS,
     Kernel,
+    LayerPlan,
     Plan,
 )
 from fusewright.optimizer.search.algorithms import (
@@ -60,6 +62,10 @@ def search_native(
         return [], None
     plan, costs = _timed(plan, lowering, cost_model.costs(), builder)
     fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
+    if BLOCKS in fastest.layers.values() or INT4 in fastest.layers.values():
+        finest = {name: BLOCKS for name, form in fastest.layers.items() if form == INT4}
+        plan = with_six_bits(plan, fastest.layers | finest, builder)
+        fastest = plan.with_layers(fastest.layers)
     float_costs = costs
     if builder.attempt(fastest, native=True).shortfalls:
         float_costs = _with_careful_convs(costs, plan, builder)
@@ -73,7 +79,7 @@ def search_native(
         return tried[:1], None
     best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
     best = with_byte_winograd(_with_narrow_weights(best, builder), builder)
-    best = without_losing_kernels(best, builder)
+    best = without_padding(without_losing_kernels(best, builder), builder)
     return [best], SaferPlans(costs, builder, native=True)
 
 
@@ -191,14 +197,39 @@ def _with_careful_convs(costs: Costs, plan: Plan, builder: Builder) -> Costs:
     return replace(costs, options=options)
 
 
+def with_six_bits(plan: Plan, layers: Mapping[str, LayerPlan], builder: Builder) -> Plan:
+    """With 6 bits in place of 8 in every block, if the budget allows that for these layers.
+
+    For the time that it saves, that adds far less noise than 4 bits do, so it goes first.
+    """
+    narrow = plan.model_copy(update={"narrow_weights": True})
+    return plan if builder.attempt(narrow.with_layers(layers), native=True).shortfalls else narrow
+
+
 def _with_narrow_weights(best: Candidate, builder: Builder) -> Candidate:
     """Spends accuracy that is left over on weights that the AVX2 kernel multiplies faster."""
     may_gain = describe_library(library_path()).instruction_set == "avx2" and not best.shortfalls
-    if not (may_gain and best.plan and builder.job.clock.allows(Phase.NATIVE_SEARCH)):
+    if not may_gain or best.plan is None or best.plan.narrow_weights:
+        return best
+    if not builder.job.clock.allows(Phase.NATIVE_SEARCH):
         return best
     rival = builder.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
     wins = not rival.shortfalls and builder.job.is_faster(rival.path, best.path, library_path())
     return rival if wins else best
+
+
+def without_padding(best: Candidate, builder: Builder) -> Candidate:
+    """Gathering the real tokens takes time too, so the timed samples must have enough padding."""
+    if best.plan is None or best.model is None or not ops.names_of(best.model, ops.ATTENTION):
+        return best
+    plan = best.plan.model_copy(update={"skips_padding": True})
+    model = builder.lowering(plan).model
+    if len(model.graph) == len(best.model.graph):
+        return best
+    if not builder.job.is_faster(builder.save(model), best.path, library_path()):
+        return best
+    rival = builder.attempt(plan, native=True)
+    return best if rival.shortfalls and not best.shortfalls else rival
 
 
 def without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:

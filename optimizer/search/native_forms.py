@@ -17,7 +17,9 @@ from fusewright.optimizer.quantization.quantizer import Quantizer
 
 
 def algorithms_of(plan: Plan) -> Algorithms:
-    return Algorithms(plan.nodes_on(Kernel.WINOGRAD), plan.int16, plan.byte_winograd)
+    return Algorithms(
+        plan.nodes_on(Kernel.WINOGRAD), plan.int16, plan.byte_winograd, plan.skips_padding
+    )
 
 
 def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:

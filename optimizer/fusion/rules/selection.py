@@ -16,8 +16,7 @@ from fusewright.optimizer.graph.query import (
     is_op,
     required_input,
 )
-
-_ELEMENTWISE = ("Add", "Div", "Erf", "Gelu", "Mul", "Relu", "Sigmoid", "Sub", "Tanh")
+from fusewright.optimizer.graph.rows import is_row_wise
 
 
 def _select_early(rewriter: Rewriter, gather: ir.Node) -> bool:
@@ -57,24 +56,10 @@ def _row_wise_before(rewriter: Rewriter, gather: ir.Node, rank: int) -> list[ir.
         if node is None or node in region or node.graph is not gather.graph:
             continue
         is_private = not value.is_graph_output() and all(r in region for r in value.consumers())
-        if is_private and _is_row_wise(rewriter, node, rank):
+        if is_private and is_row_wise(node, rewriter.shapes, rank):
             region[node] = None
             waiting += filter(None, node.inputs)
     return list(region)[:0:-1]
-
-
-def _is_row_wise(rewriter: Rewriter, node: ir.Node, rank: int) -> bool:
-    if len(node.outputs) != 1:
-        return False
-    given = [value for value in node.inputs if value is not None]
-    computed = [value for value in given if not is_constant(value)]
-    constant_ranks = [array.ndim for array in map(constant_of, given) if array is not None]
-    if not computed or any(rewriter.shapes.rank(value) != rank for value in computed):
-        return False
-    if is_op(node, "MatMul"):
-        return computed == given[:1] and constant_ranks == [2]
-    is_norm = is_op(node, "LayerNormalization") and attribute(node, "axis", -1) == -1
-    return (is_norm or is_op(node, *_ELEMENTWISE)) and max(constant_ranks, default=0) <= 1
 
 
 RULES = (

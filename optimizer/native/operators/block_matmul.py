@@ -239,7 +239,12 @@ def _fused(
 
 
 _SINGLE, _PROJECTIONS, _GATED = ops.BLOCKWISE
-_KIND: dict[str, Any] = {"is_layer": True, "takes_steps": False, "is_exact": False}
+_KIND: dict[str, Any] = {
+    "is_layer": True,
+    "takes_steps": False,
+    "is_row_wise": True,
+    "is_exact": False,
+}
 OPS = [
     NativeOp(_SINGLE, _body, is_block_product, _match, (*_inputs(1), "residual"), **_KIND),
     NativeOp(_PROJECTIONS, _body, inputs=_inputs(_MOST_MATRICES), **_KIND),

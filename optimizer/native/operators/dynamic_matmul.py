@@ -170,5 +170,6 @@ OP = NativeOp(
     _match,
     inputs=("input", "weights", "input_shift", "input_factor"),
     is_layer=True,
+    is_row_wise=True,
     exact_sums=_exact_sums,
 )

@@ -38,5 +38,6 @@ OP = NativeOp(
     lambda node: is_op(node, "LayerNormalization"),
     _match,
     inputs=("input", "scale", "bias"),
+    is_row_wise=True,
     is_exact=False,
 )

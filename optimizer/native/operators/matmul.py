@@ -79,6 +79,7 @@ INT8 = NativeOp(
     _match,
     inputs=("input", "weights"),
     is_layer=True,
+    is_row_wise=True,
     exact_sums=_exact_sums,
 )
 FLOAT32 = NativeOp(
@@ -88,6 +89,7 @@ FLOAT32 = NativeOp(
     _match_float,
     inputs=("input", "weights"),
     is_layer=True,
+    is_row_wise=True,
     is_exact=False,
     only_in_int16=True,
 )

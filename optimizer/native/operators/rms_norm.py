@@ -141,5 +141,6 @@ OP = NativeOp(
     lambda node: is_op(node, "Sqrt", "RMSNormalization"),
     _match,
     inputs=("input", "gain"),
+    is_row_wise=True,
     is_exact=False,
 )

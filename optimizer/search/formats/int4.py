@@ -32,7 +32,12 @@ from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.formats.size import size_frontier
 from fusewright.optimizer.search.forms import FEWEST_BLOCKWISE_WEIGHTS, unfitted_layers
 from fusewright.optimizer.search.frontier import Point
-from fusewright.optimizer.search.native import verify_native, without_losing_kernels
+from fusewright.optimizer.search.native import (
+    verify_native,
+    with_six_bits,
+    without_losing_kernels,
+    without_padding,
+)
 from fusewright.optimizer.search.native_forms import would_untie
 from fusewright.optimizer.search.recovery import WEIGHT_METHODS, Recoverer
 from fusewright.optimizer.search.replay import replay
@@ -128,6 +133,7 @@ def _search_native(plan: Plan, noise: Mapping[Probe, float], builder: Builder) -
     noise = {
         probe: its for probe, its in noise.items() if not would_untie(*probe, builder.quantizer)
     }
+    plan = with_six_bits(plan, dict.fromkeys(plan.quantized, WEIGHTS), builder)
     tried = bisect(plan, _smallest_first(plan, noise, builder), builder, native=True)
     best = finalists([each for each in tried if each.is_native])[:1]
-    return [without_losing_kernels(each, builder) for each in best]
+    return [without_padding(without_losing_kernels(each, builder), builder) for each in best]

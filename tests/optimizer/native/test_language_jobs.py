@@ -7,7 +7,7 @@ import pytest
 from fusewright import optimizer
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.graph.query import attribute
+from fusewright.optimizer.graph.query import attribute, constant_of
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.native import ops
 from fusewright.optimizer.quantization.plan import BLOCKS, FLOAT
@@ -68,13 +68,13 @@ class SeenEnoughError(Exception):
 def at_the_frontier(run, monkeypatch):
     """What look(plan, costs, builder) finds once the kernels are timed. The job ends there."""
 
-    def job(model, look):
+    def job(model, look, **options):
         def descend(plan, costs, builder, native):
             raise SeenEnoughError(look(plan, costs, builder))
 
         monkeypatch.setattr(native, "descend", descend)
         with pytest.raises(SeenEnoughError) as ended:
-            run(model)
+            run(model, **options)
         return ended.value.args[0]
 
     return job
@@ -84,6 +84,18 @@ def test_auto_keeps_to_blocks_unless_another_form_measures_faster(at_the_frontie
     options = at_the_frontier(float_decoder(), lambda plan, costs, builder: costs.options)
     for name in ("q.node", "k.node", "gate.node", "up.node"):  # Each shares a kernel.
         assert [(each.form, each.cost > 0) for each in options[name]] == [(BLOCKS, True)]
+
+
+@pytest.mark.parametrize(("min_sqnr_db", "highest"), [(12, 31), (40, 127)])
+def test_blocks_take_six_bits_where_the_budget_allows(at_the_frontier, min_sqnr_db, highest):
+    def levels(plan, costs, builder):
+        model = builder.lowering(plan.with_layers(dict.fromkeys(costs.options, BLOCKS))).model
+        products = (n for n in ops.native_nodes(model) if ops.base_op(n) in ops.BLOCKWISE)
+        return max(constant_of(node.inputs[3]).max() for node in products) - 128
+
+    assert (
+        at_the_frontier(float_decoder(), levels, accuracy={"min_sqnr_db": min_sqnr_db}) == highest
+    )
 
 
 def test_an_upload_runs_on_the_kernels_with_its_own_widths(at_the_frontier):

@@ -6,6 +6,7 @@ from fusewright.optimizer.quantization.rounding import (
     NARROW,
     round_to_nearest,
     round_with_compensation,
+    six_bits,
 )
 from tests.graphs import normal
 
@@ -53,6 +54,23 @@ def test_the_mean_error_is_what_the_outputs_show():
     rounded = round_to_nearest(matrix)
     shown = output_error(rounded, matrix, rows).mean(axis=1).ravel()
     np.testing.assert_allclose(rounded.mean_error(matrix, rows.mean(axis=1)), shown, atol=1e-5)
+
+
+@pytest.mark.parametrize("compensates", [False, True])
+def test_six_bits_keep_each_lane_of_a_block_within_16_bits(compensates):
+    matrix = normal(1, 64, 200)
+    matrix[..., :100] = np.sign(matrix[..., :100])  # Each would take the highest level.
+    moments, width = moments_of(correlated_rows(1, 64)), six_bits(64)
+    rounded = (
+        round_with_compensation(matrix, moments, width)
+        if compensates
+        else round_to_nearest(matrix, width)
+    )
+    levels = rounded.levels.astype(int).reshape(2, 8, 2, 2, 200)
+    assert (levels.min(), levels.max()) == (-32, 31)
+    assert 240 * 127 < np.abs(levels).sum(axis=(1, 3)).max() * 127 < 2**15
+    errors = rounded.levels * np.repeat(rounded.scales, 32, axis=1) - matrix
+    assert errors.std() < (0.1 if compensates else 0.03)
 
 
 def test_narrow_weights_keep_to_their_spread_and_are_never_finer():
