@@ -16,9 +16,6 @@ constexpr size_t kBlockQueries = 24, kMaxBlockQueries = kBlockQueries + kBlockQu
 constexpr float kValueLevels = 4095, kShares = 1 << 19;
 // Beyond this, the shares of keys that weigh the same get too coarse.
 constexpr size_t kMaxPairedKeys = 8192;
-// Behind one dominant key, many others may each round to nothing. Where more than this share of a
-// query is lost so, a second product takes the remainders.
-constexpr float kMaxLostShare = 1e-3f;
 // The standard deviation that a score's error could have, were every element at its peak. Those of
 // real models are a tenth of that.
 constexpr float kMaxScoreError = 0.03f;
@@ -68,18 +65,36 @@ void MultiplyPaired(const InstructionSet& set, const uint32_t* pairs, size_t dep
               });
 }
 
-// Writes each column's largest magnitude, and returns the largest of all, or NaN.
-float FindPeaks(const AttentionKernels& kernels, const FloatRows& rows, float* peaks) {
+// Writes each column's largest magnitude, for whole pairs, and returns whether all are finite.
+bool FindPeaks(const AttentionKernels& kernels, const FloatRows& rows, float* peaks) {
   kernels.find_peaks(rows, peaks);
-  int32_t largest = 0;
-  for (size_t i = 0; i < rows.width; ++i) {
-    int32_t bits;
-    std::memcpy(&bits, peaks + i, sizeof bits);
-    largest = std::max(largest, bits);
+  std::fill(peaks + rows.width, peaks + 2 * PairCount(rows.width), 0.0f);
+  int is_finite = 1;
+  for (size_t i = 0; i < 2 * PairCount(rows.width); ++i) {
+    is_finite &= peaks[i] <= FLT_MAX;
+    peaks[i] = std::max(peaks[i], kSmallestPeak);
   }
-  float peak;
-  std::memcpy(&peak, &largest, sizeof peak);
-  return peak;
+  return is_finite;
+}
+
+// Turns the peaks of the queries' and the keys' columns into factors, and returns what 1 in a sum
+// of products is then worth. A column gets as many levels on both sides, by its share of the
+// largest sum, so that a few large columns do not make the others coarse.
+double ShareLevels(float* queries, float* keys, size_t width) {
+  double total = 0, largest = 0;
+  for (size_t i = 0; i < width; ++i) {
+    const double product = double{queries[i]} * keys[i];
+    total += product;
+    largest = std::max(largest, product);
+  }
+  const double length = std::sqrt(INT32_MAX) - std::sqrt(width);  // Each level may be rounded up.
+  const double root = std::max(std::sqrt(total) / length, std::sqrt(largest) / (INT16_MAX - 1));
+  for (size_t i = 0; i < width; ++i) {
+    const auto levels = static_cast<float>(std::sqrt(queries[i]) / root * std::sqrt(keys[i]));
+    queries[i] = levels / queries[i];
+    keys[i] = levels / keys[i];
+  }
+  return root * root;
 }
 
 }  // namespace
@@ -130,14 +145,14 @@ bool AttendInPairs(const InstructionSet& set, const Head& head) {
   if (key_count > kMaxPairedKeys) return false;
 
   Scratch scratch;
-  float* steps = scratch.Take<float>(std::max(RoundUp(key_width, kPanelWidth), value_room));
-  const float query_peak = std::max(FindPeaks(kernels, head.queries, steps), kSmallestPeak);
-  const float key_peak = std::max(FindPeaks(kernels, head.keys, steps), kSmallestPeak);
-  const float value_peak = FindPeaks(kernels, head.values, steps);
-  const float levels = std::min<float>(std::sqrt(INT32_MAX / key_width) - 1, INT16_MAX - 1);
-  const float scale = head.scale * (query_peak / levels) * (key_peak / levels);
-  const float error = scale * levels * std::sqrt(key_width / 6.0f);
-  if (!(error <= kMaxScoreError && value_peak <= FLT_MAX)) return false;
+  float* query_factors = scratch.Take<float>(2 * key_pairs);
+  float* key_factors = scratch.Take<float>(2 * key_pairs);
+  float* steps = scratch.Take<float>(2 * PairCount(width));
+  if (!FindPeaks(kernels, head.queries, query_factors) ||
+      !FindPeaks(kernels, head.keys, key_factors) || !FindPeaks(kernels, head.values, steps))
+    return false;
+  const double scale = head.scale * ShareLevels(query_factors, key_factors, key_width);
+  if (scale * std::sqrt(INT32_MAX / 6.0) > kMaxScoreError) return false;
 
   const Blocks blocks(head.queries.count, kBlockQueries);
   float* factors = scratch.Take<float>(value_room);
@@ -147,45 +162,32 @@ bool AttendInPairs(const InstructionSet& set, const Head& head) {
   auto* shares = scratch.Take<uint32_t>(blocks.Largest() * share_pairs);
   auto* sums = scratch.Take<int32_t>(blocks.Largest() * room);
   auto* mixed = scratch.Take<int32_t>(blocks.Largest() * value_room);
-  float* rest = scratch.Take<float>(value_room);
 
   for (size_t first = 0; first < key_count; first += kPanelWidth) {
     const FloatRows some = Some(head.keys, PanelOfKeys(first, key_count));
-    kernels.pair_columns(some, levels / key_peak, paired);
+    kernels.pair_columns(some, key_factors, paired);
     kernels.transpose_panel(RowsOf(paired, key_pairs, key_pairs), some.count,
                             keys + first * key_pairs);
   }
   for (size_t i = 0; i < value_room; ++i) {
-    steps[i] = (steps[i] > kSmallestPeak ? steps[i] : kSmallestPeak) / kValueLevels;
+    steps[i] /= kValueLevels;
     factors[i] = 1 / steps[i];
   }
   kernels.pair_rows(head.values, factors, values);
 
-  const float most = kShares - static_cast<float>(key_count);  // Each may be rounded up.
+  const float most = kShares - 2 * kPanelWidth;  // Each lane may be rounded up.
   for (size_t block = 0; block < blocks.Count(); ++block) {
     const Range rows = blocks[block];
     const Scores scores{sums, room, Some(head.mask, rows)};
-    float by_row[kMaxBlockQueries], worth[kMaxBlockQueries];
+    float worth[kMaxBlockQueries];
     float* const output = head.output + rows.first * head.output_stride;
-    kernels.pair_columns(Some(head.queries, rows), levels / query_peak, paired);
+    kernels.pair_columns(Some(head.queries, rows), query_factors, paired);
     MultiplyPaired(set, paired, key_pairs, rows.count, keys, room, sums);
-    const float lost =
-        kernels.softmax_pairs(scores, scale, most, kMaxLostShare, shares, by_row, worth);
+    kernels.softmax_pairs(scores, static_cast<float>(scale), most, shares, worth);
     MultiplyPaired(set, shares, share_pairs, rows.count, values, value_room, mixed);
     for (size_t row = 0; row < rows.count; ++row) {
       kernels.scale_sums(mixed + row * value_room, width, worth[row], steps,
                          output + row * head.output_stride);
-    }
-    if (lost <= kMaxLostShare) continue;
-
-    const float finer = std::min<float>(most / key_count, INT16_MAX);  // None is over half a level.
-    kernels.keep_remainders(scores, by_row);
-    kernels.pair_columns({static_cast<float*>(scores.data), room, rows.count, key_count}, finer,
-                         shares);
-    MultiplyPaired(set, shares, share_pairs, rows.count, values, value_room, mixed);
-    for (size_t row = 0; row < rows.count; ++row) {
-      kernels.scale_sums(mixed + row * value_room, width, worth[row] / finer, steps, rest);
-      for (size_t i = 0; i < width; ++i) output[row * head.output_stride + i] += rest[i];
     }
   }
   return true;

@@ -44,43 +44,51 @@ void TransposePanel(const Rows& rows, size_t count, void* panel) {
 template <typename V>
 void FindPeaks(const FloatRows& rows, float* peaks) {
   using Ints = typename V::Ints;
-  for (size_t at = 0; at / kPanelWidth * kPanelWidth < rows.width; at += V::kLanes) {
-    Ints peak{};
+  const auto find = [&](size_t first, auto load) INLINED_LAMBDA {
+    Ints found[kPanelVectors<V>] = {};
     for (size_t row = 0; row < rows.count; ++row) {
-      const Ints size = LoadUpTo<Ints>(rows.data + row * rows.stride, at, rows.width) & INT32_MAX;
-      peak = size > peak ? size : peak;
+      UNROLLED for (int i = 0; i < kPanelVectors<V>; ++i) {
+        found[i] = kLarger(load(rows.data + row * rows.stride, first + i * V::kLanes) & INT32_MAX,
+                           found[i]);
+      }
     }
-    Store(peak, peaks + at);
+    __builtin_memcpy(peaks + first, found, sizeof found);
+  };
+  size_t first = 0;
+  for (; first + kPanelWidth <= rows.width; first += kPanelWidth) {
+    find(first, [](const float* row, size_t at) { return Load<Ints>(row + at); });
   }
+  if (first == rows.width) return;
+  find(first, [&](const float* row, size_t at) { return LoadUpTo<Ints>(row, at, rows.width); });
 }
 
+template <typename Words>
+INLINED Words Pair(Words low, Words high) {
+  return (low & 0xffff) | high << 16;
+}
+
+// The low half of each lane is the level.
 template <typename V, typename Floats = typename V::Floats>
-INLINED typename V::Words Pair(Floats low, Floats high, Floats factor) {
-  using Words = typename V::Words;
-  const Floats rounder = V::Splat(kRounder);
-  return (Words(V::MultiplyAdd(low, factor, rounder)) & 0xffff) |
-         Words(V::MultiplyAdd(high, factor, rounder)) << 16;
+INLINED typename V::Words Rounded(Floats value, Floats factor) {
+  return typename V::Words(V::MultiplyAdd(value, factor, V::Splat(kRounder)));
 }
 
+// Rounds each column times its factor into rows of pairs, which follow one another. The factors
+// fill whole pairs.
 template <typename V>
-INLINED void PairAlongRow(const float* row, size_t width, float factor, uint32_t* pairs) {
+void PairColumns(const FloatRows& given, const float* factors, uint32_t* pairs) {
   using Floats = typename V::Floats;
-  for (size_t first = 0; first < width; first += 2 * kPanelWidth, pairs += kPanelWidth) {
-    UNROLLED for (size_t lane = 0; lane < kPanelWidth; lane += V::kLanes) {
-      Store(Pair<V>(LoadUpTo<Floats>(row, first + lane, width),
-                    LoadUpTo<Floats>(row, first + kPanelWidth + lane, width), V::Splat(factor)),
-            pairs + lane);
-    }
-  }
-}
-
-// Rounds rows * factor into rows of pairs, which follow one another.
-template <typename V>
-void PairColumns(const FloatRows& given, float factor, uint32_t* pairs) {
   const FloatRows rows = given;  // A copy, which the stores cannot alias.
   for (size_t row = 0; row < rows.count; ++row) {
-    PairAlongRow<V>(rows.data + row * rows.stride, rows.width, factor,
-                    pairs + row * PairCount(rows.width));
+    const auto level = [&](size_t at) INLINED_LAMBDA {
+      return Rounded<V>(LoadUpTo<Floats>(rows.data + row * rows.stride, at, rows.width),
+                        Load<Floats>(factors + at));
+    };
+    for (size_t first = 0; first < rows.width; first += 2 * kPanelWidth, pairs += kPanelWidth) {
+      UNROLLED for (size_t lane = 0; lane < kPanelWidth; lane += V::kLanes) {
+        Store(Pair(level(first + lane), level(first + kPanelWidth + lane)), pairs + lane);
+      }
+    }
   }
 }
 
@@ -99,7 +107,8 @@ void PairRows(const FloatRows& given, const float* factors, uint32_t* panels) {
     uint32_t* column = panels + at / kPanelWidth * depth * kPanelWidth + at % kPanelWidth;
     for (size_t pair = 0; pair < depth; ++pair) {
       const size_t row = pair + pair / kPanelWidth * kPanelWidth;
-      Store(Pair<V>(load(row), load(row + kPanelWidth), factor), column + pair * kPanelWidth);
+      Store(Pair(Rounded<V>(load(row), factor), Rounded<V>(load(row + kPanelWidth), factor)),
+            column + pair * kPanelWidth);
     }
   }
 }
@@ -161,43 +170,41 @@ void Softmax(const Scores& scores, float* scratch) {
   }
 }
 
-// Of sums * scale, as rows of pairs that add up to `most` at most. For each row it writes the
-// factor that made levels of what is left in the scores, and what a level is worth. It returns the
-// largest share of a row that rounding lost, or 0 if the rows are too short to lose `harmless`.
+// Behind one dominant key, each of many others would round to nothing. So each lane rounds its
+// running total, and a key takes what that has grown by. A key without weight takes nothing.
 template <typename V>
-float SoftmaxPairs(const Scores& scores, float scale, float most, float harmless, uint32_t* pairs,
-                   float* factors, float* worth) {
+INLINED void PairShares(const float* row, size_t count, float factor, uint32_t* pairs) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  constexpr int kHalf = kPanelVectors<V>;
+  Floats totals[2 * kHalf] = {};
+  Words given[2 * kHalf];
+  UNROLLED for (Words& each : given) each = Words(V::Splat(kRounder));
+  for (size_t first = 0; first < count; first += 2 * kPanelWidth, pairs += kPanelWidth) {
+    const auto level = [&](int i) INLINED_LAMBDA {
+      const size_t at = first + i * V::kLanes;
+      if (at >= count) return Words{};
+      totals[i] = V::MultiplyAdd(Load<Floats>(row + at), V::Splat(factor), totals[i]);
+      const Words before = given[i];
+      return (given[i] = Words(totals[i] + kRounder)) - before;
+    };
+    UNROLLED for (int i = 0; i < kHalf; ++i)
+        Store(level(i) | level(kHalf + i) << 16, pairs + i * V::kLanes);
+  }
+}
+
+// Of sums * scale, as rows of pairs that add up to about `most` at most. For each row it writes
+// what a level is worth.
+template <typename V>
+void SoftmaxPairs(const Scores& scores, float scale, float most, uint32_t* pairs, float* worth) {
   using Ints = typename V::Ints;
   Exponentiate<V>(scores, worth,
                   [=](const float* from) { return ToFloats<V>(Load<Ints>(from)) * scale; });
-  const size_t count = scores.mask.width, room = (count + V::kLanes - 1) / V::kLanes * V::kLanes;
-  float lost = 0;
-  for (size_t i = 0; i < scores.mask.count; ++i, pairs += PairCount(room)) {
-    factors[i] = kSmaller(most * worth[i], float{INT16_MAX});
-    PairAlongRow<V>(static_cast<float*>(scores.data) + i * scores.stride, room, factors[i], pairs);
-    worth[i] /= factors[i];
-    if (!(worth[i] * static_cast<float>(count) > 2 * harmless)) continue;
-    Ints kept{};
-    for (size_t at = 0; at < PairCount(room); at += V::kLanes) {
-      kept = V::AddPairs(kept, Load<Ints>(pairs + at), Ints{} + 0x10001);
-    }
-    lost = kLarger(__builtin_fabsf(1 - Across<V>(ToFloats<V>(kept), kSum) * worth[i]), lost);
-  }
-  return lost;
-}
-
-// Leaves in each row what Pair's rounding took from it, in levels.
-template <typename V>
-void KeepRemainders(const Scores& scores, const float* factors) {
-  using Floats = typename V::Floats;
-  for (size_t i = 0; i < scores.mask.count; ++i) {
-    float* row = static_cast<float*>(scores.data) + i * scores.stride;
-    const Floats factor = V::Splat(factors[i]);
-    for (size_t at = 0, count = scores.mask.width; at < count; at += V::kLanes) {
-      const Floats value = Load<Floats>(row + at);
-      const Floats level = V::MultiplyAdd(value, factor, V::Splat(kRounder)) - kRounder;
-      Store(V::MultiplyAdd(value, factor, -level), row + at);
-    }
+  const size_t count = scores.mask.width;
+  for (size_t i = 0; i < scores.mask.count; ++i, pairs += PairCount(count)) {
+    const float factor = kSmaller(most * worth[i], float{INT16_MAX - 2});
+    PairShares<V>(static_cast<float*>(scores.data) + i * scores.stride, count, factor, pairs);
+    worth[i] /= factor;
   }
 }
 
@@ -214,8 +221,8 @@ void ScaleSums(const int32_t* sums, size_t count, float scale, const float* scal
 
 template <typename V>
 constexpr AttentionKernels AttentionKernelsFor() {
-  return {TransposePanel<V>, Softmax<V>,      FindPeaks<V>,      PairColumns<V>,
-          PairRows<V>,       SoftmaxPairs<V>, KeepRemainders<V>, ScaleSums<V>};
+  return {TransposePanel<V>, Softmax<V>,      FindPeaks<V>, PairColumns<V>,
+          PairRows<V>,       SoftmaxPairs<V>, ScaleSums<V>};
 }
 
 }  // namespace

@@ -142,11 +142,9 @@ struct AttentionKernels {
   void (*softmax)(const Scores&, float* scratch);
 
   void (*find_peaks)(const FloatRows&, float* peaks);
-  void (*pair_columns)(const FloatRows&, float factor, uint32_t* pairs);
+  void (*pair_columns)(const FloatRows&, const float* factors, uint32_t* pairs);
   void (*pair_rows)(const FloatRows&, const float* factors, uint32_t* panels);
-  float (*softmax_pairs)(const Scores&, float scale, float most, float harmless, uint32_t* pairs,
-                         float* factors, float* worth);
-  void (*keep_remainders)(const Scores&, const float* factors);
+  void (*softmax_pairs)(const Scores&, float scale, float most, uint32_t* pairs, float* worth);
   void (*scale_sums)(const int32_t* sums, size_t count, float scale, const float* scales,
                      float* output);
 };

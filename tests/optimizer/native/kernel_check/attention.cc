@@ -86,7 +86,7 @@ void Check(const Sets& sets, size_t queries, size_t keys, size_t key_width, size
   }
   for (const bool may_round : {false, true}) {
     attention.may_round = may_round;
-    const double tolerance = 1e-5 + 2e-6 * scale + (may_round ? 1e-3 + 4e-4 * scale : 0);
+    const double tolerance = 1e-5 + 2e-6 * scale + (may_round ? 1e-3 + 8e-4 * scale : 0);
     ForEachSet(
         sets, expected.size() * sizeof(float), Agreement::kWithinTolerance,
         [&](const InstructionSet& set, void* output) {
