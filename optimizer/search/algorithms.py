@@ -113,12 +113,14 @@ def handover_costs(
     return clearly_faster(costs, costs, direct_ms, _GAIN_FOR_NOISE)
 
 
-def with_int16_layers(plan: Plan, costs: Costs, builder: Builder) -> tuple[Plan, Costs]:
-    """Only layers that could be in INT8 may round: not the excluded, nor those that decide."""
+def with_int16_layers(
+    plan: Plan, names: Iterable[str], costs: Costs, builder: Builder
+) -> tuple[Plan, Costs]:
+    """Of these layers, those that gain by it multiply in int16 wherever they stay in float."""
     layers = builder.quantizer.layers
     able = [
         name
-        for name in costs.options
+        for name in names
         if isinstance(layers[name], Convolution | Dense) and not layers[name].is_depthwise
     ]
     if not able:

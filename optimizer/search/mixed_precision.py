@@ -78,7 +78,9 @@ def search(builder: Builder) -> SearchResult:
     result.safer_plans = SaferPlans(costs, builder, native=False)
     if job.options.builds_native and job.clock.may_overrun(Phase.NATIVE_SEARCH):
         try:
-            result.native, result.safer_native_plans = search_native(plan, cost_model, builder)
+            result.native, result.safer_native_plans = search_native(
+                plan, forms.storage, cost_model, builder
+            )
             layers = builder.quantizer.layers
             tables = {
                 n: x for n, x in forms.storage.items() if isinstance(layers[n], EmbeddingTable)

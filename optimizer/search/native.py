@@ -1,6 +1,6 @@
 """The search for the native model: each layer's kernel by measurement, then a frontier."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
@@ -47,13 +47,16 @@ from fusewright.optimizer.search.verified import with_verified_kernels
 _SUSPECT_SLOWDOWN = 1.25
 # A native layer converts in its epilogue. What is left is the odd tensor that is needed both ways.
 _CONVERSION_SHARE = 0.1
+# Float layers that take less of the time than this are not worth timing in int16.
+_WORTH_ROUNDING = 0.03
 
 Options = dict[str, list[Option]]
 
 
 def search_native(
-    plan: Plan, cost_model: CostModel, builder: Builder
+    plan: Plan, storable: Collection[str], cost_model: CostModel, builder: Builder
 ) -> tuple[list[Candidate], SaferPlans | None]:
+    """The `storable` layers may take an error, even those that no range suits."""
     builder.job.tracker.start(Stage.LOWER, "Lowering to native kernels")
     plan = plan.with_layers(dict.fromkeys(cost_model.dense, DYNAMIC))
     plan = plan.model_copy(update={"wide_depthwise": True})
@@ -61,15 +64,20 @@ def search_native(
     if not lowering.layers:
         return [], None
     plan, costs = _timed(plan, lowering, cost_model.costs(), builder)
-    fastest = plan.with_layers(frontier(as_asked(costs, builder))[0].layers)
+    quickest = frontier(as_asked(costs, builder))[0]
+    fastest = plan.with_layers(quickest.layers)
     if BLOCKS in fastest.layers.values() or INT4 in fastest.layers.values():
         finest = {name: BLOCKS for name, form in fastest.layers.items() if form == INT4}
         plan = with_six_bits(plan, fastest.layers | finest, builder)
         fastest = plan.with_layers(fastest.layers)
-    float_costs = costs
+    float_costs, roundable = costs, [n for n in plan.layers if n in costs.options or n in storable]
     if builder.attempt(fastest, native=True).shortfalls:
         float_costs = _with_careful_convs(costs, plan, builder)
-        plan, costs = with_int16_layers(plan, float_costs, builder)
+    else:
+        roundable = [name for name in roundable if fastest.layers[name] == FLOAT]
+        if sum(costs.in_float[name] for name in roundable) < _WORTH_ROUNDING * quickest.cost:
+            roundable = []
+    plan, costs = with_int16_layers(plan, roundable, float_costs, builder)
     tried = descend(plan, as_asked(costs, builder), builder, native=True)
     if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
         plan, costs = plan.model_copy(update={"int16": []}), float_costs
