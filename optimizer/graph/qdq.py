@@ -171,7 +171,7 @@ def real_constant(value: ir.Value | None) -> NDArray[np.float64] | None:
 
 def make_activations_unsigned(editor: Editor) -> None:
     """Shift int8 activations to uint8, which loses nothing, where only DQ nodes read them."""
-    for node in editor.model.graph:
+    for node in editor.model.graph.all_nodes():
         if not is_op(node, QUANTIZE) or is_constant(node.inputs[0]):
             continue
         levels = node.outputs[0]

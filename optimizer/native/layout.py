@@ -32,14 +32,15 @@ def channels_last_axis(axis: int) -> int:
 
 
 class Layout:
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, graph: ir.Graph) -> None:
         self._editor = editor
+        self._graph = graph
         self._entries: set[ir.Node] = set()
         self._exits: dict[ir.Value, ir.Value] = {}
 
     def adopt_exits(self) -> None:
         """Interleaved phases are channels-last already."""
-        for node in self._editor.model.graph:
+        for node in self._graph:
             if node.meta.get(ENDS_CHANNELS_LAST) and list(attribute(node, "perm")) == _TO_FIRST:
                 self._exits[node.outputs[0]] = required_input(node, 0)
 
@@ -80,7 +81,7 @@ class Layout:
     def join_runs(self, skip: Collection[str]) -> None:
         """Bypass every Transpose that can be. The caller removes the nodes left unused."""
         channels_last = dict(self._exits)
-        for entry in [node for node in self._editor.model.graph if node in self._entries]:
+        for entry in [node for node in self._graph if node in self._entries]:
             source = required_input(entry, 0)
             if source not in channels_last:
                 shortcut = self._restored(entry) or self._fused_with_quantize(entry, skip)

@@ -16,6 +16,7 @@ from fusewright.optimizer.graph.query import constant_of, is_op, name_of
 from fusewright.optimizer.graph.unit_height import give_unit_height
 from fusewright.optimizer.graph.unused import remove_unused
 from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.branches import give_branches_their_constants, lowerable_graphs
 from fusewright.optimizer.native.catalogue import OPS
 from fusewright.optimizer.native.channels_last import to_channels_last
 from fusewright.optimizer.native.definitions import native_node
@@ -49,15 +50,22 @@ def lower(
     make_activations_unsigned(editor)
     give_unit_height(editor)
     candidates = [n for n in model.graph.all_nodes() if _is_candidate(n, algorithms)]
-    lowerer = _Lowerer(editor, skip, algorithms)
-    declare_both_ends(model.graph)
+    homes, declined = {node: node.graph for node in candidates}, list[Declined]()
+    lowerers: dict[object, _Lowerer] = {
+        graph: _Lowerer(editor, graph, skip, algorithms, declined)
+        for graph in lowerable_graphs(model)
+    }
+    lowered = []
     # From the end, so that an Add of two layers goes to the later one, which has both at hand.
-    lowered = [name_of(node) for node in reversed(candidates) if lowerer.lower_layer(node)]
-    lowerer.declined.reverse()
-    for node in list(model.graph) if lowered else ():
-        if node.graph is not None:
-            lowerer.lower_other(node)
-    lowerer.layout.join_runs(skip)
+    for node in reversed(candidates):
+        if (lowerer := lowerers.get(homes[node])) is None:
+            declined.append(Declined(node=name_of(node), reason="it is inside a loop"))
+        elif lowerer.lower_layer(node):
+            lowered.append(name_of(node))
+    declined.reverse()
+    for lowerer in lowerers.values() if lowered else ():
+        lowerer.lower_others()
+    give_branches_their_constants(editor)
     remove_unused(model)
     # A further output may have had readers ahead of the match's last node, and a further layer
     # Constants after it.
@@ -68,16 +76,26 @@ def lower(
         remove_unused(model)
     in_use = {name_of(node) for node in ops.native_nodes(model)}
     layers = tuple(name for name in reversed(lowered) if name in in_use)
-    return Lowering(model, layers, tuple(lowerer.declined))
+    return Lowering(model, layers, tuple(declined))
 
 
 class _Lowerer:
-    def __init__(self, editor: Editor, skip: Collection[str], algorithms: Algorithms) -> None:
+    """Of one graph, without those inside it."""
+
+    def __init__(
+        self,
+        editor: Editor,
+        graph: ir.Graph,
+        skip: Collection[str],
+        algorithms: Algorithms,
+        declined: list[Declined],
+    ) -> None:
+        declare_both_ends(graph)
         self.editor = editor
-        self.layout = Layout(editor)
+        self.layout = Layout(editor, graph)
         self.layout.adopt_exits()
-        self.declined: list[Declined] = []
-        self._graph = editor.model.graph
+        self.declined = declined
+        self._graph = graph
         self._skip = skip
         self._context = Context(self.editor, self.layout, algorithms, skip)
         self._own = set(self._graph)
@@ -86,8 +104,6 @@ class _Lowerer:
         if node.graph is None:  # It went into a sibling's kernel.
             return False
         try:
-            if node.graph is not self._graph:
-                raise DeclinedError("it is inside a subgraph")
             self._check_wanted(node)
             if (op := _layer_op_for(node)) is None:
                 raise DeclinedError(_why_no_kernel(node))
@@ -96,7 +112,13 @@ class _Lowerer:
             self.declined.append(Declined(node=name_of(node), reason=str(reason)))
             return False
 
-    def lower_other(self, node: ir.Node) -> None:
+    def lower_others(self) -> None:
+        for node in list(self._graph):
+            if node.graph is not None:
+                self._lower_other(node)
+        self.layout.join_runs(self._skip)
+
+    def _lower_other(self, node: ir.Node) -> None:
         """An op on images is only taken to continue a run, which saves two changes of layout."""
         if node not in self._own or is_op(node, DEQUANTIZE):
             return
@@ -122,6 +144,8 @@ class _Lowerer:
         if (match := op.match(node, self._context)) is None:
             return False
         self._check_wanted(node)
+        if any(each.graph is not self._graph for each in match.nodes):
+            raise DeclinedError("a part of it lies outside its branch")
         name, last = name_of(node), match.nodes[-1]
         on_images = match.epilogue.on_images if match.epilogue else op.on_images
         source, *others = match.inputs

@@ -111,7 +111,11 @@ def layers_in(node: ir.Node) -> list[str]:
 
 
 def native_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph if node.domain == DOMAIN]
+    return [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+
+
+def has_kernels_in_branches(model: ir.Model) -> bool:
+    return any(node.graph is not model.graph for node in native_nodes(model))
 
 
 def names_of(model: ir.Model, op: str) -> list[str]:

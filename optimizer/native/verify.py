@@ -96,6 +96,10 @@ class Verifier:
         self, node: ir.Node, model: ir.Model, traces: Sequence[Outputs]
     ) -> NativeLayerCheck:
         op, inputs = op_named(node.op_type), fed_inputs(node)
+        if node.graph is not model.graph:  # A branch that was not taken shows an empty vector.
+            traces = [each for each in traces if each[name_of(node.outputs[0])].shape != (0,)]
+        if not traces:
+            return _not_run(node, "no sample takes its branch")
         feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
         error, sums_exact, passes_agree = 0.0, True, True
         try:
@@ -139,7 +143,8 @@ class Verifier:
         problem = "the runtime's profile does not show its kernel"
         try:
             session = self._open_profiled(model)
-            session.run(self.feeds[0])
+            for feed in self.feeds if ops.has_kernels_in_branches(model) else self.feeds[:1]:
+                session.run(feed)
             ran = {(call.node, call.op_type) for call in session.kernel_calls()}
         except RuntimeRefusalError as error:
             ran, problem = set(), f"its model does not run with the library: {error}"

@@ -51,7 +51,7 @@ def with_every_other_algorithm(plan: Plan, lowered: ir.Model, builder: Builder) 
 def _roundable_attention(plan: Plan, builder: Builder) -> set[str]:
     """No part is excluded, and its readers may be quantized, so it decides nothing."""
     graph, layers = builder.quantizer.float_model().model.graph, builder.quantizer.layers
-    layer_of = {name_of(layer.node): name for name, layer in layers.items()}
+    layer_of = {name_of(x.node): name for name, layer in layers.items() for x in layer.with_twins}
     quantized, excluded = set(plan.quantized), set(plan.float_nodes)
 
     def ends_in_int8(node: ir.Node) -> bool:
@@ -64,7 +64,9 @@ def _roundable_attention(plan: Plan, builder: Builder) -> set[str]:
             and all(map(ends_in_int8, readers))
         )
 
-    blocks = {name_of(node): attention_at(node) for node in graph if is_op(node, "Softmax")}
+    blocks = {
+        name_of(node): attention_at(node) for node in graph.all_nodes() if is_op(node, "Softmax")
+    }
     return {
         name
         for name, block in blocks.items()

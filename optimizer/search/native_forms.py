@@ -1,6 +1,7 @@
 """How a plan's forms are written for the native kernels, and which forms those do without."""
 
 from fusewright.optimizer.graph.layers import Dense, EmbeddingTable
+from fusewright.optimizer.native.branches import is_in_reach
 from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.native.operators.recurrent import has_kernel
 from fusewright.optimizer.quantization.eligibility import may_be_blockwise
@@ -31,7 +32,7 @@ def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:
     plan = plan.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
     # The recurrent kernels start from stored weights, and are more exact than the dynamic form.
     dynamic = (quantizer.layers[n] for n, x in plan.layers.items() if x.precision == Form.DYNAMIC)
-    stepped = [x.name for x in dynamic if has_kernel(x.node) and not x.within]
+    stepped = [x.name for x in dynamic if has_kernel(x.node) and is_in_reach(x.within)]
     return plan.with_layers({n: WEIGHTS for n in stepped if plan.kernels.get(n) != Kernel.RUNTIME})
 
 
@@ -41,7 +42,7 @@ def _in_blocks(plan: Plan, quantizer: Quantizer) -> Plan:
     for name, form in plan.layers.items():
         layer = quantizer.layers[name]
         if may_be_blockwise(layer, quantizer.rules):
-            forms[name] = BLOCKS if form == WEIGHTS and not layer.within else form
+            forms[name] = BLOCKS if form == WEIGHTS and is_in_reach(layer.within) else form
         elif isinstance(layer, Dense) and form == INT4:
             forms[name] = WEIGHTS
     return plan.with_layers(forms).model_copy(update={"format": "int8"})

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
+from fusewright.optimizer.native import ops
 from fusewright.optimizer.native.build import build_native
 from fusewright.optimizer.quantization.plan import Kernel, Plan
 from fusewright.optimizer.report import NativeVerification
@@ -21,6 +22,8 @@ def with_verified_kernels(
     """None where no kernel is left."""
     job = builder.job
     feeds = list(islice(every_feed_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
+    if candidate.model and ops.has_kernels_in_branches(candidate.model):
+        feeds += job.workload.timing_feeds  # Between them, they take every branch that they can.
     built = build_native(
         builder.before_lowering(plan),
         feeds,

@@ -24,7 +24,13 @@ from fusewright.optimizer.quantization.plan import (
 from tests.graphs import normal, parse_model
 from tests.optimizer.fusion import transformers
 from tests.optimizer.fusion.harness import never_faster
-from tests.optimizer.native import decoders, test_byte_winograd, test_recurrent
+from tests.optimizer.native import (
+    decoders,
+    test_branches,
+    test_byte_winograd,
+    test_padding,
+    test_recurrent,
+)
 from tests.optimizer.native.models import UINT8, layer, one_node, random_levels, random_weights
 from tests.optimizer.native.random_graphs import RandomNetwork
 from tests.optimizer.native.test_kernels import ADD, AFFINE, CURVE, GATE, HARD_GATE, LEAKY, MULTIPLY
@@ -130,6 +136,15 @@ def byte_winograd(opset):
 def recurrent_node(op, opset):
     model, feed = test_recurrent.recurrent(op, direction="bidirectional", is_full=True, opset=opset)
     return lower(model).model, feed
+
+
+def in_a_branch(first):
+    return lower(test_branches.two_ways()).model, test_branches.feed_of(first)
+
+
+def padded_batch():
+    model = lower(test_padding.encoder(), algorithms=test_padding.SKIPPING).model
+    return model, test_padding.feed_of([[1, 1, 0, 0], [1, 1, 1, 0]])
 
 
 def language_nodes(opset):

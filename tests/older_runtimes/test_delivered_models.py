@@ -46,6 +46,8 @@ def folder(tmp_path_factory):
         files = cases.delivered(job, tmp_path_factory.mktemp(job))
         models |= {f"{job}-{role}": case for role, case in files.items()}
     models |= {name: cases.tuned(name, tmp_path_factory.mktemp(name)) for name in cases.TUNED}
+    models |= {f"branch{first}": cases.in_a_branch(first) for first in (False, True)}
+    models["padded"] = cases.padded_batch()
     models["abi1"] = ir.load(STORED_ABI_1), small_resnet()[1]
     folder = tmp_path_factory.mktemp("cases")
     for name, (model, feed) in models.items():
@@ -67,7 +69,7 @@ def runs(release, folder):
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-def assert_same_answers(name, folder, runs, error, ways=("without", "with")):
+def assert_same_answers(name, folder, runs, error, ways=("without", "with"), idle=()):
     """Each output is within this share of its own spread, and every native op ran as a kernel."""
     path = folder / f"{name}.onnx"
     expected = Session(path, threads=1, optimize=False).run(dict(np.load(folder / f"{name}.npz")))
@@ -79,9 +81,8 @@ def assert_same_answers(name, folder, runs, error, ways=("without", "with")):
             assert (got[output].shape, got[output].dtype) == (wanted.shape, wanted.dtype)
             noise = np.sqrt(np.mean(np.square(got[output].astype(float) - wanted)))
             assert noise <= error * wanted.std() + 1e-6, f"{output}, {way} the library"
-    assert {node.op_type for node in ops.native_nodes(ir.load(path))} <= {
-        *runs[name]["with"]["ops"]
-    }
+    nodes = [node for node in ops.native_nodes(ir.load(path)) if node.name not in idle]
+    assert {node.op_type for node in nodes} <= {*runs[name]["with"]["ops"]}
 
 
 @pytest.mark.parametrize("opset", OPSETS)
@@ -109,6 +110,15 @@ def test_random_networks(kind, seed, role, folder, runs):
 @pytest.mark.parametrize("name", cases.TUNED)
 def test_the_runtimes_own_ops_that_tuning_writes(name, folder, runs):
     assert_same_answers(name, folder, runs, error=1e-5)
+
+
+@pytest.mark.parametrize(("first", "idle"), [(False, "left"), (True, "right")])
+def test_kernels_in_a_branch(first, idle, folder, runs):
+    assert_same_answers(f"branch{first}", folder, runs, error=0.01, idle=[idle])
+
+
+def test_layers_that_skip_padding(folder, runs):
+    assert_same_answers("padded", folder, runs, error=0.01)
 
 
 def test_a_model_of_abi_1_is_right_with_the_library(folder, runs):

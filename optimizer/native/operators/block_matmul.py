@@ -20,6 +20,7 @@ from fusewright.optimizer.graph.editor import take_over
 from fusewright.optimizer.graph.inference import declare
 from fusewright.optimizer.graph.query import (
     attribute,
+    graph_of,
     is_op,
     name_of,
     other_input,
@@ -180,7 +181,7 @@ def _with_siblings(own: BlockProduct, context: Context) -> list[BlockProduct]:
     if len(readers) == 1:
         return [own]
     products = []
-    for node in filter(readers.__contains__, context.editor.model.graph):
+    for node in filter(readers.__contains__, graph_of(own.node)):
         is_wanted = is_block_product(node) and name_of(node) not in context.ruled_out
         if is_wanted and node.inputs[0] is own.node.inputs[0]:
             with suppress(DeclinedError):
@@ -215,7 +216,7 @@ def _fused(
         return context.editor.constant(array, f"{name_of(first)}_{role}")
 
     is_private = set(source.consumers()) <= set(nodes) and not source.is_graph_output()
-    norm = norm_behind(source) if is_private else None
+    norm = norm_behind(source) if is_private and source.graph is first.graph else None
     inputs = (
         [norm.source, norm.gain] if norm else [source, constant(np.ones(1, np.float32), "gain")]
     )

@@ -231,11 +231,11 @@ def test_matrix_products_dequantize_in_the_kernel(body, label, tmp_path):
             "size that is not fixed",
         ),
         (
-            """z = If(x) <then_branch = t () => (float[] y) { y = Conv(input, v) },
-                          else_branch = e () => (float[] n) { n = Neg(x) }>
+            """z = Scan(x) <num_scan_inputs = 1,
+                            body = b (float[] row) => (float[] y) { y = Conv(input, v) }>
             y = Neg(z)""",
             Int8((8, 8, 1, 1)),
-            "inside a subgraph",
+            "inside a loop",
         ),
     ],
 )
