@@ -32,6 +32,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_instruction_set(avx2 "vpmaddubsw %ymm0, %ymm0, %ymm0" -mavx2 -mfma)
   if(FUSEWRIGHT_AVX2)
     target_sources(fusewright_kernels PRIVATE avx2_packing.cc)
+    # GCC would otherwise spill a blockwise tile's sums, which costs it an eighth.
+    set_property(SOURCE language/avx2.cc APPEND PROPERTY COMPILE_OPTIONS
+      $<$<CXX_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)
     add_instruction_set(avx_vnni "{vex} vpdpbusd %ymm0, %ymm0, %ymm0" -mavx2 -mfma -mavxvnni)
     add_instruction_set(avx512_vnni "vpdpbusd %zmm0, %zmm0, %zmm0"
       -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma)

@@ -42,8 +42,11 @@ class Matrix {
                  levels_.data(),
                  scales_.As<float>(),
                  OneIn(3) ? zeros_.data() : nullptr} {
-    const bool has_short_scales = OneIn(2);
+    // Short ones that are all near the largest are whole multiples of one unit.
+    const bool has_short_scales = !OneIn(3);
+    const float least = OneOf({0.0f, 2e-4f, 2e-4f});
     for (size_t i = 0; has_short_scales && i < form.channels * blocks_; ++i) {
+      scales_.As<float>()[i] += std::copysign(least, scales_.As<float>()[i]);
       std::memset(scales_.As<float>() + i, 0, 2);
     }
   }

@@ -7,8 +7,8 @@ namespace fusewright {
 namespace {
 
 struct Avx2Set : Avx2Base {
-  static constexpr int kTileRows = 5;
-  static constexpr bool kHasSignedBytes = true;
+  static constexpr int kTileRows = 6;
+  static constexpr bool kHasSignedBytes = true, kHasShortLanes = true;
 
   INLINED static Ints Pairs(Ints weights, Ints levels) {
     return Ints(_mm256_maddubs_epi16(__m256i(weights), __m256i(levels)));
@@ -28,13 +28,27 @@ struct Avx2Set : Avx2Base {
                         Ints(_mm256_sign_epi8(__m256i(levels), __m256i(weights))));
     }
   };
-  struct Bounded {
+  struct Bounded : WideSums<Vectors> {
     using Shorts = Vectors::Shorts;
     INLINED static Shorts Begin(int32_t start) { return Shorts(Ints{} + start); }
     INLINED static Shorts Add(Shorts sums, Ints weights, Ints levels) {
       return AddInPlace(sums, Shorts(Pairs(weights, levels)));
     }
-    INLINED static Ints End(Shorts sums) { return Widen(Ints(sums)); }
+    INLINED static Floats End(Shorts sums, Floats scales) {
+      return WideSums::End(Widen(Ints(sums)), scales);
+    }
+  };
+  // Multiplications are what limits the kernel, and this takes 10 for a block of 32 instead of 11.
+  struct BoundedInUnits : Bounded {
+    using Words = Vectors::Words;
+    static constexpr bool kHasUnits = true;
+    INLINED static Words Scales(Words line, bool is_second, bool) {
+      const Words high = (is_second ? line << 16 : line & 0xffff0000);
+      return high | high >> 16;
+    }
+    INLINED static Floats End(Shorts sums, Words scales) {
+      return ToFloats<Vectors>(Ints(_mm256_madd_epi16(__m256i(sums), __m256i(scales))));
+    }
   };
 };
 

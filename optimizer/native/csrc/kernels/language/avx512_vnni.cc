@@ -11,15 +11,13 @@ struct Avx512Set {
   using Ints = Vectors::Ints;
   static constexpr int kTileRows = 6, kTilePanels = 4, kRowPanels = kStreams;
   static constexpr int kQueryVectors = 3, kKeyRows = 8;
-  static constexpr bool kHasSignedBytes = false;
+  static constexpr bool kHasSignedBytes = false, kHasShortLanes = false;
 
   struct Bytes : WideSums<Vectors> {
     INLINED static Ints Add(Ints sums, Ints weights, Ints levels) {
       return Vectors::AddBytes(sums, weights, levels);
     }
   };
-  using Small = Bytes;
-  using Bounded = Bytes;
 
   INLINED static void StoreLowBytes(const Ints (&lanes)[1], int8_t* to) {
     Store(_mm512_cvtepi32_epi8(__m512i(lanes[0])), to);

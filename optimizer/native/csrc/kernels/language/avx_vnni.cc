@@ -7,15 +7,13 @@ namespace {
 
 struct AvxVnniSet : Avx2Base {
   static constexpr int kTileRows = 6;
-  static constexpr bool kHasSignedBytes = false;
+  static constexpr bool kHasSignedBytes = false, kHasShortLanes = false;
 
   struct Bytes : WideSums<Vectors> {
     INLINED static Ints Add(Ints sums, Ints weights, Ints levels) {
       return AvxVnniVectors::AddBytes(sums, weights, levels);
     }
   };
-  using Small = Bytes;
-  using Bounded = Bytes;
 };
 
 }  // namespace

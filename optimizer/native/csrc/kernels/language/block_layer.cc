@@ -169,7 +169,8 @@ BlockLayer::BlockLayer(const LanguageKernels& kernels, const BlockRecipe& recipe
     if (recipe.bias) std::copy_n(recipe.bias + before, weights.channels, part.bias.begin());
     const auto is_alike = [&](const Part& other) {
       const BlockFormat &a = other.matrix.format(), &b = part.matrix.format();
-      return a.block == b.block && a.middle == b.middle && a.levels == b.levels;
+      return a.block == b.block && a.middle == b.middle &&
+             (a.levels >= Levels::kBounded) == (b.levels >= Levels::kBounded);
     };
     part.quantized_as = std::find_if(parts_.begin(), parts_.end(), is_alike) - parts_.begin();
     channels_ = part.first_channel + weights.channels;

@@ -1,6 +1,7 @@
 #include "kernels/language/block_matrix.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
@@ -63,8 +64,39 @@ bool IsBounded(const BlockWeights& weights) {
   return true;
 }
 
+// The power of two in which the channel's largest scale just fits an int16.
+float UnitOf(const BlockWeights& weights, size_t channel) {
+  float largest = kSmallestPeak;
+  for (size_t block = 0; block < weights.blocks; ++block) {
+    largest = std::max(largest, std::fabs(weights.scales[channel * weights.blocks + block]));
+  }
+  return std::ldexp(1.0f, std::ilogb(largest) - 14);
+}
+
+bool HasWholeUnits(const BlockWeights& weights) {
+  for (size_t channel = 0; channel < weights.channels; ++channel) {
+    const float unit = UnitOf(weights, channel),
+                *scales = weights.scales + channel * weights.blocks;
+    const auto is_whole = [=](float scale) {
+      return std::fabs(scale / unit) <= INT16_MAX &&
+             static_cast<int16_t>(scale / unit) * unit == scale;
+    };
+    if (!std::all_of(scales, scales + weights.blocks, is_whole)) return false;
+  }
+  return true;
+}
+
+Levels LevelsOf(const LanguageKernels& kernels, const BlockWeights& weights, size_t bits,
+                bool is_short) {
+  if (bits == 8) return Levels::kAny;
+  if (!kernels.has_short_lanes || !IsBounded(weights)) return Levels::kSmall;
+  return is_short && !weights.zero_points && HasWholeUnits(weights) ? Levels::kBoundedInUnits
+                                                                    : Levels::kBounded;
+}
+
 BlockFormat WithPanelBytes(BlockFormat format) {
-  const size_t lines = DivideUp(format.blocks, format.has_short_scales ? 2 : 1) +
+  const size_t lines = (format.levels == Levels::kBoundedInUnits) +
+                       DivideUp(format.blocks, format.has_short_scales ? 2 : 1) +
                        format.blocks * (format.has_offsets + format.block * format.bits / 32);
   format.panel_bytes = lines * kLineBytes;
   return format;
@@ -76,9 +108,7 @@ BlockFormat FormatOf(const LanguageKernels& kernels, const BlockWeights& weights
                   [](float scale) { return (WordAt(&scale) & 0xffff) == 0; });
   const bool has_offsets = weights.zero_points != nullptr;
   const size_t bits = BitsInUse(weights);
-  const Levels levels = bits == 8                                       ? Levels::kAny
-                        : kernels.has_short_lanes && IsBounded(weights) ? Levels::kBounded
-                                                                        : Levels::kSmall;
+  const Levels levels = LevelsOf(kernels, weights, bits, is_short);
   const int32_t middle = bits == 8 && kernels.has_signed_bytes ? 0 : 1 << (bits - 1);
   return WithPanelBytes(
       {bits, weights.block, weights.blocks, levels, is_short, has_offsets, middle, 0});
@@ -89,11 +119,17 @@ void PackChannel(const BlockWeights& weights, const BlockFormat& format, size_t 
                  uint8_t* line) {
   const size_t bytes = weights.block * weights.bits / 8;
   const uint32_t flip = format.middle == 0 ? 0x80808080 : 0;
+  const bool has_units = format.levels == Levels::kBoundedInUnits;
+  const float unit = has_units ? UnitOf(weights, channel) : 1;
+  if (has_units) AddBits(WordAt(&unit), line), line += kLineBytes;
   uint8_t* scales = nullptr;
   for (size_t block = 0, at = channel * weights.blocks; block < weights.blocks; ++block, ++at) {
     const bool is_second = format.has_short_scales && block % 2;
     if (!is_second) scales = line, line += kLineBytes;
-    AddBits(WordAt(weights.scales + at) >> (is_second ? 16 : 0), scales);
+    const uint32_t scale =
+        has_units ? static_cast<uint32_t>(static_cast<int16_t>(weights.scales[at] / unit)) << 16
+                  : WordAt(weights.scales + at);
+    AddBits(scale >> (is_second ? 16 : 0), scales);
     if (format.has_offsets) {
       const int steps = (1 << (weights.bits - 1)) - weights.zero_points[at];
       const float offset = static_cast<float>(steps) * weights.scales[at];

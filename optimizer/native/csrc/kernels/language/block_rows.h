@@ -65,7 +65,7 @@ INLINED void QuantizeSomeBlocks(const float* values, size_t count, float factor,
     return Words(__builtin_convertvector(start, typename V::Ints));
   };
   Words starts = start_for(sums);
-  if (format.levels == Levels::kBounded) {
+  if (format.levels >= Levels::kBounded) {
     const Words upper = start_for(SumEach<V>(uppers));
     starts = ((starts - upper) & 0xffff) | upper << 16;
   }

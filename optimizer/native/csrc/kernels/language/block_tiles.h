@@ -1,7 +1,9 @@
 // The blockwise product, for one row and for many, on the same panels.
 //
 // `P` says how an instruction set multiplies a quad of weights by one of the input in each lane:
-//   Begin(start), Add(sums, weights, levels), End(sums)
+//   Begin(start), Add(sums, weights, levels), and End(sums, scales), which gives floats
+//   Scales(line, is_second, is_short), from a vector of a line of scales
+//   kHasUnits, for Levels::kBoundedInUnits
 #pragma once
 
 #include "kernels/language/microkernel.h"
@@ -13,8 +15,16 @@ namespace {
 // For a product whose sums are int32 throughout.
 template <typename V>
 struct WideSums {
+  using Floats = typename V::Floats;
+  static constexpr bool kHasUnits = false;
+
+  INLINED static Floats Scales(typename V::Words line, bool is_second, bool is_short) {
+    return Floats(line << (is_second ? 16 : 0) & (is_short ? 0xffff0000 : ~0u));
+  }
   INLINED static typename V::Ints Begin(int32_t start) { return typename V::Ints{} + start; }
-  INLINED static typename V::Ints End(typename V::Ints sums) { return sums; }
+  INLINED static Floats End(typename V::Ints sums, Floats scales) {
+    return ToFloats<V>(sums) * scales;
+  }
 };
 
 // Of one line in each panel, the part that a vector of the tile holds.
@@ -44,7 +54,8 @@ void UnpackPanels(const BlockFormat& given, const uint8_t* lines, size_t count, 
   const BlockFormat format = given;  // A copy, which the stores cannot alias.
   for (; count > 0; --count) {
     for (size_t block = 0; block < format.blocks; ++block) {
-      size_t kept = format.has_offsets + !(format.has_short_scales && block % 2);
+      size_t kept = format.has_offsets + !(format.has_short_scales && block % 2) +
+                    (block == 0 && format.levels == Levels::kBoundedInUnits);
       for (; kept > 0; --kept, lines += kLineBytes, to += kLineBytes) {
         __builtin_memcpy(to, lines, kLineBytes);
       }
@@ -93,7 +104,8 @@ template <typename V, typename P, int Bits, int Height, int Panels>
   Floats own[Height * kColumns];
   UNROLLED for (Floats& total : own) total = Floats{};
 
-  const uint8_t* scales = nullptr;
+  const uint8_t *const units = lines, *scales = nullptr;
+  if (P::kHasUnits) lines += kLineBytes;
   for (size_t block = 0; block < format.blocks; ++block, grids += Height) {
     const bool is_second = format.has_short_scales && block % 2;
     if (!is_second) scales = lines, lines += kLineBytes;
@@ -118,23 +130,26 @@ template <typename V, typename P, int Bits, int Height, int Panels>
       levels += Height * kBlockStep, lines += Bits * kLineBytes / 2, ahead += kLineBytes;
     } while (left -= kBlockStep);
 
-    const uint32_t shift = is_second ? 16 : 0, mask = format.has_short_scales ? 0xffff0000 : ~0u;
-    Floats *total = Opaque(own), scale[kColumns];
+    Floats* total = Opaque(own);
+    decltype(P::Scales(Words{}, false, false)) scale[kColumns];
     UNROLLED for (int column = 0; column < kColumns; ++column) {
-      scale[column] =
-          Floats(LoadColumn<V, Words>(scales, format.panel_bytes, column) << shift & mask);
+      scale[column] = P::Scales(LoadColumn<V, Words>(scales, format.panel_bytes, column), is_second,
+                                format.has_short_scales);
     }
     UNROLLED for (int row = 0; row < Height; ++row) {
       const Floats row_scale = V::Splat(grids[row].scale);
       UNROLLED for (int column = 0; column < kColumns; ++column) {
-        const Floats sum = ToFloats<V>(P::End(sums[row][column]));
         Floats& its = total[row * kColumns + column];
-        its = V::MultiplyAdd(sum * scale[column], row_scale, its);
+        its = V::MultiplyAdd(P::End(sums[row][column], scale[column]), row_scale, its);
       }
     }
   }
-  for (int row = 0; row < Height; ++row) {
-    __builtin_memcpy(totals + row * stride, own + row * kColumns, kColumns * sizeof(Floats));
+  UNROLLED for (int column = 0; column < kColumns; ++column) {
+    const Floats unit =
+        P::kHasUnits ? LoadColumn<V, Floats>(units, format.panel_bytes, column) : V::Splat(1);
+    for (int row = 0; row < Height; ++row) {
+      Store(own[row * kColumns + column] * unit, totals + row * stride + column * V::kLanes);
+    }
   }
 }
 

@@ -23,6 +23,9 @@ enum class Levels {
   // Small, and a 16-bit lane holds the sum for half a block: the first two of each quad, or the
   // last two. Only a set with such lanes is told so.
   kBounded,
+  // Bounded, with short scales that are int16 multiples of a unit for each channel, so that
+  // widening the lanes also scales them. A panel starts with a line of its units.
+  kBoundedInUnits,
 };
 
 // A panel holds, block after block: a line of scales, perhaps one of offsets, and the levels.
@@ -40,7 +43,7 @@ struct BlockFormat {
 
 // How one block of one row of the input was quantized.
 struct BlockGrid {
-  // Of its sums: it cancels the weights' middle level. Bounded levels have one for each lane.
+  // Of its sums: it cancels the weights' middle level. Bounded ones have one for each lane.
   int32_t start;
   float scale;
   float sum;  // Of its restored values.

@@ -13,15 +13,13 @@ struct NeonSet {
   using Ints = Vectors::Ints;
   static constexpr int kTileRows = 4, kTilePanels = 1, kRowPanels = 2;
   static constexpr int kQueryVectors = 4, kKeyRows = 4;
-  static constexpr bool kHasSignedBytes = true;
+  static constexpr bool kHasSignedBytes = true, kHasShortLanes = false;
 
   struct Bytes : WideSums<Vectors> {
     INLINED static Ints Add(Ints sums, Ints weights, Ints levels) {
       return AddQuads(sums, vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(levels));
     }
   };
-  using Small = Bytes;
-  using Bounded = Bytes;
 
   INLINED static void StoreLowBytes(const Ints (&lanes)[4], int8_t* to) {
     const int16x8_t left = vmovn_high_s32(vmovn_s32(lanes[0]), lanes[1]);

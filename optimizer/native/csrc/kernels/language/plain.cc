@@ -10,7 +10,7 @@ struct PlainSet {
   using Ints = Vectors::Ints;
   static constexpr int kTileRows = 2, kTilePanels = 1, kRowPanels = 2;
   static constexpr int kQueryVectors = 2, kKeyRows = 4;
-  static constexpr bool kHasSignedBytes = true;
+  static constexpr bool kHasSignedBytes = true, kHasShortLanes = false;
 
   struct Bytes : WideSums<Vectors> {
     static Ints Add(Ints sums, Ints weights, Ints levels) {
@@ -22,8 +22,6 @@ struct PlainSet {
       return sums + (Ints(Words(pairs) << 16) >> 16) + (pairs >> 16);
     }
   };
-  using Small = Bytes;
-  using Bounded = Bytes;
 
   static void StoreLowBytes(const Ints (&lanes)[4], int8_t* to) {
     for (size_t i = 0; i < kBlockStep; ++i) to[i] = static_cast<int8_t>(lanes[i / 4][i % 4]);
