@@ -229,7 +229,7 @@ class Quantizer:
         Storing weights in 8 bits saves nothing where another layer keeps them in float. A
         quantized layer that stayed listed under `int16` would round if a user set it to float.
         """
-        quantized = set(plan.quantized)
+        quantized = set(self._with_twins(plan).quantized)
         plan = plan.model_copy(update={"int16": [n for n in plan.int16 if n not in quantized]})
         forms, sharers = self._with_twins(plan).layers, self.float_model().sharers
         needless = [

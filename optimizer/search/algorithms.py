@@ -128,12 +128,16 @@ def with_int16_layers(
     if not able:
         return plan, costs
     in_float = plan.with_layers(dict.fromkeys(plan.layers, FLOAT))
-    plans = (in_float, in_float.model_copy(update={"int16": able}))
+
+    def rounding(some: Iterable[str], base: Plan) -> Plan:
+        nodes = (each.name for name in some for each in layers[name].with_twins)
+        return base.model_copy(update={"int16": [*dict.fromkeys([*base.int16, *nodes])]})
+
+    plans = (in_float.model_copy(update={"int16": []}), rounding(able, in_float))
     float_ms, ms = layer_times([builder.lowering(each).model for each in plans], builder)
     faster = clearly_faster(able, ms, float_ms)
     cheaper = {name: costs.in_float[name] * ms[name] / float_ms[name] for name in faster}
-    plan = plan.model_copy(update={"int16": [*plan.int16, *faster]})
-    return plan, replace(costs, in_float={**costs.in_float, **cheaper})
+    return rounding(faster, plan), replace(costs, in_float={**costs.in_float, **cheaper})
 
 
 def with_byte_winograd(best: Candidate, builder: Builder) -> Candidate:

@@ -70,17 +70,16 @@ def search_native(
         finest = {name: BLOCKS for name, form in fastest.layers.items() if form == INT4}
         plan = with_six_bits(plan, fastest.layers | finest, builder)
         fastest = plan.with_layers(fastest.layers)
-    float_costs, roundable = costs, [n for n in plan.layers if n in costs.options or n in storable]
+    roundable = [name for name in plan.layers if name in costs.options or name in storable]
+    likely = [name for name in roundable if fastest.layers[name] == FLOAT]
     if builder.attempt(fastest, native=True).shortfalls:
-        float_costs = _with_careful_convs(costs, plan, builder)
-    else:
-        roundable = [name for name in roundable if fastest.layers[name] == FLOAT]
-        if sum(costs.in_float[name] for name in roundable) < _WORTH_ROUNDING * quickest.cost:
-            roundable = []
-    plan, costs = with_int16_layers(plan, roundable, float_costs, builder)
-    tried = descend(plan, as_asked(costs, builder), builder, native=True)
+        costs, likely = _with_careful_convs(costs, plan, builder), roundable
+    elif sum(costs.in_float[name] for name in likely) < _WORTH_ROUNDING * quickest.cost:
+        likely = []
+    plan, rounded_costs = with_int16_layers(plan, likely, costs, builder)
+    tried = descend(plan, as_asked(rounded_costs, builder), builder, native=True)
     if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
-        plan, costs = plan.model_copy(update={"int16": []}), float_costs
+        plan, roundable = plan.model_copy(update={"int16": []}), []
         tried = descend(plan, as_asked(costs, builder), builder, native=True)
     tried = [each for each in tried if each.is_native]
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
@@ -88,7 +87,7 @@ def search_native(
     best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
     best = with_byte_winograd(_with_narrow_weights(best, builder), builder)
     best = without_padding(without_losing_kernels(best, builder), builder)
-    return [best], SaferPlans(costs, builder, native=True)
+    return [best], SaferPlans(costs, builder, native=True, roundable=roundable)
 
 
 def verify_native(result: SearchResult, builder: Builder) -> None:

@@ -1,10 +1,11 @@
 """Safer plans, for a winner that then misses the budget on the evaluation samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from fusewright.optimizer.quantization.plan import Plan
+from fusewright.optimizer.search.algorithms import with_int16_layers
 from fusewright.optimizer.search.builder import Builder
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.search.frontier import Costs, frontier
@@ -19,6 +20,8 @@ class SaferPlans:
     costs: Costs
     builder: Builder
     native: bool
+    roundable: Sequence[str] = ()
+    """Layers that may multiply in int16 once they leave INT8. `costs` has them in float."""
 
     def below(self, winner: Candidate, share: float = 0.5) -> Iterator[Candidate]:
         """Each is built when it is asked for, and keeps to the budget on the held-out samples."""
@@ -43,10 +46,11 @@ class SaferPlans:
         """First without what spare accuracy bought. Then each with this share of the noise."""
         if plan.narrow_weights or plan.byte_winograd:
             yield (plan := plan.model_copy(update={"narrow_weights": False, "byte_winograd": []}))
-        options = self.costs.options
+        plan, costs = with_int16_layers(plan, self.roundable, self.costs, self.builder)
+        options = costs.options
         noise = sum(o.noise for n in options for o in options[n] if o.form == plan.layers[n])
-        for point in frontier(self.costs):
-            is_worth_having = self.native or counts_as_int8(point, self.costs, self.builder)
+        for point in frontier(costs):
+            is_worth_having = self.native or counts_as_int8(point, costs, self.builder)
             if point.noise <= share * noise and is_worth_having:
                 noise = point.noise
                 yield (plan := plan.with_layers(point.layers))

@@ -50,6 +50,11 @@ def drop_exclusions_that_match(results: Sequence[SearchResult]) -> None:
         ]
 
 
+def kl_within(max_wer: float) -> float:
+    """The KL of all parts together that is expected to keep to this word error rate."""
+    return _KL_AT_ONE_PERCENT * max_wer**2
+
+
 def _share_of_budget(job: Job) -> Accuracy:
     """A part writes no text, so its limit is on KL, which adds up over the parts."""
     count, tightest = len(job.workload.parts), dict[str, float]()
@@ -58,7 +63,7 @@ def _share_of_budget(job: Job) -> Accuracy:
         tightest[limit.name] = pick(limit.bound, tightest.get(limit.name, limit.bound))
     limits = [tightest["max_kl"]] if "max_kl" in tightest else []
     if job.workload.generation:
-        limits.append(_KL_AT_ONE_PERCENT * tightest["max_wer"] ** 2)
+        limits.append(kl_within(tightest["max_wer"]))
     sqnr_db, agreement = tightest.get("min_sqnr_db"), tightest.get("min_agreement")
     return Accuracy.model_construct(
         max_kl=min(limits) / count,

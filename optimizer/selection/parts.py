@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fusewright.optimizer.artifacts import FUSED_MODEL, MODEL, NATIVE_LIBRARY, NATIVE_MODEL, of_part
 from fusewright.optimizer.findings import FailedChecks, Fault, Finding, SteppedDown, Withdrawn
+from fusewright.optimizer.gate.budget import Limit
 from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.job import Job
@@ -20,6 +21,7 @@ from fusewright.optimizer.measure.whole import WholeEvaluator
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.report import ORIGINAL, Fidelity
 from fusewright.optimizer.search.candidate import Candidate
+from fusewright.optimizer.search.shares import kl_within
 from fusewright.optimizer.selection.benchmark import joined_by
 from fusewright.optimizer.selection.delivery import (
     Delivery,
@@ -181,7 +183,21 @@ def _misses(job: Job, fidelity: Fidelity) -> tuple[FailedChecks | None, FailedCh
     failed = failed_checks(fidelity, limits)
     if job.clock.elapsed_s >= job.clock.budget_s or job.clock.must_finish:
         return failed, failed
-    return failed_checks(fidelity, [replace(x, strict=True) for x in limits]), failed
+    is_speech = job.workload.task == "speech-recognition"
+    aims = [
+        x if is_speech and _is_borne_out_by_kl(x, fidelity) else replace(x, strict=True)
+        for x in limits
+    ]
+    return failed_checks(fidelity, aims), failed
+
+
+def _is_borne_out_by_kl(limit: Limit, fidelity: Fidelity) -> bool:
+    """One near tie can change a tenth of a few transcripts at any precision, but hardly moves KL.
+
+    Only speech pulls a changed text back on track, so only there does KL foretell word errors.
+    """
+    kl = fidelity.metrics.get("kl")
+    return limit.name == "max_wer" and kl is not None and kl.value <= kl_within(limit.bound)
 
 
 def _share_to_keep(missed: FailedChecks) -> float:

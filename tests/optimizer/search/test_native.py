@@ -101,6 +101,26 @@ def test_int16_serves_where_int8_misses_the_budget(
     assert (best.plan.int16, best.plan.quantized, list(best.shortfalls)) == (in_int16, [], [])
 
 
+def test_a_layer_that_a_safer_plan_takes_out_of_int8_multiplies_in_int16(run_job, monkeypatch):
+    def time_of(name, node):
+        is_rounded = node.attributes.get_string("algorithm") == "int16"
+        return 0.5 if is_rounded else 0.25 if node.op_type.startswith("Int8") else 1.0
+
+    def search(*given):
+        [best], safer = real(*given)
+        plans.extend([best.plan, *(each.plan for each in safer.below(best, share=1e-3))])
+        return [best], safer
+
+    plans, real = [], mixed_precision.search_native
+    monkeypatch.setattr(mixed_precision, "search_native", search)
+    run_job(time_of, precision="auto")
+    assert [(plan.quantized, plan.int16) for plan in plans] == [
+        ([*LAYERS], []),
+        ([], [*LAYERS]),
+        ([], []),
+    ]
+
+
 @pytest.mark.parametrize(("misses", "chosen"), [(False, ["first"]), (True, [])])
 def test_winograd_rounds_to_bytes_where_it_gains_and_the_budget_allows(
     run_job, tmp_path, monkeypatch, misses, chosen
