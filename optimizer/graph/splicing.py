@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from fusewright.optimizer.graph.mapped import array_of, load_attributes
+from fusewright.optimizer.graph.query import has_body
 
 Piece = bytes | memoryview
 
@@ -23,40 +24,60 @@ _LENGTH_DELIMITED = 2
 def write_spliced(model: ir.Model, path: Path) -> None:
     model = model.clone()
     load_attributes(model)
-    on_disk = {}
     for value in (value for graph in model.graphs() for value in graph.initializers.values()):
-        if isinstance(tensor := value.const_value, ir.ExternalTensor):
-            if value.graph is model.graph and tensor.size and tensor.dtype.bitwidth % 8 == 0:
-                on_disk[value.name] = tensor
-            else:
-                value.const_value = ir.Tensor(array_of(tensor), tensor.dtype, name=tensor.name)
+        if isinstance(tensor := value.const_value, ir.ExternalTensor) and not _is_spliced(tensor):
+            value.const_value = ir.Tensor(array_of(tensor), tensor.dtype, name=tensor.name)
     proto = ir.to_proto(model)
-    weights = [_tensor(each, on_disk.get(each.name)) for each in proto.graph.initializer]
-    pieces = deque(_with_field(proto, "graph", [_with_field(proto.graph, "initializer", weights)]))
-    del weights
+    pieces = deque(_with_fields(proto, graph=[_graph(proto.graph, model.graph)]))
     with path.open("wb") as file:
         while pieces:  # A weight's pages leave memory with its last reference.
             file.write(pieces.popleft())
 
 
-def _tensor(proto: onnx.TensorProto, data: ir.ExternalTensor | None) -> list[Piece]:
-    if data is None:
+def _is_spliced(tensor: ir.ExternalTensor) -> bool:
+    return tensor.size > 0 and tensor.dtype.bitwidth % 8 == 0
+
+
+def _graph(proto: onnx.GraphProto, graph: ir.Graph) -> list[Piece]:
+    weights = [_tensor(x, graph.initializers[x.name].const_value) for x in proto.initializer]
+    return _with_fields(proto, node=[*map(_node, proto.node, graph)], initializer=weights)
+
+
+def _node(proto: onnx.NodeProto, node: ir.Node) -> list[Piece]:
+    if not has_body(node):
+        return [proto.SerializeToString()]
+    return _with_fields(
+        proto, attribute=[_attribute(x, node.attributes[x.name]) for x in proto.attribute]
+    )
+
+
+def _attribute(proto: onnx.AttributeProto, found: ir.Attr) -> list[Piece]:
+    if found.type == ir.AttributeType.GRAPH:
+        return _with_fields(proto, g=[_graph(proto.g, found.as_graph())])
+    if found.type == ir.AttributeType.GRAPHS:
+        return _with_fields(proto, graphs=[*map(_graph, proto.graphs, found.as_graphs())])
+    return [proto.SerializeToString()]
+
+
+def _tensor(proto: onnx.TensorProto, data: ir.TensorProtocol | None) -> list[Piece]:
+    if not isinstance(data, ir.ExternalTensor):
         return [proto.SerializeToString()]
     proto.ClearField("external_data")
     proto.ClearField("data_location")
-    return _with_field(proto, "raw_data", [[array_of(data).ravel().view(np.uint8).data]])
+    return _with_fields(proto, raw_data=[[array_of(data).ravel().view(np.uint8).data]])
 
 
-def _with_field(message: Any, name: str, entries: Sequence[Sequence[Piece]]) -> list[Piece]:
-    """The message's encoding, with these entries in place of the field's own."""
-    number = message.DESCRIPTOR.fields_by_name[name].number
-    fields = message.ListFields()
-    before = type(message)(**{each.name: value for each, value in fields if each.number < number})
-    after = type(message)(**{each.name: value for each, value in fields if each.number > number})
-    pieces: list[Piece] = [before.SerializeToString()]
-    for entry in entries:
-        pieces += [_varint(number << 3 | _LENGTH_DELIMITED) + _varint(sum(map(len, entry))), *entry]
-    return [*pieces, after.SerializeToString()]
+def _with_fields(message: Any, **replaced: Sequence[Sequence[Piece]]) -> list[Piece]:
+    """The message's encoding, with these entries in place of the fields' own."""
+    pieces: list[Piece] = []
+    given = {field.name: value for field, value in message.ListFields()}
+    for field in sorted(message.DESCRIPTOR.fields, key=lambda each: each.number):
+        for entry in replaced.get(field.name, ()):
+            tag = _varint(field.number << 3 | _LENGTH_DELIMITED)
+            pieces += [tag + _varint(sum(map(len, entry))), *entry]
+        if field.name in given.keys() - replaced.keys():
+            pieces.append(type(message)(**{field.name: given[field.name]}).SerializeToString())
+    return pieces
 
 
 def _varint(number: int) -> bytes:

@@ -244,7 +244,11 @@ class Judge:
             # No candidate can do better than to miss nothing, so that must satisfy a search.
             smooth = ratio(parts, totals, metric.unit)
             if metric.foresees:
-                steering[metric.name] = smooth
+                # It takes errors for noise. Where they are not, even the count's best is worse.
+                counted = steering[metric.name]
+                steering[metric.name] = (
+                    counted if counted.interval[1] < smooth.interval[0] else smooth
+                )
                 continue
             smooth = _exponential(smooth) if metric.is_logarithm else smooth
             counted = share(parts, totals, metric.unit) if metric.counts else smooth

@@ -8,14 +8,14 @@ from fusewright.optimizer.graph.query import is_constant, is_op, name_of
 from fusewright.optimizer.native import ops
 
 
-def is_in_reach(holders: Holders) -> bool:
+def is_lowerable(holders: Holders) -> bool:
     """Of a loop's rounds, too little shows to verify a kernel."""
     return all(is_op(each, "If") for each in holders)
 
 
 def lowerable_graphs(model: ir.Model) -> list[ir.Graph]:
     """The main graph is the first."""
-    return [graph for graph, holders in graphs_within(model.graph) if is_in_reach(holders)]
+    return [graph for graph, holders in graphs_within(model.graph) if is_lowerable(holders)]
 
 
 def give_branches_their_constants(editor: Editor) -> None:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.native.lower import RULED_OUT, lower
 from fusewright.optimizer.native.native_op import ALL_DIRECT, Algorithms
-from fusewright.optimizer.native.verify import Verifier
+from fusewright.optimizer.native.verify import NOT_TAKEN, Verifier
 from fusewright.optimizer.report import Declined, NativeLayerCheck, NativeVerification
 from fusewright.optimizer.runtimes.session import Feed
 
@@ -20,6 +20,8 @@ class NativeBuild:
     model: ir.Model | None
     """None where no layer was lowered."""
     verification: NativeVerification
+    is_as_planned: bool
+    """No kernel had to be left out."""
 
 
 def build_native(
@@ -53,14 +55,15 @@ def build_native(
                 raise RuntimeError(f"Lowering did not leave out {', '.join(failures)}")
             failed |= failures
 
-    reasons = dict.fromkeys(slower, "ONNX Runtime's own kernel measured faster") | {
-        name: f"it failed verification: {check.problem}" for name, check in failed.items()
-    }
+    faulty = [check for check in failed.values() if check.problem != NOT_TAKEN]
+    reasons = dict.fromkeys(slower, "ONNX Runtime's own kernel measured faster")
+    reasons |= dict.fromkeys(failed, NOT_TAKEN)
+    reasons |= {check.name: f"it failed verification: {check.problem}" for check in faulty}
     declined = [
         Declined(node=item.node, reason=reasons[item.node]) if item.reason == RULED_OUT else item
         for item in lowering.declined
     ]
     verification = NativeVerification(
-        library=library, samples=len(feeds), layers=[*checks, *failed.values()], declined=declined
+        library=library, samples=len(feeds), layers=[*checks, *faulty], declined=declined
     )
-    return NativeBuild(lowering.model if lowering.layers else None, verification)
+    return NativeBuild(lowering.model if lowering.layers else None, verification, not failed)

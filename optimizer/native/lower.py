@@ -35,6 +35,7 @@ class Lowering:
     layers: tuple[str, ...]
     """The Conv, Gemm and MatMul nodes that were lowered. Their native nodes keep these names."""
     declined: tuple[Declined, ...]
+    skips_padding: bool = False
 
 
 def lower(
@@ -71,12 +72,11 @@ def lower(
     # Constants after it.
     if any(len(n.outputs) > 1 or ops.LAYERS_KEY in n.meta for n in ops.native_nodes(model)):
         model.graph.sort()
-    if algorithms.skips_padding:
-        skip_padding(editor)
+    if skips_padding := algorithms.skips_padding and skip_padding(editor):
         remove_unused(model)
     in_use = {name_of(node) for node in ops.native_nodes(model)}
     layers = tuple(name for name in reversed(lowered) if name in in_use)
-    return Lowering(model, layers, tuple(declined))
+    return Lowering(model, layers, tuple(declined), skips_padding)
 
 
 class _Lowerer:

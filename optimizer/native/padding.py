@@ -36,19 +36,21 @@ _RANK = 3
 _STEM = "skip_padding"
 
 
-def skip_padding(editor: Editor) -> None:
-    """In a lowered model, whose nodes are in order."""
+def skip_padding(editor: Editor) -> bool:
+    """In a lowered model, whose nodes are in order. Returns whether any layer now skips it."""
     graph = editor.model.graph
     first = next((node for node in graph if _is_attention(node) and input_at(node, 3)), None)
     if first is None:
-        return
+        return False
     shapes, mask = _shapes_of(editor.model), required_input(first, 3)
     if (keys := shapes.dims(first.inputs[1])) is None:
-        return
+        return False
     nodes = _Tokens(shapes, mask, keys[:2]).skippable(graph)
-    if any(node.domain == ops.DOMAIN and op_named(node.op_type).is_layer for node in nodes):
-        _pack(editor, nodes, mask, shapes)
-        graph.sort()
+    if not any(node.domain == ops.DOMAIN and op_named(node.op_type).is_layer for node in nodes):
+        return False
+    _pack(editor, nodes, mask, shapes)
+    graph.sort()
+    return True
 
 
 def _is_attention(node: ir.Node) -> bool:
@@ -67,7 +69,7 @@ def _shapes_of(model: ir.Model) -> Shapes:
     for node in model.graph:
         operands = [shapes.dims(value) for value in computed_inputs(node)]
         if _is_attention(node):
-            # A mask with more sequences than the queries would make the packed model fail.
+            # The result has the queries' sequences. If a mask has more, the packed model fails.
             queries, values = shapes.dims(node.inputs[0]), shapes.dims(node.inputs[2])
             shapes.assume(node.outputs[0], queries and values and (*queries[:-1], values[-1]))
         elif _is_native_on_rows(node) and operands and all(operands):

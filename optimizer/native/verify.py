@@ -41,6 +41,8 @@ from fusewright.optimizer.runtimes.session import (
     Session,
 )
 
+NOT_TAKEN = "no sample that verifies the kernels takes its branch"
+
 _MAX_ERROR_STEPS = 1.0
 _FEWEST_TIMED_RUNS, _TIMED_RUNS, _TIMED_S = 3, 7, 0.02
 # For ops that add floats in their own order, a step is this share of the output's peak.
@@ -99,7 +101,7 @@ class Verifier:
         if node.graph is not model.graph:  # A branch that was not taken shows an empty vector.
             traces = [each for each in traces if each[name_of(node.outputs[0])].shape != (0,)]
         if not traces:
-            return _not_run(node, "no sample takes its branch")
+            return _not_run(node, NOT_TAKEN)
         feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
         error, sums_exact, passes_agree = 0.0, True, True
         try:

@@ -128,7 +128,8 @@ class Plan(_Data):
     unexercised: list[str] = Field([], description="Layers with nothing fitted to the samples")
     kernels: dict[str, Kernel] = Field({}, description="By node; only in a native model's plan")
     wide_depthwise: bool = Field(False, description="Their weights use all 8 bits; likewise")
-    narrow_weights: bool = Field(False, description="Coarser, for speed; likewise")
+    narrow_weights: bool = Field(False, description="Coarser, for speed on AVX2; likewise")
+    six_bit_blocks: bool = Field(False, description="In place of 8 bits; likewise")
     int16: list[str] = Field([], description="Float nodes that multiply in int16; likewise")
     byte_winograd: list[str] = Field([], description="Convs that round within Winograd; likewise")
     skips_padding: bool = Field(False, description="Layers leave out padded tokens; likewise")
@@ -144,7 +145,14 @@ class Plan(_Data):
         return [name for name, chosen in self.kernels.items() if chosen == kernel]
 
     def for_the_runtime(self) -> Self:
-        native = ("kernels", "int16", "byte_winograd", "wide_depthwise", "skips_padding")
+        native = (
+            "kernels",
+            "int16",
+            "byte_winograd",
+            "wide_depthwise",
+            "six_bit_blocks",
+            "skips_padding",
+        )
         return self.model_copy(
             update={name: Plan.model_fields[name].get_default() for name in native}
         )

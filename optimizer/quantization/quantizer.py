@@ -142,7 +142,7 @@ def _width_of(layer: Layer, form: LayerPlan, plan: Plan, rules: Rules) -> Width:
     if form == INT4:
         return four_bits(layer.depth, rules.int4_blocks, plan.compact_blocks)
     if form == BLOCKS:
-        return six_bits(layer.depth) if plan.narrow_weights else eight_bit_blocks(layer)
+        return six_bits(layer.depth) if plan.six_bit_blocks else eight_bit_blocks(layer)
     if form == WEIGHTS:
         may_saturate = plan.format == "int8" and has_dequantizer(layer, plan, rules)
         return rules.weights if may_saturate and not isinstance(layer, EmbeddingTable) else WIDE

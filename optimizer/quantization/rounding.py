@@ -49,7 +49,10 @@ NARROW = Width(64, spread=12)
 
 
 def six_bits(depth: int) -> Width:
-    """Our kernels pack these into 6 bits, and on AVX2 add a whole block in 16 bits."""
+    """Our kernels pack these into 6 bits, and on AVX2 add a whole block in 16 bits.
+
+    For that, each lane must keep to the load that `IsBounded` in block_matrix.cc allows.
+    """
     return Width(31, block=16 if depth % 32 else 32, signed=True, load=(2**15 - 1) // 127)
 
 

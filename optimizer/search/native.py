@@ -1,6 +1,6 @@
 """The search for the native model: each layer's kernel by measurement, then a frontier."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from fusewright.optimizer.graph.layers import Convolution, EmbeddingTable
@@ -70,16 +70,16 @@ def search_native(
         finest = {name: BLOCKS for name, form in fastest.layers.items() if form == INT4}
         plan = with_six_bits(plan, fastest.layers | finest, builder)
         fastest = plan.with_layers(fastest.layers)
-    roundable = [name for name in plan.layers if name in costs.options or name in storable]
-    likely = [name for name in roundable if fastest.layers[name] == FLOAT]
+    may_round = _layers_that_may_round({*costs.options, *storable}, builder)
+    rounded_now = [name for name in may_round if fastest.layers[name] == FLOAT]
     if builder.attempt(fastest, native=True).shortfalls:
-        costs, likely = _with_careful_convs(costs, plan, builder), roundable
-    elif sum(costs.in_float[name] for name in likely) < _WORTH_ROUNDING * quickest.cost:
-        likely = []
-    plan, rounded_costs = with_int16_layers(plan, likely, costs, builder)
+        costs, rounded_now = _with_careful_convs(costs, plan, builder), may_round
+    elif sum(costs.in_float[name] for name in rounded_now) < _WORTH_ROUNDING * quickest.cost:
+        rounded_now = []
+    plan, rounded_costs = with_int16_layers(plan, rounded_now, costs, builder)
     tried = descend(plan, as_asked(rounded_costs, builder), builder, native=True)
     if plan.int16 and all(each.shortfalls for each in tried):  # It alone can miss a tight budget.
-        plan, roundable = plan.model_copy(update={"int16": []}), []
+        plan, may_round = plan.model_copy(update={"int16": []}), []
         tried = descend(plan, as_asked(costs, builder), builder, native=True)
     tried = [each for each in tried if each.is_native]
     if tried and builder.job.options.precision == "auto" and all(each.shortfalls for each in tried):
@@ -87,7 +87,14 @@ def search_native(
     best = next(iter(finalists(tried)), None) or builder.attempt(plan, native=True)
     best = with_byte_winograd(_with_narrow_weights(best, builder), builder)
     best = without_padding(without_losing_kernels(best, builder), builder)
-    return [best], SaferPlans(costs, builder, native=True, roundable=roundable)
+    return [best], SaferPlans(costs, builder, native=True, may_round=may_round)
+
+
+def _layers_that_may_round(names: Collection[str], builder: Builder) -> list[str]:
+    """In int16, a mask's value would take all of its row's levels."""
+    layers, seen = builder.quantizer.layers, builder.quantizer.statistics.tensors
+    masked = {name for name, tensor in seen.items() if tensor.has_masks}
+    return [n for n, layer in layers.items() if n in names and layer.input_name not in masked]
 
 
 def verify_native(result: SearchResult, builder: Builder) -> None:
@@ -209,16 +216,18 @@ def with_six_bits(plan: Plan, layers: Mapping[str, LayerPlan], builder: Builder)
 
     For the time that it saves, that adds far less noise than 4 bits do, so it goes first.
     """
-    narrow = plan.model_copy(update={"narrow_weights": True})
-    return plan if builder.attempt(narrow.with_layers(layers), native=True).shortfalls else narrow
+    narrow = plan.model_copy(update={"six_bit_blocks": True})
+    trial = builder.attempt(narrow.with_layers(layers), native=True)
+    if trial.shortfalls:
+        return plan
+    in_eight = builder.save(builder.lowering(plan.with_layers(layers)).model)
+    return plan if builder.job.is_faster(in_eight, trial.path, library_path()) else narrow
 
 
 def _with_narrow_weights(best: Candidate, builder: Builder) -> Candidate:
     """Spends accuracy that is left over on weights that the AVX2 kernel multiplies faster."""
     may_gain = describe_library(library_path()).instruction_set == "avx2" and not best.shortfalls
-    if not may_gain or best.plan is None or best.plan.narrow_weights:
-        return best
-    if not builder.job.clock.allows(Phase.NATIVE_SEARCH):
+    if not (may_gain and best.plan and builder.job.clock.allows(Phase.NATIVE_SEARCH)):
         return best
     rival = builder.attempt(best.plan.model_copy(update={"narrow_weights": True}), native=True)
     wins = not rival.shortfalls and builder.job.is_faster(rival.path, best.path, library_path())
@@ -230,29 +239,30 @@ def without_padding(best: Candidate, builder: Builder) -> Candidate:
     if best.plan is None or best.model is None or not ops.names_of(best.model, ops.ATTENTION):
         return best
     plan = best.plan.model_copy(update={"skips_padding": True})
-    model = builder.lowering(plan).model
-    if len(model.graph) == len(best.model.graph):
-        return best
-    if not builder.job.is_faster(builder.save(model), best.path, library_path()):
-        return best
-    rival = builder.attempt(plan, native=True)
-    return best if rival.shortfalls and not best.shortfalls else rival
+    return _faster_of(best, plan, builder, is_worth_timing=lambda its: its.skips_padding)
 
 
 def without_losing_kernels(best: Candidate, builder: Builder) -> Candidate:
     """A fusion can lose. Each group of suspects goes to the runtime if that measures faster."""
-    job = builder.job
     for names in _suspects(best, builder):
-        if not names or best.plan is None or not job.clock.allows(Phase.NATIVE_SEARCH):
-            continue
-        plan = best.plan.with_kernels(dict.fromkeys(names, Kernel.RUNTIME))
-        lowering = builder.lowering(plan)
-        if lowering.layers and job.is_faster(
-            builder.save(lowering.model), best.path, library_path()
-        ):
-            rival = builder.attempt(plan, native=True)
-            best = best if rival.shortfalls and not best.shortfalls else rival
+        if names and best.plan:
+            plan = best.plan.with_kernels(dict.fromkeys(names, Kernel.RUNTIME))
+            best = _faster_of(best, plan, builder, is_worth_timing=lambda its: bool(its.layers))
     return best
+
+
+def _faster_of(
+    best: Candidate, plan: Plan, builder: Builder, is_worth_timing: Callable[[Lowering], bool]
+) -> Candidate:
+    job = builder.job
+    if not job.clock.allows(Phase.NATIVE_SEARCH) or not is_worth_timing(
+        its := builder.lowering(plan)
+    ):
+        return best
+    if not job.is_faster(builder.save(its.model), best.path, library_path()):
+        return best
+    rival = builder.attempt(plan, native=True)
+    return best if rival.shortfalls and not best.shortfalls else rival
 
 
 def _suspects(best: Candidate, builder: Builder) -> list[list[str]]:

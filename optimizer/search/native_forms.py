@@ -1,10 +1,10 @@
 """How a plan's forms are written for the native kernels, and which forms those do without."""
 
-from fusewright.optimizer.graph.layers import Dense, EmbeddingTable
-from fusewright.optimizer.native.branches import is_in_reach
+from fusewright.optimizer.graph.layers import Dense, EmbeddingTable, Layer
+from fusewright.optimizer.native.branches import is_lowerable
 from fusewright.optimizer.native.native_op import Algorithms
 from fusewright.optimizer.native.operators.recurrent import has_kernel
-from fusewright.optimizer.quantization.eligibility import may_be_blockwise
+from fusewright.optimizer.quantization.eligibility import may_be_blockwise, never_ran
 from fusewright.optimizer.quantization.plan import (
     BLOCKS,
     INT4,
@@ -32,7 +32,7 @@ def for_native_kernels(plan: Plan, quantizer: Quantizer) -> Plan:
     plan = plan.with_layers({n: x.model_copy(update=plain) for n, x in per_token.items()})
     # The recurrent kernels start from stored weights, and are more exact than the dynamic form.
     dynamic = (quantizer.layers[n] for n, x in plan.layers.items() if x.precision == Form.DYNAMIC)
-    stepped = [x.name for x in dynamic if has_kernel(x.node) and is_in_reach(x.within)]
+    stepped = [x.name for x in dynamic if has_kernel(x.node) and _gets_a_kernel(x, quantizer)]
     return plan.with_layers({n: WEIGHTS for n in stepped if plan.kernels.get(n) != Kernel.RUNTIME})
 
 
@@ -42,10 +42,15 @@ def _in_blocks(plan: Plan, quantizer: Quantizer) -> Plan:
     for name, form in plan.layers.items():
         layer = quantizer.layers[name]
         if may_be_blockwise(layer, quantizer.rules):
-            forms[name] = BLOCKS if form == WEIGHTS and is_in_reach(layer.within) else form
+            forms[name] = BLOCKS if form == WEIGHTS and _gets_a_kernel(layer, quantizer) else form
         elif isinstance(layer, Dense) and form == INT4:
             forms[name] = WEIGHTS
     return plan.with_layers(forms).model_copy(update={"format": "int8"})
+
+
+def _gets_a_kernel(layer: Layer, quantizer: Quantizer) -> bool:
+    """As far as its place tells. In a branch that no sample takes, none could be verified."""
+    return is_lowerable(layer.within) and not never_ran(layer, quantizer.bodies_that_ran)
 
 
 def would_untie(name: str, form: LayerPlan, quantizer: Quantizer) -> bool:

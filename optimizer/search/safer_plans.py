@@ -20,7 +20,7 @@ class SaferPlans:
     costs: Costs
     builder: Builder
     native: bool
-    roundable: Sequence[str] = ()
+    may_round: Sequence[str] = ()
     """Layers that may multiply in int16 once they leave INT8. `costs` has them in float."""
 
     def below(self, winner: Candidate, share: float = 0.5) -> Iterator[Candidate]:
@@ -44,9 +44,12 @@ class SaferPlans:
 
     def _safer_plans(self, plan: Plan, share: float) -> Iterator[Plan]:
         """First without what spare accuracy bought. Then each with this share of the noise."""
-        if plan.narrow_weights or plan.byte_winograd:
-            yield (plan := plan.model_copy(update={"narrow_weights": False, "byte_winograd": []}))
-        plan, costs = with_int16_layers(plan, self.roundable, self.costs, self.builder)
+        spared = {"narrow_weights": False, "six_bit_blocks": False, "byte_winograd": []}
+        if any(getattr(plan, name) for name in spared):
+            yield (plan := plan.model_copy(update=spared))
+        inexact = () if self.builder.job.clock.must_finish else {*plan.quantized, *plan.int16}
+        names = [name for name in self.may_round if name in inexact]
+        plan, costs = with_int16_layers(plan, names, self.costs, self.builder)
         options = costs.options
         noise = sum(o.noise for n in options for o in options[n] if o.form == plan.layers[n])
         for point in frontier(costs):

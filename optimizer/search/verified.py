@@ -23,7 +23,7 @@ def with_verified_kernels(
     job = builder.job
     feeds = list(islice(every_feed_of(job.workload.roles.held_out), _VERIFICATION_SAMPLES))
     if candidate.model and ops.has_kernels_in_branches(candidate.model):
-        feeds += job.workload.timing_feeds  # Between them, they take every branch that they can.
+        feeds += job.workload.timing_feeds  # They hold a call for each common branch.
     built = build_native(
         builder.before_lowering(plan),
         feeds,
@@ -32,7 +32,7 @@ def with_verified_kernels(
         plan.nodes_on(Kernel.RUNTIME),
         algorithms_of(plan),
     )
-    if not all(check.passed for check in built.verification.layers):
+    if not built.is_as_planned:
         if built.model is None:
             return None, built.verification
         candidate = builder.judge(plan, stored_as_uploaded(built.model, job.scratch), native=True)

@@ -34,6 +34,8 @@ from fusewright.optimizer.selection.searched import Searched
 from fusewright.optimizer.selection.verification import Delivered, judge_files
 
 _MOST_SAFER_PLANS = 2
+# Times the limit on word errors. Beyond it, a transcript may have run away or broken off.
+_CHANCE_OVERSHOOT = 2
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,9 @@ def _is_borne_out_by_kl(limit: Limit, fidelity: Fidelity) -> bool:
     Only speech pulls a changed text back on track, so only there does KL foretell word errors.
     """
     kl = fidelity.metrics.get("kl")
-    return limit.name == "max_wer" and kl is not None and kl.value <= kl_within(limit.bound)
+    if limit.name != "max_wer" or kl is None or kl.value > kl_within(limit.bound):
+        return False
+    return fidelity.metrics["wer"].value <= _CHANCE_OVERSHOOT * limit.bound
 
 
 def _share_to_keep(missed: FailedChecks) -> float:

@@ -64,9 +64,9 @@ def _expected_tally(pairs: _Pairs) -> Tally:
     Its error is taken as the standard deviation of such a pair's. That of other pairs would not
     do, since passages with close scores also err alike.
     """
-    errors = np.nan_to_num(np.abs(pairs.new_lead - pairs.lead), nan=np.inf)
-    with np.errstate(divide="ignore"):
-        kept = erf(pairs.lead / errors / math.sqrt(2))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.where(pairs.new_lead == pairs.lead, 0, np.abs(pairs.new_lead - pairs.lead))
+        kept = np.nan_to_num(erf(pairs.lead / errors / math.sqrt(2)))
     # In a small set even equal scores are a place apart, so only those between a pair count.
     between = np.maximum(pairs.places_apart - 1, _LEAST_BETWEEN)
     return float(kept @ between), float(between.sum())

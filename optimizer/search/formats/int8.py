@@ -11,6 +11,7 @@ from fusewright.optimizer.graph.query import standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.evaluator import Evaluator
 from fusewright.optimizer.native.block_products import is_block_product
+from fusewright.optimizer.native.branches import lowerable_graphs
 from fusewright.optimizer.quantization.plan import FLOAT, Plan, Recovery
 from fusewright.optimizer.quantization.prepare import with_float32_weights
 from fusewright.optimizer.quantization.tied import untied
@@ -26,7 +27,8 @@ _PER_CHANNEL_SINCE = 13
 def search_int8(job: Job, fused: ir.Model, evaluator: Evaluator) -> SearchResult:
     model = untied(with_float32_weights(fused, job.scratch, job.replay))
     layers = every_layer(model)
-    is_quantized = any(is_int8_layer(node) or is_block_product(node) for node in model.graph)
+    nodes = (node for graph in lowerable_graphs(model) for node in graph)
+    is_quantized = any(is_int8_layer(node) or is_block_product(node) for node in nodes)
     if not layers and not is_quantized:
         return SearchResult(findings=[NothingToConvert()])
     if (standard_opset(model) or 0) < _PER_CHANNEL_SINCE:

@@ -51,6 +51,23 @@ def test_shelving_changes_no_byte_of_the_saved_model(tmp_path):
     assert again.read_bytes() == whole.read_bytes()
 
 
+def test_weights_within_branches_are_spliced_to_the_same_bytes(tmp_path):
+    model = ir.from_onnx_text("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 256] x, bool flag) => (float[1, 256] y) {
+            y = If(flag) <then_branch = t () => (float[1, 256] a) { a = MatMul(x, x) },
+                          else_branch = e () => (float[1, 256] b) { b = MatMul(x, x) }>
+        }""")
+    for sign, branch in zip((1, -1), [*model.graphs()][1:], strict=True):
+        branch.register_initializer(ir.val(f"w{sign}", const_value=ir.tensor(sign * WEIGHTS)))
+        branch[0].replace_input_with(1, branch.initializers[f"w{sign}"])
+    ir.save(model, whole := tmp_path / "whole.onnx")
+    on_disk = shelved(model, tmp_path / "scratch")
+    weights = [v.const_value for graph in on_disk.graphs() for v in graph.initializers.values()]
+    assert [type(each) for each in weights] == [ir.ExternalTensor] * 2
+    assert save_model(on_disk, tmp_path / "again.onnx").read_bytes() == whole.read_bytes()
+
+
 def test_nothing_is_written_beside_the_users_external_data(tmp_path):
     (upload := tmp_path / "upload").mkdir()
     ir.save(product(), upload / "model.onnx", external_data="weights.shelf")

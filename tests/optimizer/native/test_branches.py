@@ -54,7 +54,8 @@ def test_a_branch_that_no_sample_takes_stays_with_the_runtime(tmp_path):
     assert ops.names_of(built.model, ops.CONV) == ["stem", "left"]
     [declined] = built.verification.declined
     assert declined.node == "right"
-    assert "no sample takes its branch" in declined.reason
+    assert declined.reason.endswith("takes its branch")
+    assert all(check.passed for check in built.verification.layers)
     onnx.checker.check_model(ir.to_proto(built.model), full_check=True)
 
 

@@ -56,6 +56,11 @@ def test_a_search_does_not_hold_the_errors_of_distant_passages_against_close_one
     assert found.steering["rank_correlation"].value == pytest.approx(counted, abs=0.001)
 
 
+def test_a_search_sees_an_order_that_is_reversed_throughout(assess):
+    want = normal(6, 8)
+    assert assess(column(*want), column(*-want), "ranking").steering["rank_correlation"].value == -1
+
+
 def test_single_scores_cannot_be_ranked(judge_for):
     with pytest.raises(InvalidOptionsError, match="a score for each of a query's passages"):
         judge_for(column([1], [2]), "ranking")

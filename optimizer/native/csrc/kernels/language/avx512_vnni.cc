@@ -1,5 +1,4 @@
-// A tile is 6 rows of four panels: 24 registers of sums, with 10 loads for 24 multiplies. Twelve
-// rows of two unpack half as many nibbles, but their 14 loads cost more on an Ice Lake.
+// A tile is 6 rows of four panels: 24 registers of sums, with 10 loads for 24 multiplies.
 #include "kernels/avx512_vectors.h"
 #include "kernels/language/all_kernels.h"
 

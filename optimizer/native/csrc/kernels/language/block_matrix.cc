@@ -45,7 +45,8 @@ size_t BitsInUse(const BlockWeights& weights) {
   return used < 64 ? 6 : 8;
 }
 
-// Whether no input can overflow the 16-bit lanes of Levels::kBounded.
+// Whether no input can overflow the 16-bit lanes of Levels::kBounded. `six_bits` in rounding.py
+// aims at this.
 bool IsBounded(const BlockWeights& weights) {
   constexpr int kMaxLoad = INT16_MAX / 127;
   if (weights.bits == 4 && weights.block / 2 * 8 <= kMaxLoad) return true;

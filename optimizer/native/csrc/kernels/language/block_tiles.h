@@ -1,4 +1,4 @@
-// The blockwise product, for one row and for many, on the same panels.
+// The blockwise product, for one row on the packed panels, and for many on unpacked ones.
 //
 // `P` says how an instruction set multiplies a quad of weights by one of the input in each lane:
 //   Begin(start), Add(sums, weights, levels), and End(sums, scales), which gives floats
