@@ -2,6 +2,8 @@
 FROM python:3.11-slim-bookworm AS build
 # Such as "openvino".
 ARG EXTRAS=""
+# The kernel libraries for the option `platforms`. An empty value saves minutes of compiling.
+ARG FUSEWRIGHT_PLATFORMS="all"
 RUN apt-get update --quiet && apt-get install --quiet --yes --no-install-recommends g++ make
 COPY . /opt/source
 RUN python3 -m venv /opt/fusewright
@@ -19,6 +21,7 @@ COPY --from=build /opt/fusewright /opt/fusewright
 RUN install --directory --owner=10001 --group=10001 --mode=700 /var/lib/fusewright
 ENV PATH="/opt/fusewright/bin:${PATH}" \
     FUSEWRIGHT_DATA_DIR=/var/lib/fusewright \
+    FUSEWRIGHT_RUNTIMES_DIR=/var/lib/fusewright/runtimes \
     FUSEWRIGHT_LOG_FORMAT=json \
     PYTHONUNBUFFERED=1
 USER 10001:10001

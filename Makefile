@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+# Naming other platforms builds again, and naming none keeps what is there.
+INSTALLED := $(VENV)/.installed$(addprefix -,$(subst $() ,-,$(FUSEWRIGHT_PLATFORMS)))
 KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
 CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h')
 BENCHMARK_VENV := .venv-benchmark
@@ -23,7 +24,8 @@ $(INSTALLED): pyproject.toml requirements.lock $(KERNEL_SOURCES)
 		"Fusewright needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
-	touch $@
+	rm -f $(VENV)/.installed-*
+	touch $(VENV)/.installed $@
 
 serve: install
 	@exec $(BIN)/fusewright serve

@@ -58,7 +58,7 @@ def _gauges(session: Session) -> Iterator[Metric]:
         "fusewright_queue_age_seconds", "Of the oldest queued job", labels=["target"]
     )
     backlog, time = {each.target: each for each in jobs.backlog(session)}, clock(session)
-    for target in TARGETS:
+    for target in dict.fromkeys([*TARGETS, *backlog]):
         queued = backlog.get(target)
         depth.add_metric([target], queued.jobs if queued else 0)
         age.add_metric([target], (time - queued.oldest).total_seconds() if queued else 0)

@@ -60,8 +60,10 @@ def compare(
     with local.running_a_job(context, as_json, out):
         from fusewright import optimizer
         from fusewright.cli.progress import show_progress
+        from fusewright.optimizer.process.runtime_versions import select_runtime
 
         options = flags.options_from(judging)
+        select_runtime(options.runtime_version)
         with show_progress() as on_progress:
             report = optimizer.compare(
                 a, b, out, evaluation=evaluation, options=options, on_progress=on_progress

@@ -86,6 +86,15 @@ class Building:
             "--native/--no-native", help="Also build the model that uses our kernels (default)."
         ),
     ] = None
+    platforms: Annotated[
+        list[str] | None,
+        Option(
+            "--platform",
+            metavar="NAME",
+            help="Also deliver the kernels for linux-x86_64, linux-aarch64, macos-arm64 or "
+            "windows-x86_64. Repeatable.",
+        ),
+    ] = None
     calibration_method: Annotated[
         str | None,
         Option(metavar="NAME", help="auto (default), minmax, percentile, entropy or mse."),
@@ -114,6 +123,9 @@ class Judging:
             "text-generation, speech-recognition or audio-synthesis (default: recognized). "
             "Picks the metrics and the default budget.",
         ),
+    ] = None
+    runtime_version: Annotated[
+        str | None, Option(metavar="X.YY", help="The ONNX Runtime that you deploy on, as in 1.23.")
     ] = None
     threads: Annotated[int | None, Option(metavar="N", help="Threads for timing (default 1).")] = (
         None

@@ -14,6 +14,7 @@ from fusewright.cli.keys import keys
 from fusewright.cli.local import OWNS_THE_PROCESS
 from fusewright.cli.migrate import migrate
 from fusewright.cli.optimize import optimize
+from fusewright.cli.runtimes import runtimes
 from fusewright.cli.serve import serve
 from fusewright.cli.submit import submit
 from fusewright.cli.worker import worker
@@ -30,6 +31,7 @@ for command in (optimize, submit, compare, example, serve, worker, migrate):
     app.command()(command)
 app.add_typer(jobs)
 app.add_typer(keys)
+app.add_typer(runtimes)
 
 
 def _print_version(wanted: bool) -> None:

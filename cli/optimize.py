@@ -38,8 +38,10 @@ def optimize(
         from fusewright import optimizer
         from fusewright.cli.progress import show_progress
         from fusewright.optimizer.artifacts import PLAN
+        from fusewright.optimizer.process.runtime_versions import select_runtime
 
         options, plan = flags.options_from(judging, building), inputs.plan
+        select_runtime(options.runtime_version)
         with show_progress() as on_progress:
             report = optimizer.optimize(
                 inputs.model,

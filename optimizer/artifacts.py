@@ -10,6 +10,14 @@ MODEL = "model.onnx"
 FUSED_MODEL = "model.fused.onnx"
 NATIVE_MODEL = "model.native.onnx"
 NATIVE_LIBRARY = "libfusewright_ops.so"
+# By platform. csrc/platforms.cmake has the same names.
+LIBRARIES = {
+    "linux-x86_64": "libfusewright_ops.linux-x86_64.so",
+    "linux-aarch64": "libfusewright_ops.linux-aarch64.so",
+    "macos-arm64": "libfusewright_ops.macos-arm64.dylib",
+    "windows-x86_64": "fusewright_ops.windows-x86_64.dll",
+}
+CHECK = "check.npz"
 PLAN = "plan.json"
 REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
@@ -30,6 +38,10 @@ _PLAIN_NAME = re.compile(r"\w[\w.+-]{0,150}", re.ASCII)
 def weights_of(model_name: str) -> str:
     """The file that lies beside a model of over 2 GB."""
     return f"{model_name}.data"
+
+
+def triton_config_of(model_name: str) -> str:
+    return f"{model_name}.pbtxt"
 
 
 def of_part(part: str, model_name: str) -> str:
@@ -57,16 +69,18 @@ def as_saved(name: str) -> str:
 
 
 MODELS = (MODEL, FUSED_MODEL, NATIVE_MODEL)
-_MODEL_FILES = (*MODELS, *map(weights_of, MODELS))
+_MODEL_FILES = (*MODELS, *map(weights_of, MODELS), *map(triton_config_of, (MODEL, NATIVE_MODEL)))
 # All that a comparison writes.
 REPORTS = (REPORT_JSON, REPORT_HTML, REPORT_MARKDOWN, JUNIT)
 ALL = (
     *_MODEL_FILES,
     NATIVE_LIBRARY,
+    *LIBRARIES.values(),
     PLAN,
     *REPORTS,
     LAYERS_CSV,
     RUN_SCRIPT,
+    CHECK,
     ENGINE_SCRIPT,
 )
 

@@ -22,16 +22,22 @@ from fusewright.optimizer.measure.latency import (
 )
 from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
+from fusewright.optimizer.native.library import library_path
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock
 from fusewright.optimizer.process.progress import Stage, Tracker
 from fusewright.optimizer.process.resources import return_free_memory
+from fusewright.optimizer.process.runtime_versions import select_runtime
 from fusewright.optimizer.quantization.plan import PLAN_REMEDY, Format, PlanFile
 from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
 from fusewright.optimizer.runtimes.parts import Parts
 from fusewright.optimizer.runtimes.runtime import Runtime
 from fusewright.optimizer.runtimes.session import Runner
-from fusewright.optimizer.targets.admission import check_model_fits, choose_runtime
+from fusewright.optimizer.targets.admission import (
+    check_model_fits,
+    choose_runtime,
+    for_this_release,
+)
 from fusewright.optimizer.targets.catalogue import TARGETS
 from fusewright.optimizer.targets.target import Target
 from fusewright.optimizer.text import some_of
@@ -205,7 +211,10 @@ def take_in(
     TIME_BUDGET_S.set(options.time_budget_s)
     if options.webhook:
         raise InvalidOptionsError("Only the service sends webhooks. Leave 'webhook' out here.")
-    target = TARGETS[options.target]
+    select_runtime(options.runtime_version)
+    for platform in options.platforms:
+        library_path(platform)
+    target = for_this_release(TARGETS[options.target])
     runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
     tracker.start(Stage.INTAKE, f"Reading {model.name}")
     replay = PlanFile.read(plan) if plan else None

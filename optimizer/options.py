@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +25,7 @@ from fusewright.optimizer.unique_keys import unique_keys
 
 Precision = Literal["auto", "fp32", "int8", "fp16", "int4"]
 Target = Literal["cpu", "x86-vnni", "arm64", "openvino", "tensorrt"]
+Platform = Literal["linux-x86_64", "linux-aarch64", "macos-arm64", "windows-x86_64"]
 Task = Literal[
     "generic",
     "classification",
@@ -42,6 +44,7 @@ Name = Annotated[str, StringConstraints(min_length=1)]
 InputShapes = dict[Name, list[NonNegativeInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
+_OLDEST_RUNTIME = "1.20"
 # Where Pydantic's own words would name a Python class or quote a regular expression.
 _PLAINER_COMPLAINTS = {
     "model_type": "input should be an object",
@@ -138,6 +141,12 @@ class Options(_Section):
     target: Target = Field("cpu", description="Where the model will run")
     real_hardware: bool = Field(False, description="Accept no stand-in for the target")
     native: bool = Field(True, description="Also build the model that uses our kernels")
+    platforms: list[Platform] = Field(
+        [], description="Further machines to deliver the kernel library for"
+    )
+    runtime_version: str | None = Field(
+        None, description="The ONNX Runtime to write for, verify on and time on, as in 1.23"
+    )
     threads: int = Field(1, ge=1, le=256, description="Threads for timing")
     shapes: InputShapes | Annotated[list[InputShapes], Field(min_length=1, max_length=8)] | None = (
         Field(None, description="The input shapes to time at; by default a sample's")
@@ -176,6 +185,30 @@ class Options(_Section):
                 "the gate judges model.native.onnx, which is built only with native true, "
                 "target 'cpu' and precision 'auto', 'int8' or 'int4'; gate on model.onnx"
             )
+        return self
+
+    @field_validator("runtime_version", mode="before")
+    @classmethod
+    def _check_release(cls, given: Any) -> Any:
+        """As a JSON number, 1.20 would arrive as 1.2."""
+        is_release = isinstance(given, str) and re.fullmatch(r"1\.[0-9]{2}", given)
+        if given is not None and not is_release:
+            raise ValueError(
+                f'write it as text and without a patch number, as in "1.23", not {given!r:.60}'
+            )
+        if given is not None and given < _OLDEST_RUNTIME:
+            raise ValueError(f"jobs run on ONNX Runtime {_OLDEST_RUNTIME} and later")
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_what_the_target_has_no_use_for(self) -> Self:
+        if self.platforms and not self.builds_native:
+            raise ValueError(
+                "platforms are for the native model, which is built only with native true, "
+                "target 'cpu' and precision 'auto', 'int8' or 'int4'; leave platforms out"
+            )
+        if self.runtime_version and self.target != "cpu":
+            raise ValueError("runtime_version is only for the target 'cpu'; leave one of them out")
         return self
 
     @model_validator(mode="after")

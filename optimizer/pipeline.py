@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
@@ -26,6 +26,8 @@ from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.assemble import assemble_report
 from fusewright.optimizer.reporting.parts import assemble_whole
 from fusewright.optimizer.reporting.render.write import write_reports
+from fusewright.optimizer.reporting.stored_outputs import store_outputs
+from fusewright.optimizer.reporting.triton import deserves_serving_native, write_triton_configs
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.formats.catalogue import search_format
 from fusewright.optimizer.search.shares import drop_exclusions_that_match, jobs_of_parts
@@ -33,6 +35,7 @@ from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
 from fusewright.optimizer.selection.delivery import Delivery, deliver
+from fusewright.optimizer.selection.libraries import deliver_libraries
 from fusewright.optimizer.selection.parts import deliver_parts
 from fusewright.optimizer.selection.reserve import with_time_to_finish
 from fusewright.optimizer.selection.searched import Searched
@@ -120,7 +123,8 @@ def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
     found = _search(job)
     job = found.job
     delivery = deliver(job, found.fused, found.result, found.benchmark, found.choice, folder)
-    return _record(found, delivery)
+    report, plan = _record(found, delivery)
+    return _made_deployable(job, report, [(job, delivery)], folder), plan
 
 
 def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
@@ -129,7 +133,8 @@ def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
     drop_exclusions_that_match([each.result for each in searches])
     delivery = deliver_parts(job, searches, folder)
     reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
-    report = assemble_whole(job, delivery, reports)
+    parts = [(found.job, each) for found, each in zip(searches, delivery.parts, strict=True)]
+    report = _made_deployable(job, assemble_whole(job, delivery, reports), parts, folder)
     # All that the parts were offered, though each may have had time for fewer.
     offered = len(job.workload.roles.calibration) if report.samples.calibration else 0
     whole = plans[0].model_dump(include={"target", "seed", "covariance_span"}) | {
@@ -138,6 +143,17 @@ def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
         "parts": {each.model.file_name: plan for each, plan in zip(reports, plans, strict=True)},
     }
     return report, PlanFile(**whole, measured_fusions=[], portable=None, native=None)
+
+
+def _made_deployable(
+    job: Job, report: Report, parts: Sequence[tuple[Job, Delivery]], folder: Path
+) -> Report:
+    """Writes what it takes to run the result on other machines, and to check it there."""
+    store_outputs(parts, folder)
+    configs = write_triton_configs(parts, folder, deserves_serving_native(job, report.summary))
+    files = [*report.files, *configs] if job.workload.parts else report.files
+    libraries = deliver_libraries(job, parts, folder)
+    return report.model_copy(update={"files": files, "libraries": libraries})
 
 
 def _search(job: Job) -> Searched:

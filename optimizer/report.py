@@ -310,6 +310,27 @@ class NativeLibrary(_Record):
     instruction_set: str = Field(description="The one that was verified and timed")
 
 
+class PlatformLibrary(_Record):
+    """The kernels for another machine."""
+
+    platform: str
+    file: str
+    needs: str = Field(description="The oldest system that loads it")
+    checked: Literal["run", "emulated", "built"] = Field(
+        description="`run`: this job verified it. `emulated`: the project tests it in an emulator. "
+        "`built`: it has only been compiled"
+    )
+
+
+class RuntimeNeed(_Record):
+    """What a delivered file needs of ONNX Runtime, beyond what the upload's own ops do."""
+
+    file: str
+    oldest: str = Field(description="The release, such as 1.22. None before 1.18 is tested")
+    reason: str | None = Field(None, description="What in the file rules out older ones")
+    cliff: str | None = Field(None, description="Where it loads, but is known to be much slower")
+
+
 class NativeVerification(_Record):
     library: NativeLibrary
     samples: int
@@ -421,6 +442,8 @@ class Report(_Record):
     layers: list[Layer]
     totals: Totals | None = None
     native_verification: NativeVerification | None
+    libraries: list[PlatformLibrary] = Field([], description="For the option `platforms`")
+    runtime_needs: list[RuntimeNeed] = Field([], description="Empty for another runtime's target")
     environment: Environment
     compared: ModelDescription | None = Field(None, description="A comparison's second model")
     regression: Regression | None = Field(None, description="Where the gate has a baseline")

@@ -55,7 +55,9 @@ def read(blobs: Blobs, job: Job, artifact: Artifact, span: range | None = None) 
     if artifact.bundle_format is None:
         chunks = blobs.read(artifact.sha256, span)
     else:
-        chunks = bundle.read(blobs, job.artifacts[: artifact.position], span)
+        chunks = bundle.read(
+            blobs, job.artifacts[: artifact.position], span, artifact.bundle_format
+        )
     return chunks if span else verified(chunks, artifact.sha256)
 
 

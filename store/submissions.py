@@ -19,7 +19,7 @@ from fusewright.store.errors import (
     QueueFullError,
 )
 from fusewright.store.settings import Settings
-from fusewright.store.tables import Event, Job, Key, Status, Tag, Upload, Webhook
+from fusewright.store.tables import RELEASE_TARGET, Event, Job, Key, Status, Tag, Upload, Webhook
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ def _earlier(session: Session, sender: Sender) -> Job | None:
 
 def _create(session: Session, submission: Submission, sender: Sender) -> Job:
     options, time = submission.options, clock(session)
+    version = options.runtime_version
     job = Job(
         id=uuid.uuid4().hex,
         key_id=sender.key_id,
@@ -146,8 +147,8 @@ def _create(session: Session, submission: Submission, sender: Sender) -> Job:
         name=options.name,
         version=options.version,
         options=options.model_dump(mode="json", exclude_unset=True),
-        target=options.target,
-        real_hardware=options.real_hardware,
+        target=RELEASE_TARGET + version if version else options.target,
+        real_hardware=options.real_hardware or version is not None,
         baseline_id=options.gate.baseline_job,
         plan_sha256=submission.plan_sha256,
         plan_name=submission.plan_name,

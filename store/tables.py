@@ -28,6 +28,8 @@ from fusewright.optimizer.process.progress import Stage
 # The target that every machine can run, and that stands in for those that none can.
 ANY_CPU = "cpu"
 TARGETS: tuple[str, ...] = get_args(Target)
+# A release of ONNX Runtime is routed as a target of its own: this, and then its version.
+RELEASE_TARGET = "onnxruntime-"
 
 
 def now() -> datetime:

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from fusewright.store.database import clock, insert_into
-from fusewright.store.tables import ANY_CPU, Job, Status
+from fusewright.store.tables import ANY_CPU, RELEASE_TARGET, Job, Status
 from fusewright.store.tables import Worker as WorkerRow
 
 _FORGOTTEN_AFTER_S = 24 * 3600
@@ -25,6 +25,7 @@ class Profile:
     cores: int
     job_memory_mb: int
     targets: list[str]
+    """With one for each release of ONNX Runtime that it offers."""
     version: str
     started_at: datetime
 
@@ -37,6 +38,9 @@ class Worker(BaseModel):
     cores: int
     job_memory_mb: int
     targets: list[str] = Field(description="Those that it runs on real hardware")
+    runtime_versions: list[str] = Field(
+        [], description="The releases of ONNX Runtime that it offers"
+    )
     version: str
     started_at: datetime
     heartbeat_at: datetime
@@ -80,7 +84,14 @@ def every(session: Session) -> list[Worker]:
     for row, offline in session.execute(listed.order_by(is_offline, WorkerRow.id)):
         job_id = job_of.get(row.id)
         status = "offline" if offline else "busy" if job_id else "idle"
-        found.append(Worker.model_validate(vars(row) | {"status": status, "job_id": job_id}))
+        releases = [each for each in row.targets if each.startswith(RELEASE_TARGET)]
+        derived = {
+            "status": status,
+            "job_id": job_id,
+            "targets": [each for each in row.targets if each not in releases],
+            "runtime_versions": [each.removeprefix(RELEASE_TARGET) for each in releases],
+        }
+        found.append(Worker.model_validate(vars(row) | derived))
     return found
 
 

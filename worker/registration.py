@@ -17,7 +17,7 @@ from fusewright.store import workers
 from fusewright.store.backends import Backends
 from fusewright.store.errors import SetupError, StoreError
 from fusewright.store.settings import PREFIX, Settings
-from fusewright.store.tables import now
+from fusewright.store.tables import ANY_CPU, RELEASE_TARGET, now
 from fusewright.worker.background import PeriodicTask, repeating
 from fusewright.worker.supervisor import child_environment
 
@@ -29,6 +29,7 @@ _BEATS_PER_LEASE = 6
 class _Machine(BaseModel):
     cpu: str
     targets: list[str]
+    runtime_versions: list[str]
 
 
 def describe_worker(settings: Settings) -> workers.Profile:
@@ -39,12 +40,15 @@ def describe_worker(settings: Settings) -> workers.Profile:
             f"{PREFIX}WORKER_TARGETS names '{missing[0]}', but this machine runs only "
             f"{', '.join(machine.targets)}. Install what that target needs, or leave it out."
         )
+    targets = list(settings.worker_targets or machine.targets)
+    if ANY_CPU in targets:
+        targets += [RELEASE_TARGET + version for version in machine.runtime_versions]
     return workers.Profile(
         id=f"{socket.gethostname()}:{os.getpid()}",
         cpu=machine.cpu,
         cores=available_cores(),
         job_memory_mb=settings.job_memory_mb,
-        targets=list(settings.worker_targets or machine.targets),
+        targets=targets,
         version=metadata.version("fusewright"),
         started_at=now(),
     )

@@ -21,6 +21,7 @@ from fusewright.optimizer.process.child import (
     out_of_memory,
     reads_as_out_of_memory,
 )
+from fusewright.optimizer.process.runtime_versions import FOLDER_VARIABLE, runtimes_folder
 from fusewright.worker.heartbeat import Heartbeat
 from fusewright.worker.memory import MemoryGauge
 from fusewright.worker.output import Output
@@ -123,6 +124,7 @@ def _start(
 def child_environment(home: Path) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        FOLDER_VARIABLE: str(runtimes_folder()),
         "HOME": str(home),
         "TMPDIR": str(home),
         # `pip install --user` puts us under the real home.

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from fusewright.app.web.option_fields import Field, every_field
+from fusewright.optimizer.options import Platform
 
 _METRICS = {
     "min_sqnr_db": ("Minimum SQNR", "dB", "Signal over error, for the worst output"),
@@ -38,6 +40,12 @@ _WORDS = {
     "real_hardware": ("Wait for real hardware", "", "Accept no stand-in for the target"),
     "outputs": ("Outputs to keep", "", "Names, with commas between"),
     "native": ("Build the native model", "", "A second model, which uses Fusewright's kernels"),
+    "platforms": (
+        "Further platforms",
+        "",
+        f"For the kernel library: {', '.join(get_args(Platform))}",
+    ),
+    "runtime_version": ("ONNX Runtime release", "", "The one that you deploy on, as in 1.23"),
     "calibration_method": ("Calibration method", "", "How ranges are chosen"),
     "exclude": ("Keep in float", "", "Node names, patterns or op types, with commas between"),
     "time_budget_s": ("Time budget", "s", "The search then delivers its best so far"),
@@ -60,6 +68,7 @@ _PLACEHOLDERS = {
     "state": '{"state_out": "state"}',
     "shapes": '{"input": [1, 3, 224, 224]}',
     "outputs": "All",
+    "runtime_version": "The worker's",
     "preprocess.preset": "None",
     "webhook": "https://",
 }
@@ -97,6 +106,11 @@ _FOLDS = {
         "Threads, shapes, batches, state, the outputs to keep, real hardware",
         ("threads", "outputs", "shapes", "batch_size", "state", "real_hardware"),
     ),
+    "deployment": (
+        "Deployment",
+        "The runtime's release, and libraries for other machines",
+        ("runtime_version", "platforms"),
+    ),
     "search": (
         "Search",
         "Its time, layers to leave alone, a saved plan",
@@ -107,7 +121,7 @@ _FOLDS = {
 }
 _ONLY_FOR_OPTIMIZING = (
     *("precision", "target", "real_hardware", "native", "calibration_method", "exclude"),
-    *("gate.baseline_job", "gate.artifact"),
+    *("gate.baseline_job", "gate.artifact", "platforms"),
 )
 
 

@@ -15,6 +15,8 @@ def check_comparison_options(options: Options) -> None:
         raise InvalidOptionsError(
             "A comparison's gate always judges the second model. Leave gate.artifact out."
         )
+    if options.platforms:
+        raise InvalidOptionsError("A comparison delivers no library. Leave 'platforms' out.")
     if options.target != "cpu":
         raise InvalidOptionsError(
             "A comparison runs both models in ONNX Runtime on this CPU. Leave 'target' out."

@@ -5,19 +5,41 @@ import platform
 import re
 import sys
 from pathlib import Path
+from typing import Literal
 
-from fusewright.optimizer.artifacts import NATIVE_LIBRARY
-from fusewright.optimizer.errors import OptimizerError
+from fusewright.optimizer.artifacts import LIBRARIES, NATIVE_LIBRARY
+from fusewright.optimizer.errors import InvalidOptionsError, OptimizerError
 from fusewright.optimizer.native.ops import ABI_VERSION
+from fusewright.optimizer.options import Platform
 from fusewright.optimizer.report import NativeLibrary
 
+Checked = Literal["run", "emulated", "built"]
 
-def library_path() -> Path:
+PLATFORMS: dict[Platform, tuple[str, Checked]] = {
+    "linux-x86_64": ("glibc 2.17", "built"),
+    "linux-aarch64": ("glibc 2.17", "emulated"),
+    "macos-arm64": ("macOS 11", "built"),
+    "windows-x86_64": ("Windows 10", "emulated"),
+}
+"""The oldest system that each library is built for, and how far a job on another can vouch."""
+
+
+def own_platform() -> str:
+    return f"{sys.platform}-{platform.machine()}"
+
+
+def library_path(for_platform: Platform | None = None) -> Path:
+    """By default the one that this machine's own compiler built."""
     # An editable install has two folders for this package: the sources, and what was built.
     for folder in sys.modules["fusewright.optimizer.native"].__path__:
-        path = Path(folder) / NATIVE_LIBRARY
+        path = Path(folder) / (LIBRARIES[for_platform] if for_platform else NATIVE_LIBRARY)
         if path.is_file():
             return path
+    if for_platform:
+        raise InvalidOptionsError(
+            f"This installation has no kernel library for {for_platform}. Install Fusewright again "
+            f"with FUSEWRIGHT_PLATFORMS={for_platform} or =all set, or leave it out of platforms."
+        )
     raise OptimizerError(
         f"{NATIVE_LIBRARY} is missing from this installation. "
         'Build it with `make install`, or set the option "native" to false.'

@@ -29,6 +29,7 @@ from fusewright.optimizer.errors import (
     is_full_disk,
 )
 from fusewright.optimizer.process.progress import Progress
+from fusewright.optimizer.process.runtime_versions import select_runtime
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.text import printable_traceback
 
@@ -98,6 +99,7 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
 
     _yield_to_the_worker()
     try:
+        select_runtime(request.options.get("runtime_version"))
         run: Callable[..., object]
         if request.candidate:
             run = partial(optimizer.compare, request.model, request.candidate, request.out)

@@ -173,7 +173,8 @@ def eight_bit_blocks(layer: Layer) -> Width:
 
 
 def may_be_blockwise(layer: Layer, rules: Rules) -> bool:
-    return rules.runtime_ops and isinstance(layer, Dense) and eight_bit_blocks(layer).block > 0
+    has_the_op = rules.runtime_ops and rules.eight_bit_blocks
+    return has_the_op and isinstance(layer, Dense) and eight_bit_blocks(layer).block > 0
 
 
 def storage_forms(layer: Layer, rules: Rules) -> list[LayerPlan]:

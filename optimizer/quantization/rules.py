@@ -40,6 +40,10 @@ class Rules:
     """Whether a Gather may read integer weights."""
     runtime_ops: bool = True
     """Whether ONNX Runtime runs the model, so that it may use that runtime's own ops."""
+    eight_bit_blocks: bool = True
+    """Whether those include MatMulNBits with 8-bit weights."""
+    fuses_stored_bytes: bool = True
+    """Whether int8 weights behind a DequantizeLinear cost a float layer no time."""
 
     @property
     def is_symmetric(self) -> bool:

@@ -77,9 +77,8 @@ def write_qdq(
         elif isinstance(layer, EmbeddingTable):
             write_table(editor, layer, weights_of(name), form)
         elif form == Form.WEIGHTS:
-            _write_weights_only(
-                editor, layer, weights_of(name), has_dequantizer(layer, plan, rules)
-            )
+            is_dequantized = has_dequantizer(layer, plan, rules) and rules.fuses_stored_bytes
+            _write_weights_only(editor, layer, weights_of(name), is_dequantized)
         elif form in (Form.DYNAMIC, Form.PER_TOKEN):
             dense_writer.write_dynamic(layer, weights_of(name), form)
         elif isinstance(layer, Dense) and form == Form.STATIC:

@@ -12,7 +12,7 @@ from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.report import ORIGINAL, Layer, ModelSummary, Report, Summary, Totals
-from fusewright.optimizer.reporting import notes, usage, warnings
+from fusewright.optimizer.reporting import notes, portability, usage, warnings
 from fusewright.optimizer.reporting.candidates import describe_candidates
 from fusewright.optimizer.reporting.cautions import (
     misses_beside_the_gate,
@@ -49,6 +49,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
     native = delivery.models.get(artifacts.NATIVE_MODEL)
     verification = (native and native.candidate.verification) or searched.verification
     calibrated_on = searched.quantizer.statistics.samples if searched.quantizer else 0
+    needs = portability.runtime_needs(job, delivery)
     return report_of(
         job,
         summary,
@@ -59,6 +60,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
             *notes.on_the_benchmark(delivery, job.format),
             *notes.on_a_missing_native_model(job, delivery.benchmark),
             *notes.on_the_findings(job, found, is_lossy=bool(delivery.lossy)),
+            *portability.notes(needs),
             *notes.on_blockwise_layers(job, delivery),
             *usage.notes(job, delivery),
             *notes.on_the_interface(job, fused, delivery),
@@ -84,6 +86,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
         layers=layers,
         totals=totals,
         native_verification=verification,
+        runtime_needs=needs,
         graphs=graphs_of_job(job, fused, delivery, layers),
     )
 

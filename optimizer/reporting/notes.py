@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.findings import Finding, LossyNote, Note, Withdrawn
 from fusewright.optimizer.fusion.fuse import Fused
-from fusewright.optimizer.graph.query import attribute, name_of, standard_opset
+from fusewright.optimizer.graph.query import name_of, standard_opset
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.native.block_products import is_block_product
@@ -73,8 +73,6 @@ def on_the_findings(job: Job, found: Sequence[Finding], is_lossy: bool) -> Itera
     for each in found:
         if isinstance(each, Note) and (is_lossy or not isinstance(each, LossyNote)):
             yield note(each, job)
-    if is_lossy and job.format == "int4":
-        yield "ONNX Runtime reads INT4 from release 1.19 on."
     if is_lossy and job.format == "fp16" and not job.replay:
         yield (
             "The search rounded every float16 tensor, as a GPU does. Most CPUs compute such a "
@@ -84,17 +82,11 @@ def on_the_findings(job: Job, found: Sequence[Finding], is_lossy: bool) -> Itera
 
 def on_blockwise_layers(job: Job, delivery: Delivery) -> Iterator[str]:
     """Of those that the runtime computes, and not our kernels."""
-    widths = {
-        name: {attribute(n, "bits", 4) for n in model.graph.all_nodes() if is_block_product(n)}
-        for name, each in delivery.models.items()
-        if (model := each.candidate.model)
-    }
-    plans = [delivery.models[name].candidate.plan for name in widths if widths[name]]
-    if names := [name for name in widths if 8 in widths[name]]:
-        yield (
-            f"To load {series(names)}, ONNX Runtime must be of release 1.22 or later, "
-            "because of MatMulNBits with 8-bit weights."
-        )
+    plans = [
+        each.candidate.plan
+        for each in delivery.models.values()
+        if (model := each.candidate.model) and any(map(is_block_product, model.graph.all_nodes()))
+    ]
     if job.format == "int8" and any({BLOCKS, INT4} & {*p.layers.values()} for p in plans if p):
         yield (
             "The blockwise layers were chosen at the shapes that were timed. They suit few rows "

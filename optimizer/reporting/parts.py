@@ -64,6 +64,11 @@ def assemble_whole(job: Job, delivery: WholeDelivery, reports: Sequence[Report])
         ],
         totals=_joined_totals([each.totals for each in reports if each.totals]),
         native_verification=_joined_verifications(reports),
+        runtime_needs=[
+            need.model_copy(update={"file": of_part(each.model.file_name, need.file)})
+            for each in reports
+            for need in each.runtime_needs
+        ],
         parts=parts,
         files=[
             x for name in names for x in (name, artifacts.weights_of(name)) if (folder / x).exists()

@@ -115,6 +115,9 @@ class Session:
         self._bindings: dict[int, ort.IOBinding] = {}
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
+    def interface(self) -> tuple[list[ort.NodeArg], list[ort.NodeArg]]:
+        return self._session.get_inputs(), self._session.get_outputs()
+
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
         TIMING_LOCK.wait()
         names = self.output_names if outputs is None else list(outputs)

@@ -18,7 +18,9 @@ from fusewright.optimizer.workload.workload import Workload
 # In runs of the original, with a margin. An evaluation sample is run by it and by both results.
 _RUNS_PER_EVALUATED, _RUNS_PER_HELD_OUT, _TIMED_RUNS = 3, 2, 100
 # For saving, opening and reporting.
-_OVERHEAD_S, _OVERHEAD_S_PER_MB = 6.0, 0.05
+_OVERHEAD_S, _OVERHEAD_S_PER_MB = 6.0, 0.07
+# For verifying a second library, where the option `platforms` names this machine's.
+_LIBRARY_S_PER_MB = 0.05
 # Of the time until the deadline: for the evaluation, and for one pass over the held-out samples.
 _EVALUATION_SHARE, _HELD_OUT_SHARE = 0.2, 0.03
 _FEWEST_SAMPLES = 12
@@ -44,9 +46,8 @@ def with_time_to_finish(job: Job) -> Job:
         )
     runs = _RUNS_PER_EVALUATED * len(evaluated) + _RUNS_PER_HELD_OUT * len(held_out)
     runs_s = run_s * runs / worker_count() + _TIMED_RUNS * round_s
-    job.clock.keep_back(
-        runs_s + _OVERHEAD_S + _OVERHEAD_S_PER_MB * workload.source.size_bytes / 1e6
-    )
+    s_per_mb = _OVERHEAD_S_PER_MB + _LIBRARY_S_PER_MB * bool(job.options.platforms)
+    job.clock.keep_back(runs_s + _OVERHEAD_S + s_per_mb * workload.source.size_bytes / 1e6)
     roles = replace(roles, held_out=held_out, evaluation=evaluated)
     return replace(job, workload=replace(workload, roles=roles, sample_warnings=warnings))
 

@@ -1,10 +1,12 @@
 """Whether a job can be done for its target on this machine, settled before any slow work."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from fusewright.optimizer.errors import InvalidOptionsError, UnsupportedModelError
+from fusewright.optimizer.runtimes import releases
 from fusewright.optimizer.runtimes.runtime import CPU, Runtime
 from fusewright.optimizer.runtimes.session import Feed, RuntimeRefusalError
 from fusewright.optimizer.targets.target import Target
@@ -15,6 +17,19 @@ _INLINING = (
     "It has local functions: run a job with precision 'fp32' and the target 'cpu', which inlines "
     "them, and send its model.fused.onnx."
 )
+
+
+def for_this_release(target: Target) -> Target:
+    """Without the forms that this ONNX Runtime cannot load, or runs badly."""
+    if not target.rules.runtime_ops:
+        return target
+    release = releases.running_release()
+    rules = replace(
+        target.rules,
+        eight_bit_blocks=release >= releases.EIGHT_BIT_BLOCKS,
+        fuses_stored_bytes=release >= releases.FUSES_STORED_BYTES,
+    )
+    return replace(target, rules=rules)
 
 
 def choose_runtime(target: Target, real_hardware: bool) -> Runtime:

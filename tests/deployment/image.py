@@ -31,7 +31,8 @@ class Stage:
         return _IMAGE_PATH.sub(lambda path: f"{self.root}{path[0]}", text)
 
 
-def build(root, target):
+def build(root, target, **arguments):
+    """`arguments` replace the defaults of ARG instructions."""
     stages = {}
     text = re.sub(r"^#.*\n|\\\n", "", (CHECKOUT / "Dockerfile").read_text(), flags=re.MULTILINE)
     for instruction, rest in (line.split(" ", 1) for line in text.splitlines() if line):
@@ -39,6 +40,8 @@ def build(root, target):
             if target in stages:
                 break
             stage = stages[rest.split()[-1]] = Stage(root)
+        elif instruction == "ARG" and (name := rest.partition("=")[0]) in arguments:
+            stage.variables[name] = arguments[name]
         else:
             _carry_out(instruction, stage.moved(rest), stage)
     return stages[target]

@@ -58,7 +58,9 @@ def test_every_setting_can_be_given_and_only_the_api_is_published():
 class Deployment(ExitStack):
     def __init__(self, root, postgresql):
         super().__init__()
-        self.root, self.image, self.api_port = root, build(root, "service"), free_port()
+        # .ci/check-platforms builds those libraries.
+        self.image = build(root, "service", FUSEWRIGHT_PLATFORMS="")
+        self.root, self.api_port = root, free_port()
         redis_port = free_port()
         changes = {
             r"postgres:5432": f"127.0.0.1:{postgresql.port}",

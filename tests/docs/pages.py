@@ -15,6 +15,7 @@ _FENCED = re.compile(
 )
 _EXCUSE = re.compile(r"<!-- not run: \S[^\n]*-->\s*\Z")
 _KINDS = {"sh": "sh", "bash": "sh", "shell": "sh", "python": "python", "py": "python"}
+_KINDS |= {"cpp": "cpp", "js": "js"}
 _RECIPES = {"github": r"^ +runs-on:", "gitlab": r"^ +script:"}
 
 
@@ -22,7 +23,7 @@ _RECIPES = {"github": r"^ +runs-on:", "gitlab": r"^ +script:"}
 class Example:
     line: int
     kind: str
-    """sh, python, github or gitlab."""
+    """sh, python, cpp, js, github or gitlab."""
     code: str
 
 

@@ -11,6 +11,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from tests.conftest import lacking
+
 _TIMEOUT_S = 900
 _DOCUMENTED_ADDRESS = re.compile(r"\b(localhost|127\.0\.0\.1):8000\b")
 _ADDRESS = re.compile(r"(?<=://)[\w.\[\]:@-]+|\b(?:localhost|\d+\.\d+\.\d+\.\d+):\d+")
@@ -64,6 +66,18 @@ class Reader:
     def python(self, code):
         self.run([sys.executable, "-c", self.aimed(code)], self.variables)
 
+    def cpp(self, code):
+        prefix = _setting("ONNXRUNTIME_PREFIX", "conda-forge's onnxruntime-cpp")
+        (self.folder / "main.cc").write_text(code)
+        self.shell(
+            f"c++ -std=c++17 main.cc -I{prefix}/include/onnxruntime/core/session "
+            f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib -lonnxruntime -o main; ./main"
+        )
+
+    def js(self, code):
+        _setting("NODE_PATH", "a node_modules with onnxruntime-node")
+        self.run(["node", "--eval", self.aimed(code)], self.variables)
+
     def aimed(self, code):
         """The code, with its own service as the only server that it names."""
         code = _DOCUMENTED_ADDRESS.sub(self.address, code)
@@ -95,6 +109,10 @@ class Reader:
                 output.seek(0)
                 ending = "It hung" if status is None else "It failed"
                 raise ExampleError(f"{ending}:\n{output.read()[-3000:]}")
+
+
+def _setting(name, what):
+    return os.environ.get(name) or lacking(f"{name} does not name {what}")
 
 
 def write_program(path, text):

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.docs
 RUNNERS = {
     "sh": Reader.shell,
     "python": Reader.python,
+    "cpp": Reader.cpp,
+    "js": Reader.js,
     "github": recipes.run_github,
     "gitlab": recipes.run_gitlab,
 }

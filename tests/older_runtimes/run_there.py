@@ -4,6 +4,7 @@ Runs each NAME.onnx of the folder on NAME.npz with default options, without the 
 it. Prints a JSON object of each run's error, or of its outputs' file and the ops in its profile.
 """
 
+import ctypes
 import json
 import sys
 from pathlib import Path
@@ -24,11 +25,13 @@ def run(model, library, stem):
     np.savez(f"{stem}.npz", **dict(zip(names, results, strict=True)))
     events = json.loads(Path(session.end_profiling()).read_text()) if library else []
     ops = {event["args"]["op_name"] for event in events if event["cat"] == "Node"}
-    return {"outputs": f"{stem}.npz", "ops": sorted(ops)}
+    return {"outputs": Path(f"{stem}.npz").name, "ops": sorted(ops)}
 
 
 def main(folder, library):
-    runs = {}
+    chosen = ctypes.CDLL(library).FusewrightInstructionSet
+    chosen.restype = ctypes.c_char_p
+    runs = {"instruction_set": chosen().decode()}
     for model in sorted(Path(folder).glob("*.onnx")):
         for way, path in (("without", None), ("with", library)):
             try:

@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from fusewright.optimizer.artifacts import LIBRARIES
 from fusewright.optimizer.native import ops
-from fusewright.optimizer.native.library import library_path
+from fusewright.optimizer.native.library import describe_library, library_path
 from fusewright.optimizer.native.lower import lower
 from fusewright.optimizer.runtimes.session import Session
 from tests.conftest import lacking
@@ -64,9 +65,13 @@ def release(request):
 @pytest.fixture(scope="module")
 def runs(release, folder):
     script = Path(__file__).with_name("run_there.py")
-    command = [PYTHONS.get(release, sys.executable), "-I", script, folder, library_path()]
+    library = library_path(release if release in LIBRARIES else None)  # See .ci/check-platforms.
+    command = [PYTHONS.get(release, sys.executable), "-I", script, folder, library]
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
-    return json.loads(subprocess.check_output(command, env=environment))
+    # Under Wine, Python starts only if all three streams are pipes.
+    run = subprocess.run(command, env=environment, input="", capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return json.loads(run.stdout)
 
 
 def assert_same_answers(name, folder, runs, error, ways=("without", "with"), idle=()):
@@ -76,13 +81,19 @@ def assert_same_answers(name, folder, runs, error, ways=("without", "with"), idl
     for way in ways:
         run = runs[name][way]
         assert "error" not in run, f"{way} the library: {run['error']}"
-        got = np.load(run["outputs"])
+        got = np.load(folder / run["outputs"])
         for output, wanted in expected.items():
             assert (got[output].shape, got[output].dtype) == (wanted.shape, wanted.dtype)
             noise = np.sqrt(np.mean(np.square(got[output].astype(float) - wanted)))
             assert noise <= error * wanted.std() + 1e-6, f"{output}, {way} the library"
     nodes = [node for node in ops.native_nodes(ir.load(path)) if node.name not in idle]
     assert {node.op_type for node in nodes} <= {*runs[name]["with"]["ops"]}
+
+
+def test_the_library_picks_the_best_instruction_set(release, runs):
+    """The plain one gives the same answers, so no other test would notice."""
+    best = describe_library(library_path()).instruction_set
+    assert runs["instruction_set"] == ("neon_dot" if release == "linux-aarch64" else best)
 
 
 @pytest.mark.parametrize("opset", OPSETS)

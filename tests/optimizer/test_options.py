@@ -85,6 +85,12 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(given, nearest):
         ("{precision: int8}", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "must be a JSON object"),
+        ('{"runtime_version": 1.20}', "write it as text"),
+        ('{"runtime_version": "1.23.2"}', "without a patch number"),
+        ('{"runtime_version": "1.18"}', "1.20 and later"),
+        ('{"runtime_version": "1.23", "target": "openvino"}', "only for the target 'cpu'"),
+        ('{"platforms": ["linux-arm64"]}', "linux-aarch64"),
+        ('{"platforms": ["macos-arm64"], "native": false}', "leave platforms out"),
         ('{"gate": {"min_agreement": 0.99}}', "a percentage, so write 99, not 0.99"),
         ('{"webhook": "ftp://example.test"}', "should be an http or https URL"),
         (

@@ -9,8 +9,11 @@ import onnxruntime
 
 from fusewright.optimizer import artifacts
 
+TRITON_CONFIGS = {"model.onnx.pbtxt", "model.native.onnx.pbtxt"}
 EXPECTED = {name for name in artifacts.ALL if not name.endswith(".data")} - {
-    artifacts.ENGINE_SCRIPT
+    artifacts.ENGINE_SCRIPT,
+    *artifacts.LIBRARIES.values(),
+    *TRITON_CONFIGS,
 }
 
 
@@ -28,13 +31,14 @@ def check_main_job(api, example, out):
     assert job["gate"]["passed"]
 
     *listed, bundle = job["artifacts"]
-    assert {artifact["name"] for artifact in listed} == EXPECTED
+    assert {artifact["name"] for artifact in listed} - TRITON_CONFIGS == EXPECTED
     zipfile.ZipFile(io.BytesIO(api.get(bundle["url"]).content)).extractall(out)
     for artifact in listed:
         content = (out / artifact["name"]).read_bytes()
         assert hashlib.sha256(content).hexdigest() == artifact["sha256"]
         assert b"/scratch/" not in content
     assert "/scratch/" not in log
+    assert "onnxruntime" in (out / "triton/model/config.pbtxt").read_text()
 
     report = api.get(f"{response.headers['location']}/report").json()
     assert report["summary"] == job["summary"]

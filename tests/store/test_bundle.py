@@ -42,10 +42,35 @@ def test_the_pooling_file_is_served_under_a_plain_name_and_unpacks_in_place(back
         assert [archive.read(name).decode() for name in files] == files
 
 
-def test_format_1_never_changes(rows):
+def test_triton_finds_the_served_file_of_each_part_in_a_repository(backends, tmp_path):
+    files = ["a.onnx", "a.native.onnx", "a.native.onnx.pbtxt", "b.onnx", "b.onnx.data"]
+    files += ["b.native.onnx", "b.onnx.pbtxt"]
+    for name in [*files, "libfusewright_ops.so"]:
+        (tmp_path / name).write_text(name)
+    *members, _ = artifacts.save(backends, "job", tmp_path, files)
+    with zipfile.ZipFile(io.BytesIO(b"".join(bundle.read(backends.blobs, members)))) as archive:
+        repository = {x: archive.read(x).decode() for x in archive.namelist() if "/" in x}
+    assert repository == {
+        "triton/a/config.pbtxt": "a.native.onnx.pbtxt",
+        "triton/a/1/model.onnx": "a.native.onnx",
+        "triton/a/libfusewright_ops.so": "libfusewright_ops.so",
+        "triton/b/config.pbtxt": "b.onnx.pbtxt",
+        "triton/b/1/model.onnx": "b.onnx",
+        "triton/b/1/b.onnx.data": "b.onnx.data",
+    }
+
+
+def test_formats_1_and_2_never_change(backends, rows, tmp_path):
     """Finished jobs list this hash for their bundle. A new layout needs a new format."""
-    assert rows[-1].bundle_format == 1
-    assert rows[-1].sha256 == "c93ef8b30f3cfcfdd8e3a5089eab6dec9e94f4de9d265c807a9261d7187f1e3e"
+    first = b"".join(bundle.read(backends.blobs, rows[:-1], layout=1))
+    digest = hashlib.sha256(first).hexdigest()
+    assert digest == "c93ef8b30f3cfcfdd8e3a5089eab6dec9e94f4de9d265c807a9261d7187f1e3e"
+
+    (tmp_path / "model.onnx.pbtxt").write_text("its config")
+    *members, second = artifacts.save(backends, "job", tmp_path)
+    assert second.bundle_format == 2
+    assert second.sha256 == "f46b930421e50c1b856db765f82a28da7bb7d6961255e8653a3a6a7551d0b549"
+    assert b"triton/" not in b"".join(bundle.read(backends.blobs, members, layout=1))
 
 
 def test_any_span_equals_that_slice_of_the_whole(blobs, rows):

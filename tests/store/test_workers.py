@@ -90,3 +90,14 @@ def test_a_job_is_behind_only_those_that_its_workers_take(backends):
     ]
     rows = [transact(backends, jobs.get, queue_job(backends, options)) for options in queued]
     assert [transact(backends, jobs.queued_before, row) for row in rows] == [0, 0, 0, 1, 2, 2]
+
+
+def test_a_job_for_a_release_of_the_runtime_waits_for_a_worker_that_offers_it(backends):
+    announce(backends)
+    job_id = queue_job(backends, {"runtime_version": "1.23"})
+    assert claim(backends, "cpu") is None
+
+    announce(backends, id="older", targets=["cpu", "onnxruntime-1.23"])
+    listed = {each.id: each for each in transact(backends, workers.every)}
+    assert (listed["older"].targets, listed["older"].runtime_versions) == (["cpu"], ["1.23"])
+    assert claim(backends, "onnxruntime-1.23").job_id == job_id

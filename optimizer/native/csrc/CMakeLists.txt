@@ -7,7 +7,7 @@ endif()
 
 add_subdirectory(kernels)
 
-file(GLOB sources CONFIGURE_DEPENDS library.cc ops/*.cc runtime/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS library.cc old_glibc.cc ops/*.cc runtime/*.cc)
 add_library(fusewright_ops MODULE ${sources})
 target_link_libraries(fusewright_ops PRIVATE fusewright_kernels)
 set_target_properties(fusewright_ops PROPERTIES
@@ -21,3 +21,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 install(TARGETS fusewright_ops LIBRARY DESTINATION fusewright/optimizer/native)
+
+if(FUSEWRIGHT_PLATFORMS)
+  include(platforms.cmake)
+endif()

@@ -2,9 +2,10 @@
 #include <exception>
 
 #include "kernels/dispatch.h"
+#include "runtime/abi.h"
 
 // The instruction set that a session opened now would use, or null if the forced one is unusable.
-extern "C" [[gnu::visibility("default")]] const char* FusewrightInstructionSet() {
+FUSEWRIGHT_EXPORT const char* FusewrightInstructionSet() {
   try {
     return fusewright::SelectInstructionSet().name;
   } catch (const std::exception&) {

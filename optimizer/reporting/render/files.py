@@ -7,15 +7,19 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.report import Report
 
 _WEIGHTS = "Its weights; keep them beside it"
+_TRITON = "Its config.pbtxt for Triton"
 PURPOSES = {
     artifacts.BUNDLE: "Every artifact, in one file",
     artifacts.MODEL: "The model to deploy",
     artifacts.NATIVE_MODEL: "Runs on our kernels",
     artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
+    **{name: f"The kernels for {platform}" for platform, name in artifacts.LIBRARIES.items()},
     artifacts.FUSED_MODEL: "The lossless float model",
     **{artifacts.weights_of(name): _WEIGHTS for name in artifacts.MODELS},
     artifacts.PLAN: "Rebuilds the same model",
     artifacts.RUN_SCRIPT: "Runs a model that lies beside it",
+    artifacts.CHECK: "A sample and its outputs, for its --check",
+    **{artifacts.triton_config_of(x): _TRITON for x in (artifacts.MODEL, artifacts.NATIVE_MODEL)},
     artifacts.ENGINE_SCRIPT: "Builds the TensorRT engine",
     artifacts.REPORT_HTML: "The result, for a browser",
     artifacts.REPORT_JSON: "Every figure",
@@ -32,6 +36,7 @@ def purposes(report: Report) -> dict[str, str]:
         own |= {part.name: "A part to deploy", part.fused_name: "That part, in lossless float"}
         own |= {part.native_name: "That part, on our kernels"} if part.native_name else {}
     own |= {name: _WEIGHTS for name in report.files if name.endswith(".onnx.data")}
+    own |= {name: _TRITON for name in report.files if name.endswith(".onnx.pbtxt")}
     return PURPOSES | own | {artifacts.as_served(artifacts.POOLING): f"Save as {artifacts.POOLING}"}
 
 
@@ -68,7 +73,7 @@ def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
     if report.kind == "optimization":
         names += [part.fused_name for part in report.parts] or [artifacts.FUSED_MODEL]
         names += [*_on_cards(report), artifacts.PLAN, artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV]
-        names += [*report.files, *found]
+        names += [*report.files, *(each.file for each in report.libraries), *found]
         names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
     # A path would lead nowhere when the service serves the page.
     plain = filter(artifacts.is_plain, names)

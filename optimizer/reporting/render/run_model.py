@@ -6,12 +6,17 @@ phase of a decoder once: this script generates no text.
 """
 
 import argparse
+import ctypes
 import json
 import os
+import platform
 import sys
+import tempfile
 import time
+import timeit
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +29,13 @@ import onnxruntime as ort
 HERE = Path(__file__).resolve().parent
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 OUTPUTS_SHOWN = 8
+VALUES_CHECKED = 4096
+# Another CPU rounds floats otherwise, which tips some of a quantized model's own roundings. So an
+# output may move by so many times its distance from float, within these shares of its size.
+MOST_MOVE, ALLOWED = 3, (0.02, 0.5)
+LEAST_SIZE = 1e-4
+CHECK_SECONDS = 3
+LIBRARY = "libfusewright_ops.so"
 Feed = dict[str, Any]
 Shapes = dict[str, list[int]]
 
@@ -48,11 +60,17 @@ def models_to_run(report: dict[str, Any], native: bool, part: str | None) -> dic
     }
 
 
-def open_session(native: bool, threads: int, target: str, file: str = "") -> ort.InferenceSession:
+def open_session(
+    native: bool, threads: int, target: str, file: str = "", profile_in: str = ""
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
+    # An idle session's threads would slow down the one that is timed beside it.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(profile_in, "run"))
     if native:
-        options.register_custom_ops_library(beside_script("libfusewright_ops.so"))
+        options.register_custom_ops_library(find_library())
     model = beside_script(file or ("model.native.onnx" if native else "model.onnx"))
     listed = ort.get_available_providers() if target == "tensorrt" else []
     # With no precision flag, TensorRT keeps each tensor's type, as it did in the job.
@@ -67,6 +85,25 @@ def open_session(native: bool, threads: int, target: str, file: str = "") -> ort
         options.add_session_config_entry("session.disable_quant_qdq", "1")
     providers = [*gpu, "CPUExecutionProvider"]
     return ort.InferenceSession(model, options, providers=providers)
+
+
+def find_library() -> str:
+    """The default one if this machine loads it, or else the one for its platform."""
+    system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
+    here = f"{system}-{platform.machine().lower().replace('amd64', 'x86_64')}"
+    own = [each["file"] for each in read_report().get("libraries", []) if each["platform"] == here]
+    if own and not (HERE / LIBRARY).exists():
+        return beside_script(own[0])
+    try:
+        ctypes.CDLL(beside_script(LIBRARY))
+    except OSError as error:
+        if own:
+            return beside_script(own[0])
+        sys.exit(
+            f"Error: {LIBRARY} does not load here ({error}). "
+            f'Run the job again with "platforms": ["{here}"], or use the portable model.'
+        )
+    return beside_script(LIBRARY)
 
 
 def in_openvino(file: str, outputs: list[str], threads: int) -> Callable[[Feed], list[Any]] | None:
@@ -234,15 +271,146 @@ def save_outputs(path: Path, outputs: dict[str, tuple[Any, ...]]) -> None:
     np.savez(path, **arrays)
 
 
+def some_values(array: Any) -> Any:
+    """The same ones of any array of this size."""
+    picked = np.arange(min(array.size, VALUES_CHECKED), dtype=np.int64)
+    # A prime stride stays out of step with the axes.
+    return array.ravel()[picked * 1_000_003 % array.size if array.size > len(picked) else picked]
+
+
+def distance(got: Any, wanted: Any) -> float | None:
+    """Relative to their size, or for other values than floats, the share that differs."""
+    if got.size != wanted.size:
+        # A box may fall on the other side of a threshold, and then the rest do not line up.
+        return None if 0.5 <= (got.size + 4) / (wanted.size + 4) <= 2 else np.inf
+    if wanted.dtype.kind != "f":
+        return float(np.mean(got.astype(wanted.dtype) != wanted)) if wanted.size else None
+    is_ordinary = np.abs(wanted.astype(np.float64)) < 1e30  # Neither a mask nor NaN.
+    if not is_ordinary.any():
+        return None
+    got, wanted = (each[is_ordinary].astype(np.float64) for each in (got, wanted))
+    error = np.linalg.norm(got - wanted) / max(float(np.linalg.norm(wanted)), LEAST_SIZE)
+    return float(np.nan_to_num(error, nan=np.inf))
+
+
+def stored_under(stored: Any, prefix: str) -> Feed:
+    return {key[len(prefix) :]: stored[key] for key in stored.files if key.startswith(prefix)}
+
+
+def check_outputs(outputs: Feed, wanted: Feed, in_float: Feed) -> bool:
+    """Labels count only where there are no scores, since a near tie may tip one."""
+    scores = {name: values for name, values in wanted.items() if values.dtype.kind == "f"}
+    moves = {}
+    for name, values in (scores or wanted).items():
+        if (moved := distance(some_values(outputs[name]), values)) is not None:
+            own_error = distance(values, in_float[name]) or 0
+            moves[name] = moved, np.clip(MOST_MOVE * own_error, *ALLOWED)
+    if not moves:
+        print("  Outputs: NOT COMPARED. They are random, empty, or of another size than the job's.")
+        return True
+    worst = max(moves, key=lambda name: moves[name][0] / moves[name][1])
+    moved, allowed = moves[worst]
+    verdict = "as in the job" if moved <= allowed else "FAILED"
+    print(f"  Outputs: {verdict}. '{worst}' moved by {moved:.2%}, where {allowed:.2%} is allowed.")
+    return bool(moved <= allowed)
+
+
+def check_kernels(file: str, feed: Feed, wanted: list[str], threads: int) -> bool:
+    """The runtime falls back on an op's slow definition in silence, so only its profile tells."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = open_session(True, threads, "cpu", file, folder)
+        session.run(None, feed)
+        profile = Path(session.end_profiling()).read_text("utf-8", "replace")
+    ran = {
+        event["name"].removesuffix("_kernel_time") for event in json.loads(profile, strict=False)
+    }
+    if missing := [name for name in wanted if name not in ran]:
+        print(
+            f"  Kernels: FAILED. {len(missing)} of {len(wanted)} nodes, such as '{missing[0]}', "
+            "ran their slow fallback. Use the library that came with the model."
+        )
+        return False
+    chosen = ctypes.CDLL(find_library()).FusewrightInstructionSet
+    chosen.restype = ctypes.c_char_p
+    name = chosen().decode()
+    print(
+        f"  Kernels: all {len(wanted)} ran, on {name}"
+        + (", which is slow." if name == "plain" else ".")
+    )
+    return True
+
+
+def time_in_turns(runs: list[Callable[[Feed], Any]], feed: Feed) -> list[float]:
+    """The median milliseconds of each. The second call of a turn finds the caches warm."""
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + CHECK_SECONDS
+    while len(rounds) < 3 or (len(rounds) < 200 and time.perf_counter() < deadline):
+        rounds.append([timeit.repeat(partial(run, feed), number=1, repeat=2)[1] for run in runs])
+    return list(1e3 * np.median(rounds, axis=0))
+
+
+def check_file(file: str, native: bool, stored: Any, threads: int) -> bool:
+    target = read_report()["options"].get("target", "cpu")
+    portable = file.removesuffix(".native.onnx") + ".onnx" if native else file
+    fused = portable.removesuffix(".onnx") + ".fused.onnx"
+    session = open_session(native, threads, target, file)
+    inputs, names = session.get_inputs(), [output.name for output in session.get_outputs()]
+    compiled = in_openvino(file, names, threads) if target == "openvino" else None
+    infer = compiled or partial(session.run, None)
+    in_float = partial(open_session(False, threads, "cpu", fused).run, None)
+    runtime, passed = "OpenVINO" if compiled else f"ONNX Runtime {ort.__version__}", True
+    for call, phase in enumerate(stored[f"calls/{portable}"]):
+        print(f"{file}, {phase}, in {runtime}:")
+        given = stored_under(stored, f"{call}/inputs/{portable}/")
+        feed = {spec.name: given[spec.name].astype(dtype_of(spec)) for spec in inputs}
+        passed &= check_outputs(
+            dict(zip(names, infer(feed), strict=True)),
+            stored_under(stored, f"{call}/outputs/{file}/"),
+            stored_under(stored, f"{call}/float/{portable}/"),
+        )
+        if native:
+            passed &= check_kernels(file, feed, list(stored[f"{call}/kernels/{file}"]), threads)
+        ms, float_ms = time_in_turns([infer, in_float], feed)
+        print(f"  Time: {ms:.2f} ms, {float_ms / ms:.2f}x as fast as {fused}.")
+    return passed
+
+
+def check(arguments: argparse.Namespace) -> None:
+    """Every delivered model, or only the native ones."""
+    if arguments.samples or arguments.save:
+        sys.exit("Error: --check has a sample of its own, and saves nothing. Run it alone.")
+    report = json.loads(Path(beside_script("report.json")).read_bytes())
+    kinds = [True] if arguments.native else [False, True][: 1 + bool(report["summary"]["native"])]
+    portable = models_to_run(report, False, None)
+    files = {file: None for kind in kinds for file in models_to_run(report, kind, arguments.part)}
+    threads = arguments.threads or report["environment"]["threads"]
+    with np.load(beside_script("check.npz")) as stored:
+        failed = [
+            file for file in files if not check_file(file, file not in portable, stored, threads)
+        ]
+    if failed:
+        sys.exit(f"The check failed for {', '.join(failed)}. Do not deploy that here.")
+    print("The check passed.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", nargs="?", type=Path, help="an .npz; by default made-up inputs")
     parser.add_argument("--native", action="store_true", help="run on the native kernels")
+    parser.add_argument(
+        "--check", action="store_true", help="hold the models to the job's outputs, and time them"
+    )
     parser.add_argument("--part", metavar="FILE", help="run only this part of a model in several")
-    parser.add_argument("--threads", type=int, default=0, help="by default one for each core")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        default=0,
+        help="by default one for each core, or the job's in a check",
+    )
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the outputs to an .npz")
     try:
-        run(parser.parse_args())
+        arguments = parser.parse_args()
+        (check if arguments.check else run)(arguments)
     except Exception as error:  # The runtime's exception classes share no narrower base.
         sys.exit(f"Error: {error}")
 

@@ -1,5 +1,7 @@
 """The library answers a model or an input that it cannot run with an error, never a crash."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -117,6 +119,15 @@ def test_an_unknown_instruction_set_is_an_error(monkeypatch, tmp_path):
         run_kernels(layer(ops.CONV, WEIGHTS), FEED, tmp_path)
     with pytest.raises(OptimizerError, match="FUSEWRIGHT_ISA"):
         describe_library(library_path())
+
+
+def test_the_instruction_set_is_the_best_that_linux_lists(monkeypatch):
+    monkeypatch.delenv("FUSEWRIGHT_ISA", raising=False)
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    by_flag = {"asimddp": "neon_dot", "asimd": "neon"}
+    by_flag |= {name: name for name in ("avx512_vnni", "avx_vnni", "avx2")}
+    best = next((name for flag, name in by_flag.items() if flag in flags), "plain")
+    assert describe_library(library_path()).instruction_set == best
 
 
 def test_a_missing_library_says_how_to_build_it(monkeypatch, tmp_path):

@@ -101,7 +101,8 @@ void ByteDepthwise::Stack(const Patches& patches, size_t line, const Strip& stri
   int64_t source = y.Start(line % y.output);
   for (size_t stack = 0; stack < stack_count_; ++stack, stacks += strip.stack_size) {
     Stacking lines{{}, 0, padding, padding};
-    for (size_t i = 0; i < std::min(kQuad, y.kernel - stack * kQuad); ++i, source += y.dilation) {
+    for (size_t i = 0; i < std::min<size_t>(kQuad, y.kernel - stack * kQuad);
+         ++i, source += y.dilation) {
       if (!y.Contains(source) || first == last) continue;
       const size_t pixel = (image * y.input + source) * x.input + first;
       lines.lines[lines.count++] = {patches.images + pixel * channels, static_cast<int>(8 * i)};

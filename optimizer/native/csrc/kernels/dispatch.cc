@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
-#if defined(FUSEWRIGHT_AVX_VNNI)
-#include <cpuid.h>
+#if defined(FUSEWRIGHT_AVX2)
+#include "kernels/x86_features.h"
 #elif defined(FUSEWRIGHT_NEON_DOT) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -25,29 +25,6 @@ namespace {
 
 bool Always() { return true; }
 
-// __builtin_cpu_supports also asks whether the operating system has enabled the registers.
-#ifdef FUSEWRIGHT_AVX2
-bool HasAvx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-#endif
-
-#ifdef FUSEWRIGHT_AVX512_VNNI
-bool HasAvx512Vnni() {
-  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512vnni");
-}
-#endif
-
-#ifdef FUSEWRIGHT_AVX_VNNI
-// Some compilers have the instruction and no name to ask by. Its registers are those of AVX2.
-bool HasAvxVnni() {
-  constexpr unsigned kLeaf = 7, kSubleaf = 1, kBit = 1 << 4;
-  unsigned eax, ebx, ecx, edx;
-  return HasAvx2() && __get_cpuid_count(kLeaf, 0, &eax, &ebx, &ecx, &edx) && eax >= kSubleaf &&
-         __get_cpuid_count(kLeaf, kSubleaf, &eax, &ebx, &ecx, &edx) && (eax & kBit);
-}
-#endif
-
 #ifdef FUSEWRIGHT_NEON_DOT
 bool HasNeonDot() {
 #if defined(__linux__)
@@ -62,15 +39,15 @@ bool HasNeonDot() {
 
 constexpr InstructionSet kInstructionSets[] = {
 #ifdef FUSEWRIGHT_AVX512_VNNI
-    {"avx512_vnni", HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, MultiplyPairsAvx512Vnni,
+    {"avx512_vnni", x86::HasAvx512Vnni, PackQuads, MultiplyAvx512Vnni, MultiplyPairsAvx512Vnni,
      kAvx512Kernels, kAvx512Language, &kAvx512ByteKernels},
 #endif
 #ifdef FUSEWRIGHT_AVX_VNNI
-    {"avx_vnni", HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels,
+    {"avx_vnni", x86::HasAvxVnni, PackQuads, MultiplyAvxVnni, MultiplyPairsAvxVnni, kAvx2Kernels,
      kAvxVnniLanguage, &kAvxVnniByteKernels},
 #endif
 #ifdef FUSEWRIGHT_AVX2
-    {"avx2", HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels, kAvx2Language},
+    {"avx2", x86::HasAvx2, PackAvx2, MultiplyAvx2, MultiplyPairsAvx2, kAvx2Kernels, kAvx2Language},
 #endif
 #ifdef FUSEWRIGHT_NEON_DOT
     {"neon_dot", HasNeonDot, PackQuads, MultiplyNeonDot, MultiplyPairsNeon, kNeonKernels,

@@ -1,13 +1,18 @@
 #include "kernels/packed.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <new>
+
+// Only Linux gives huge pages unasked. Within a slab, ASan would miss an overrun.
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#define FUSEWRIGHT_HAS_SLABS
+#include <sys/mman.h>
+#endif
 
 namespace fusewright {
 namespace {
 
+#ifdef FUSEWRIGHT_HAS_SLABS
 constexpr size_t kHugePage = 2 << 20;
 // A slab is freed with its last layer, so this bounds what a closed session can leave behind.
 constexpr size_t kSlabBytes = 8 * kHugePage;
@@ -20,9 +25,7 @@ class Slab {
         next_(RoundUp(reinterpret_cast<uintptr_t>(mapping_), kHugePage)),
         end_(next_ + bytes) {
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
     madvise(reinterpret_cast<void*>(next_), bytes, MADV_HUGEPAGE);  // A refusal only costs speed.
-#endif
   }
   ~Slab() { munmap(mapping_, size_); }
   Slab(const Slab&) = delete;
@@ -38,10 +41,6 @@ class Slab {
 };
 
 std::shared_ptr<CacheLine> Allocate(size_t bytes) {
-#ifdef __SANITIZE_ADDRESS__
-  // Within a slab, an overrun would go unnoticed.
-  return {new CacheLine[bytes / sizeof(CacheLine)], std::default_delete<CacheLine[]>()};
-#endif
   // A session makes its kernels on one thread, so sessions that open at once do not interleave.
   thread_local std::weak_ptr<Slab> current;
   std::shared_ptr<Slab> slab = current.lock();
@@ -50,6 +49,11 @@ std::shared_ptr<CacheLine> Allocate(size_t bytes) {
   }
   return {slab, slab->Take(bytes)};
 }
+#else
+std::shared_ptr<CacheLine> Allocate(size_t bytes) {
+  return {new CacheLine[bytes / sizeof(CacheLine)], std::default_delete<CacheLine[]>()};
+}
+#endif
 
 }  // namespace
 

@@ -5,6 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef _WIN32
+#define FUSEWRIGHT_EXPORT extern "C" __declspec(dllexport)
+#else
+#define FUSEWRIGHT_EXPORT extern "C" [[gnu::visibility("default")]]
+#endif
+
 namespace fusewright::ort {
 
 inline constexpr uint32_t kApiVersion = 17;

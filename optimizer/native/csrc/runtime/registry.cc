@@ -3,6 +3,10 @@
 
 #include <new>
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 namespace fusewright {
 namespace {
 
@@ -98,6 +102,12 @@ class Registration : public ort::CustomOp {
 
 // Never freed: sessions point into it, and may outlive this library's static destructors.
 ort::Domain* CreateDomain(const ort::Api& api) {
+#ifdef _WIN32
+  // Never unloaded either. On Linux the linker says so, and on macOS thread-local memory does.
+  HMODULE self;
+  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                     kDomain, &self);
+#endif
   ort::Domain* domain = nullptr;
   Check(api, api.CreateCustomOpDomain(kDomain, &domain));
   for (const Op& op : Ops()) {
@@ -114,8 +124,8 @@ ort::Domain* CreateDomain(const ort::Api& api) {
 
 Registered::Registered(std::initializer_list<Op> ops) { Ops().insert(Ops().end(), ops); }
 
-extern "C" [[gnu::visibility("default")]] ort::Status* RegisterCustomOps(
-    ort::SessionOptions* options, const ort::ApiBase* base) {
+FUSEWRIGHT_EXPORT ort::Status* RegisterCustomOps(ort::SessionOptions* options,
+                                                 const ort::ApiBase* base) {
   const ort::Slot* table = base->GetApi(ort::kApiVersion);
   if (table == nullptr) {
     const auto create_status =

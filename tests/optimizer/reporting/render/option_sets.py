@@ -22,6 +22,8 @@ def option_sets(baseline_job="earlier"):
     costs = {"min_speedup": 1.5, "max_latency_ms": 20, "max_size_mb": 0.5, "max_regression_pct": 0}
     most = {
         "threads": 2,
+        "platforms": ["linux-aarch64", "windows-x86_64"],
+        "runtime_version": "1.20",
         "shapes": [{"x": [1, 3]}, {"x": [8, 3]}],
         "outputs": ["y"],
         "task": "detection",

@@ -1,0 +1,75 @@
+# The library for other machines, cross-compiled by Zig. FUSEWRIGHT_PLATFORMS names them, or is `all`.
+# optimizer/artifacts.py has the same names.
+set(known_platforms linux-x86_64 linux-aarch64 macos-arm64 windows-x86_64)
+set(linux-x86_64 x86_64-linux-gnu.2.17 libfusewright_ops.linux-x86_64.so)
+set(linux-aarch64 aarch64-linux-gnu.2.17 libfusewright_ops.linux-aarch64.so)
+set(macos-arm64 aarch64-macos.11.0 libfusewright_ops.macos-arm64.dylib)
+set(windows-x86_64 x86_64-windows-gnu fusewright_ops.windows-x86_64.dll)
+
+# Each architecture's instruction sets, and Zig's name for the CPU of each.
+set(x86_64_sets avx2 avx_vnni avx512_vnni)
+set(aarch64_sets neon neon_dot)
+set(avx2_cpu baseline+avx2+fma)
+set(avx_vnni_cpu baseline+avx2+fma+avxvnni)
+set(avx512_vnni_cpu baseline+avx512bw+avx512dq+avx512vl+avx512vnni+fma)
+set(neon_cpu baseline)
+set(neon_dot_cpu baseline+v8_2a+dotprod)
+
+function(add_platform platform)
+  if(NOT platform IN_LIST known_platforms)
+    list(JOIN known_platforms ", " known)
+    message(FATAL_ERROR "FUSEWRIGHT_PLATFORMS names '${platform}'. Choose from ${known}, or all.")
+  endif()
+  list(GET ${platform} 0 triple)
+  list(GET ${platform} 1 file)
+  string(REGEX MATCH "^[^-]+" architecture ${triple})
+  set(zig ${zig_folder}/zig c++ -target ${triple} -O3)
+
+  get_target_property(flags fusewright_kernels COMPILE_OPTIONS)
+  list(APPEND flags -std=c++17 -fPIC -fvisibility=hidden -g0 -I${PROJECT_SOURCE_DIR})
+  foreach(set IN LISTS ${architecture}_sets)
+    string(TOUPPER ${set} macro)
+    list(APPEND flags -DFUSEWRIGHT_${macro})
+  endforeach()
+
+  file(GLOB_RECURSE headers *.h)
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS *.cc)
+  set(objects)
+  foreach(source IN LISTS sources)
+    get_filename_component(stem ${source} NAME_WE)
+    set(cpu baseline)
+    if(stem IN_LIST ${architecture}_sets)
+      set(cpu ${${stem}_cpu})
+    elseif(DEFINED ${stem}_cpu)
+      continue()
+    endif()
+    string(REPLACE / . object ${platform}/${source}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} ${headers} VERBATIM
+      COMMAND ${zig} -mcpu=${cpu} ${flags} -c ${PROJECT_SOURCE_DIR}/${source} -o ${object})
+    list(APPEND objects ${object})
+  endforeach()
+
+  set(link_flags -shared -s)
+  if(platform MATCHES ^linux)
+    list(APPEND link_flags -Wl,-z,nodelete -Wl,--version-script=${PROJECT_SOURCE_DIR}/exports.map)
+  endif()
+  add_custom_command(OUTPUT ${file} DEPENDS ${objects} VERBATIM
+    COMMAND ${zig} ${link_flags} ${objects} -o ${file})
+  add_custom_target(${platform} ALL DEPENDS ${file})
+  install(FILES ${PROJECT_BINARY_DIR}/${file} DESTINATION fusewright/optimizer/native)
+endfunction()
+
+# Zig caches the C++ library that it builds by its own path, which pip changes in every build.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import ziglang; print(*ziglang.__path__, end='')"
+  OUTPUT_VARIABLE zig_package)
+set(zig_folder $ENV{HOME}/.cache/fusewright/ziglang)
+file(COPY ${zig_package}/zig ${zig_package}/lib DESTINATION ${zig_folder})
+
+string(REGEX MATCHALL "[^, ]+" platforms "${FUSEWRIGHT_PLATFORMS}")
+if(platforms STREQUAL all)
+  set(platforms ${known_platforms})
+endif()
+foreach(platform IN LISTS platforms)
+  add_platform(${platform})
+endforeach()
