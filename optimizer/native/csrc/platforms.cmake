@@ -59,12 +59,17 @@ function(add_platform platform)
   install(FILES ${PROJECT_BINARY_DIR}/${file} DESTINATION fusewright/optimizer/native)
 endfunction()
 
-# Zig caches the C++ library that it builds by its own path, which pip changes in every build.
+# pip unpacks Zig anew for each build, and new file times make Zig build its C++ library again.
 find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import ziglang; print(*ziglang.__path__, end='')"
   OUTPUT_VARIABLE zig_package)
-set(zig_folder $ENV{HOME}/.cache/fusewright/ziglang)
-file(COPY ${zig_package}/zig ${zig_package}/lib DESTINATION ${zig_folder})
+execute_process(COMMAND ${zig_package}/zig version
+  OUTPUT_VARIABLE zig_version OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(zig_folder $ENV{HOME}/.cache/fusewright/zig-${zig_version})
+if(NOT EXISTS ${zig_folder})
+  file(COPY ${zig_package}/zig ${zig_package}/lib DESTINATION ${zig_folder}.new)
+  file(RENAME ${zig_folder}.new ${zig_folder})
+endif()
 
 string(REGEX MATCHALL "[^, ]+" platforms "${FUSEWRIGHT_PLATFORMS}")
 if(platforms STREQUAL all)
