@@ -98,7 +98,10 @@ def test_each_flag_sets_its_option(words, expected, optimize, pipeline):
 
 
 @pytest.mark.parametrize("options", option_sets())
-def test_every_option_can_be_given(options, optimize, pipeline):
+def test_every_option_can_be_given(options, optimize, pipeline, monkeypatch):
+    monkeypatch.setattr(
+        "fusewright.optimizer.process.runtime_versions.select_runtime", lambda version: None
+    )
     named = {key: options[key] for key in ("target", "precision") if key in options}
     flags = [word for key, value in named.items() for word in (f"--{key}", value)]
 

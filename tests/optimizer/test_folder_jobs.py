@@ -67,7 +67,8 @@ def done(tmp_path_factory):
 def test_the_output_folder_takes_the_uploads_place(done):
     companions = ["config.json", "generation_config.json", "tokenizer.json"]
     fused = [name.replace(".onnx", ".fused.onnx") for name in PARTS]
-    assert sorted(done.report.files) == sorted([*PARTS, *fused, *companions])
+    configs = [f"{name}.pbtxt" for name in PARTS]
+    assert sorted(done.report.files) == sorted([*PARTS, *fused, *configs, *companions])
     assert {path.name for path in done.out.glob("*.onnx")} == {*PARTS, *fused}
     for name in companions:
         assert (done.out / name).read_bytes() == (done.model / name).read_bytes()

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fusewright.optimizer.options import Options
 from fusewright.optimizer.process.clock import Clock, Phase
 from fusewright.optimizer.runtimes.calls import Call
 from fusewright.optimizer.selection import reserve
@@ -19,6 +20,7 @@ SOURCE = SimpleNamespace(size_bytes=0, path=None)
 class Job:
     workload: Workload
     clock: Clock
+    options = Options()
 
 
 @pytest.fixture(autouse=True)
