@@ -44,7 +44,7 @@ Name = Annotated[str, StringConstraints(min_length=1)]
 InputShapes = dict[Name, list[NonNegativeInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
-_OLDEST_RUNTIME = "1.20"
+OLDEST_RUNTIME = "1.20"
 # Where Pydantic's own words would name a Python class or quote a regular expression.
 _PLAINER_COMPLAINTS = {
     "model_type": "input should be an object",
@@ -196,8 +196,8 @@ class Options(_Section):
             raise ValueError(
                 f'write it as text and without a patch number, as in "1.23", not {given!r:.60}'
             )
-        if given is not None and given < _OLDEST_RUNTIME:
-            raise ValueError(f"jobs run on ONNX Runtime {_OLDEST_RUNTIME} and later")
+        if given is not None and given < OLDEST_RUNTIME:
+            raise ValueError(f"jobs run on ONNX Runtime {OLDEST_RUNTIME} and later")
         return given
 
     @model_validator(mode="after")

@@ -163,5 +163,7 @@ def _create(session: Session, submission: Submission, sender: Sender) -> Job:
         session.add(Webhook(job_id=job.id, url=str(options.webhook), due_at=time))
     waits = route_of(session, job) is None
     message = f"Queued, until a worker with {job.target} comes online" if waits else "Queued"
+    if waits and version:
+        message += f". Run `fusewright runtimes install {version}` on one, and restart it"
     session.add(Event(job_id=job.id, status=job.status, progress=0.0, message=message))
     return jobs.get(session, job.id)

@@ -43,7 +43,7 @@ _WORDS = {
     "platforms": (
         "Further platforms",
         "",
-        f"For the kernel library: {', '.join(get_args(Platform))}",
+        f"Kernel libraries, with commas between: {', '.join(get_args(Platform))}",
     ),
     "runtime_version": ("ONNX Runtime release", "", "The one that you deploy on, as in 1.23"),
     "calibration_method": ("Calibration method", "", "How ranges are chosen"),

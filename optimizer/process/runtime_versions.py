@@ -10,6 +10,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from fusewright.optimizer.errors import InvalidOptionsError
+from fusewright.optimizer.options import OLDEST_RUNTIME
 
 FOLDER_VARIABLE = "FUSEWRIGHT_RUNTIMES_DIR"
 _PACKAGE = "onnxruntime"
@@ -24,7 +25,8 @@ def runtimes_folder() -> Path:
 
 def installed_versions() -> list[str]:
     """Without the one that Fusewright itself was installed with."""
-    return sorted(path.parent.name for path in runtimes_folder().glob(f"1.[0-9][0-9]/{_PACKAGE}"))
+    found = (path.parent.name for path in runtimes_folder().glob(f"1.[0-9][0-9]/{_PACKAGE}"))
+    return sorted(version for version in found if version >= OLDEST_RUNTIME)
 
 
 def current_version() -> str:

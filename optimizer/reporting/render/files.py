@@ -9,7 +9,7 @@ from fusewright.optimizer.report import Report
 _WEIGHTS = "Its weights; keep them beside it"
 _TRITON = "Its config.pbtxt for Triton"
 PURPOSES = {
-    artifacts.BUNDLE: "Every artifact, in one file",
+    artifacts.BUNDLE: "Every artifact, and any repository for Triton",
     artifacts.MODEL: "The model to deploy",
     artifacts.NATIVE_MODEL: "Runs on our kernels",
     artifacts.NATIVE_LIBRARY: "Those kernels, for register_custom_ops_library",
