@@ -48,23 +48,28 @@ def _entries(job: Job, delivery: Delivery) -> Entries:
         for call, outputs in enumerate(map(CPU.open(fused).run, feeds)):
             yield from _outputs(f"{call}/float/{portable.name}", outputs)
     for each in delivery.models.values():
-        for call, feed in enumerate(feeds):
-            outputs, kernels = _call(job, each, feed)
+        for call, (outputs, kernels) in enumerate(_calls(job, each, feeds)):
             yield f"{call}/kernels/{each.path.name}", np.array(kernels, str)
             if is_repeatable:
                 yield from _outputs(f"{call}/outputs/{each.path.name}", outputs)
 
 
-def _call(job: Job, delivered: Delivered, feed: Feed) -> tuple[Outputs, list[str]]:
-    """With the native nodes that ran. A session gives its profile only once."""
+def _calls(
+    job: Job, delivered: Delivered, feeds: Sequence[Feed]
+) -> Iterator[tuple[Outputs, list[str]]]:
+    """The outputs of each, with the native nodes that ran."""
+    runtime = as_saved(job.runtime)
     library, model = delivered.candidate.ops_library, delivered.candidate.model
-    profiled = job.scratch if library else None
-    session = as_saved(job.runtime).open(delivered.path, ops_library=library, profile_in=profiled)
-    outputs = session.run(feed)
     if not (library and model):
-        return outputs, []
-    ran = {call.node for call in session.kernel_calls()}
-    return outputs, sorted(ran.intersection(map(name_of, ops.native_nodes(model))))
+        session = runtime.open(delivered.path, ops_library=library)
+        yield from ((session.run(feed), []) for feed in feeds)
+        return
+    ours = set(map(name_of, ops.native_nodes(model)))
+    for feed in feeds:  # A session gives its profile only once.
+        session = runtime.open(delivered.path, ops_library=library, profile_in=job.scratch)
+        outputs = session.run(feed)
+        yield outputs, sorted(ours & {call.node for call in session.kernel_calls()})
+        del session  # Or two copies of the weights would be open at once.
 
 
 def _outputs(prefix: str, outputs: Outputs) -> Entries:

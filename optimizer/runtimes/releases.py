@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import onnx_ir as ir
-import onnxruntime as ort
 
 from fusewright.optimizer.graph.query import (
     RUNTIME_DOMAIN,
@@ -13,6 +12,7 @@ from fusewright.optimizer.graph.query import (
     made_by,
     standard_opset,
 )
+from fusewright.optimizer.process.runtime_versions import current_version
 
 Release = tuple[int, int]
 
@@ -28,7 +28,7 @@ _READS_IR_VERSION: dict[int, Release] = {11: (1, 23), 12: (1, 24), 14: (1, 32)}
 
 
 def running_release() -> Release:
-    major, minor = ort.__version__.split(".")[:2]
+    major, minor = current_version().split(".")
     return int(major), int(minor)
 
 

@@ -380,7 +380,9 @@ def check(arguments: argparse.Namespace) -> None:
     if arguments.samples or arguments.save:
         sys.exit("Error: --check has a sample of its own, and saves nothing. Run it alone.")
     report = json.loads(Path(beside_script("report.json")).read_bytes())
-    kinds = [True] if arguments.native else [False, True][: 1 + bool(report["summary"]["native"])]
+    kinds = [arguments.native]
+    if report["summary"]["native"]:
+        kinds.append(True)
     portable = models_to_run(report, False, None)
     files = {file: None for kind in kinds for file in models_to_run(report, kind, arguments.part)}
     threads = arguments.threads or report["environment"]["threads"]
