@@ -24,7 +24,8 @@ _MEDIA_TYPES = {
 # A report quotes names from the user's model. Even if one got through as markup, it can run no
 # script, load nothing, and has an origin of its own.
 _POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:; "
+    "base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'self'; sandbox allow-downloads"
 )
 _ONE_RANGE = re.compile(r"bytes=\s*(\d{0,30})-(\d{0,30})", re.IGNORECASE)

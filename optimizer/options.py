@@ -167,6 +167,9 @@ class Options(_Section):
     preprocess: Preset | Preprocess | None = None
     time_budget_s: PositiveFloat = Field(600, description="The search stops there")
     seed: int = Field(0, ge=0, lt=2**63)
+    include_samples: bool = Field(
+        True, description="Show two samples in the report, and store two calls in check.npz"
+    )
     gate: GateOptions = GateOptions()
     webhook: HttpUrl | None = Field(None, description="The service posts there when the job ends")
     name: Label | None = None

@@ -34,6 +34,7 @@ from fusewright.optimizer.search.shares import drop_exclusions_that_match, jobs_
 from fusewright.optimizer.selection.baseline import check_baseline
 from fusewright.optimizer.selection.benchmark import run_benchmark
 from fusewright.optimizer.selection.choice import choose
+from fusewright.optimizer.selection.cuda_check import check_cuda_kernel
 from fusewright.optimizer.selection.delivery import Delivery, deliver
 from fusewright.optimizer.selection.libraries import deliver_libraries
 from fusewright.optimizer.selection.parts import deliver_parts
@@ -149,11 +150,15 @@ def _made_deployable(
     job: Job, report: Report, parts: Sequence[tuple[Job, Delivery]], folder: Path
 ) -> Report:
     """Writes what it takes to run the result on other machines, and to check it there."""
-    store_outputs(parts, folder)
+    if job.options.include_samples:
+        store_outputs(parts, folder)
     configs = write_triton_configs(parts, folder, deserves_serving_native(job, report.summary))
     files = [*report.files, *configs] if job.workload.parts else report.files
     libraries = deliver_libraries(job, parts, folder)
-    return report.model_copy(update={"files": files, "libraries": libraries})
+    cuda = check_cuda_kernel(job, parts)
+    return report.model_copy(
+        update={"files": files, "libraries": libraries, "cuda_verification": cuda}
+    )
 
 
 def _search(job: Job) -> Searched:

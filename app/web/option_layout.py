@@ -60,6 +60,11 @@ _WORDS = {
     "preprocess.sample_rate": ("Sample rate", "Hz", "The rate that the model hears"),
     "preprocess.frame": ("Frame", "samples", "How much sound a stream takes in one step"),
     "preprocess.hop": ("Hop", "samples", "From one frame's start to the next"),
+    "include_samples": (
+        "Show samples in the results",
+        "",
+        "Whoever can read the report or check.npz then sees a few of them",
+    ),
     "tags": ("Tags", "", "With commas between"),
     "webhook": ("Webhook", "", "The service posts there when the job ends"),
 }

@@ -16,6 +16,7 @@ from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.render import (
     charts,
     checks,
+    examples,
     figures,
     files,
     flow,
@@ -45,7 +46,8 @@ def tokens_css() -> str:
 @cache
 def stylesheet() -> str:
     """The tokens, then the result's rules, which apply within `.fw-result` alone."""
-    return f"{tokens_css()}\n.fw-result {{\n{_read('result.css')}\n{_read('flow.css')}}}\n"
+    rules = "\n".join(map(_read, ("result.css", "flow.css", "examples.css")))
+    return f"{tokens_css()}\n.fw-result {{\n{rules}}}\n"
 
 
 def render_html(report: Report, urls: Mapping[str, str] | None = None) -> str:
@@ -87,6 +89,7 @@ def _templates() -> jinja2.Environment:
         artifacts=artifacts,
         charts=charts,
         checks=checks,
+        examples=examples,
         files=files,
         flow=flow,
         given_options=given_options,

@@ -44,6 +44,7 @@ def option_sets(baseline_job="earlier"):
             "hop": 512,
         },
         "time_budget_s": 0.5,
+        "include_samples": False,
         "seed": 2**63 - 1,
         "gate": _LIMITS | costs | {"baseline_job": baseline_job, "artifact": "model.native.onnx"},
         "webhook": "https://ci.invalid/hook?token=1",

@@ -7,8 +7,11 @@ import re
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import Field, computed_field, model_validator
 
+from fusewright.optimizer.report.cuda import CudaVerification
+from fusewright.optimizer.report.examples import Example
+from fusewright.optimizer.report.record import Record
 from fusewright.optimizer.sample_size import samples_to_settle
 
 SCHEMA_VERSION = 1
@@ -28,22 +31,18 @@ Verdict = Literal["passed", "inconclusive", "failed"]
 Interval = tuple[float, float]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class Estimate(_Record):
+class Estimate(Record):
     value: float
     interval: Interval = Field(description="95%")
     samples: int
 
 
-class WorstSample(_Record):
+class WorstSample(Record):
     name: str
     sqnr_db: float
 
 
-class Transcript(_Record):
+class Transcript(Record):
     """What the two models wrote for one sample."""
 
     name: str
@@ -51,7 +50,7 @@ class Transcript(_Record):
     optimized: str
 
 
-class Fidelity(_Record):
+class Fidelity(Record):
     """How close a model's outputs are to those of the original, run without optimizations."""
 
     samples: int
@@ -82,7 +81,7 @@ class Fidelity(_Record):
         return bool(self.output_sqnr_db) or (sqnr is not None and sqnr.value < MAX_DB)
 
 
-class Timing(_Record):
+class Timing(Record):
     """Latency, measured in turns with the original under its runtime's default optimizations."""
 
     p50_ms: float
@@ -94,7 +93,7 @@ class Timing(_Record):
     rounds: int
 
 
-class Candidate(_Record):
+class Candidate(Record):
     """A model that was built and measured. The first in a report is the original."""
 
     name: str
@@ -112,7 +111,7 @@ class Candidate(_Record):
     verdict: str = Field(description="Why it won or lost")
 
 
-class PhaseTiming(_Record):
+class PhaseTiming(Record):
     """One of the calls that were timed, such as a decoder's `prefill` or its `decode`."""
 
     name: str
@@ -126,7 +125,7 @@ class PhaseTiming(_Record):
     optimized_tokens_per_s: float | None = None
 
 
-class ModelSummary(_Record):
+class ModelSummary(Record):
     """A delivered model, timed afresh and judged on the evaluation samples."""
 
     outcome: Outcome = Field(description="`compared` in a comparison, and only there")
@@ -158,7 +157,7 @@ class Summary(ModelSummary):
     cautions: list[str] = Field([], description="The report's, for those who see only a job")
 
 
-class GateCheck(_Record):
+class GateCheck(Record):
     name: str
     limit: float
     value: float | None = Field(description="Null where it could not be measured")
@@ -201,7 +200,7 @@ class GateCheck(_Record):
         return samples_to_settle(self.name[4:], self.value, self.limit, hope, self.samples)
 
 
-class Gate(_Record):
+class Gate(Record):
     passed: bool
     checks: list[GateCheck]
     artifact: str = Field("model.onnx", description="In a comparison, the second model's file")
@@ -225,7 +224,7 @@ class Gate(_Record):
         return max(filter(None, counts), default=None) if self.passed else None
 
 
-class Regression(_Record):
+class Regression(Record):
     """The gate's artifact and that of a baseline job, timed together."""
 
     job: str | None = Field(None, description="The baseline's id, if the service supplied it")
@@ -241,12 +240,12 @@ class Regression(_Record):
     problem: str | None = Field(None, description="Why they could not be timed")
 
 
-class Declined(_Record):
+class Declined(Record):
     node: str
     reason: str
 
 
-class Fusion(_Record):
+class Fusion(Record):
     """What one rule did."""
 
     rule: str = Field(description="A stable id")
@@ -256,7 +255,7 @@ class Fusion(_Record):
     left_out: str | None = Field(None, description="Why all of its work was undone")
 
 
-class Layer(_Record):
+class Layer(Record):
     """A layer with weights, as it stands in `model.onnx`."""
 
     name: str
@@ -279,7 +278,7 @@ class Layer(_Record):
     after_bytes: int | None = None
 
 
-class Totals(_Record):
+class Totals(Record):
     """The whole model: its layers, and all other constants and ops, such as norms."""
 
     before_bytes: int = Field(description="Of all constants")
@@ -288,7 +287,7 @@ class Totals(_Record):
     after_ms: float | None
 
 
-class NativeLayerCheck(_Record):
+class NativeLayerCheck(Record):
     """One of our kernels, checked on the model's own weights and real activations."""
 
     name: str
@@ -303,14 +302,14 @@ class NativeLayerCheck(_Record):
     problem: str | None = Field(None, description="Why it failed, and so is not shipped")
 
 
-class NativeLibrary(_Record):
+class NativeLibrary(Record):
     abi_version: int
     architecture: str
     min_glibc: str | None
     instruction_set: str = Field(description="The one that was verified and timed")
 
 
-class PlatformLibrary(_Record):
+class PlatformLibrary(Record):
     """The kernels for another machine."""
 
     platform: str
@@ -322,7 +321,7 @@ class PlatformLibrary(_Record):
     )
 
 
-class RuntimeNeed(_Record):
+class RuntimeNeed(Record):
     """What a delivered file needs of ONNX Runtime, beyond what the upload's own ops do."""
 
     file: str
@@ -331,20 +330,20 @@ class RuntimeNeed(_Record):
     cliff: str | None = Field(None, description="Where it loads, but is known to be much slower")
 
 
-class NativeVerification(_Record):
+class NativeVerification(Record):
     library: NativeLibrary
     samples: int
     layers: list[NativeLayerCheck]
     declined: list[Declined] = Field([], description="INT8 layers that are left to the runtime")
 
 
-class TensorDescription(_Record):
+class TensorDescription(Record):
     name: str
     type: str
     shape: list[int | str | None] | None
 
 
-class ModelDescription(_Record):
+class ModelDescription(Record):
     file_name: str
     size_bytes: int
     opset: int | None
@@ -354,7 +353,7 @@ class ModelDescription(_Record):
     outputs: list[TensorDescription]
 
 
-class GraphNode(_Record):
+class GraphNode(Record):
     """One step of a graph. Weights, and conversions between precisions, are no steps."""
 
     name: str
@@ -366,19 +365,19 @@ class GraphNode(_Record):
     sources: list[int] = Field([], description="The original's steps that it stands for")
 
 
-class Graph(_Record):
+class Graph(Record):
     nodes: list[GraphNode] = Field(description="Each comes after those that it reads")
     onnx_nodes: int = Field(description="In the file's main graph")
     omitted: int = Field(0, description="Steps cut from the end of a huge graph")
 
 
-class Graphs(_Record):
+class Graphs(Record):
     before: Graph
     after: Graph = Field(description="Of model.onnx, or in a comparison of the second model")
     native: Graph | None = None
 
 
-class Part(_Record):
+class Part(Record):
     """One file of a model that has several. The report's own summary judges them together."""
 
     name: str = Field(description="The artifact that takes the uploaded file's place")
@@ -392,14 +391,14 @@ class Part(_Record):
     graphs: Graphs | None = None
 
 
-class SampleCounts(_Record):
+class SampleCounts(Record):
     calibration: int = Field(description="They fit the ranges")
     held_out: int = Field(description="They steer the search")
     evaluation: int = Field(description="They feed only the summary and the gate")
     generated: bool = Field(description="No samples were sent, so inputs were made up")
 
 
-class ShapeTiming(_Record):
+class ShapeTiming(Record):
     """The delivered models at one of the input shapes."""
 
     name: str = Field("call", description="Of the timed case")
@@ -407,7 +406,7 @@ class ShapeTiming(_Record):
     timings: dict[str, Timing] = Field(description="By artifact name, and `original`")
 
 
-class Environment(_Record):
+class Environment(Record):
     fusewright: str
     onnxruntime: str
     python: str
@@ -417,7 +416,7 @@ class Environment(_Record):
     threads: int
 
 
-class Report(_Record):
+class Report(Record):
     schema_version: int = SCHEMA_VERSION
     kind: Literal["optimization", "comparison"] = "optimization"
     created_at: datetime
@@ -442,6 +441,8 @@ class Report(_Record):
     layers: list[Layer]
     totals: Totals | None = None
     native_verification: NativeVerification | None
+    cuda_verification: CudaVerification | None = Field(None, description="For `tensorrt`")
+    examples: list[Example] = Field([], description="The worst and a typical evaluation sample")
     libraries: list[PlatformLibrary] = Field([], description="For the option `platforms`")
     runtime_needs: list[RuntimeNeed] = Field([], description="Empty for another runtime's target")
     environment: Environment

@@ -1,0 +1,1 @@
+"""Lays out the samples that the result page shows side by side."""
