@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fusewright.optimizer import artifacts
+from fusewright.optimizer.comparison.layers import compare_layers
 from fusewright.optimizer.comparison.measurements import Measurements
 from fusewright.optimizer.comparison.pair import A, B, Pair, library_for
 from fusewright.optimizer.fusion.normalize import working_copy
@@ -37,6 +38,7 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
     gate = gate.model_copy(update={"artifact": pair.b.file_name})
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
     cautions = [*on_non_finite({B: summary}, A), *on_the_budget(B, misses, summary.fidelity)]
+    table = compare_layers(pair)
     return report_of(
         job,
         summary,
@@ -46,7 +48,7 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
             summary, gate, job.workload.task, job.workload.roles.generated, [B] if misses else []
         ),
         gate=gate,
-        notes=[*_notes(pair, measured)],
+        notes=[*_notes(pair, measured), *table.notes],
         warnings=[*job.workload.sample_warnings, *_warnings(pair, measured, summary)],
         model=describe_model(pair.a),
         compared=describe_model(pair.b),
@@ -54,7 +56,8 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
         fusions=[],
         candidates=[_candidate(pair, measured, name) for name in (A, B)],
         shapes=timings_by_case(job, timings, [artifacts.MODEL]),
-        layers=[],
+        layers=table.layers,
+        totals=table.totals,
         native_verification=None,
         regression=regression,
         graphs=describe_graphs(pair.a.model, pair.b.model),

@@ -2,6 +2,7 @@
 
 It reads shapes and types, never the data. A weight is followed through whatever is computed from
 constants alone, such as a Transpose or a DequantizeLinear, and into bodies and functions.
+A call of one of our kernels is one layer, whatever its definition spells out.
 """
 
 import re
@@ -21,6 +22,8 @@ from fusewright.optimizer.graph.query import (
     subgraphs_of,
 )
 from fusewright.optimizer.graph.randomness import is_random
+from fusewright.optimizer.native import ops
+from fusewright.optimizer.native.catalogue import find_op
 from fusewright.optimizer.quantization.dense import INT8_ACCURACY
 from fusewright.optimizer.quantization.recurrent import STEP
 from fusewright.optimizer.report import Precision
@@ -63,6 +66,13 @@ class WeightedNode:
     """With its bias, scales and zero points."""
     within: ir.Node | None
     """The If, Loop, Scan or function call of the main graph that holds it."""
+    weights: int = 0
+    """The values in its largest tensor, as they are stored."""
+
+    @property
+    def products(self) -> int:
+        """One kernel of ours may compute several layers."""
+        return len(attribute(self.node, "bits")) if _is_blockwise_kernel(self.node) else 1
 
     @property
     def is_table(self) -> bool:
@@ -119,6 +129,12 @@ def take_inventory(model: ir.Model, known: Collection[str] = ()) -> Inventory:
     return Inventory(layers, walk.found.stored)
 
 
+def layer_in_name(name: str, layers: Collection[str]) -> str | None:
+    """The layer that a quantizer named this node after, as in `fc/quantize` or `fc_quant`."""
+    stems = [name[: found.start()] for found in re.finditer("/|_(?=[A-Za-z])", name)]
+    return next((stem for stem in reversed(stems) if stem in layers), None)
+
+
 def overall_precision(precisions: Iterable[str]) -> Precision:
     """Of a model whose layers have these."""
     families = set(map(family, precisions)) or {"fp32"}
@@ -141,7 +157,7 @@ class _Walk:
             is_fixed = len(constants) == sum(value is not None for value in node.inputs)
             if is_op(node, "Constant"):
                 scope[node.outputs[0]] = self._literal(node)
-            elif function := self._functions.get(node.op_identifier()):
+            elif node.domain != ops.DOMAIN and (function := self._function_of(node)):
                 inner = dict(zip(function.inputs, operands, strict=False))
                 self.visit(function.graph, inner, within or node, f"{prefix}{name_of(node)}/")
                 scope.update(zip(node.outputs, map(inner.get, function.outputs), strict=False))
@@ -153,8 +169,12 @@ class _Walk:
                 scope.update(dict.fromkeys(node.outputs, _derived(node, operands, constants)))
             elif weights := _weights_of(node, operands) or self._coefficients(node):
                 stored = weights.stored.union(*(each.stored for each in constants))
-                layer = WeightedNode(node, _precision(node, weights), stored, within)
+                precision = _precision(node, weights)
+                layer = WeightedNode(node, precision, stored, within, weights.main.size)
                 self.found.layers[self._unused(prefix + (node.name or node.op_type))] = layer
+
+    def _function_of(self, node: ir.Node) -> ir.Function | None:
+        return self._functions.get(node.op_identifier())
 
     def _unused(self, name: str) -> str:
         is_taken = name in self.found.layers
@@ -216,6 +236,8 @@ def _weights_of(node: ir.Node, operands: list[_Constant | None]) -> _Constant | 
 
 
 def _candidates(node: ir.Node, numbers: Mapping[int, _Constant]) -> list[_Constant]:
+    if node.domain == ops.DOMAIN and (op := find_op(node.op_type)) and op.is_layer:
+        return [*numbers.values()]
     for pattern, positions in _WEIGHT_INPUTS.items():
         if re.search(pattern, node.op_type):
             return [numbers[at] for at in positions if at in numbers]
@@ -235,12 +257,22 @@ def _type_name(dtype: ir.DataType) -> str | None:
     return _PRECISIONS.get(re.sub(r"E\dM\d.*", "", dtype.name))
 
 
+def _is_blockwise_kernel(node: ir.Node) -> bool:
+    return node.domain == ops.DOMAIN and ops.base_op(node) in ops.BLOCKWISE
+
+
 def _precision(node: ir.Node, weights: _Constant) -> str:
     name = _type_name(weights.dtype) or "fp32"
     if node.op_type in ("MatMulNBits", "GatherBlockQuantized", "MatMulBnb4") and name == "int8":
         name = f"int{attribute(node, 'bits', 4)}"  # They pack their weights into bytes.
+    if _is_blockwise_kernel(node):
+        return "int4" if min(attribute(node, "bits")) == 4 else "int8-blockwise"
+    if node.domain == ops.DOMAIN and attribute(node, "algorithm") == ops.INT16 and name == "fp32":
+        return "int16"
     if name != "int8":
         return name
+    if node.domain == ops.DOMAIN:
+        return "int8-per-token" if ops.base_op(node) == ops.DYNAMIC_MATMUL else "int8"
     if node.op_type == "MatMulNBits" and attribute(node, "accuracy_level") == INT8_ACCURACY:
         return "int8-blockwise"
     writers = [value.producer() for value in node.inputs[:1] if value is not None]

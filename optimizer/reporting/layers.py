@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +15,7 @@ from fusewright.optimizer.graph.layers import find_groups
 from fusewright.optimizer.graph.query import is_op, name_of, sole_consumer
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.sqnr import decibels
+from fusewright.optimizer.measure.tensor_sqnr import sqnr_of_tensors
 from fusewright.optimizer.quantization.plan import FLOAT, WEIGHTS, Form, LayerPlan
 from fusewright.optimizer.report import Layer, Totals
 from fusewright.optimizer.reporting.inventory import Inventory, take_inventory
@@ -30,9 +30,6 @@ from fusewright.optimizer.runtimes.session import RuntimeRefusalError
 from fusewright.optimizer.runtimes.tap import Tap
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.verification import Delivered
-from fusewright.optimizer.workload.samples import feeds_of
-
-_SQNR_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -144,8 +141,13 @@ def _sqnr_of_layers(
     outputs = {
         name: _judged_output(layer) for name, layer in layers.items() if can_carry_out(layer.within)
     }
-    sqnr = _sqnr_of_tensors(job, exact, lossy, [*dict.fromkeys(outputs.values())])
-    return {name: sqnr[output] for name, output in outputs.items() if output in sqnr}
+    names, runtime = [*dict.fromkeys(outputs.values())], job.runtime
+    taps = (
+        Tap(exact, names, job.scratch),
+        Tap(lossy, names, job.scratch, None, CPU if runtime is CPU else job.target.stand_in),
+    )
+    sqnr = sqnr_of_tensors(*taps, job.workload.roles.held_out, names)
+    return {name: sqnr[output].db for name, output in outputs.items() if output in sqnr}
 
 
 def _judged_output(layer: WeightedLayer) -> str:
@@ -153,27 +155,3 @@ def _judged_output(layer: WeightedLayer) -> str:
     add = sole_consumer(layer.output)
     relu = sole_consumer(add.outputs[0]) if add is not None and is_op(add, "Add") else None
     return name_of(relu.outputs[0] if relu is not None and is_op(relu, "Relu") else layer.output)
-
-
-def _sqnr_of_tensors(
-    job: Job, exact: ir.Model, quantized: ir.Model, names: list[str]
-) -> dict[str, float]:
-    """Against each tensor's variation around its own mean."""
-    runtime = CPU if job.runtime is CPU else job.target.stand_in
-    want_tap, got_tap = (
-        Tap(exact, names, job.scratch),
-        Tap(quantized, names, job.scratch, None, runtime),
-    )
-    signal, noise = np.zeros(len(names)), np.zeros(len(names))
-    for draw, feed in enumerate(islice(feeds_of(job.workload.roles.held_out), _SQNR_SAMPLES)):
-        want, got = want_tap(feed, draw), got_tap(feed, draw)
-        for index, name in enumerate(names):
-            if want[name].size and want[name].shape == got[name].shape:
-                with np.errstate(invalid="ignore", over="ignore"):
-                    signal[index] += want[name].size * float(want[name].var())
-                    noise[index] += float(np.square(got[name] - want[name]).sum())
-    return {
-        name: float(db)
-        for name, db, s in zip(names, decibels(signal, noise), signal, strict=True)
-        if s > 0
-    }

@@ -62,7 +62,7 @@ def assemble_whole(job: Job, delivery: WholeDelivery, reports: Sequence[Report])
         layers=[
             x.model_copy(update={"part": r.model.file_name}) for r in reports for x in r.layers
         ],
-        totals=_joined_totals([each.totals for each in reports if each.totals]),
+        totals=joined_totals([each.totals for each in reports if each.totals]),
         native_verification=_joined_verifications(reports),
         runtime_needs=[
             need.model_copy(update={"file": of_part(each.model.file_name, need.file)})
@@ -171,7 +171,7 @@ def _joined_fusions(reports: Sequence[Report]) -> list[Fusion]:
     return [*by_rule.values()]
 
 
-def _joined_totals(totals: Sequence[Totals]) -> Totals:
+def joined_totals(totals: Sequence[Totals]) -> Totals:
     columns = {name: [getattr(each, name) for each in totals] for name in Totals.model_fields}
     return Totals(**{name: None if None in its else sum(its) for name, its in columns.items()})
 
