@@ -11,6 +11,8 @@ from fusewright.optimizer.report import MAX_DB, Interval
 MISSING = "not measured"
 NON_FINITE = "NaN or infinite values"
 RUINED = "unusable"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words."""
 _NAMES_SHOWN = 4
 
 # Control characters, line separators, overrides of the writing direction, and what XML forbids.
@@ -101,14 +103,17 @@ class Unit:
         return self.show(value, extra)
 
     def span(self, interval: Interval | None) -> str:
+        """Nothing where both ends read alike, since the value then says it all."""
         if interval is None:
             return ""
-        return " to ".join(self._digits(end) for end in interval)
+        low, high = map(self._digits, interval)
+        return "" if low == high else f"{low} to {high}"
 
     def full_span(self, interval: Interval | None) -> str:
         """With the unit, for where it stands apart from its value."""
-        span = self.span(interval)
-        return span and span + self.suffix
+        if span := self.span(interval):
+            return span + self.suffix
+        return "within rounding" if interval and interval[0] != interval[1] else ""
 
     def _digits(self, value: float, extra_decimals: int = 0) -> str:
         decimals = self.decimals
@@ -129,10 +134,12 @@ class _Decibels(Unit):
         return super().show(value, extra_decimals)
 
     def span(self, interval: Interval | None) -> str:
-        if interval is None or interval[0] >= MAX_DB or interval[1] <= -MAX_DB:
+        if interval is None or not (span := super().span(interval)):
             return ""
-        is_open = interval[0] <= -MAX_DB
-        return f"up to {self._digits(interval[1])}" if is_open else super().span(interval)
+        low, high = interval
+        if low <= -MAX_DB:
+            return f"up to {self._digits(high)}"
+        return f"at least {self._digits(low)}" if high >= MAX_DB else span
 
 
 DECIBELS = _Decibels(" dB", 1)

@@ -51,7 +51,7 @@ _UNITS = {
     "non_finite_outputs": Unit(" outputs", 0),
 }
 _BOUNDS = {"min": "at least ", "max": "at most "}
-_BARE_INTERVAL = re.compile(r"^95% interval \S+ to \S+(?= on )")
+_BARE_INTERVAL = re.compile(r"95% interval (\S+) to (\S+) on (\S+ samples?\.)(.*)")
 # How a gate's result is written where there is no colour.
 LOUD: dict[Verdict, str] = {"passed": "passed", "inconclusive": "inconclusive", "failed": "FAILED"}
 
@@ -146,10 +146,22 @@ def check_row(check: GateCheck) -> CheckRow:
     if check.value is None:
         return CheckRow(check.name, limit, MISSING, check.verdict, check.detail)
     value = unit.show_beside(check.limit, check.value) if unit else f"{check.value:g}"
-    detail = _BARE_INTERVAL.sub(lambda found: found[0] + suffix, check.detail)
+    detail = _with_its_unit(check, suffix)
     if check.verdict == "inconclusive":
         detail = f"{detail} {_capitalized(what_would_settle(check))}.".lstrip()
     return CheckRow(check.name, limit, value, check.verdict, detail)
+
+
+def _with_its_unit(check: GateCheck, suffix: str) -> str:
+    """The detail. Its interval goes where both ends read alike, and a cap is no end."""
+    if not (found := _BARE_INTERVAL.fullmatch(check.detail)):
+        return check.detail
+    low, high, samples, rule = found.groups()
+    if low == high:
+        return f"On {samples}"
+    is_open = check.name == "min_sqnr_db" and high == f"{MAX_DB:g}" and low != "up"
+    span = f"at least {low}" if is_open else f"{low} to {high}"
+    return f"95% interval {span}{suffix} on {samples}{rule}"
 
 
 def _unmet(check: GateCheck, row: CheckRow, is_comparison: bool) -> UnmetCheck:

@@ -2,7 +2,7 @@ import pytest
 
 from fusewright.optimizer.options import GateOptions
 from fusewright.optimizer.report import GateCheck
-from fusewright.optimizer.reporting.render.checks import gate_rows, topic, unmet_checks
+from fusewright.optimizer.reporting.render.checks import check_row, gate_rows, topic, unmet_checks
 from tests.optimizer.reports import make_report
 
 
@@ -72,3 +72,18 @@ def test_a_check_has_its_unit_and_is_never_rounded_onto_its_limit(name, limit, v
     (row,) = gate_rows(make_report(gate={"passed": False, "checks": [check]}))
 
     assert (row.limit, row.value) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "span", "shown"),
+    [
+        ("min_sqnr_db", "150 to 150", "On 8 samples."),
+        ("min_cosine", "1 to 1", "On 8 samples."),
+        ("min_sqnr_db", "143.2 to 150", "95% interval at least 143.2 dB on 8 samples. A rule."),
+        ("min_sqnr_db", "20 to 21", "95% interval 20 to 21 dB on 8 samples. A rule."),
+    ],
+)
+def test_an_interval_that_says_nothing_is_left_out(name, span, shown):
+    detail = f"95% interval {span} on 8 samples. A rule."
+    check = GateCheck(name=name, limit=0.5, value=1, passed=True, detail=detail)
+    assert check_row(check).detail == shown
