@@ -17,6 +17,7 @@ from fusewright.optimizer.reporting.cautions import (
     on_non_finite,
     on_the_budget,
 )
+from fusewright.optimizer.reporting.examples.choose import choose_examples
 from fusewright.optimizer.reporting.graphs import describe_graphs
 from fusewright.optimizer.reporting.inventory import overall_precision, take_inventory
 from fusewright.optimizer.reporting.models import describe_model
@@ -39,6 +40,7 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
     misses = misses_beside_the_gate(job, summary.fidelity, is_gated=True)
     cautions = [*on_non_finite({B: summary}, A), *on_the_budget(B, misses, summary.fidelity)]
     table = compare_layers(pair)
+    shown = {} if pair.is_one_model else {artifacts.MODEL: summary}
     return report_of(
         job,
         summary,
@@ -58,6 +60,7 @@ def assemble_comparison(pair: Pair, measured: Measurements) -> Report:
         shapes=timings_by_case(job, timings, [artifacts.MODEL]),
         layers=table.layers,
         totals=table.totals,
+        examples=choose_examples(job, shown, {artifacts.MODEL: pair.files[B]}),
         native_verification=None,
         regression=regression,
         graphs=describe_graphs(pair.a.model, pair.b.model),

@@ -57,7 +57,7 @@ def _judge(pair: Pair, shared: InnerTensors) -> dict[str, Fidelity]:
     samples = job.workload.roles.evaluation
     job.tracker.start(Stage.VERIFY, f"Judging B against A on {len(samples)} samples")
     if job.workload.parts:
-        whole = WholeEvaluator(job.workload, job.asked, job.scratch)
+        whole = WholeEvaluator(job.workload, job.asked, job.scratch / EVALUATION)
         judges = {name: partial(whole.evaluate, files) for name, files in pair.files.items()}
     else:
         evaluator = job.evaluator(a.model, samples, EVALUATION, shared)

@@ -157,17 +157,17 @@ def _as_texts(decoder: Decoder, samples: Sequence[Sample]) -> list[Sample]:
     places = zip(*(row[:-1] for _, row in rows), strict=False)
     shared = len([*takewhile(lambda tokens: len({*tokens}) == 1, places)])
     given = max(shared, 1) if len({row.tobytes() for _, row in rows}) > 1 else 1
-    return [_sample_of(decoder, sample.name, Text(row, given)) for sample, row in rows]
+    return [_sample_of(decoder, sample, Text(row, given)) for sample, row in rows]
 
 
-def _sample_of(decoder: Decoder, name: str, text: Text) -> Sample:
-    return Sample(name, partial(decoder.prompt_of, text), text=text)
+def _sample_of(decoder: Decoder, sample: Sample, text: Text) -> Sample:
+    return Sample(sample.name, partial(decoder.prompt_of, text), text=text, origins=sample.origins)
 
 
 def _shortened(decoder: Decoder, samples: Sequence[Sample], total: int) -> Sequence[Sample]:
     most = max(total // max(len(samples), 1), _FEWEST_OF_A_TEXT)
     texts = (replace(x, tokens=x.tokens[: x.given + most]) for x in map(text_of, samples))
-    return [_sample_of(decoder, x.name, text) for x, text in zip(samples, texts, strict=True)]
+    return [_sample_of(decoder, x, text) for x, text in zip(samples, texts, strict=True)]
 
 
 def _token_rows(feed: Feed) -> Iterator[NDArray[np.int64]]:

@@ -55,6 +55,17 @@ class Recipe:
             pixels = (pixels.astype(np.float32) / 255 - mean) / std
         return np.asarray(np.einsum(f"nhwc->{self.axes}", pixels))
 
+    def restore(self, array: NDArray[Any]) -> NDArray[np.uint8]:
+        """The pixels that `apply` took, as (rows, height, width, channels)."""
+        missing = "".join(axis for axis in "nc" if axis not in self.axes)
+        whole = array.reshape((1,) * len(missing) + array.shape)
+        pixels = np.einsum(f"{missing}{self.axes}->nhwc", whole).astype(np.float32)
+        if self.mean_and_std:
+            mean, std = self.mean_and_std
+            pixels = (pixels * std + mean) * 255
+        pixels = pixels[..., ::-1] if self.is_bgr else pixels
+        return np.asarray(pixels.round().clip(0, 255), np.uint8)
+
 
 def recipe_for(spec: InputSpec, reading: Reading) -> Recipe:
     option = reading.preprocess

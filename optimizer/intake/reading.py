@@ -11,6 +11,7 @@ from fusewright.optimizer.intake.runtime import DryRun
 from fusewright.optimizer.intake.uploads import UserFile, listed
 from fusewright.optimizer.options import Preprocess, Preset, Task
 from fusewright.optimizer.workload.model import InputSpec, SourceModel
+from fusewright.optimizer.workload.origins import Origin
 from fusewright.optimizer.workload.shapes import signature
 
 LABELS = "labels"
@@ -43,6 +44,7 @@ class Piece:
     classes: Classes | None = None
     query: str | None = None
     transcript: str | None = None
+    origins: Sequence[Origin] = ()
 
     @property
     def subject(self) -> str:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fusewright.optimizer.options import Preprocess, Preset, Task
 from fusewright.optimizer.runtimes.session import Outputs
 from fusewright.optimizer.workload import shapes
 from fusewright.optimizer.workload.model import SourceModel
+from fusewright.optimizer.workload.origins import Origin, Recording
 from fusewright.optimizer.workload.samples import Sample, SampleSet
 
 
@@ -90,7 +92,8 @@ def _joined(rows: Sequence[Piece], reading: Reading) -> Piece:
             raise wrong_shape(rows[0].subject, spec, parts[0].shape)
     labels = [row.labels for row in rows if row.labels is not None]
     joined_labels = np.concatenate(labels) if len(labels) == len(rows) else None
-    return replace(rows[0], arrays=arrays, labels=joined_labels)
+    origins = [origin for row in rows for origin in row.origins]
+    return replace(rows[0], arrays=arrays, labels=joined_labels, origins=origins)
 
 
 def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sample]:
@@ -98,13 +101,16 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
     suspects = Suspects(reading.dry_run)
     upload = str(reading.upload)
     with tempfile.NamedTemporaryFile(prefix="samples-", dir=scratch, delete=False) as stream:
+        size = 0
         for piece in pieces:
             with reading.upload.reading():
                 load = spool(piece.arrays, stream)
+                origins = [_spooled(each, stream) for each in piece.origins]
+            size += sum(array.nbytes for array in piece.arrays.values())
             about = (piece.labels, piece.file.name, piece.query, piece.transcript)
-            samples.append(Sample(piece.name, load, *about))
+            samples.append(Sample(piece.name, load, *about, origins=origins))
             limits.SAMPLES.check(len(samples), upload)
-            limits.SAMPLES_SIZE.check(stream.tell(), upload)
+            limits.SAMPLES_SIZE.check(size, upload)
             suspects.consider(piece, samples[-1])
             if len(samples) == 1:
                 stream.flush()
@@ -116,6 +122,13 @@ def _store(pieces: Iterable[Piece], reading: Reading, scratch: Path) -> list[Sam
         reading.warn(f"ignored the labels, since {doubt}.")
         return [replace(sample, labels=None) for sample in samples]
     return samples
+
+
+def _spooled(origin: Origin, stream: IO[bytes]) -> Origin:
+    if not isinstance(origin, Recording):
+        return origin
+    load = spool({"sound": origin.load()}, stream)
+    return replace(origin, load=lambda: load()["sound"])
 
 
 def _doubt_about_labels(

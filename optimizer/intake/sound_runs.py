@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
@@ -19,6 +20,7 @@ from fusewright.optimizer.intake.sound_features import (
 )
 from fusewright.optimizer.intake.sound_inputs import SoundInputs, sound_inputs
 from fusewright.optimizer.options import Preprocess
+from fusewright.optimizer.workload.origins import KEPT_SECONDS, Recording
 from fusewright.optimizer.workload.shapes import fixed_batch, signature
 
 _USUAL_FRAME_S = 0.032
@@ -62,6 +64,14 @@ class SoundRecipe:
             length = self.length or part.size
             features = self.extractor.features(part, length)
             yield self.inputs.feed(features, steps(part.size), steps(length), self.rate)
+
+    def origins(self, sound: Sound, run: int) -> list[Recording]:
+        """None for a stream's frame, which is too short to hear."""
+        if self.hop:
+            return []
+        part = sound[self.starts(sound.size)[run] :][: self.longest]
+        kept = part[: KEPT_SECONDS * self.rate].astype(np.float16)
+        return [Recording(kept.copy, self.rate, part.size / self.rate)]
 
 
 def sound_recipe(reading: Reading) -> SoundRecipe:

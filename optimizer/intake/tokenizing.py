@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class TextEncoder:
             self._tokenizer = _ready(Tokenizer.from_str(json.dumps(document)))
         except Exception as error:  # 0.x raises nothing narrower.
             raise _unusable(file, error) from None
+        self.spell = partial(_spelled, self._tokenizer)
 
     @cached_property
     def chat_template(self) -> ChatTemplate:
@@ -100,9 +101,11 @@ def detokenizer(file: UserFile) -> Callable[[Iterable[int]], str]:
         tokenizer = _ready(Tokenizer.from_str(json.dumps(json_document(file))))
     except Exception as error:
         raise _unusable(file, error) from None
-    return lambda tokens: str(
-        tokenizer.decode([*map(int, tokens)], skip_special_tokens=True)
-    ).strip()
+    return partial(_spelled, tokenizer)
+
+
+def _spelled(tokenizer: Any, tokens: Iterable[int]) -> str:
+    return str(tokenizer.decode([*map(int, tokens)], skip_special_tokens=True)).strip()
 
 
 def _unusable(file: UserFile, error: Exception) -> BadInputError:

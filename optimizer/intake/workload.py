@@ -53,6 +53,7 @@ def read_workload(
         sample_warnings=[*warnings, *workload.sample_warnings],
         description=description.strip(),
         companions=export.companions,
+        shows_samples=options.include_samples and not workload.roles.generated,
     )
 
 

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.graph.extract import values_by_name
 from fusewright.optimizer.measure.fidelity import Assessment, Judge
+from fusewright.optimizer.measure.glimpses import Glimpses
 from fusewright.optimizer.measure.inner_tensors import InnerTensors
 from fusewright.optimizer.measure.metrics.catalogue import choose_metrics
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
@@ -85,7 +86,10 @@ class Evaluator:
         scratch: Path,
         is_final: bool = False,
     ) -> None:
-        """If it `is_final`, a copy of a model runs only the calls that the very file cannot."""
+        """If it `is_final`, a copy of a model runs only the calls that the very file cannot.
+
+        It then also leaves glimpses of each model in `scratch`.
+        """
         scratch.mkdir(parents=True, exist_ok=True)
         self.samples, self.inner = samples, inner.tensors
         self._workload, self._source = workload, workload.source
@@ -117,7 +121,11 @@ class Evaluator:
         an earlier call gave that left those out.
         """
         opened = cache(lambda: self._open(path, model, ops_library, runtime))
-        assessment = tried or self.judge.assess(self._first.results(opened(), self._readout))
+        is_shown = self._is_final and self._workload.shows_samples
+        assessment = tried or self.judge.assess(
+            self._first.results(opened(), self._readout),
+            Glimpses(self._scratch, [path]) if is_shown else None,
+        )
         for driver in self._further:
             is_due = not tried if driver.changes_results else is_promising(assessment)
             if is_due and model is not None and driver.can_affect(model):

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from fusewright.optimizer.measure.collapse import ChannelSpans
+from fusewright.optimizer.measure.glimpses import Glimpse, Glimpses
 from fusewright.optimizer.measure.intervals import Doubles, bootstrap, ratio, share
 from fusewright.optimizer.measure.metrics.margins import expected_agreement
 from fusewright.optimizer.measure.metrics.metric import NOISE_OF, Metric, Tally
@@ -21,6 +23,7 @@ from fusewright.optimizer.measure.unseen_sample import (
     noise_at_a_tie,
     widen_interval,
 )
+from fusewright.optimizer.measure.views import stretch_of
 from fusewright.optimizer.report import ERRORS, MAX_DB, Estimate, Fidelity, Transcript, WorstSample
 from fusewright.optimizer.runtimes.outputs import Arrays, as_arrays
 from fusewright.optimizer.runtimes.session import Outputs
@@ -126,17 +129,22 @@ class Judge:
         self._guide = next((metric for metric in metrics if metric.steers), None)
         self._parts = find_parts(reference)
         self._signal = np.array([[part.signal(want) for part in self._parts] for want in reference])
+        self._mean_signal = self._signal.mean(axis=0)
 
     @np.errstate(all="ignore")
-    def assess(self, results: Iterable[Outputs]) -> Assessment:
+    def assess(self, results: Iterable[Outputs], glimpses: Glimpses | None = None) -> Assessment:
         """`results` are the candidate's outputs for the reference's samples, in order."""
         comparisons, spans = [], ChannelSpans({})
+        if glimpses:
+            glimpses.forget()
         for sample, want, result in zip(
             self.reference.samples, self.reference, results, strict=True
         ):
             got = as_arrays(result)
             spans = spans.merged(ChannelSpans.of(want, got, self.reference.outputs))
             comparisons.append(self._compare(sample, want, got))
+            if glimpses:
+                glimpses.add(partial(self._glimpse, comparisons[-1], want, got))
         return self._summarize(comparisons, spans)
 
     @np.errstate(all="ignore")
@@ -180,6 +188,21 @@ class Judge:
             transcript=transcript_in(sample.name, want, got),
         )
 
+    def _glimpse(self, comparison: _Comparison, want: Arrays, got: Arrays) -> Glimpse:
+        wholes = self._wholes(comparison.unscored)
+        figures = {"sqnr_db": float(self._sqnr_by_sample(np.array([comparison.noise]), wholes)[0])}
+        for metric, (part, whole) in zip(self._metrics, comparison.tallies, strict=True):
+            if whole and not (metric.foresees or metric.is_logarithm):
+                figure = float(metric.unit * part / whole)
+                figures[metric.name] = min(figure, figures.get(metric.name, figure))
+        # The task's own metric comes ahead of those that only a limit asks for.
+        views = (metric.view(want, got) for metric in self._metrics if metric.view)
+        view = next(filter(None, views), None) or stretch_of(want, got, self.reference.outputs)
+        return Glimpse(figures, view)
+
+    def _wholes(self, unscored: Collection[str]) -> list[int]:
+        return [i for i, p in enumerate(self._parts) if p.is_whole and p.output not in unscored]
+
     def _unseen_noise(self, want: Arrays, got: Arrays) -> Doubles:
         """By part, this sample's share of one more decision, a close one, that the set may lack."""
         noise = [
@@ -191,7 +214,7 @@ class Judge:
         return np.asarray(np.divide(noise, len(self.reference)))
 
     def _relative_noise(self, noise: Doubles) -> float:
-        return float(np.sum(10 ** (-decibels(self._signal.mean(axis=0), noise) / 10)))
+        return float(np.sum(10 ** (-decibels(self._mean_signal, noise) / 10)))
 
     def _disagreement(self, tallies: Sequence[Tally]) -> float:
         """Stands in for the noise of a model without float outputs."""
@@ -201,8 +224,7 @@ class Judge:
     def _summarize(self, comparisons: Sequence[_Comparison], spans: ChannelSpans) -> Assessment:
         noise = np.array([comparison.noise for comparison in comparisons])
         unseen = np.array([comparison.unseen_noise for comparison in comparisons])
-        unscored = comparisons[0].unscored
-        wholes = [i for i, p in enumerate(self._parts) if p.is_whole and p.output not in unscored]
+        wholes = self._wholes(comparisons[0].unscored)
         own, reference = (
             {*chain(*each)} for each in zip(*(c.non_finite for c in comparisons), strict=True)
         )
@@ -273,8 +295,12 @@ class Judge:
     def _by_block(self, noise: Doubles, parts: list[int]) -> Doubles:
         return np.add.reduceat(np.hstack([self._signal[:, parts], noise[:, parts]]), self._blocks)
 
+    def _sqnr_by_sample(self, noise: Doubles, parts: list[int]) -> Doubles:
+        by_part = decibels(self._mean_signal, noise)
+        return np.asarray(by_part[:, parts].min(axis=1, initial=MAX_DB))
+
     def _worst_samples(self, noise: Doubles, parts: list[int]) -> list[WorstSample]:
-        by_sample = decibels(self._signal.mean(axis=0), noise)[:, parts].min(axis=1, initial=MAX_DB)
+        by_sample = self._sqnr_by_sample(noise, parts)
         return [
             WorstSample(name=self.reference.samples[index].name, sqnr_db=float(by_sample[index]))
             for index in np.argsort(by_sample, kind="stable")[:_WORST_SAMPLES]

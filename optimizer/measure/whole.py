@@ -7,6 +7,7 @@ from pathlib import Path
 from fusewright.optimizer.errors import InvalidSamplesError
 from fusewright.optimizer.measure.evaluator import Asked
 from fusewright.optimizer.measure.fidelity import Judge
+from fusewright.optimizer.measure.glimpses import Glimpses
 from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.metrics.catalogue import choose_metrics
 from fusewright.optimizer.measure.reference import Reference
@@ -28,7 +29,9 @@ class WholeEvaluator:
     """
 
     def __init__(self, workload: Workload, asked: Asked, scratch: Path) -> None:
-        self._workload, samples = workload, workload.roles.evaluation
+        """It leaves glimpses of each model in `scratch`."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._workload, self._scratch, samples = workload, scratch, workload.roles.evaluation
         original = self._open([(x.source.path, None) for x in workload.parts], CPU, optimize=False)
         results = map_ahead(self._result, repeat(original), samples)
         try:
@@ -44,7 +47,10 @@ class WholeEvaluator:
         """With default session options. The files are in the order of the workload's parts."""
         runs, reference = self._open(parts, runtime, optimize=True), self._reference
         results = map_ahead(self._result, repeat(runs), reference.samples, reference)
-        return self._judge.assess(results).fidelity
+        glimpses = Glimpses(self._scratch, [path for path, _ in parts])
+        return self._judge.assess(
+            results, glimpses if self._workload.shows_samples else None
+        ).fidelity
 
     def _open(self, parts: Sequence[Model], runtime: Runtime, optimize: bool) -> list[Run]:
         threads = threads_per_worker()

@@ -21,6 +21,7 @@ from fusewright.optimizer.reporting.cautions import (
     on_the_budget,
 )
 from fusewright.optimizer.reporting.disagreement import disagreements
+from fusewright.optimizer.reporting.examples.choose import choose_examples
 from fusewright.optimizer.reporting.graphs import graphs_of_job
 from fusewright.optimizer.reporting.layers import describe_layers
 from fusewright.optimizer.reporting.models import describe_model
@@ -85,6 +86,7 @@ def assemble_report(job: Job, fused: Fused, searched: SearchResult, delivery: De
         sample_shapes=[shapes_of(feed) for feed in job.workload.timing_feeds],
         layers=layers,
         totals=totals,
+        examples=choose_examples(job, summaries, files),
         native_verification=verification,
         runtime_needs=needs,
         graphs=graphs_of_job(job, fused, delivery, layers),

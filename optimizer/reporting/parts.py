@@ -24,6 +24,7 @@ from fusewright.optimizer.report import (
 )
 from fusewright.optimizer.reporting import warnings
 from fusewright.optimizer.reporting.assemble import delivered_summaries, judgement
+from fusewright.optimizer.reporting.examples.choose import choose_examples
 from fusewright.optimizer.reporting.inventory import overall_precision
 from fusewright.optimizer.reporting.models import describe_model
 from fusewright.optimizer.reporting.summary import report_of, summarize, timings_by_case
@@ -69,6 +70,7 @@ def assemble_whole(job: Job, delivery: WholeDelivery, reports: Sequence[Report])
             for each in reports
             for need in each.runtime_needs
         ],
+        examples=choose_examples(job, summaries, delivery.files),
         parts=parts,
         files=[
             x for name in names for x in (name, artifacts.weights_of(name)) if (folder / x).exists()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import CONTROL, UNOPTIMIZED, Timings
@@ -15,6 +15,7 @@ from fusewright.optimizer.report import (
     ShapeTiming,
     Summary,
 )
+from fusewright.optimizer.report.record import Record
 from fusewright.optimizer.runtimes.calls import Call
 from fusewright.optimizer.runtimes.environment import describe_environment
 from fusewright.optimizer.runtimes.session import shapes_of
@@ -76,7 +77,7 @@ def timings_by_case(job: Job, timings: Timings, models: Sequence[str]) -> list[S
 def report_of(
     job: Job, summary: Summary, cautions: list[str], warnings: list[str], **sections: Any
 ) -> Report:
-    return Report(
+    report = Report(
         created_at=datetime.now(UTC),
         duration_s=job.clock.elapsed_s,
         summary=summary.model_copy(update={"cautions": cautions}),
@@ -88,3 +89,17 @@ def report_of(
         environment=describe_environment(job.options.threads),
         **sections,
     )
+    return report if job.options.include_samples else _without_transcripts(report)
+
+
+def _without_transcripts(report: Report) -> Report:
+    """Wherever a fidelity stands in it. The verdict has read them by now."""
+
+    def cleared(value: Any) -> Any:
+        if isinstance(value, Fidelity):
+            return value.model_copy(update={"transcripts": []})
+        if isinstance(value, Record):
+            return value.model_copy(update={name: cleared(field) for name, field in value})
+        return [*map(cleared, value)] if isinstance(value, list) else value
+
+    return cast(Report, cleared(report))

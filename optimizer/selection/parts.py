@@ -14,7 +14,7 @@ from fusewright.optimizer.findings import FailedChecks, Fault, Finding, SteppedD
 from fusewright.optimizer.gate.budget import Limit
 from fusewright.optimizer.gate.checks import failed_checks
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.job import Job
+from fusewright.optimizer.job import EVALUATION, Job
 from fusewright.optimizer.measure.latency import CONTROL, Timings
 from fusewright.optimizer.measure.memory import Model
 from fusewright.optimizer.measure.whole import WholeEvaluator
@@ -134,7 +134,7 @@ def deliver_parts(job: Job, searches: Sequence[Searched], folder: Path) -> Whole
     timings = _time_afresh(job, parts)
     count = len(job.workload.roles.evaluation)
     job.tracker.advance(0.7, f"Judging the parts together on {count} samples")
-    evaluator = WholeEvaluator(job.workload, job.asked, job.scratch)
+    evaluator = WholeEvaluator(job.workload, job.asked, job.scratch / EVALUATION)
     judged: dict[tuple[Path, ...], tuple[Fidelity, str]] = {}
 
     def verdict_on(name: str) -> tuple[Fidelity, str]:

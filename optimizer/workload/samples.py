@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.workload.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Sample:
     step: int = 0
     """Its place in a stream, counted on through all streams with a gap between them."""
     text: Text | None = None
+    origins: Sequence[Origin] = ()
+    """For each row of its calls. Empty where it came as tensors."""
 
 
 @dataclass(frozen=True)

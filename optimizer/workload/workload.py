@@ -38,6 +38,8 @@ class Workload:
     decoder: Decoder | None = None
     generation: Generation | None = None
     """Where the first part is an encoder."""
+    shows_samples: bool = False
+    """Whether the report has examples."""
 
     @property
     def drivers(self) -> list[Driver]:

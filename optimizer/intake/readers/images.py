@@ -10,6 +10,7 @@ from fusewright.optimizer.intake.kinds import Kind
 from fusewright.optimizer.intake.reading import Piece, Reading
 from fusewright.optimizer.intake.uploads import UserFile
 from fusewright.optimizer.workload.model import InputSpec
+from fusewright.optimizer.workload.origins import Photo
 
 
 def select(files: Sequence[UserFile], reading: Reading) -> list[UserFile]:
@@ -44,13 +45,14 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
         reading.warn(f"the model takes {spec.dtype} pixels, so no mean or std was applied.")
     images = [file for file in files if _is_image(file)]
     indices, classes = label_images(images, list(filter(_is_label_list, files)), reading)
+    photo = Photo(spec.name, recipe.restore)
     for number, (file, picture) in enumerate(decode_images(images)):
         labels = np.array([indices[number]]) if indices else None
         arrays = {spec.name: recipe.apply(picture)}
         if mask and mask is not spec:
             sizes = dict(zip(recipe.axes, arrays[spec.name].shape, strict=True))
             arrays[mask.name] = _whole_mask(mask, sizes["h"], sizes["w"])
-        yield Piece(file.name, file, arrays, labels, classes)
+        yield Piece(file.name, file, arrays, labels, classes, origins=[photo])
 
 
 def _whole_mask(spec: InputSpec, height: int, width: int) -> NDArray[np.bool_]:

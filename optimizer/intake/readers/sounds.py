@@ -72,4 +72,5 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
         is_whole = len(recipe.starts(sound.size)) == 1
         for number, feed in enumerate(recipe.feeds(sound)):
             part = "" if is_whole else f" {'frame' if recipe.hop else 'part'} {number}"
-            yield Piece(f"{file.name}{part}", file, feed, transcript=transcript)
+            origins = recipe.origins(sound, number)
+            yield Piece(f"{file.name}{part}", file, feed, transcript=transcript, origins=origins)

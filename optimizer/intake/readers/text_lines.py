@@ -16,6 +16,7 @@ from fusewright.optimizer.intake.tables import ROW_NUMBER, SUFFIXES, Table, find
 from fusewright.optimizer.intake.text import lines_of, text_files
 from fusewright.optimizer.intake.tokenizing import TextEncoder, roles_of
 from fusewright.optimizer.intake.uploads import UserFile, listed
+from fusewright.optimizer.workload.origins import KEPT_CHARACTERS, Writing
 
 _TOKENIZER = "tokenizer.json"
 _SAVED_WITH_TOKENIZER = re.compile(
@@ -72,11 +73,19 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
     rows = (json_texts(file) if is_json(file) else _records(file, reading) for file in files)
     limits.SAMPLES.check_count(chain.from_iterable(rows), str(reading.upload))
     queries, widths = set[str](), set[int]()
+
+    def written(*texts: str) -> list[Writing]:
+        # One character more shows that a text was cut.
+        starts = tuple(text[: KEPT_CHARACTERS + 1] for text in texts)
+        return [Writing(starts, encoder.spell if encoder else None)]
+
     for file in files:
         for place, record in _json_records(file) if is_json(file) else _records(file, reading):
             name = f"{file.name} {place}"
             if encoder and _is_chat(record):
-                yield Piece(name, file, _encoded_chat(record, place, file, encoder))
+                yield Piece(
+                    name, file, _encoded_chat(record, place, file, encoder), origins=written()
+                )
                 continue
             named, label = _texts_and_label(record, place, file, reading)
             texts = [*named.values()]
@@ -88,7 +97,8 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
                 reading.warn("holds both pairs and single texts. Check that no row lacks a field.")
             if encoder and is_ranked and reading.task == "embedding":  # It takes each by itself.
                 apart = texts[texts[0] in queries :]
-                yield from (Piece(name, file, encoder.encode([text])) for text in apart)
+                for text in apart:
+                    yield Piece(name, file, encoder.encode([text]), origins=written(text))
                 queries.add(texts[0])
                 continue
             spec = reading.inputs[0]
@@ -97,7 +107,8 @@ def read(files: list[UserFile], reading: Reading) -> Iterator[Piece]:
             if (index := class_index_in(str(label))) is None and label is not None:
                 reading.warn("ignored labels that are no class indices.")
             labels = None if index is None else np.array([index])
-            yield Piece(name, file, arrays, labels, query=texts[0] if is_ranked else None)
+            query = texts[0] if is_ranked else None
+            yield Piece(name, file, arrays, labels, query=query, origins=written(*texts))
 
 
 def _encoded_chat(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from fusewright.optimizer.measure.intervals import Doubles
 from fusewright.optimizer.measure.metrics.margins import margins
@@ -13,10 +14,12 @@ from fusewright.optimizer.measure.metrics.metric import Metric, Tally, as_rows
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.rows import Rows
 from fusewright.optimizer.measure.traits import Traits
+from fusewright.optimizer.measure.views import Row, TopClasses
 from fusewright.optimizer.runtimes.outputs import Arrays
 from fusewright.optimizer.workload.samples import some_rows
 
 _NO_CLASS = -1
+_SHOWN = 5
 # Smaller ones are mostly rounding, in float16 or after a sigmoid.
 _LEAST_PROBABILITY = 1e-6
 
@@ -58,6 +61,27 @@ class ClassScores:
         # Errors arise before the softmax, so only there are they alike for all margins.
         return margins(*np.log(np.maximum(pair, _LEAST_PROBABILITY)))
 
+    def view(self, want: Arrays, got: Arrays) -> TopClasses | None:
+        wanted, given = self._rows(want, got)
+        if not wanted.size:
+            return None
+        has_flipped = np.not_equal(*self.top_classes(want, got))
+        at = int(np.lexsort((np.abs(given - wanted).max(axis=1), has_flipped))[-1])
+        is_single = as_rows(want[self.name]).shape[1] == 1
+
+        def best(scores: Doubles) -> dict[int, float]:
+            if not self.traits.is_probability:
+                scores = softmax(scores)
+            elif is_single:
+                scores = np.array([1 - scores[1], scores[1]])
+            if np.isnan(scores).any():
+                return {}
+            order = np.argsort(-scores, kind="stable")[:_SHOWN]
+            return {int(index): float(scores[index].clip(0, 1)) for index in order}
+
+        pair = (best(rows[at].astype(np.float64)) for rows in (wanted, given))
+        return TopClasses((*pair,), wanted.shape[1], Row(at, len(wanted)))
+
     def _rows(self, want: Arrays, got: Arrays) -> tuple[NDArray[Any], NDArray[Any]]:
         wanted, given = as_rows(want[self.name]), as_rows(got[self.name])
         if given.shape != wanted.shape:
@@ -72,7 +96,9 @@ def top_class(reference: Reference) -> Metric | None:
     scores = ClassScores.among(reference.outputs)
     if scores is None:
         return None
-    return Metric("agreement", scores.tally, unit=100, counts=True, margins=scores.margins)
+    return Metric(
+        "agreement", scores.tally, unit=100, counts=True, margins=scores.margins, view=scores.view
+    )
 
 
 def same_values(name: str) -> Metric:

@@ -3,6 +3,7 @@
 Where the task is `embedding`, those are the pooled vectors.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally, as_rows
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.traits import is_ordinary
+from fusewright.optimizer.measure.views import stretch_of
 from fusewright.optimizer.runtimes.outputs import Arrays
 from fusewright.optimizer.workload.readouts import POOLED
 
@@ -26,7 +28,7 @@ def cosine(reference: Reference) -> Metric | None:
         means = [_mean_cosine(want[n], got[n]) for n in names if want[n].size or got[n].size]
         return (min(means), 1) if means else (0, 0)
 
-    return Metric("cosine", tally) if names else None
+    return Metric("cosine", tally, view=partial(stretch_of, outputs=names)) if names else None
 
 
 def _mean_cosine(want: NDArray[Any], got: NDArray[Any]) -> float:

@@ -191,6 +191,10 @@ def _class_scores(seen: Doubles) -> Scorer:
     compete = seen.max(axis=1).mean() > 0 if are_logits else np.allclose(seen.sum(1), 1, atol=1e-2)
     if background is None or not compete or seen.shape[1] == 1:
         return (lambda logits: _best_class(expit(logits))) if are_logits else _best_class
-    return lambda scores: _best_class(
-        np.delete(softmax(scores, axis=1) if are_logits else scores, background, axis=1)
-    )
+
+    def best_object(scores: Doubles) -> tuple[Doubles, NDArray[Any]]:
+        shares = softmax(scores, axis=1) if are_logits else scores
+        best, classes = _best_class(np.delete(shares, background, axis=1))
+        return best, classes + (background == 0)
+
+    return best_object

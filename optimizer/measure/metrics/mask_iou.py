@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally
 from fusewright.optimizer.measure.reference import Reference
 from fusewright.optimizer.measure.traits import Traits
+from fusewright.optimizer.measure.views import Regions, Row
 from fusewright.optimizer.runtimes.outputs import Arrays
 
 # A class that covers less of a mask counts in proportion, or one stray pixel would score a zero.
 _SPECK = 0.01
+_SHOWN_SIDE = 256
 
 
 def mask_iou(reference: Reference) -> Metric | None:
@@ -30,7 +32,24 @@ def mask_iou(reference: Reference) -> Metric | None:
             return 0, 1
         return _overlap(_classes(want[name], traits), _classes(got[name], traits))
 
-    return Metric("mask_iou", tally)
+    def view(want: Arrays, got: Arrays) -> Regions | None:
+        if want[name].shape != got[name].shape or not want[name].size:
+            return None
+        wanted, given = (_planes(_classes(each[name], traits)) for each in (want, got))
+        differing = (wanted != given).mean(axis=(1, 2))
+        at, sides = int(differing.argmax()), wanted.shape[1:]
+        step = max(max(sides) / _SHOWN_SIDE, 1)
+        grid = np.ix_(*(np.arange(0, side - 0.5, step).astype(int) for side in sides))
+        small = (each[at][grid].astype(np.int32) for each in (wanted, given))
+        return Regions((*small,), float(differing[at]), Row(at, len(wanted)))
+
+    return Metric("mask_iou", tally, view=view)
+
+
+def _planes(classes: NDArray[Any]) -> NDArray[Any]:
+    """As (planes, height, width). A batch has several, and so has a volume."""
+    classes = np.atleast_2d(classes.squeeze())
+    return classes.reshape(-1, *classes.shape[-2:])
 
 
 def _is_mask(traits: Traits) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewright.optimizer.measure.intervals import Doubles
+from fusewright.optimizer.measure.views import View
 from fusewright.optimizer.runtimes.outputs import Arrays
 
 Tally = tuple[float, float]
@@ -40,6 +41,8 @@ class Metric:
     """It is not reported, but stands in for the coarser metric of its name in a search."""
     is_logarithm: bool = False
     """Of the figure."""
+    view: Callable[[Arrays, Arrays], View | None] | None = None
+    """What it compares in one sample, for the report to show."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from scipy.special import erf
 from fusewright.optimizer.measure.intervals import Doubles
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally
 from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.views import Scores
 from fusewright.optimizer.runtimes.outputs import Arrays
 
 _LEAST_BETWEEN = 0.01
@@ -31,15 +32,20 @@ class _Pairs(NamedTuple):
 
 
 def rank_correlation(reference: Reference) -> Metric | None:
-    if (pairs_of := _pair_reader(reference)) is None:
+    scores, pairs_of = _scorer(reference), _pair_reader(reference)
+    if not (scores and pairs_of):
         return None
+
+    def view(want: Arrays, got: Arrays) -> Scores | None:
+        wanted, given = scores(want), scores(got)
+        return Scores((wanted, given)) if wanted.shape == given.shape else None
 
     def tally(want: Arrays, got: Arrays) -> Tally:
         pairs = pairs_of(want, got)
         kept = np.nan_to_num(np.sign(pairs.new_lead), nan=-1)
         return float(kept @ pairs.places_apart), float(pairs.places_apart.sum())
 
-    return Metric("rank_correlation", tally)
+    return Metric("rank_correlation", tally, view=view)
 
 
 def beside_rank_correlation(reference: Reference) -> list[Metric]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally
 from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.views import Waves
 from fusewright.optimizer.runtimes.outputs import Arrays
 from fusewright.optimizer.workload.readouts import SOUND_RATE, USUAL_RATE
 from fusewright.optimizer.workload.spectra import mel_power
@@ -12,6 +13,7 @@ _WINDOW, _HOP, _BANDS = 1024, 256, 80
 # Under the original's loudest band. Anything quieter counts as silence.
 _FLOOR = 1e-8
 _RUINED_DB = 80.0
+_SHOWN_S = 6
 
 
 def spectral_distance(reference: Reference) -> Metric | None:
@@ -28,7 +30,14 @@ def spectral_distance(reference: Reference) -> Metric | None:
         decibels = 10 * np.log10(np.maximum(given, floor) / np.maximum(wanted, floor))
         return float(np.fmin(np.abs(decibels), _RUINED_DB).sum(dtype=np.float64)), decibels.size
 
-    return Metric("spectral_db", tally)
+    def view(want: Arrays, got: Arrays) -> Waves:
+        rate, sounds = int(want.get(SOUND_RATE, USUAL_RATE)), (want[name], got[name])
+        starts = [np.nan_to_num(x.ravel()[: _SHOWN_S * rate].astype(np.float32)) for x in sounds]
+        peak = np.abs(starts[0]).max(initial=1)
+        scaled = ((start / peak).clip(-1, 1).astype(np.float16) for start in starts)
+        return Waves((*scaled,), (*(x.size / rate for x in sounds),), rate)
+
+    return Metric("spectral_db", tally, view=view)
 
 
 def on_length(reference: Reference) -> list[Metric]:

@@ -7,19 +7,24 @@ from dataclasses import replace
 
 from fusewright.optimizer.measure.metrics.metric import Metric, Tally
 from fusewright.optimizer.measure.reference import Reference
+from fusewright.optimizer.measure.views import Transcripts
 from fusewright.optimizer.report import OF_ORIGINAL, Transcript
 from fusewright.optimizer.runtimes.outputs import Arrays
+from fusewright.optimizer.text import UNSPACED
 from fusewright.optimizer.workload.readouts import TRANSCRIPT, TRUE_TRANSCRIPT
 
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
-_UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff])")
+_UNSPACED = re.compile(f"([{UNSPACED}])")
 _MOST_SHOWN = 5
 
 
 def word_error_rate(reference: Reference) -> Metric | None:
     if TRANSCRIPT not in reference.readings:
         return None
-    return _rate("wer", against=TRANSCRIPT)
+
+    def view(want: Arrays, got: Arrays) -> Transcripts:
+        return Transcripts((str(want[TRANSCRIPT]), str(got[TRANSCRIPT])))
+
+    return replace(_rate("wer", against=TRANSCRIPT), view=view)
 
 
 def on_true_transcripts(reference: Reference) -> list[Metric]:

@@ -43,5 +43,6 @@ def by_query(passages: Sequence[Sample], axes: Mapping[str, int], batch: int) ->
     queries = []
     for query, group in groups.items():
         first, *rest = (partial(joined, group[at : at + size]) for at in range(0, len(group), size))
-        queries.append(Sample(group[0].name, first, query=query, further=rest))
+        origins = [origin for passage in group for origin in passage.origins]
+        queries.append(Sample(group[0].name, first, query=query, further=rest, origins=origins))
     return queries

@@ -88,7 +88,8 @@ def test_no_format_speaks_of_a_whole_model_where_there_are_parts(tmp_path, capsy
         assert not leaks_python(text), name
         assert report.workload in text and "Decode, tokens/s" in text, name
         assert "for the portable set" in text, name
-        assert name == "junit.xml" or (SAID["optimized"] in text and "encoder.onnx" in text)
+        assert name == "junit.xml" or SAID["optimized"] in re.sub("</?ins>", "", text)
+        assert name == "junit.xml" or "encoder.onnx" in text
     links = set(re.findall(r'href="([^#":]+)"', texts["report.html"]))
     assert set(report.files) < links
     assert {link for link in links if not (tmp_path / link).exists()} == {
