@@ -9,11 +9,13 @@ COPY . /opt/source
 RUN python3 -m venv /opt/fusewright
 RUN /opt/fusewright/bin/pip install --quiet --no-cache-dir \
     --constraint /opt/source/requirements.lock "/opt/source${EXTRAS:+[$EXTRAS]}"
-# Any value swaps ONNX Runtime for its GPU build, with the libraries that its providers link to.
+# Any value swaps ONNX Runtime for its GPU build, with the libraries that its providers link to,
+# and adds CuPy, which runs our CUDA kernel with the NVRTC among them.
 ARG GPU=""
 RUN [ -z "$GPU" ] || { /opt/fusewright/bin/pip uninstall --quiet --yes onnxruntime \
     && /opt/fusewright/bin/pip install --quiet --no-cache-dir \
        "onnxruntime-gpu[cuda,cudnn]==$(sed -n 's/^onnxruntime==//p' /opt/source/requirements.lock)" \
+       "$(grep ^cupy- /opt/source/requirements.lock)" \
        tensorrt-cu13-libs==10.16.1.11; }
 
 FROM python:3.11-slim-bookworm AS service

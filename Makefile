@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Naming other platforms builds again, and naming none keeps what is there.
 INSTALLED := $(VENV)/.installed$(addprefix -,$(subst $() ,-,$(FUSEWRIGHT_PLATFORMS)))
 KERNEL_SOURCES := $(shell find optimizer/native/csrc -type f)
-CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find optimizer tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cuh')
 BENCHMARK_VENV := .venv-benchmark
 BENCHMARK_INSTALLED := $(BENCHMARK_VENV)/.installed
 # The oldest release that delivered models must run on, and one between it and the pinned one.
@@ -15,7 +15,7 @@ RUNTIME_VENVS := $(OLDER_RUNTIMES:%=$(VENV)/onnxruntime-%)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install serve test test-production test-install test-docs benchmark benchmark-service
-.PHONY: test-runtimes lint format lock clean
+.PHONY: test-cuda test-runtimes lint format lock clean
 
 install: $(INSTALLED)
 
@@ -46,6 +46,10 @@ test-install: install
 # The shell and Python examples of the README and the docs.
 test-docs: install
 	$(BIN)/pytest --numprocesses 2 -m docs tests/docs
+
+# A job's check of the CUDA kernel, and its benchmark, with the emulator for a GPU.
+test-cuda: install
+	$(BIN)/pytest --numprocesses 2 -m emulated_gpu tests/optimizer/cuda
 
 # Delivered models on older releases of ONNX Runtime, and on the pinned one.
 test-runtimes: install $(RUNTIME_VENVS:%=%/.installed)
@@ -85,8 +89,8 @@ format: install
 
 # Run it after changing a dependency in pyproject.toml. It keeps the releases that still fit.
 lock:
-	$(or $(wildcard $(BIN)/uv),uv) pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file requirements.lock
+	$(or $(wildcard $(BIN)/uv),uv) pip compile pyproject.toml --extra dev --extra cuda --universal \
+		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
 
 clean:
 	rm -rf $(VENV) $(BENCHMARK_VENV) build dist

@@ -62,7 +62,7 @@ class Verifier:
         """One check for each native node, in the model's order."""
         nodes = ops.native_nodes(model)
         try:
-            traces = self._trace_definitions(model)
+            traces = trace_definitions(model, nodes, self.feeds, self.scratch, self.threads)
         except RuntimeRefusalError as error:
             return [
                 _not_run(node, f"its model does not run without the library: {error}")
@@ -75,32 +75,17 @@ class Verifier:
         # One kernel that refuses its node stops the whole model, and would get the others blamed.
         return self._check_in_place(model, checks) if all(c.passed for c in checks) else checks
 
-    def _open(self, model: ir.Model, **options: Any) -> Session:
-        with passing_draft(model, self.scratch) as path:
-            return Session(path, threads=self.threads, **options)
-
     def _open_profiled(self, model: ir.Model) -> Session:
         """The runtime names a profile after the time, so each needs a folder of its own."""
         folder = Path(mkdtemp(dir=self.scratch))
-        return self._open(model, ops_library=self.library, profile_in=folder)
-
-    def _trace_definitions(self, model: ir.Model) -> list[Outputs]:
-        """For each feed, everything that the native nodes read and write."""
-        names = [
-            name_of(value)
-            for node in ops.native_nodes(model)
-            for value in (*fed_inputs(node).values(), *node.outputs)
-        ]
-        session = self._open(with_outputs(model, names), optimize=False)
-        return [session.run(feed) for feed in self.feeds]
+        with passing_draft(model, self.scratch) as path:
+            return Session(path, threads=self.threads, ops_library=self.library, profile_in=folder)
 
     def _check_alone(
         self, node: ir.Node, model: ir.Model, traces: Sequence[Outputs]
     ) -> NativeLayerCheck:
         op, inputs = op_named(node.op_type), fed_inputs(node)
-        if node.graph is not model.graph:  # A branch that was not taken shows an empty vector.
-            traces = [each for each in traces if each[name_of(node.outputs[0])].shape != (0,)]
-        if not traces:
+        if not (traces := traces_through(node, model, traces)):
             return _not_run(node, NOT_TAKEN)
         feeds = [{name: trace[name_of(v)] for name, v in inputs.items()} for trace in traces]
         error, sums_exact, passes_agree = 0.0, True, True
@@ -155,6 +140,23 @@ class Verifier:
             check if (check.name, node.op_type) in ran else check.model_copy(update=failure)
             for node, check in zip(ops.native_nodes(model), checks, strict=True)
         ]
+
+
+def trace_definitions(
+    model: ir.Model, nodes: Sequence[ir.Node], feeds: Sequence[Feed], scratch: Path, threads: int
+) -> list[Outputs]:
+    """For each feed, everything that those native nodes read and write."""
+    names = [name_of(x) for node in nodes for x in (*fed_inputs(node).values(), *node.outputs)]
+    with passing_draft(with_outputs(model, names), scratch) as path:
+        session = Session(path, threads=threads, optimize=False)
+    return [session.run(feed) for feed in feeds]
+
+
+def traces_through(node: ir.Node, model: ir.Model, traces: Sequence[Outputs]) -> Sequence[Outputs]:
+    """Those in which it ran. A branch that was not taken shows an empty vector."""
+    if node.graph is model.graph:
+        return traces
+    return [each for each in traces if each[name_of(node.outputs[0])].shape != (0,)]
 
 
 def _not_run(node: ir.Node, problem: str) -> NativeLayerCheck:
