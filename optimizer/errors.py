@@ -27,6 +27,10 @@ class OutOfMemoryError(OptimizerError):
     code = ErrorCode.OUT_OF_MEMORY
 
 
+class GpuOutOfMemoryError(OutOfMemoryError):
+    """No limit on the host's memory is at fault."""
+
+
 class CrashedError(OptimizerError):
     code = ErrorCode.CRASHED
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -33,12 +33,14 @@ from fusewright.optimizer.runtimes.loop_watch import TIME_BUDGET_S
 from fusewright.optimizer.runtimes.parts import Parts
 from fusewright.optimizer.runtimes.runtime import Runtime
 from fusewright.optimizer.runtimes.session import Runner
+from fusewright.optimizer.runtimes.shape_profile import ExpectedCalls
 from fusewright.optimizer.targets.admission import (
     check_model_fits,
     choose_runtime,
     for_this_release,
 )
 from fusewright.optimizer.targets.catalogue import TARGETS
+from fusewright.optimizer.targets.expected_calls import expected_calls
 from fusewright.optimizer.targets.target import Target
 from fusewright.optimizer.text import some_of
 from fusewright.optimizer.workload.branches import other_branches
@@ -66,6 +68,8 @@ class Job:
     tracker: Tracker
     baseline: Path | None
     """The folder of an earlier job's artifacts."""
+    expected_calls: ExpectedCalls = field(default_factory=ExpectedCalls)
+    """Where the target builds engines."""
 
     @property
     def format(self) -> Format:
@@ -215,7 +219,7 @@ def take_in(
     for platform in options.platforms:
         library_path(platform)
     target = for_this_release(TARGETS[options.target])
-    runtime = choose_runtime(target, options.real_hardware).caching_in(scratch / "compiled")
+    runtime = choose_runtime(target, options.real_hardware)
     tracker.start(Stage.INTAKE, f"Reading {model.name}")
     replay = PlanFile.read(plan) if plan else None
     seed, fitted_on = (replay.seed, replay.calibration_samples) if replay else (options.seed, 0)
@@ -230,6 +234,10 @@ def take_in(
         )
     if replay:
         _check_replayable(job, replay)
+    if target.builds_engines:
+        calls = expected_calls(workload)
+        runtime = runtime.expecting(calls, scratch / "engines", options.threads)
+        job = replace(job, runtime=runtime, expected_calls=calls)
     for each in workload.parts or [workload]:
         check_model_fits(each.source, target, runtime, each.timing_feeds)
     return job

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from fusewright.optimizer.fusion import catalogue
 from fusewright.optimizer.fusion.acceptance import Acceptance
 from fusewright.optimizer.fusion.groups import report_groups
-from fusewright.optimizer.fusion.normalize import working_copy
+from fusewright.optimizer.fusion.normalize import uploaded_shapes, working_copy
 from fusewright.optimizer.fusion.rule import Draft, Pass, Rule
+from fusewright.optimizer.graph.declared_shapes import with_declared_shapes
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.report import Declined, Fusion
 from fusewright.optimizer.runtimes.session import Feed
@@ -45,6 +46,7 @@ def fuse(
 
     `is_faster(candidate, incumbent)` times two saved models. Files are written under `scratch`.
     `tunes` also times the tuning rules on the float model, which pays where that is the result.
+    For another runtime than this CPU's, the float model declares the shapes of all its tensors.
     """
     scratch.mkdir(parents=True, exist_ok=True)
     original = working_copy(source)
@@ -53,13 +55,15 @@ def fuse(
     if for_this_cpu:
         skipped = () if tunes else {rule.id for rule in catalogue.TUNING} - catalogue.ALWAYS_TUNED
         final = acceptance.float_model(acceptance.unraised(shared), skipped)
+        lossless = final.draft.model
     else:
         final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)
+        lossless = with_declared_shapes(final.draft.model, uploaded_shapes(source))
     changed = bool(source.dropped_outputs) or any(final.draft.fired.values())
-    whole = save_model(final.draft.model, scratch / "fusion" / "model.onnx") if changed else None
+    whole = save_model(lossless, scratch / "fusion" / "model.onnx") if changed else None
     return Fused(
         model=shared.draft.model,
-        lossless=final.draft.model,
+        lossless=lossless,
         lossless_path=whole or final.path,
         fusions=_report(shared.draft, final.draft) + report_groups(shared.draft.model),
         changed=changed,

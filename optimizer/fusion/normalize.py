@@ -9,7 +9,8 @@ from onnx_ir.passes.common import InlinePass
 
 from fusewright.optimizer.fusion.rewriter import detach
 from fusewright.optimizer.fusion.rule import Draft, Pass
-from fusewright.optimizer.graph.names import forget_declared_shape, tidy
+from fusewright.optimizer.graph.declared_shapes import Declarations, declarations_in
+from fusewright.optimizer.graph.names import forget_declared_shape, name_uniquely, tidy
 from fusewright.optimizer.graph.opset import MIN_OPSET, raise_opset
 from fusewright.optimizer.graph.query import (
     every_node,
@@ -27,6 +28,19 @@ _IR_WITH_CONSTANTS = 4
 
 def working_copy(source: SourceModel) -> ir.Model:
     """The model sorted and named, with only the outputs to keep. It shares the weights."""
+    model = _sorted_copy(source)
+    tidy(model)
+    return model
+
+
+def uploaded_shapes(source: SourceModel) -> Declarations:
+    """Those that a working copy forgets, by its names."""
+    model = _sorted_copy(source)
+    name_uniquely(model)
+    return declarations_in(model)
+
+
+def _sorted_copy(source: SourceModel) -> ir.Model:
     try:
         model = source.model.clone()
     except (RuntimeError, ValueError):  # It is unsorted, or has sparse initializers.
@@ -41,7 +55,6 @@ def working_copy(source: SourceModel) -> ir.Model:
     for value in list(model.graph.outputs):
         if value.name not in source.outputs:
             model.graph.outputs.remove(value)
-    tidy(model)
     return model
 
 

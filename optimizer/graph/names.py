@@ -8,6 +8,15 @@ from fusewright.optimizer.graph.query import name_of
 
 def tidy(model: ir.Model) -> None:
     """Make every name unique across all graphs, and forget the shapes that nothing enforces."""
+    name_uniquely(model)
+    for graph in model.graphs():
+        results = (value for node in graph for value in node.outputs if value.name)
+        for value in (*graph.initializers.values(), *results):
+            if not value.is_graph_input() and not value.is_graph_output():
+                forget_declared_shape(value)
+
+
+def name_uniquely(model: ir.Model) -> None:
     editor = Editor(model)
     node_names: set[str | None] = {None, ""}
     value_names: set[str | None] = set()
@@ -21,8 +30,6 @@ def tidy(model: ir.Model) -> None:
             if value.name in value_names:
                 value.name = editor.fresh_name(name_of(value))
             value_names.add(value.name)
-            if not value.is_graph_input() and not value.is_graph_output():
-                forget_declared_shape(value)
 
 
 def forget_declared_shape(value: ir.Value) -> None:

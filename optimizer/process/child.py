@@ -24,6 +24,7 @@ from fusewright import optimizer
 from fusewright.optimizer.errors import (
     BadInputError,
     ErrorCode,
+    GpuOutOfMemoryError,
     OptimizerError,
     OutOfMemoryError,
     is_full_disk,
@@ -179,6 +180,8 @@ def _describe(error: Exception, memory_mb: int) -> Failed:
     if isinstance(error, BadInputError):
         return Failed(code=error.code, message=text)
     print(printable_traceback(error), file=sys.stderr)
+    if isinstance(error, GpuOutOfMemoryError):
+        return Failed(code=error.code, message=text)
     if isinstance(error, MemoryError | OutOfMemoryError) or reads_as_out_of_memory(text):
         return out_of_memory(memory_mb)
     if is_full_disk(error):

@@ -11,11 +11,13 @@ from fusewright.optimizer.job import Job
 from fusewright.optimizer.measure.latency import Timings
 from fusewright.optimizer.native.block_products import is_block_product
 from fusewright.optimizer.quantization.plan import BLOCKS, INT4, Format
-from fusewright.optimizer.report import ORIGINAL, Layer, Totals
+from fusewright.optimizer.report import MAX_DB, ORIGINAL, Fidelity, Layer, Totals
 from fusewright.optimizer.reporting.candidates import verdicts_of
 from fusewright.optimizer.reporting.reasons import ALREADY
 from fusewright.optimizer.reporting.render.precisions import coverage
 from fusewright.optimizer.reporting.wording import clause, note
+from fusewright.optimizer.runtimes.gpu import Gpu
+from fusewright.optimizer.runtimes.providers import allows_tf32
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.benchmark import Benchmark
 from fusewright.optimizer.selection.choice import beats, is_much_smaller
@@ -30,6 +32,27 @@ _USELESS_BELOW_DB = 6
 
 
 def on_what_was_tried(job: Job, benchmark: Benchmark, layers: Sequence[Layer]) -> Iterator[str]:
+    yield from _on_nothing_converted(job, benchmark, layers)
+    if isinstance(job.runtime, Gpu):
+        yield _on_the_gpu_baseline(benchmark.candidates[0].assessment.fidelity)
+
+
+def _on_the_gpu_baseline(original: Fidelity) -> str:
+    how = (
+        "with the provider's defaults, which from Ampere on let float32 layers round their "
+        "operands to TF32"
+        if allows_tf32()
+        else "with TF32 off, as NVIDIA_TF32_OVERRIDE=0 asks, which may be slower than the default"
+    )
+    sqnr_db = original.metrics["sqnr_db"].value
+    is_apart = original.has_float_output and sqnr_db < MAX_DB
+    return (
+        f"The baseline for speed is the original on the GPU, {how}. The reference for fidelity is "
+        "the original on the CPU, in true float32."
+    ) + (f" Against it, the baseline itself has {sqnr_db:.0f} dB SQNR." if is_apart else "")
+
+
+def _on_nothing_converted(job: Job, benchmark: Benchmark, layers: Sequence[Layer]) -> Iterator[str]:
     """Why no converted model was even timed. For one that lost, see `on_the_benchmark`."""
     if any(each.model and not each.is_native for each in benchmark.candidates):
         return
@@ -120,6 +143,9 @@ def on_the_interface(job: Job, fused: Fused, delivery: Delivery) -> Iterator[str
     changes = defaultdict(list)
     for name, delivered in delivery.models.items():
         if delivered.candidate.name == ORIGINAL:
+            if job.runtime.amended(job.workload.source.path):
+                what = "The shapes of the original's tensors were declared"
+                changes[what, ", since the TensorRT provider refuses it without them"].append(name)
             continue
         model = delivered.candidate.model or fused.lossless
         if frozen := len(inputs - {name_of(value) for value in model.graph.inputs}):

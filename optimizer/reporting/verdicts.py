@@ -28,7 +28,9 @@ def job_verdict(
     pace = "untimed" if summary.speedup is None else f"{_pace(summary)} the original"
     if is_lossy:
         figures = [*_closeness(summary.fidelity, task), f"{summary.size_ratio:.0%} of the size"]
-        sentence = f"the {name} model is {pace}, with {series(figures)}"
+        is_a_bet = summary.speedup is None and precision == "auto"
+        link = ", so its gain is unknown; it has" if is_a_bet else ", with"
+        sentence = f"the {name} model is {pace}{link} {series(figures)}"
     elif summary.outcome == "fused":
         fidelity = summary.fidelity
         is_same = fidelity.has_float_output and summary.sqnr_db >= _SAME_FROM_DB

@@ -10,6 +10,7 @@ from fusewright.optimizer.quantization.eligibility import never_ran
 from fusewright.optimizer.quantization.rounding import SAFE
 from fusewright.optimizer.report import MAX_DB, NativeVerification, Summary
 from fusewright.optimizer.reporting.wording import clause, warning
+from fusewright.optimizer.runtimes.gpu import Gpu
 from fusewright.optimizer.runtimes.runtime import CPU
 from fusewright.optimizer.search.result import SearchResult
 from fusewright.optimizer.selection.benchmark import Benchmark
@@ -48,10 +49,24 @@ def on_the_findings(
 def on_the_target(job: Job, summary: Summary) -> Iterator[str]:
     """What is known, and what is not, where the target is not this CPU."""
     target, is_lossy = job.target, summary.outcome == "quantized"
+    obstacle = job.runtime.obstacle
     if job.runtime.is_stand_in:
         yield (
             f"The target '{target.name}' could not be run: it needs {target.needs}. "
+            f"{obstacle and f'{obstacle} '}"
             f"Accuracy was judged on {summary.verified_on}. Nothing was timed."
+        )
+    elif obstacle:
+        yield (
+            f"TensorRT could not be used, so the CUDA provider ran the models. {obstacle} "
+            "That provider computes INT8 layers in float, so these times do not hold for TensorRT."
+        )
+    engines = job.runtime.engines if isinstance(job.runtime, Gpu) else None
+    if engines and engines.refused_profiles:
+        yield (
+            "The TensorRT provider refused the optimization profile of a model, and then tuned its "
+            "engine for the largest call so far. The times may differ from those of an engine for "
+            f"the timed shapes. It said: {' '.join(engines.refused_profiles[0].split())[-300:]}"
         )
     was_chosen = is_lossy and job.options.precision == "auto" and not job.replay
     if job.runtime.is_stand_in and was_chosen:

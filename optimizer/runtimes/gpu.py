@@ -1,15 +1,13 @@
 """An NVIDIA GPU, through ONNX Runtime's TensorRT provider, or else its CUDA provider.
 
-Written from the providers' documentation. It has not been run on a GPU.
+Written from the providers' source. It has not been run on a GPU.
 """
 
-import hashlib
 import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -17,20 +15,21 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from fusewright.optimizer.graph.files import save_model, weight_files
-from fusewright.optimizer.runtimes.runtime import CPU, Runtime, SessionOptions
-from fusewright.optimizer.runtimes.session import (
-    CPU_PROVIDER,
-    Feed,
-    Runner,
-    RuntimeRefusalError,
-    Session,
+from fusewright.optimizer.errors import GpuOutOfMemoryError
+from fusewright.optimizer.graph.files import save_model
+from fusewright.optimizer.runtimes.engines import Engines
+from fusewright.optimizer.runtimes.gpu_libraries import (
+    GPU_BUILD,
+    cause_and_fix,
+    preload_libraries,
+    runtime_log,
 )
-
-TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
+from fusewright.optimizer.runtimes.providers import CUDA, TENSORRT, nodes_by_provider, open_in
+from fusewright.optimizer.runtimes.runtime import CPU, Runtime, SessionOptions
+from fusewright.optimizer.runtimes.session import CPU_PROVIDER, Feed, Runner, RuntimeRefusalError
+from fusewright.optimizer.runtimes.shape_profile import ExpectedCalls
 
 _UNITS = {TENSORRT: "TensorRT engine", CUDA: "CUDA node", CPU_PROVIDER: "CPU node"}
-_COPIES = ("MemcpyFromHost", "MemcpyToHost")
 _PROBE = """
 <ir_version: 8, opset_import: ["": 13]>
 probe (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}> { y = Conv(x, w) }
@@ -40,7 +39,8 @@ probe (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}>
 @dataclass(frozen=True)
 class Gpu(Runtime):
     provider: str
-    cache: Path | None = None
+    obstacle: str = ""
+    engines: Engines | None = None
 
     # Building an engine takes minutes, and its profile shows one kernel for the whole graph.
     guides_search = False
@@ -55,7 +55,7 @@ class Gpu(Runtime):
 
     def describe_run(self, path: Path, feeds: Sequence[Feed]) -> str:
         """A provider that has started may still leave every node to the next one."""
-        ran = self.nodes_by_provider(path, feeds)
+        ran = self.engines.open(path).ran if self.engines else self._ran(path, feeds)
         if not (ran[TENSORRT] or ran[CUDA]):
             return f"{CPU.describe()}, since no node ran on the GPU"
         counts = ", ".join(
@@ -65,68 +65,59 @@ class Gpu(Runtime):
         )
         return f"{Gpu(TENSORRT if ran[TENSORRT] else CUDA).describe()} ({counts})"
 
-    def nodes_by_provider(self, path: Path, feeds: Sequence[Feed]) -> Counter[str]:
-        """Each subgraph that TensorRT takes is one node."""
+    def _ran(self, path: Path, feeds: Sequence[Feed]) -> Counter[str]:
         with tempfile.TemporaryDirectory() as folder:
-            session = self.open(path, profile_in=Path(folder))
+            session = open_in(self.provider, path, profile_in=Path(folder))
             for feed in feeds:
                 session.run(feed)
-            calls = session.kernel_calls()
-        nodes = {(call.provider, call.node) for call in calls if call.op_type not in _COPIES}
-        return Counter(provider for provider, _ in nodes)
+            return nodes_by_provider(session)
 
-    def caching_in(self, folder: Path) -> Runtime:
-        return replace(self, cache=folder)
+    def expecting(self, calls: ExpectedCalls, folder: Path, threads: int) -> Runtime:
+        if self.provider == CUDA:
+            return self
+        return replace(self, engines=Engines(folder, calls, threads))
+
+    def amended(self, path: Path) -> Path | None:
+        return self.engines.open(path).with_shapes if self.engines else None
 
     def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
-        session = partial(
-            Session, path, threads=how.get("threads"), profile_in=how.get("profile_in")
-        )
-        if self.provider == CUDA:
-            # The runtime's Q/DQ rewrites would move float layers to integers for its CPU kernels.
-            return session(settings={"session.disable_quant_qdq": "1"}, providers={CUDA: {}})
-        # TensorRT must see the graph as trtexec would. What it cannot take falls to CUDA.
-        # The network is strongly typed only while trt_fp16_enable and trt_int8_enable are off.
-        return session(optimize=False, providers={TENSORRT: self._cache_options(path), CUDA: {}})
-
-    def _cache_options(self, path: Path) -> dict[str, object]:
-        """The provider cannot tell when a model's weights have changed, so each has a folder."""
-        if self.cache is None:
-            return {}
-        folder = self.cache / _fingerprint(path)
-        folder.mkdir(parents=True, exist_ok=True)
-        return {
-            "trt_engine_cache_enable": True,
-            "trt_engine_cache_path": str(folder),
-            "trt_timing_cache_enable": True,
-            "trt_timing_cache_path": str(folder),
-        }
+        if self.engines and not how.get("profile_in"):
+            return self.engines.open(path)
+        return open_in(self.provider, path, how.get("threads"), how.get("profile_in"))
 
 
 def find_gpu() -> Runtime | None:
+    if gpu_obstacle():
+        return None
+    obstacle = _obstacle_to(TENSORRT)
+    return Gpu(CUDA, obstacle) if obstacle else Gpu(TENSORRT)
+
+
+def gpu_obstacle() -> str:
+    """Why no GPU can be used, with the fix. TensorRT needs the CUDA provider behind it."""
+    if CUDA not in ort.get_available_providers():
+        return f"The ONNX Runtime here is a build without CUDA. Replace it: {GPU_BUILD}."
+    preload_libraries()
+    return _obstacle_to(CUDA)
+
+
+def _obstacle_to(provider: str) -> str:
     """A build of the runtime lists its providers even where no driver or GPU is there."""
-    listed = ort.get_available_providers()
-    return next(filter(_works, (Gpu(name) for name in (TENSORRT, CUDA) if name in listed)), None)
-
-
-def _works(gpu: Gpu) -> bool:
+    if provider not in ort.get_available_providers():
+        return f"This build of ONNX Runtime has no {provider}."
     feed = {"x": np.ones((1, 1, 2, 2), np.float32)}
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, runtime_log() as log:
         path = save_model(ir.from_onnx_text(_PROBE), Path(scratch) / "probe.onnx")
         try:
-            session = gpu.open(path, profile_in=Path(scratch))
+            session = open_in(provider, path, profile_in=Path(scratch))
             is_right = bool((session.run(feed)["y"] == 2).all())
-            return gpu.provider in {call.provider for call in session.kernel_calls()} and is_right
-        except (RuntimeRefusalError, MemoryError):
-            return False
-
-
-def _fingerprint(path: Path) -> str:
-    digest = hashlib.sha256()
-    for part in (path, *sorted(weight_files(ir.load(path.absolute(), "protobuf")))):
-        with part.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+        except GpuOutOfMemoryError:
+            return "The GPU's memory is full. nvidia-smi shows what holds it."
+        except (RuntimeRefusalError, MemoryError) as error:
+            return cause_and_fix(str(error), log())
+        if not nodes_by_provider(session)[provider]:
+            return f"The {provider} started, but did not take a single Conv."
+    return "" if is_right else f"The {provider} computed a single Conv wrongly."
 
 
 def _gpu_name() -> str:

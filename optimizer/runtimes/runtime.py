@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import onnxruntime as ort
 
 from fusewright.optimizer.runtimes.environment import cpu_name
 from fusewright.optimizer.runtimes.session import Feed, Runner, Session
+
+if TYPE_CHECKING:  # It loads onnx, which the process that measures memory can spare.
+    from fusewright.optimizer.runtimes.shape_profile import ExpectedCalls
 
 
 class SessionOptions(TypedDict, total=False):
@@ -30,6 +33,8 @@ class Runtime:
     """It can run a graph as written, without optimizations."""
     rounds_float16 = False
     """It computes float16 nodes in float16 on every machine."""
+    obstacle = ""
+    """Why it takes the place of the target's own runtime, and the fix, where that is known."""
 
     def describe(self) -> str:
         """The software and the hardware."""
@@ -39,9 +44,13 @@ class Runtime:
         """As `describe`, but naming only what really runs this model."""
         return self.describe()
 
-    def caching_in(self, folder: Path) -> "Runtime":
-        """The same runtime, which may keep what it compiles there."""
+    def expecting(self, calls: "ExpectedCalls", folder: Path, threads: int) -> "Runtime":
+        """The same runtime, which may compile for these calls, and keep the results there."""
         return self
+
+    def amended(self, path: Path) -> Path | None:
+        """A copy that computes the same, if it runs that in place of a file which it refuses."""
+        return None
 
     def open(self, path: Path, **how: Unpack[SessionOptions]) -> Runner:
         """Raises RuntimeRefusalError."""

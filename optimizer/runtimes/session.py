@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from fusewright.optimizer.errors import GpuOutOfMemoryError
 from fusewright.optimizer.process.resources import available_cores
 from fusewright.optimizer.process.timing_lock import TIMING_LOCK
 from fusewright.optimizer.runtimes.calls import Buffers, Call
@@ -27,6 +28,11 @@ Providers = Mapping[str, Mapping[str, object]]
 CPU_PROVIDER = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 _ALLOCATION_FAILURE = re.compile(r"Failed to allocate memory|bad_alloc")
+# An arena words it alike on every device. But Linux overcommits, so the host's seldom fails.
+_GPU_ALLOCATION_FAILURE = re.compile(
+    r"Failed to allocate memory for requested buffer|is smaller than requested bytes"
+    r"|out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED"
+)
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 
@@ -71,7 +77,7 @@ class Session:
     """A saved model in ONNX Runtime, with the options that a user gets by default.
 
     `threads` defaults to all cores, which suits everything but timing. Raises
-    RuntimeRefusalError, or MemoryError where the runtime ran out of memory.
+    RuntimeRefusalError, or MemoryError or GpuOutOfMemoryError where the runtime ran out of memory.
     """
 
     def __init__(
@@ -88,6 +94,7 @@ class Session:
         TIMING_LOCK.wait()
         self.threads = threads or available_cores()
         self.works_on_caller = self.threads == 1 and not providers
+        self._is_on_gpu = bool(providers)
         providers = {**(providers or {}), CPU_PROVIDER: {}}
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
@@ -101,7 +108,7 @@ class Session:
         if profile_in:
             options.enable_profiling = True
             options.profile_file_prefix = str(profile_in / "profile")
-        with _translated_errors():
+        with _translated_errors(self._is_on_gpu):
             if ops_library:
                 options.register_custom_ops_library(str(ops_library))
             self._session = ort.InferenceSession(
@@ -121,7 +128,7 @@ class Session:
     def run(self, feed: Feed, outputs: Sequence[str] | None = None) -> Outputs:
         TIMING_LOCK.wait()
         names = self.output_names if outputs is None else list(outputs)
-        with _translated_errors():
+        with _translated_errors(self._is_on_gpu):
             results = self._watch.run(partial(self._session.run, names, feed), feed)
         return dict(zip(names, results, strict=True))
 
@@ -135,7 +142,11 @@ class Session:
                 self._bindings[id(feed)] = self._bound(feed, feed.buffers)
             self._session.run_with_iobinding(self._bindings[id(feed)])
         else:
-            self._session.run(None, feed)
+            try:
+                self._session.run(None, feed)
+            except Exception:
+                with _translated_errors(self._is_on_gpu):
+                    raise
 
     def _bound(self, feed: Feed, buffers: Buffers) -> ort.IOBinding:
         binding = self._session.io_binding()
@@ -171,7 +182,7 @@ class Session:
 
 
 @contextmanager
-def _translated_errors() -> Iterator[None]:
+def _translated_errors(is_on_gpu: bool) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -180,6 +191,12 @@ def _translated_errors() -> Iterator[None]:
         raise EndlessLoopError(str(error)) from None
     except Exception as error:  # The runtime's exception classes share no narrower base.
         message = _STATUS_PREFIX.sub("", str(error)).strip()
+        if is_on_gpu and _GPU_ALLOCATION_FAILURE.search(message):
+            raise GpuOutOfMemoryError(
+                "The GPU ran out of memory. Time at smaller shapes, send smaller samples, or free "
+                "the GPU of other work, which nvidia-smi lists. More memory on the host will not "
+                "help."
+            ) from error
         if _ALLOCATION_FAILURE.search(message):
             raise MemoryError(message) from error
         raise RuntimeRefusalError(message) from error

@@ -40,6 +40,7 @@ class StandIn(Runtime):
     """Whether Q/DQ graphs are computed in float, node by node."""
     rounds_float16: bool = True
     """If not, the very file is run. If so, a copy of it with explicit rounding."""
+    obstacle: str = ""
 
     is_stand_in = True
     guides_search = False

@@ -8,10 +8,12 @@ from pathlib import Path
 import onnx_ir as ir
 
 from fusewright.optimizer.calibration.coverage import unexercised_tensors
+from fusewright.optimizer.fusion.normalize import uploaded_shapes
 from fusewright.optimizer.fusion.rules.slow_integers import IN_BLOCKS_AGAIN
 from fusewright.optimizer.fusion.tuning import Tuner
 from fusewright.optimizer.fusion.unquantize import stored_as_uploaded
 from fusewright.optimizer.gate.budget import shortfalls
+from fusewright.optimizer.graph.declared_shapes import Declarations, with_declared_shapes
 from fusewright.optimizer.graph.drafts import save_draft, shelved
 from fusewright.optimizer.graph.extract import values_by_name, with_outputs
 from fusewright.optimizer.graph.sinking import sink_weights
@@ -72,7 +74,13 @@ class Builder:
     def _portable(self, plan: Plan) -> ir.Model:
         model = self._tuner.tuned(stored_as_uploaded(self.quantizer.build(plan), self.job.scratch))
         sink_weights(model)
+        if self.job.target.builds_engines:
+            return with_declared_shapes(model, self._uploaded_shapes)
         return model
+
+    @cached_property
+    def _uploaded_shapes(self) -> Declarations:
+        return uploaded_shapes(self.job.workload.source)
 
     def noise_of(self, plan: Plan) -> float:
         """All that a step on the way needs to know, which spares it the batches."""

@@ -105,7 +105,9 @@ def write_candidate(job: Job, fused: Fused, candidate: Candidate, path: Path) ->
     """Returns it with the library that was delivered."""
     remove_model(path)
     is_one_file = job.workload.source.size_bytes == job.workload.source.path.stat().st_size
-    if candidate.name == ORIGINAL and is_one_file:
+    if candidate.name == ORIGINAL and (amended := job.runtime.amended(job.workload.source.path)):
+        save_model(ir.load(amended.absolute(), "protobuf"), path)
+    elif candidate.name == ORIGINAL and is_one_file:
         shutil.copyfile(job.workload.source.path, path)
     else:
         lossless = fused.lossless if candidate.name == FUSED else job.workload.source.model

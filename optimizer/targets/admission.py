@@ -33,14 +33,16 @@ def for_this_release(target: Target) -> Target:
 
 
 def choose_runtime(target: Target, real_hardware: bool) -> Runtime:
-    runtime = target.find_runtime()
-    if runtime is None and real_hardware:
+    if runtime := target.find_runtime():
+        return runtime
+    obstacle = target.find_obstacle()
+    if real_hardware:
         raise InvalidOptionsError(
             f"real_hardware is set, but the target '{target.name}' needs {target.needs}, which "
-            "this machine lacks. Run the job where that is at hand, or leave real_hardware out "
-            "to have a stand-in judge its accuracy."
+            f"this machine lacks. {obstacle and f'{obstacle} '}Run the job where that is at hand, "
+            "or leave real_hardware out to have a stand-in judge its accuracy."
         )
-    return runtime or target.stand_in
+    return replace(target.stand_in, obstacle=obstacle)
 
 
 def check_loadable(model: ir.Model, file_name: str, target: Target) -> None:

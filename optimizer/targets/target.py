@@ -14,7 +14,10 @@ from fusewright.optimizer.runtimes.stand_in import StandIn
 from fusewright.optimizer.targets.checks import Check
 
 Originals = Mapping[str, tuple[ir.Model, Sequence[Feed]]]
-"""By the name of each delivered file: its original, and inputs at the shapes to time."""
+"""By the name of each delivered file: its original, and calls that span its shapes.
+
+The first is the one to tune for.
+"""
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,13 @@ class Target:
     """What the target cannot load a model without."""
     scripts: Mapping[str, Callable[[Originals], str]] = field(default_factory=dict)
     """Further artifacts, by name."""
+    find_obstacle: Callable[[], str] = str
+    """Why `find_runtime` finds none, and the fix, where `needs` does not say it all."""
+    builds_engines: bool = False
+    """It compiles a model for a range of shapes, and needs each tensor's shape declared."""
 
     @property
-    def stand_in(self) -> Runtime:
+    def stand_in(self) -> StandIn:
         return StandIn(self.name, as_written=self.rules.fuses_epilogues)
 
     def obstacles(self, model: ir.Model) -> list[Violation]:

@@ -1,10 +1,8 @@
 """TensorRT's explicit quantization: symmetric Q/DQ pairs, placed so that its layers fuse."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from fusewright.optimizer import artifacts
@@ -16,12 +14,13 @@ from fusewright.optimizer.graph.query import (
     is_constant,
     is_op,
     made_by,
-    name_of,
 )
 from fusewright.optimizer.quantization.rounding import WIDE
 from fusewright.optimizer.quantization.rules import Activations, PairLayout, Rules
-from fusewright.optimizer.runtimes.gpu import find_gpu
+from fusewright.optimizer.runtimes.gpu import find_gpu, gpu_obstacle
+from fusewright.optimizer.runtimes.providers import allows_tf32
 from fusewright.optimizer.runtimes.session import Feed
+from fusewright.optimizer.runtimes.shape_profile import FreeInputs, spelled
 from fusewright.optimizer.targets import checks
 from fusewright.optimizer.targets.target import Originals, Target
 
@@ -86,27 +85,10 @@ def trtexec_line(model: ir.Model, feeds: Sequence[Feed], file: str = artifacts.M
     """Strong typing makes the builder keep each tensor's precision, as it was judged."""
     engine = f"{file.removesuffix('.onnx')}.engine"
     words = ["trtexec", f"--onnx={file}", f"--saveEngine={engine}", "--stronglyTyped"]
-    dynamic = [
-        name_of(value)
-        for value in model.graph.inputs
-        if value.name in feeds[0] and (value.shape is None or not _is_fixed(value.shape))
-    ]
-    bounds: dict[str, list[str]] = defaultdict(list)
-    for name in dynamic:
-        seen = np.array([feed[name].shape for feed in feeds])
-        quoted = f"'{name}'" if ":" in name else name
-        for bound, sizes in (
-            ("min", seen.min(axis=0)),
-            ("opt", seen[0]),
-            ("max", seen.max(axis=0)),
-        ):
-            bounds[bound].append(f"{quoted}:{'x'.join(map(str, sizes))}")
-    words += (f"--{bound}Shapes={','.join(shapes)}" for bound, shapes in bounds.items())
-    return shlex.join(words)
-
-
-def _is_fixed(shape: ir.Shape) -> bool:
-    return all(isinstance(size, int) and size >= 0 for size in shape)
+    profile = FreeInputs(model).profile(feeds)
+    bounds = spelled({f"'{name}'" if ":" in name else name: x for name, x in profile.items()})
+    words += (f"--{bound}Shapes={shapes}" for bound, shapes in bounds.items())
+    return shlex.join(words if allows_tf32() else [*words, "--noTF32"])
 
 
 def _engine_script(originals: Originals) -> str:
@@ -142,4 +124,6 @@ TARGET = Target(
     find_runtime=find_gpu,
     needs="an NVIDIA GPU, and onnxruntime-gpu with its TensorRT or CUDA provider",
     scripts={artifacts.ENGINE_SCRIPT: _engine_script},
+    find_obstacle=gpu_obstacle,
+    builds_engines=True,
 )

@@ -47,6 +47,17 @@ def text_model(width=64):
     )
 
 
+def in_pieces(width=4):
+    """TensorRT lacks Compress, and ONNX's inference cannot tell how wide its result is."""
+    return parse_model(
+        f"""g (float[N, {width}] x) => (float[N, {width}] y) {{
+            a = MatMul(x, w)  kept = Compress<axis = 1>(a, every)  y = Tanh(kept)
+        }}""",
+        w=normal(width, width, scale=width**-0.5),
+        every=np.ones(width, bool),
+    )
+
+
 def run_job(folder, model, samples, name="out", plan=None, **options):
     np.savez(folder / "samples.npz", **samples)
     source = save_model(model, folder / "source.onnx")
