@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -13,9 +13,9 @@ from sqlalchemy.orm import Session
 
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.problems import ForbiddenError, UnauthorizedError
-from fusewright.store import keys
+from fusewright.store import keys, views
 from fusewright.store.errors import StoreError
-from fusewright.store.tables import Job, Key, Role
+from fusewright.store.tables import Job, Key, Role, Upload
 
 COOKIE = "fusewright_login"
 CSRF_HEADER = "X-CSRF-Token"
@@ -39,9 +39,12 @@ class Caller:
     def key_id(self) -> str | None:
         return self.key.id if self.key else None
 
-    def may_manage(self, job: Job) -> bool:
-        is_own = job.key_id in (None, self.key_id)
-        return self.role == Role.ADMIN or (self.role == Role.SUBMIT and is_own)
+    def may_manage(self, sent: Job | views.Job | Upload) -> bool:
+        """What came before the first key is nobody's own."""
+        return self.role == Role.ADMIN or (self.role == Role.SUBMIT and sent.key_id == self.key_id)
+
+    def options_of(self, job: Job | views.Job) -> dict[str, Any]:
+        return job.options if self.may_manage(job) else views.without_secrets(job.options)
 
 
 def is_keyless(session: Session, request: Request) -> bool:

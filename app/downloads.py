@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
 from fusewright.app.problems import UnsatisfiableRangeError
+from fusewright.optimizer.reporting.render.page import content_policy
 from fusewright.store.tables import Artifact
 
 _MEDIA_TYPES = {
@@ -22,12 +23,8 @@ _MEDIA_TYPES = {
     ".zip": "application/zip",
 }
 # A report quotes names from the user's model. Even if one got through as markup, it can run no
-# script, load nothing, and has an origin of its own.
-_POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:; "
-    "base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'self'; sandbox allow-downloads"
-)
+# script but ours, load nothing, and has an origin of its own.
+_POLICY = f"{content_policy()}; frame-ancestors 'self'; sandbox allow-downloads allow-scripts"
 _ONE_RANGE = re.compile(r"bytes=\s*(\d{0,30})-(\d{0,30})", re.IGNORECASE)
 
 

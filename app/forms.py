@@ -28,6 +28,7 @@ from fusewright.app.problems import (
     NotAFormError,
     TooLargeError,
 )
+from fusewright.optimizer.complaints import complaint
 from fusewright.optimizer.options import Options
 from fusewright.optimizer.unique_keys import unique_keys
 from fusewright.store.errors import noticing_full_disk
@@ -102,8 +103,11 @@ async def read_json(request: Request, model: type[Model]) -> Model:
         json.loads(body, object_pairs_hook=unique_keys)
         return model.model_validate_json(body)
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
-        raise InvalidFormError(f"Invalid JSON body. {'; '.join(problems):.500}.") from None
+        problems = (
+            f"{'.'.join(map(str, each['loc'])) or 'body'}: {complaint(each)}"
+            for each in error.errors()
+        )
+        raise InvalidFormError(f"Invalid {'; '.join(problems):.500}.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidFormError(f"Invalid JSON body: {error}.") from None
 

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match, Mount
 
+from fusewright.optimizer.complaints import complaint
 from fusewright.optimizer.errors import BadInputError, ErrorCode
 from fusewright.store import errors as store_errors
 from fusewright.store.logs import cause_of
@@ -145,7 +146,7 @@ def _complaint(error: Mapping[str, Any]) -> str:
     place, name = error["loc"][:2]
     if error["type"] == "extra_forbidden":
         return f"Unknown {place} parameter '{name:.80}'; /docs lists the known ones."
-    return f"Invalid {place} parameter '{name}': {error['msg']}."
+    return f"Invalid {place} parameter '{name}': {complaint(error)}."
 
 
 def _routing_problem(request: Request, error: HTTPException) -> JSONResponse:

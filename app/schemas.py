@@ -4,9 +4,9 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from fusewright.optimizer.options import Label
 from fusewright.optimizer.process.progress import Stage
 from fusewright.store import jobs, workers
+from fusewright.store.keys import KeyName
 from fusewright.store.tables import Role, Status
 from fusewright.store.views import Job, View
 
@@ -23,6 +23,7 @@ class Upload(View):
     size: int
     sha256: str
     created_at: datetime
+    warning: str | None = Field(description="Set if its name does not suit its kind")
 
 
 class UploadPage(_Page):
@@ -51,8 +52,8 @@ class Workers(View):
 
 
 class KeyRequest(BaseModel, extra="forbid"):
-    name: Label
-    role: Role = Role.SUBMIT
+    name: KeyName
+    role: Role | None = Field(None, description="By default `admin` for the first, then `submit`")
 
 
 class Key(View):
@@ -62,6 +63,10 @@ class Key(View):
     created_at: datetime
     last_used_at: datetime | None = Field(description="To the minute")
     revoked_at: datetime | None
+
+
+class RevokedKey(Key):
+    warning: str | None = Field(description="Set if no admin key is left")
 
 
 class NewKey(Key):

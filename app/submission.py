@@ -9,10 +9,11 @@ from sqlalchemy.orm import Session
 from fusewright.app.forms import FieldKind, Form, Part
 from fusewright.app.problems import InvalidFormError
 from fusewright.optimizer.errors import InvalidModelError, InvalidOptionsError, InvalidSamplesError
-from fusewright.optimizer.options import parse_options
+from fusewright.optimizer.options import check_point, parse_options
 from fusewright.store import blob_gc, submissions, uploads
 from fusewright.store.backends import Backends
 from fusewright.store.errors import ConflictError
+from fusewright.store.roster import Roster
 from fusewright.store.submissions import Sender, Submission
 from fusewright.store.tables import UPLOAD_ROLES, Job, Upload, UploadKind
 
@@ -32,6 +33,7 @@ UPLOAD_FIELDS = {"file": FieldKind.FILE}
 def submit(backends: Backends, form: Form, fields: Mapping[str, FieldKind], sender: Sender) -> Job:
     options = parse_options(form["options"].text() if "options" in form else None)
     _check_files(form, fields)
+    check_point(options, has_plan="plan" in form)
     with backends.database.transaction() as session:
         if not submissions.is_repeat(session, sender):
             submissions.check_options(session, options, fields, backends.settings)
@@ -50,23 +52,19 @@ def submit(backends: Backends, form: Form, fields: Mapping[str, FieldKind], send
 
     def describe(session: Session) -> Submission:
         sent = {role: (_name(form[role]), kept[role]) for role in UPLOAD_ROLES if role in kept}
-        return Submission(stored | uploads.add_all(session, sent), options, *plan)
+        return Submission(stored | uploads.add_all(session, sent, sender.key_id), options, *plan)
 
-    return _enqueue(backends, describe, sender, [blob.sha256 for blob in kept.values()])
-
-
-def retry(backends: Backends, job_id: str, sender: Sender) -> Job:
-    return _enqueue(backends, lambda session: submissions.to_retry(session, job_id), sender)
+    return enqueue(backends, describe, sender, [blob.sha256 for blob in kept.values()])
 
 
-def store_upload(backends: Backends, kind: UploadKind, form: Form) -> Upload:
+def store_upload(backends: Backends, kind: UploadKind, form: Form, key_id: str | None) -> Upload:
     if "file" not in form:
         raise InvalidFormError(f"Send the {kind} in the field 'file', as in -F file=@FILE.")
     _refuse_if_empty(form["file"], kind)
-    return uploads.store(backends, kind, _name(form["file"]), form["file"].content)
+    return uploads.store(backends, kind, _name(form["file"]), form["file"].content, key_id)
 
 
-def _enqueue(
+def enqueue(
     backends: Backends,
     describe: Callable[[Session], Submission],
     sender: Sender,
@@ -79,7 +77,7 @@ def _enqueue(
                 submission = describe(session)
                 job, is_new = submissions.admit(session, submission, sender, backends.settings)
                 blob_gc.confirm(session, filter(None, [*kept, job.plan_sha256]))
-                route = submissions.route_of(session, job)
+                route = job.woken_at and Roster.read(session).route(job)
         except IntegrityError:
             continue
         if is_new:

@@ -16,8 +16,9 @@ from fastapi import Request
 from sqlalchemy.orm import Session
 
 from fusewright.app.dependencies import Records
-from fusewright.store import events, jobs, keys
+from fusewright.store import events, jobs, keys, views
 from fusewright.store.errors import NotFoundError, StoreError, UnavailableError
+from fusewright.store.roster import Roster
 from fusewright.store.tables import Event, Job, Status
 
 _POLL_S = 0.2
@@ -85,15 +86,18 @@ def _over(session: Session, waits: list[_Wait]) -> dict[_Wait, bool]:
     return met | {wait: False for wait in waits if wait.key_id in revoked}
 
 
-async def job_after(seconds: float, request: Request, records: Records, job: Job) -> Job:
+async def job_after(seconds: float, request: Request, records: Records, job: Job) -> views.Job:
     """The job as soon as it has ended, or as it last stood when the wait is over."""
-    if seconds and not job.status.is_final:
-        watcher: Watcher = request.app.state.watcher
-        await watcher.until(request, records, job.id, lambda status, _: status.is_final, seconds)
-        # An error here would tell the sender of an accepted job that it was not.
-        with suppress(UnavailableError):
-            return await records(jobs.get, job.id)
-    return job
+    roster = None
+    # An error here would tell the sender of an accepted job that it was not.
+    with suppress(UnavailableError):
+        if seconds and not job.status.is_final:
+            watcher: Watcher = request.app.state.watcher
+            await watcher.until(request, records, job.id, lambda now, _: now.is_final, seconds)
+            job = await records(jobs.get, job.id)
+        if job.status == Status.QUEUED:
+            roster = await records(Roster.read)
+    return views.Job.of(job, roster)
 
 
 async def follow(

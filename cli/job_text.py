@@ -22,6 +22,7 @@ def facts_of(job: Job) -> list[str]:
     facts = {
         "Job": job.id,
         "Status": job.status + progress,
+        "Waiting": job.waiting_reason,
         "Error": job.error and f"{job.error.code}: {job.error.message}",
         "Gate": gate_of(job),
         "Model": _files(job),

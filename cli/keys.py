@@ -27,24 +27,23 @@ def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Who or what will use it.")],
     role: Annotated[
         Literal["read", "submit", "admin"] | None,
-        typer.Option(help="[default: admin for the first key, then submit]"),
+        typer.Option(help="[default: admin while there is no admin key, then submit]"),
     ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key. From the first one on, every request needs a key."""
     from pydantic import TypeAdapter, ValidationError
 
-    from fusewright.optimizer.options import Label
     from fusewright.store import keys as stored
     from fusewright.store.tables import Role
 
     try:
-        TypeAdapter(Label).validate_python(name)
+        name = TypeAdapter(stored.KeyName).validate_python(name)
     except ValidationError:
-        fail("A key's name is one line of 1 to 200 characters.", ExitCode.BAD_INPUT)
+        fail("A key's name is one line of 1 to 200 characters, and not blank.", ExitCode.BAD_INPUT)
     with _session(data_dir, may_be_new=True) as session:
-        default = Role.SUBMIT if stored.ever_created(session) else Role.ADMIN
-        key, secret = stored.create(session, name, Role(role or default))
+        key, secret = stored.create(session, name, Role(role) if role else None)
+        _warn_without_admin(session)
     typer.echo(secret)
     typer.echo(f"Key {key.id} has the role {key.role}. It cannot be shown again.", err=True)
 
@@ -75,7 +74,15 @@ def revoke(
 
     with _session(data_dir) as session:
         revoked = stored.revoke(session, key)
+        _warn_without_admin(session)
     typer.echo(f"Key {revoked.id} ({printable(revoked.name)}) is revoked.")
+
+
+def _warn_without_admin(session: "Session") -> None:
+    from fusewright.store import keys as stored
+
+    if not stored.has_admin(session):
+        typer.echo(f"Warning: {stored.NO_ADMIN}", err=True)
 
 
 @contextmanager

@@ -74,6 +74,7 @@ class Event(_State):
 class Job(_State):
     id: str
     kind: str = "optimization"
+    waiting_reason: str | None = None
     error: JobError | None = None
     verdict: str | None = None
     summary: Summary | None = None

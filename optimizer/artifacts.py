@@ -19,6 +19,7 @@ LIBRARIES = {
 }
 CHECK = "check.npz"
 PLAN = "plan.json"
+FRONTIER = "frontier.json"
 REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
 REPORT_MARKDOWN = "report.md"
@@ -77,6 +78,7 @@ ALL = (
     NATIVE_LIBRARY,
     *LIBRARIES.values(),
     PLAN,
+    FRONTIER,
     *REPORTS,
     LAYERS_CSV,
     RUN_SCRIPT,

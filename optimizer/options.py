@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from fusewright.optimizer.complaints import complaint
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.unique_keys import unique_keys
 
@@ -45,12 +46,6 @@ InputShapes = dict[Name, list[NonNegativeInt]]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 OLDEST_RUNTIME = "1.20"
-# Where Pydantic's own words would name a Python class or quote a regular expression.
-_PLAINER_COMPLAINTS = {
-    "model_type": "input should be an object",
-    "url_scheme": "input should be an http or https URL",
-    "string_pattern_mismatch": "input should be one line without control characters",
-}
 
 
 class _Section(BaseModel):
@@ -167,6 +162,9 @@ class Options(_Section):
     preprocess: Preset | Preprocess | None = None
     time_budget_s: PositiveFloat = Field(600, description="The search stops there")
     seed: int = Field(0, ge=0, lt=2**63)
+    point: PositiveInt | None = Field(
+        None, description="With an earlier job's frontier.json as the plan, the point to deliver"
+    )
     include_samples: bool = Field(
         True, description="Show two samples in the report, and store two calls in check.npz"
     )
@@ -239,6 +237,14 @@ def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
         raise InvalidOptionsError(f"Invalid options: {_describe(error)}.") from None
 
 
+def check_point(options: Options, *, has_plan: bool) -> None:
+    if options.point and not has_plan:
+        raise InvalidOptionsError(
+            "The option `point` chooses from an earlier job's frontier. Send that job's "
+            "frontier.json as the plan, or leave it out."
+        )
+
+
 def check_baseline_options(options: Options, *, has_baseline: bool) -> None:
     """Whether the gate of an optimization has the baseline it needs. Raises InvalidOptionsError."""
     if has_baseline:
@@ -295,15 +301,12 @@ def _describe(error: ValidationError) -> str:
     """One complaint an option. A union fails once per member; the deepest came nearest."""
     sections = (Options, GateOptions, Preprocess)
     known_keys = {key for section in sections for key in section.model_fields}
-    nearest: dict[object, tuple[tuple[int, bool], str]] = {}
+    nearest: dict[object, tuple[tuple[int, bool, bool], str]] = {}
     for problem in error.errors():
         place = ".".join(str(part) for part in problem["loc"] if part in known_keys)
-        text = problem["msg"].removeprefix("Value error, ")
-        is_ours = problem["type"] == "value_error"
-        if not is_ours:
-            text = _PLAINER_COMPLAINTS.get(problem["type"], text)
-            text = f"{text[0].lower()}{text[1:]}, not {problem['input']!r:.60}"
-        option, rank = problem["loc"][:1], (len(problem["loc"]), is_ours)
+        text, is_ours = complaint(problem), problem["type"] == "value_error"
+        is_of_its_type = not problem["type"].endswith("_type")
+        option, rank = problem["loc"][:1], (len(problem["loc"]), is_ours, is_of_its_type)
         if option not in nearest or rank > nearest[option][0]:
             nearest[option] = (rank, f"{place}: {text}" if place else text)
     return "; ".join(text for _, text in nearest.values())

@@ -17,14 +17,16 @@ from fusewright.optimizer.graph.files import weight_files
 from fusewright.optimizer.intake.companions import bring_along
 from fusewright.optimizer.job import Job, take_in
 from fusewright.optimizer.measure.metrics.metric import CustomMetric
-from fusewright.optimizer.options import Options, parse_options
+from fusewright.optimizer.options import Options, check_point, parse_options
 from fusewright.optimizer.process.clock import Phase
 from fusewright.optimizer.process.output import files_to_copy, refuse_overwriting, staged
 from fusewright.optimizer.process.progress import ProgressCallback, Stage, Tracker
 from fusewright.optimizer.quantization.plan import PlanFile
 from fusewright.optimizer.report import Report
 from fusewright.optimizer.reporting.assemble import assemble_report
+from fusewright.optimizer.reporting.held_back import held_back
 from fusewright.optimizer.reporting.parts import assemble_whole
+from fusewright.optimizer.reporting.points import frontier_of, with_frontiers
 from fusewright.optimizer.reporting.render.write import write_reports
 from fusewright.optimizer.reporting.stored_outputs import store_outputs
 from fusewright.optimizer.reporting.triton import deserves_serving_native, write_triton_configs
@@ -43,6 +45,7 @@ from fusewright.optimizer.selection.searched import Searched
 from fusewright.optimizer.workload.samples import every_feed_of
 
 File = str | PathLike[str]
+Parts = Sequence[tuple[Searched, Delivery]]
 
 # A small model costs little to run, and more samples reach more of its branches.
 _FUSION_CHECK_SAMPLES, _SMALL_MODEL_CHECK_SAMPLES, _SMALL_MODEL_BYTES = 4, 16, 10_000_000
@@ -72,6 +75,7 @@ def optimize(
     )
     options = parse_options(options)
     check_baseline(baseline, options)
+    check_point(options, has_plan=plan is not None)
     source, samples, tracker = Path(model), (calibration, evaluation), Tracker(on_progress)
     refuse_overwriting(Path(out), [source, *samples])
     try:
@@ -81,6 +85,8 @@ def optimize(
         ):
             given = (plan, metric, baseline, deadline_s)
             job = take_in(source, samples, options, Path(scratch), tracker, *given)
+            if options.point and job.replay:
+                job = replace(job, replay=job.replay.at(options.point))
             companions = _check_output(job, Path(out))
             job = job.with_shelved_weights()  # The parsed file goes with the last name for it.
             return _run(with_time_to_finish(job), folder, companions)
@@ -102,10 +108,12 @@ def _check_output(job: Job, out: Path) -> dict[str, Path]:
 
 
 def _run(job: Job, folder: Path, companions: Mapping[str, Path]) -> Report:
-    report, plan = (_optimize_parts if job.workload.parts else _optimize_one)(job, folder)
+    report, plan, parts = (_optimize_parts if job.workload.parts else _optimize_one)(job, folder)
+    report = _with_ways_forward(job, report, plan, parts, folder)
+    report = _made_deployable(job, report, [(x.job, delivery) for x, delivery in parts], folder)
     bring_along(companions, folder, None if job.workload.parts else job.workload.source.path.name)
     report = report.model_copy(update={"files": [*report.files, *companions]})
-    (folder / artifacts.PLAN).write_text(plan.model_dump_json(indent=1) + "\n", "utf-8")
+    (folder / artifacts.PLAN).write_text(plan.as_text(), "utf-8")
     _write_scripts(job, folder)
     write_reports(report, folder)
     job.tracker.advance(1.0, report.verdict)
@@ -120,22 +128,20 @@ def _write_scripts(job: Job, folder: Path) -> None:
         (folder / name).write_text(script(originals), "utf-8")
 
 
-def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile]:
+def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile, Parts]:
     found = _search(job)
     job = found.job
     delivery = deliver(job, found.fused, found.result, found.benchmark, found.choice, folder)
-    report, plan = _record(found, delivery)
-    return _made_deployable(job, report, [(job, delivery)], folder), plan
+    return *_record(found, delivery), [(found, delivery)]
 
 
-def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
+def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile, Parts]:
     by_file = {each.workload.source.file_name: _search(each) for each in jobs_of_parts(job)}
     searches = [by_file[part.source.file_name] for part in job.workload.parts]
     drop_exclusions_that_match([each.result for each in searches])
     delivery = deliver_parts(job, searches, folder)
     reports, plans = zip(*map(_record, searches, delivery.parts), strict=True)
-    parts = [(found.job, each) for found, each in zip(searches, delivery.parts, strict=True)]
-    report = _made_deployable(job, assemble_whole(job, delivery, reports), parts, folder)
+    report = assemble_whole(job, delivery, reports)
     # All that the parts were offered, though each may have had time for fewer.
     offered = len(job.workload.roles.calibration) if report.samples.calibration else 0
     whole = plans[0].model_dump(include={"target", "seed", "covariance_span"}) | {
@@ -143,7 +149,22 @@ def _optimize_parts(job: Job, folder: Path) -> tuple[Report, PlanFile]:
         "outcome": report.summary.outcome,
         "parts": {each.model.file_name: plan for each, plan in zip(reports, plans, strict=True)},
     }
-    return report, PlanFile(**whole, measured_fusions=[], portable=None, native=None)
+    plan = PlanFile(**whole, measured_fusions=[], portable=None, native=None)
+    return report, plan, [*zip(searches, delivery.parts, strict=True)]
+
+
+def _with_ways_forward(
+    job: Job, report: Report, plan: PlanFile, parts: Parts, folder: Path
+) -> Report:
+    """The other points of the frontier, and what would help where little was gained."""
+    frontiers = [
+        frontier_of(found, delivery.benchmark, part)
+        for part, (found, delivery) in enumerate(parts, 1 if report.parts else 0)
+    ]
+    report, with_points = with_frontiers(report, plan, frontiers)
+    if with_points:
+        (folder / artifacts.FRONTIER).write_text(with_points.as_text(), "utf-8")
+    return report.model_copy(update={"held_back": held_back(job, report, [x for _, x in parts])})
 
 
 def _made_deployable(

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
+from fusewright.store.searching import has_words
 from fusewright.store.tables import Job, Result
 
 
@@ -15,7 +15,7 @@ from fusewright.store.tables import Job, Result
 class Named:
     name: str
     jobs: int
-    last_at: datetime
+    newest: Job | None
     result: Job | None
     """The newest optimization that succeeded."""
 
@@ -29,18 +29,18 @@ class Run:
 
 def names(session: Session, part: str | None, after: str | None, limit: int) -> list[Named]:
     """In the order of the index on names, so that a page reads only its own jobs."""
-    found = select(Job.name, func.count(), func.max(Job.created_at)).where(Job.name > (after or ""))
+    found = select(Job.name, func.count()).where(Job.name > (after or ""))
     if part:
-        found = found.where(Job.name.icontains(part, autoescape=True))
+        found = found.where(has_words(part, Job.folded_name))
     rows = session.execute(found.group_by(Job.name).order_by(Job.name).limit(limit)).all()
-    return [Named(name, jobs, at, _newest_result(session, name)) for name, jobs, at in rows if name]
+    return [_named(session, name, jobs) for name, jobs in rows if name]
 
 
-def _newest_result(session: Session, name: str) -> Job | None:
+def _named(session: Session, name: str, jobs: int) -> Named:
+    newest = select(Job).where(Job.name == name).order_by(Job.created_at.desc(), Job.id.desc())
     # Not by status, whose index would tempt SQLite into walking every job that succeeded.
-    delivered = select(Job).where(Job.name == name, Job.gate_passed.is_not(None))
-    optimized = delivered.where(Job.candidate_id.is_(None))
-    return session.scalar(optimized.order_by(Job.created_at.desc(), Job.id.desc()).limit(1))
+    optimized = newest.where(Job.gate_passed.is_not(None), Job.candidate_id.is_(None))
+    return Named(name, jobs, session.scalar(newest.limit(1)), session.scalar(optimized.limit(1)))
 
 
 def runs(session: Session, jobs: Sequence[Job]) -> list[Run]:

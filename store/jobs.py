@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from sqlalchemy import Select, Text, cast, exists, func, select, union_all, update
+from sqlalchemy import Select, Text, cast, exists, func, or_, select, union_all, update
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session, aliased
 from sqlalchemy.orm.interfaces import ORMOption
@@ -19,7 +19,8 @@ from fusewright.store import blob_gc, workers
 from fusewright.store.errors import ConflictError, NotFoundError
 from fusewright.store.events import end
 from fusewright.store.paging import Page, PageQuery, page_of, window
-from fusewright.store.tables import Job, Status, Tag, Upload
+from fusewright.store.searching import has_words
+from fusewright.store.tables import NAMED_BY, Job, Status, Tag
 
 
 def _after_the_epoch(time: datetime) -> datetime:
@@ -41,13 +42,16 @@ _Time = Annotated[datetime, BeforeValidator(_no_number), AfterValidator(_after_t
 
 class JobQuery(PageQuery):
     q: Label | None = Field(
-        None, description="Part of the name, the version or the model's file name, or of the id"
+        None,
+        description="Words, in any case. Each is part of the name, the version, a tag or a "
+        "file's name, or the start of the id",
     )
     status: list[Status] = Field([], description="Any of these")
     name: Label | None = None
     version: Label | None = None
     tag: list[Label] = Field([], max_length=32, description="All of these")
     model_id: Label | None = None
+    file_id: Label | None = Field(None, description="A model or a dataset, in any role")
     created_after: _Time | None = Field(None, description="Inclusive; UTC unless it says")
     created_before: _Time | None = Field(None, description="Exclusive; UTC unless it says")
 
@@ -64,6 +68,14 @@ def get(session: Session, job_id: str) -> Job:
     if job is None:
         raise _no_such_job(session, job_id)
     return job
+
+
+def find(session: Session, id_or_start: str) -> Job:
+    """By its id, or by the start of it that lists show."""
+    ids = ids_starting_with(session, id_or_start)
+    if len(ids) > 1:
+        raise ConflictError(f"Several jobs' ids start with {id_or_start}. Give more of the id.")
+    return get(session, ids[0] if ids else id_or_start)
 
 
 def status_of(session: Session, job_id: str) -> Status:
@@ -94,6 +106,8 @@ def search(session: Session, query: JobQuery, *loading: ORMOption) -> Page[Job]:
 def _newest_ids(query: JobQuery, status: Status | None) -> Select[str]:
     exact = ((Job.name, query.name), (Job.version, query.version), (Job.model_id, query.model_id))
     conditions = [column == value for column, value in exact if value]
+    if query.file_id:
+        conditions.append(or_(*(column == query.file_id for column in NAMED_BY)))
     # SQLite keeps no statistics, so the choice of index is made here. Most jobs have succeeded.
     is_narrow = bool(conditions) or status not in (None, Status.SUCCEEDED)
     if status:
@@ -107,13 +121,7 @@ def _newest_ids(query: JobQuery, status: Status | None) -> Select[str]:
         created_at, job_id = first.created_at, first.job_id
     matches = matches.where(*(exists().where(Tag.job_id == Job.id, Tag.tag == t) for t in tags))
     if query.q:
-        files = select(Upload.id).where(Upload.name.icontains(query.q, autoescape=True))
-        matches = matches.where(
-            Job.id.startswith(query.q, autoescape=True)
-            | Job.name.icontains(query.q, autoescape=True)
-            | Job.version.icontains(query.q, autoescape=True)
-            | Job.model_id.in_(files)
-        )
+        matches = matches.where(has_words(query.q, Job.keywords, Job.id))
     if query.created_after:
         matches = matches.where(created_at >= query.created_after)
     if query.created_before:

@@ -7,21 +7,41 @@ import hashlib
 import secrets
 from collections.abc import Collection
 from datetime import timedelta
+from typing import Annotated
 
+from pydantic import AfterValidator
 from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
+from fusewright.optimizer.options import Label
 from fusewright.store.errors import ConflictError, NotFoundError
 from fusewright.store.tables import Key, Login, Role, now
 
 LOGIN_LIFETIME = timedelta(days=14)
+NO_ADMIN = (
+    "No admin key is in use, so nobody can manage keys from a browser or the API. "
+    "Run `fusewright keys create NAME` on the server to make one."
+)
 # A write for every request would cost more than the request.
 _LAST_USE_GRAIN = timedelta(minutes=1)
 _IN_USE = Key.revoked_at.is_(None)
 
 
-def create(session: Session, name: str, role: Role) -> tuple[Key, str]:
-    """Also returns the secret, which cannot be shown again. It holds the key's id."""
+def _trimmed(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a key's name must not be blank; say who or what will use it")
+    return name.strip()
+
+
+KeyName = Annotated[Label, AfterValidator(_trimmed)]
+
+
+def create(session: Session, name: str, role: Role | None) -> tuple[Key, str]:
+    """Also returns the secret, which cannot be shown again. It holds the key's id.
+
+    By default it is an admin's while no other is, and otherwise it may submit.
+    """
+    role = role or (Role.SUBMIT if has_admin(session) else Role.ADMIN)
     key_id = secrets.token_hex(4)
     secret = f"fw_{key_id}_{secrets.token_hex(32)}"
     key = Key(id=key_id, name=name, role=role, sha256=_hash(secret))
@@ -32,6 +52,10 @@ def create(session: Session, name: str, role: Role) -> tuple[Key, str]:
 
 def ever_created(session: Session) -> bool:
     return bool(session.scalar(select(exists().select_from(Key))))
+
+
+def has_admin(session: Session) -> bool:
+    return bool(session.scalar(select(exists().where(Key.role == Role.ADMIN, _IN_USE))))
 
 
 def every(session: Session) -> list[Key]:

@@ -152,8 +152,8 @@ def take_overdue(session: Session, seconds: float) -> dict[str, str]:
     overdue = or_(Job.woken_at.is_(None), Job.woken_at < clock(session, -seconds))
     queued = select(Job.id, overdue).where(Job.status == Status.QUEUED).order_by(Job.created_at)
     routes: dict[str, str] = {}
-    # Not for a target that no worker serves: its wake-ups would pile up for ever.
-    for target in sorted(workers.online_targets(session)):
+    # Wake-ups that no worker reads would pile up.
+    for target in sorted(workers.idle_targets(session)):
         head = queued.where(workers.routed_to(session, [target])).limit(_QUEUE_HEAD)
         routes |= {job_id: target for job_id, is_due in session.execute(head) if is_due}
     if routes:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import aliased
 from fusewright.store import jobs, uploads
 from fusewright.store.database import Database, clock
 from fusewright.store.errors import ConflictError, NotFoundError
-from fusewright.store.tables import Job, Upload, UploadKind, Webhook, WebhookStatus
+from fusewright.store.tables import NAMED_BY, Job, Upload, UploadKind, Webhook, WebhookStatus
 
 _AT_ONCE = 500
 
@@ -49,5 +49,5 @@ def _old_jobs(limit: datetime) -> Select[str]:
 def _old_uploads(limit: datetime) -> Select[UploadKind, str]:
     return select(Upload.kind, Upload.id).where(
         func.coalesce(Upload.resent_at, Upload.created_at) < limit,
-        *(~exists().where(column == Upload.id) for column in uploads.NAMED_BY),
+        *(~exists().where(column == Upload.id) for column in NAMED_BY),
     )

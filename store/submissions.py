@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from fusewright.optimizer.artifacts import FRONTIER
 from fusewright.optimizer.comparison.options import check_comparison_options
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.options import Options, check_baseline_options, parse_options
-from fusewright.store import jobs, outbox, workers
+from fusewright.store import artifacts, jobs, outbox
 from fusewright.store.database import clock
 from fusewright.store.errors import (
     ConflictError,
@@ -18,8 +19,11 @@ from fusewright.store.errors import (
     NotFoundError,
     QueueFullError,
 )
+from fusewright.store.roster import Roster
+from fusewright.store.searching import folded
 from fusewright.store.settings import Settings
 from fusewright.store.tables import RELEASE_TARGET, Event, Job, Key, Status, Tag, Upload, Webhook
+from fusewright.store.views import without_secrets
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,19 @@ class Sender:
         return self.idempotency_key
 
 
-def to_retry(session: Session, job_id: str) -> Submission:
-    job = jobs.get(session, job_id)
+def to_retry(job: Job, *, with_webhook: bool) -> Submission:
     if not job.status.is_final:
         raise ConflictError(f"The job is still {job.status}. Wait for it or cancel it first.")
-    return replace(Submission.of(job), retry_of=job.id)
+    options = parse_options(job.options if with_webhook else without_secrets(job.options))
+    return replace(Submission.of(job), options=options, retry_of=job.id)
+
+
+def to_deliver(job: Job, point: int) -> Submission:
+    """Another point of a job's frontier. A pipeline must not take it for a job of its own."""
+    frontier = artifacts.find(job, FRONTIER)
+    kept = {name: value for name, value in without_secrets(job.options).items() if name != "tags"}
+    options = parse_options(kept | {"point": point})
+    return Submission(job.uploads, options, frontier.sha256, frontier.name, retry_of=job.id)
 
 
 def is_repeat(session: Session, sender: Sender) -> bool:
@@ -126,14 +138,17 @@ def admit(
     return _create(session, submission, sender), True
 
 
-def route_of(session: Session, job: Job) -> str | None:
-    return workers.route(job.target, job.real_hardware, workers.online_targets(session))
-
-
 def _earlier(session: Session, sender: Sender) -> Job | None:
     if sender.scoped_key is None:
         return None
     return session.scalar(select(Job).where(Job.idempotency_key == sender.scoped_key))
+
+
+def _keywords(submission: Submission) -> str:
+    options, files = submission.options, {k: v.name for k, v in submission.uploads.items()}
+    # A comparison's title is "B against A".
+    candidate = f"{files.pop('candidate')} against" if "candidate" in files else None
+    return folded(options.name, options.version, candidate, *files.values(), *options.tags)
 
 
 def _create(session: Session, submission: Submission, sender: Sender) -> Job:
@@ -146,6 +161,8 @@ def _create(session: Session, submission: Submission, sender: Sender) -> Job:
         retry_of=submission.retry_of,
         name=options.name,
         version=options.version,
+        folded_name=folded(options.name),
+        keywords=_keywords(submission),
         options=options.model_dump(mode="json", exclude_unset=True),
         target=RELEASE_TARGET + version if version else options.target,
         real_hardware=options.real_hardware or version is not None,
@@ -153,17 +170,16 @@ def _create(session: Session, submission: Submission, sender: Sender) -> Job:
         plan_sha256=submission.plan_sha256,
         plan_name=submission.plan_name,
         created_at=time,
-        woken_at=time,
         **{f"{role}_id": upload.id for role, upload in submission.uploads.items()},
     )
+    roster = Roster.read(session)
+    # Otherwise the sweeper sends the first wake-up, as soon as a worker can read it.
+    job.woken_at = time if roster.serves(job) else None
     session.add(job)
     session.flush()
     session.add_all(Tag(job_id=job.id, tag=tag, created_at=time) for tag in set(options.tags))
     if options.webhook:
         session.add(Webhook(job_id=job.id, url=str(options.webhook), due_at=time))
-    waits = route_of(session, job) is None
-    message = f"Queued, until a worker with {job.target} comes online" if waits else "Queued"
-    if waits and version:
-        message += f". Run `fusewright runtimes install {version}` on one, and restart it"
+    message = ". ".join(filter(None, ["Queued", roster.why_waiting(job)]))
     session.add(Event(job_id=job.id, status=job.status, progress=0.0, message=message))
     return jobs.get(session, job.id)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import PurePath
 from typing import Any, ClassVar, get_args
 
 from sqlalchemy import (
@@ -30,6 +31,7 @@ ANY_CPU = "cpu"
 TARGETS: tuple[str, ...] = get_args(Target)
 # A release of ONNX Runtime is routed as a target of its own: this, and then its version.
 RELEASE_TARGET = "onnxruntime-"
+_MODEL_SUFFIXES = ("", ".onnx", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 
 
 def now() -> datetime:
@@ -148,11 +150,29 @@ class Upload(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[UploadKind]
     name: Mapped[str]
+    folded_name: Mapped[str] = mapped_column(server_default="")
+    # The one key that has sent it. Null once several have, and where no key was asked for.
+    key_id: Mapped[str | None] = mapped_column(ForeignKey(Key.id))
     sha256: Mapped[str] = mapped_column(index=True)
     size: Mapped[int] = mapped_column(BigInteger)
     created_at: Mapped[datetime]
     # When the same file last came again, which retention counts from.
     resent_at: Mapped[datetime | None]
+
+    @property
+    def warning(self) -> str | None:
+        """By the name alone, since only a job opens a file."""
+        suffix = PurePath(self.name).suffix.lower()
+        if self.kind == UploadKind.DATASET:
+            return (
+                "Its name is a model's. Samples are expected here." if suffix == ".onnx" else None
+            )
+        if suffix in _MODEL_SUFFIXES:
+            return None
+        return (
+            "Its name is not that of a model. A job needs an .onnx file, "
+            "or a zip or tar archive of the folder that your exporter wrote."
+        )
 
 
 class Job(Base):
@@ -171,6 +191,9 @@ class Job(Base):
     retry_of: Mapped[str | None]
     name: Mapped[str | None]
     version: Mapped[str | None]
+    # To search in: the name, and all that a list shows of the job. See store/searching.py.
+    folded_name: Mapped[str] = mapped_column(server_default="")
+    keywords: Mapped[str] = mapped_column(server_default="")
     options: Mapped[dict[str, Any]]
     target: Mapped[str] = mapped_column(server_default=ANY_CPU)
     real_hardware: Mapped[bool] = mapped_column(server_default=false())
@@ -232,6 +255,10 @@ class Job(Base):
     def uploads(self) -> dict[str, Upload]:
         """By role."""
         return {role: upload for role in UPLOAD_ROLES if (upload := getattr(self, role))}
+
+
+NAMED_BY = [getattr(Job, f"{role}_id") for role in UPLOAD_ROLES]
+"""The columns in which a job names its files."""
 
 
 class PartOfJob(Base):
@@ -369,6 +396,7 @@ class Worker(Base):
     cores: Mapped[int]
     job_memory_mb: Mapped[int]
     targets: Mapped[list[str]]
+    platforms: Mapped[list[str]] = mapped_column(server_default="[]")
     version: Mapped[str]
     started_at: Mapped[datetime]
     heartbeat_at: Mapped[datetime]

@@ -11,6 +11,7 @@ from fusewright.optimizer.errors import ErrorCode
 from fusewright.optimizer.process.progress import Stage
 from fusewright.optimizer.report import Gate, Summary
 from fusewright.store import jobs, tables
+from fusewright.store.roster import Roster
 from fusewright.store.tables import Status, WebhookStatus
 
 # An artifact's name, size and SHA-256.
@@ -45,6 +46,9 @@ class Job(View):
     status: Status
     stage: Stage | None = Field(description="The last one that was reached")
     progress: float = Field(ge=0, le=1)
+    waiting_reason: str | None = Field(
+        None, description="Why no worker can take a queued job. Null if it only waits its turn"
+    )
     error: JobError | None
     verdict: str | None = Field(description="The result in one sentence")
     summary: Summary | None
@@ -53,7 +57,9 @@ class Job(View):
     name: str | None
     version: str | None
     tags: list[str]
-    options: dict[str, Any] = Field(description="As given; a `read` key gets no `webhook`")
+    options: dict[str, Any] = Field(
+        description="As given. Only a key that may manage the job gets its `webhook`"
+    )
     model_name: str = Field(description="The uploaded file's name")
     model_id: str
     candidate_name: str | None = Field(description="In a comparison, the model that is judged")
@@ -62,6 +68,7 @@ class Job(View):
     evaluation_id: str | None
     retry_of: str | None
     submitted_by: str | None = Field(description="The name of the key")
+    key_id: str | None = Field(None, exclude=True)
     worker: str | None = Field(description="The one that runs it, or that ended it")
     webhook: Webhook | None
     attempts: int
@@ -70,8 +77,9 @@ class Job(View):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, job: tables.Job) -> Self:
-        return cls._of(job, [(each.name, each.size, each.sha256) for each in job.artifacts])
+    def of(cls, job: tables.Job, roster: Roster | None = None) -> Self:
+        """Without a roster, it does not say why it waits."""
+        return cls._of(job, [(x.name, x.size, x.sha256) for x in job.artifacts], roster)
 
     @classmethod
     def page(cls, session: Session, query: jobs.JobQuery) -> tuple[list[Self], str | None]:
@@ -81,13 +89,16 @@ class Job(View):
         rows = select(file.job_id, file.name, file.size, file.sha256).where(file.job_id.in_(files))
         for job_id, name, size, sha256 in session.execute(rows.order_by(file.position)):
             files[job_id].append((name, size, sha256))
-        return [cls._of(job, files[job.id]) for job in found.items], found.next
+        roster = Roster.read(session)
+        return [cls._of(job, files[job.id], roster) for job in found.items], found.next
 
     @classmethod
-    def _of(cls, job: tables.Job, files: list[_File]) -> Self:
+    def _of(cls, job: tables.Job, files: list[_File], roster: Roster | None) -> Self:
         # The two were read apart, and the job may have ended in between.
         delivered = files if job.status == Status.SUCCEEDED else []
+        is_queued = job.status == Status.QUEUED
         derived = {
+            "waiting_reason": roster.why_waiting(job) if roster and is_queued else None,
             "error": job.error_code and {"code": job.error_code, "message": job.error_message},
             "artifacts": [_artifact(job.id, *file) for file in delivered],
             "tags": job.options.get("tags", []),

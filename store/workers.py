@@ -1,7 +1,7 @@
 """The workers that have announced themselves, and which of them gets a job."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -28,6 +28,7 @@ class Profile:
     """With one for each release of ONNX Runtime that it offers."""
     version: str
     started_at: datetime
+    platforms: list[str] = field(default_factory=list)
 
 
 class Worker(BaseModel):
@@ -41,6 +42,7 @@ class Worker(BaseModel):
     runtime_versions: list[str] = Field(
         [], description="The releases of ONNX Runtime that it offers"
     )
+    platforms: list[str] = Field([], description="Those that it has a kernel library for")
     version: str
     started_at: datetime
     heartbeat_at: datetime
@@ -98,6 +100,15 @@ def every(session: Session) -> list[Worker]:
 def online_targets(session: Session) -> set[str]:
     """With those of a worker that has only just gone, since it may be restarting."""
     return {target for targets in _targets_by_worker(session) for target in targets}
+
+
+def idle_targets(session: Session) -> set[str]:
+    """Of the workers that a wake-up would reach. A busy one looks for its next job unasked."""
+    return {target for each in every(session) if each.status == "idle" for target in _all(each)}
+
+
+def _all(worker: Worker) -> list[str]:
+    return [*worker.targets, *(RELEASE_TARGET + each for each in worker.runtime_versions)]
 
 
 def route(target: str, real_hardware: bool, online: Collection[str]) -> str | None:

@@ -14,8 +14,7 @@ from fusewright.app.dependencies import Records, Removals
 from fusewright.app.problems import ForbiddenError, documented
 from fusewright.app.schemas import JobEvent, JobPage
 from fusewright.store import events, jobs
-from fusewright.store.tables import Role
-from fusewright.store.views import Job, without_secrets
+from fusewright.store.views import Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -32,9 +31,7 @@ NO_JOB = documented({404: "No such job"})
 
 
 def _shown_to(caller: Caller, job: Job) -> Job:
-    if caller.role.includes(Role.SUBMIT):
-        return job
-    return job.model_copy(update={"options": without_secrets(job.options)})
+    return job.model_copy(update={"options": caller.options_of(job)})
 
 
 @router.get("")
@@ -51,7 +48,7 @@ async def get_job(
     job_id: str, request: Request, caller: Reader, records: Records, query: WaitQuery
 ) -> Job:
     job = await records(jobs.get, job_id)
-    return _shown_to(caller, Job.of(await waiting.job_after(query.wait, request, records, job)))
+    return _shown_to(caller, await waiting.job_after(query.wait, request, records, job))
 
 
 async def _require_job(job_id: str, records: Records) -> None:
@@ -89,7 +86,9 @@ async def get_logs(job_id: str, records: Records) -> str:
 
 async def _require_own_job(job_id: str, caller: Submitter, records: Records) -> None:
     if not caller.may_manage(await records(jobs.get, job_id)):
-        raise ForbiddenError("The job was submitted with another key. Use that, or an admin's.")
+        raise ForbiddenError(
+            "The job was not submitted with this key. Use the key that sent it, or an admin's."
+        )
 
 
 @router.post(

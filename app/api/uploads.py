@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fusewright.app.access import SUBMIT
+from fusewright.app.access import Submitter
 from fusewright.app.dependencies import Records, Removals, TheBackends, run_storing
 from fusewright.app.forms import read_form, size_of
 from fusewright.app.openapi import UPLOAD_FORM
-from fusewright.app.problems import documented
+from fusewright.app.problems import ForbiddenError, documented
 from fusewright.app.schemas import Upload, UploadPage
 from fusewright.app.submission import UPLOAD_FIELDS, store_upload
 from fusewright.store import uploads
@@ -26,14 +26,15 @@ def router_for(kind: UploadKind) -> APIRouter:
         name=f"upload_{kind}",
         status_code=201,
         responses=bad_form,
-        dependencies=[SUBMIT],
         openapi_extra=UPLOAD_FORM,
     )
-    async def upload(request: Request, response: Response, backends: TheBackends) -> Upload:
+    async def upload(
+        request: Request, response: Response, caller: Submitter, backends: TheBackends
+    ) -> Upload:
         """The same bytes under the same name get the same id. Only a job opens the file."""
         async with read_form(request, UPLOAD_FIELDS, backends.settings) as form:
             stored = await run_storing(
-                request, lambda: store_upload(backends, kind, form), size_of(form)
+                request, lambda: store_upload(backends, kind, form, caller.key_id), size_of(form)
             )
         response.headers["Location"] = f"{router.prefix}/{stored.id}"
         return Upload.model_validate(stored)
@@ -54,9 +55,12 @@ def router_for(kind: UploadKind) -> APIRouter:
         name=f"delete_{kind}",
         status_code=204,
         responses=missing | in_use,
-        dependencies=[SUBMIT],
     )
-    async def delete(upload_id: str, records: Removals) -> None:
+    async def delete(upload_id: str, caller: Submitter, records: Removals) -> None:
+        if not caller.may_manage(await records(uploads.get, kind, upload_id)):
+            raise ForbiddenError(
+                f"The {kind} was not sent with this key alone. Ask an admin to delete it."
+            )
         await records(uploads.delete, kind, upload_id)
 
     return router

@@ -1,8 +1,13 @@
 """What to do about a failed job, beyond what its own message says."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
+from fusewright.app.web.option_fields import Field
+from fusewright.app.web.option_layout import COMPARISON, OPTIMIZATION
 from fusewright.optimizer.errors import ErrorCode
+from fusewright.optimizer.reporting.render.options import dotted
+from fusewright.store.tables import Job, UploadKind
 
 
 @dataclass(frozen=True)
@@ -11,23 +16,27 @@ class Advice:
     next_step: str
     may_pass: bool = False
     """Whether the same job could succeed another time."""
+    options: tuple[Field, ...] = ()
+    """The form's fields for those that the message names."""
+    at_fault: tuple[str, ...] = ()
+    """The roles of the files, or the paths of the options, that the form marks."""
 
 
-ADVICE = {
+_ADVICE = {
     ErrorCode.INVALID_MODEL: Advice(
-        "The model could not be read",
-        "Send an .onnx file that loads in ONNX Runtime, or an archive of the folder that its "
+        "The model cannot be used",
+        "Send an .onnx file that runs in ONNX Runtime, or an archive of the folder that its "
         "exporter wrote. The samples and options are kept for the next run.",
     ),
     ErrorCode.INVALID_SAMPLES: Advice(
         "The samples do not fit the model",
-        "Send an .npz file with one array for each input, by name, as from "
-        '`np.savez("samples.npz", input=images)`. Text and sound need the tokenizer and '
-        "configuration files in the model's archive. A stored model need not be uploaded again.",
+        "Send samples as the message describes. An .npz file with one array for each input, by "
+        "name, fits any model. Text and sound need the tokenizer and configuration files in the "
+        "model's archive. A stored model need not be uploaded again.",
     ),
     ErrorCode.INVALID_OPTIONS: Advice(
-        "The options do not fit this model",
-        "Change the option that the message names. The files need not be uploaded again.",
+        "The options do not fit this job",
+        "Change the options as the message says. The files need not be uploaded again.",
     ),
     ErrorCode.UNSUPPORTED_MODEL: Advice(
         "This model is not supported",
@@ -49,8 +58,7 @@ ADVICE = {
     ),
     ErrorCode.CRASHED: Advice(
         "The job's process died",
-        "Run it again. If it dies at the same stage, try without the native model, and give the "
-        "log below to the server's operator.",
+        "Run it again. If it dies at the same stage, give the log below to the server's operator.",
         may_pass=True,
     ),
     ErrorCode.INTERNAL: Advice(
@@ -59,3 +67,67 @@ ADVICE = {
         may_pass=True,
     ),
 }
+_UNLIKE_MODELS = Advice(
+    "The two models cannot be compared",
+    "Both must run in ONNX Runtime, with the same inputs and outputs. Replace the one that the "
+    "message names; the other files and the options are kept.",
+)
+_WRONG_PLAN = Advice(
+    "The plan does not fit this job",
+    "Send the plan with the files and options that it was made from, or leave it out to search "
+    "afresh.",
+    at_fault=("plan",),
+)
+_GPU_MEMORY = Advice(
+    "The GPU ran out of memory",
+    "Time at smaller shapes, free the GPU, or run the job on a worker with a larger one.",
+)
+_FILES_AT_FAULT = {
+    ErrorCode.INVALID_MODEL: UploadKind.MODEL,
+    ErrorCode.UNSUPPORTED_MODEL: UploadKind.MODEL,
+    ErrorCode.INVALID_SAMPLES: UploadKind.DATASET,
+}
+# Where a message means the whole section, this is the field to begin with.
+_SPOKEN_AS = {"preprocess.preset": "preprocess"}
+
+
+def advice_on(job: Job) -> Advice | None:
+    code, message = job.error_code, job.error_message or ""
+    if code is None:
+        return None
+    layout = COMPARISON if job.candidate_id else OPTIMIZATION
+    advice = _ADVICE[code]
+    if code == ErrorCode.INVALID_MODEL and job.candidate_id:
+        advice = _UNLIKE_MODELS
+    elif code == ErrorCode.OUT_OF_MEMORY and "GPU" in message:
+        advice = _GPU_MEMORY
+    elif code == ErrorCode.INVALID_OPTIONS and job.plan_name and re.search(r"\bplan\b", message):
+        advice = _WRONG_PLAN
+    # In other messages a plain word such as "outputs" is seldom the option.
+    given = dotted(job.options) if code == ErrorCode.INVALID_OPTIONS else {}
+    options = tuple(x for x in layout.fields if _is_named(x.path, message, x.path in given))
+    paths = tuple(x.path for x in options if code == ErrorCode.INVALID_OPTIONS)
+    at_fault = advice.at_fault or paths or _files_at_fault(job, _FILES_AT_FAULT.get(code), message)
+    return replace(advice, options=options, at_fault=at_fault)
+
+
+def _is_named(path: str, message: str, is_given: bool) -> bool:
+    """One that was given counts by its bare name. Any other must stand out as an option's."""
+    name = re.escape(_SPOKEN_AS.get(path, path))
+    spellings = [f"`{name}`", f"option '{name}'", f"under '{name}'"]
+    if is_given:
+        spellings.append(rf"(?<![\w.]){re.escape(path.rpartition('.')[2])}(?![\w])")
+    if "_" in path or "." in path:
+        spellings.append(rf"\b{re.escape(path)}\b")
+    return re.search("|".join(spellings), message) is not None
+
+
+def _files_at_fault(job: Job, kind: UploadKind | None, message: str) -> tuple[str, ...]:
+    """Those of the kind that the message names, or else all of them."""
+    suspects = {role: file.name for role, file in job.uploads.items() if file.kind == kind}
+    if "candidate" in suspects and message.startswith("Model B"):
+        return ("candidate",)
+    named = [
+        x for x, name in suspects.items() if re.search(rf"(?<![\w.-]){re.escape(name)}", message)
+    ]
+    return tuple(named or suspects)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from fusewright.optimizer.reporting.render.page import stylesheet
+from fusewright.optimizer.reporting.render.page import script, stylesheet
 
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STYLES = ("shell.css", "controls.css", "tables.css", "pages.css")
@@ -34,7 +34,7 @@ def _assets() -> dict[str, str]:
     files = (resources.files("fusewright.app.web") / "static").iterdir()
     texts = {f.name: f.read_text("utf-8") for f in files if PurePath(f.name).suffix in _MEDIA_TYPES}
     styles = [stylesheet(), *map(texts.pop, _STYLES)]
-    return texts | {"dashboard.css": "\n".join(styles)}
+    return texts | {"dashboard.css": "\n".join(styles), "result.js": script()}
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fusewright.optimizer.options import Options
 
-Kind = Literal["choice", "switch", "number", "numbers", "names", "json", "text"]
+Kind = Literal["choice", "choices", "switch", "number", "numbers", "names", "json", "text"]
 Schema = Mapping[str, Any]
 
 
@@ -34,10 +34,11 @@ def _fields_of(section: Schema, sections: Schema, prefix: str) -> Iterator[Field
         if inner := next((form["$ref"] for form in forms if "$ref" in form), None):
             yield from _fields_of(sections[inner.rpartition("/")[2]], sections, f"{prefix}{name}.")
             continue
-        choices = tuple(forms[0].get("enum", [forms[0]["const"]] if "const" in forms[0] else []))
+        one = forms[0].get("items", forms[0])
+        choices = tuple(one.get("enum", [one["const"]] if "const" in one else []))
         yield Field(
             path=prefix + name,
-            kind="choice" if choices else _kind_of(forms),
+            kind=("choice" if one is forms[0] else "choices") if choices else _kind_of(forms),
             choices=choices,
             default=schema.get("default"),
             label=name.replace("_", " ").capitalize(),

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import get_args
 
 from fusewright.app.web.option_fields import Field, every_field
-from fusewright.optimizer.options import Platform
 
 _METRICS = {
     "min_sqnr_db": ("Minimum SQNR", "dB", "Signal over error, for the worst output"),
@@ -40,16 +38,17 @@ _WORDS = {
     "real_hardware": ("Wait for real hardware", "", "Accept no stand-in for the target"),
     "outputs": ("Outputs to keep", "", "Names, with commas between"),
     "native": ("Build the native model", "", "A second model, which uses Fusewright's kernels"),
-    "platforms": (
-        "Further platforms",
-        "",
-        f"Kernel libraries, with commas between: {', '.join(get_args(Platform))}",
-    ),
+    "platforms": ("Further platforms", "", "The job also delivers their kernel libraries"),
     "runtime_version": ("ONNX Runtime release", "", "The one that you deploy on, as in 1.23"),
     "calibration_method": ("Calibration method", "", "How ranges are chosen"),
     "exclude": ("Keep in float", "", "Node names, patterns or op types, with commas between"),
     "time_budget_s": ("Time budget", "s", "The search then delivers its best so far"),
     "seed": ("Seed", "", "Decides which samples are held out"),
+    "point": (
+        "Point of the frontier",
+        "",
+        "Its number; attach that job's frontier.json as the plan",
+    ),
     "preprocess.preset": ("Preset", "", "The other fields override it"),
     "preprocess.size": ("Size", "px", "One side, or height and width"),
     "preprocess.resize": ("Resize filter", "", ""),
@@ -85,6 +84,12 @@ CHOICES = {
         "fp16": "Half-size floats",
         "int4": "4-bit weights, where the budget allows",
     },
+    "platforms": {
+        "linux-x86_64": "Linux, x86",
+        "linux-aarch64": "Linux, Arm",
+        "macos-arm64": "macOS",
+        "windows-x86_64": "Windows",
+    },
     "target": {
         "cpu": "Any CPU, with ONNX Runtime",
         "x86-vnni": "x86 with VNNI",
@@ -119,14 +124,18 @@ _FOLDS = {
     "search": (
         "Search",
         "Its time, layers to leave alone, a saved plan",
-        ("time_budget_s", "calibration_method", "exclude", "seed", "native"),
+        ("time_budget_s", "calibration_method", "exclude", "seed", "native", "point"),
     ),
     "images": ("Images and sound", "How their files become tensors", ("preprocess.",)),
-    "rest": ("Tags and webhook", "To find the job, and to hear of its end", ("tags", "")),
+    "rest": (
+        "Tags and webhook",
+        "To find the job, to hear of its end, and to keep samples private",
+        ("tags", "webhook", ""),
+    ),
 }
 _ONLY_FOR_OPTIMIZING = (
     *("precision", "target", "real_hardware", "native", "calibration_method", "exclude"),
-    *("gate.baseline_job", "gate.artifact", "platforms"),
+    *("gate.baseline_job", "gate.artifact", "platforms", "point"),
 )
 
 
@@ -171,4 +180,10 @@ def _lay_out(route: str, without: Collection[str] = (), **leads: str) -> FormLay
 
 
 OPTIMIZATION = _lay_out("/v1/jobs")
-COMPARISON = _lay_out("/v1/comparisons", _ONLY_FOR_OPTIMIZING, search="Its time and seed")
+COMPARISON = _lay_out(
+    "/v1/comparisons",
+    _ONLY_FOR_OPTIMIZING,
+    timing="Threads, shapes, batches, state, the outputs to keep",
+    deployment="The runtime's release",
+    search="Its time and seed",
+)

@@ -67,7 +67,7 @@ def _parse(field: Field, given: str) -> Any:
         case "numbers":
             numbers = [_number(part) for part in re.findall(r"[^\s,x\[\]]+", given)]
             return numbers[0] if len(numbers) == 1 else numbers
-        case "names":
+        case "names" | "choices":
             try:
                 names = next(csv.reader([given], skipinitialspace=True))
             except csv.Error:
@@ -90,7 +90,7 @@ def _number(given: str) -> float:
 
 
 def _show(field: Field, value: Any) -> str:
-    if field.kind == "names":
+    if field.kind in ("names", "choices"):
         return ", ".join(map(_quoted, value))
     if field.kind in ("number", "numbers"):
         numbers = value if isinstance(value, list) else [value]

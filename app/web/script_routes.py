@@ -69,11 +69,15 @@ async def store_example(request: Request, backends: TheBackends) -> dict[str, st
 
 
 @router.post("/pair")
-def store_pair(backends: TheBackends, a: str, b: str, native: bool = False) -> dict[str, str]:
+def store_pair(
+    caller: Submitter, backends: TheBackends, a: str, b: str, native: bool = False
+) -> dict[str, str]:
     """Stores two jobs' delivered models, and names the form that times them together."""
     name = NATIVE_MODEL if native else MODEL
     with backends.database.transaction() as session:
-        first, second = (uploads.adopt(session, jobs.get(session, id), name).id for id in (a, b))
+        first, second = (
+            uploads.adopt(session, jobs.get(session, id), name, caller.key_id).id for id in (a, b)
+        )
     return {"url": link("/new/comparison", model_id=first, candidate_id=second, like=b)}
 
 

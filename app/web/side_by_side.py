@@ -11,7 +11,7 @@ from fusewright.optimizer.reporting.render import figures, precisions
 from fusewright.optimizer.reporting.render.charts import Axis
 from fusewright.optimizer.reporting.render.figures import Figure
 from fusewright.store import tables
-from fusewright.store.views import Job
+from fusewright.store.views import Job, without_secrets
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class SideBySide:
     """The letters of those that a stand-in judged."""
     unlike: list[str]
     """What differed while they were timed, beyond the moment."""
-    same_samples: bool
+    judged_on: str
     paired: PairedTiming | None
     timeable: list[str]
     """The models that both delivered as one file, if they take the same inputs."""
@@ -63,8 +63,7 @@ class SideBySide:
     axis: Axis
     setup: list[Row]
     layers: list[tuple[Layer, Layer]]
-    """Those of one name whose precision differs."""
-    shared_layers: int
+    """Those of one name."""
 
 
 def side_by_side(a: Side, b: Side) -> SideBySide:
@@ -78,21 +77,19 @@ def side_by_side(a: Side, b: Side) -> SideBySide:
     ]
     ends = [end for bar in bars for end in bar.model.speedup_ci or [bar.model.speedup or 0]]
     of_a, of_b = ({(e.part, e.name): e for e in side.report.layers} for side in (a, b))
-    shared = [(of_a[key], layer) for key, layer in of_b.items() if key in of_a]
     return SideBySide(
         a=a,
         b=b,
         untimed=[letter for letter, side in sides if side.report.summary.speedup is None],
         unlike=[name for name, of in _CONDITIONS.items() if of(a.report) != of(b.report)],
-        same_samples=_samples(a) == _samples(b),
+        judged_on=_judged_on(a, b),
         paired=_paired(b, a, "B", "A") or _paired(a, b, "A", "B"),
         timeable=_timeable(a, b),
         results=_results(a.report, b.report),
         bars=bars,
         axis=Axis.covering([0, 1, *ends]),
         setup=_setup(a, b),
-        layers=[(one, other) for one, other in shared if one.precision != other.precision],
-        shared_layers=len(shared),
+        layers=[(of_a[key], layer) for key, layer in of_b.items() if key in of_a],
     )
 
 
@@ -103,6 +100,19 @@ _CONDITIONS: dict[str, Callable[[Report], object]] = {
     "targets": lambda report: report.options.get("target"),
     "versions of ONNX Runtime": lambda report: report.environment.onnxruntime,
 }
+
+
+def _judged_on(a: Side, b: Side) -> str:
+    """Generated inputs follow each model's own shapes, so they are never called the same."""
+    match a.report.samples.generated, b.report.samples.generated:
+        case True, True:
+            return "inputs that each job generated for itself"
+        case True, False:
+            return "generated inputs for A, and real samples for B"
+        case False, True:
+            return "real samples for A, and generated inputs for B"
+    is_as_many = a.report.samples.evaluation == b.report.samples.evaluation
+    return "the same samples" if is_as_many and _samples(a) == _samples(b) else "different samples"
 
 
 def _samples(side: Side) -> object:
@@ -143,6 +153,11 @@ def _results(a: Report, b: Report) -> dict[str, list[Row]]:
     results = {heading(artifacts.MODEL): _rows(b.task, a.summary, b.summary)}
     if a.summary.native or b.summary.native:
         results[heading(artifacts.NATIVE_MODEL)] = _rows(b.task, a.summary.native, b.summary.native)
+    of_a, of_b = ({part.name: part.summary for part in report.parts} for report in (a, b))
+    for name in of_a | of_b:
+        results[f"{name} alone, on held-out samples"] = _rows(
+            b.task, of_a.get(name), of_b.get(name)
+        )
     return results
 
 
@@ -204,7 +219,7 @@ def _setup(a: Side, b: Side) -> list[Row]:
 
 def _facts(side: Side) -> dict[str, Figure]:
     report, row = side.report, side.row
-    options = shown_options(side.job.options)
+    options = shown_options(without_secrets(side.job.options))
     return {
         "Model": _file(row.model),
         "Calibration samples": _file(row.calibration),
@@ -213,6 +228,7 @@ def _facts(side: Side) -> dict[str, Figure]:
         "CPU": Figure(report.environment.cpu, text.count(report.environment.threads, "thread")),
         "Timed at": Figure(text.input_shapes(each.shapes for each in report.shapes) or "not timed"),
         "ONNX Runtime": Figure(report.environment.onnxruntime),
+        "Recognized as": Figure(report.task),
         **{name: Figure(value) for name, value in options.items()},
     }
 

@@ -3,20 +3,23 @@
 Positions are percentages of the plot, as in the report's charts.py.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 from fusewright.app.web.wording import leading_metric, result_of
 from fusewright.optimizer.report import ERRORS, MAX_DB
 from fusewright.optimizer.reporting.render.charts import Axis
 from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, METRICS
-from fusewright.optimizer.text import MILLISECONDS, TIMES, Unit
+from fusewright.optimizer.text import MILLISECONDS, TIMES, Unit, input_shapes
 from fusewright.store.history import Run
 from fusewright.store.tables import Result
 
-_MAX_LABELS = 5
+# A chart's width, and the longest label, in characters.
+_WIDTH, _LONGEST = 42, 12
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Trend:
     cpu: str
     threads: int
     target: str
+    shapes: str
+    """Those that were timed. Blank where nothing was."""
     runs: list[Run]
     """Newest first."""
     metric: str
@@ -58,14 +63,15 @@ def trends_of(runs: Sequence[Run]) -> list[Trend]:
     """`runs` come newest first, and so does the trend that has the newest."""
     groups = defaultdict(list)
     for run in runs:
-        groups[run.portable.cpu, run.portable.threads, run.job.target].append(run)
+        shapes = input_shapes(result_of(run)[0].timed_shapes)
+        groups[run.portable.cpu, run.portable.threads, run.job.target, shapes].append(run)
     return [_trend(*key, group) for key, group in groups.items()]
 
 
-def _trend(cpu: str, threads: int, target: str, runs: list[Run]) -> Trend:
+def _trend(cpu: str, threads: int, target: str, shapes: str, runs: list[Run]) -> Trend:
     metric = leading_metric(runs[0].job.options, result_of(runs[0])[0].fidelity)
     charts = _charts(runs[::-1], metric)
-    return Trend(cpu, threads, target, runs, metric, charts, _labels(runs[::-1]))
+    return Trend(cpu, threads, target, shapes, runs, metric, charts, _labels(runs[::-1]))
 
 
 def _charts(runs: list[Run], metric: str) -> list[Chart]:
@@ -73,8 +79,30 @@ def _charts(runs: list[Run], metric: str) -> list[Chart]:
         _chart(runs, "Speed-up", "with 95% intervals", TIMES, lambda result: result.speedup, 1),
         _chart(runs, "Latency", "median", MILLISECONDS, lambda result: result.p50_ms, 0),
         _fidelity_chart(runs, metric),
+        *_phase_charts(runs),
     ]
     return [chart for chart in charts if chart]
+
+
+def _phase_charts(runs: list[Run]) -> Iterator[Chart | None]:
+    """Tokens a second for each phase of a decoder."""
+    rates: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+    for run in runs:
+        summary = result_of(run)[0]
+        for result, model in ((run.portable, summary), (run.native, summary.native)):
+            for phase in model.phases if model else ():
+                if result and phase.optimized_tokens_per_s:
+                    rates[phase.name][_key(result)] = phase.optimized_tokens_per_s
+    for name, known in rates.items():
+        yield _chart(runs, name.capitalize(), "tokens a second", Unit(), partial(_in, known), 0)
+
+
+def _key(result: Result) -> tuple[str, str]:
+    return result.job_id, result.artifact
+
+
+def _in(known: Mapping[tuple[str, str], float], result: Result) -> float | None:
+    return known.get(_key(result))
 
 
 def _fidelity_chart(runs: list[Run], metric: str) -> Chart | None:
@@ -127,9 +155,18 @@ def _interval(result: Result, unit: Unit) -> tuple[float, ...]:
 
 def _labels(runs: list[Run]) -> list[tuple[float, str]]:
     """Counted from the newest, which always has one."""
-    step = -(-len(runs) // _MAX_LABELS)
-    indices = range(len(runs) - 1, -1, -step)
-    return [(_across(index, len(runs)), _name(runs[index])) for index in indices]
+    names = _short_names(runs)
+    step = math.ceil(len(runs) * (max(map(len, names)) + 2) / _WIDTH)
+    return [(_across(i, len(runs)), names[i]) for i in range(len(runs) - 1, -1, -step)]
+
+
+def _short_names(runs: list[Run]) -> list[str]:
+    """Cut at whichever end keeps them apart. If neither does, the jobs' ids stand in."""
+    names = [*map(_name, runs)]
+    starts = [x if len(x) <= _LONGEST else f"{x[: _LONGEST - 1]}…" for x in names]
+    ends = [x if len(x) <= _LONGEST else f"…{x[1 - _LONGEST :]}" for x in names]
+    distinct = (each for each in (starts, ends) if len({*each}) == len({*names}))
+    return next(distinct, [run.job.id[:8] for run in runs])
 
 
 def _name(run: Run) -> str:

@@ -15,7 +15,7 @@ from fusewright.optimizer.report import Fidelity, Gate, Summary
 from fusewright.optimizer.reporting.render import figures
 from fusewright.optimizer.reporting.render.options import dotted
 from fusewright.store.history import Run
-from fusewright.store.tables import now
+from fusewright.store.tables import RELEASE_TARGET, now
 from fusewright.store.views import Job
 
 _CODE = re.compile(r"`([^`]+)`")
@@ -75,8 +75,13 @@ def prose(message: str) -> Markup:
     return Markup(_CODE.sub(r"<code>\1</code>", "<br>".join(lines)))
 
 
+def target(route: str) -> str:
+    """A release of ONNX Runtime is routed as a target of its own."""
+    return route.replace(RELEASE_TARGET, "ONNX Runtime ")
+
+
 def title(job: Job) -> str:
-    if job.name:
+    if job.name and job.name.strip():
         return job.name
     return f"{job.candidate_name} against {job.model_name}" if job.candidate_id else job.model_name
 

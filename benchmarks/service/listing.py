@@ -73,6 +73,7 @@ def _copy_jobs(session: Session, original: dict[str, Any], job_ids: list[str]) -
         time = now() - timedelta(minutes=_JOBS - number)
         own = {"id": job_id, "name": f"model-{pick.randrange(_NAMES)}", "version": str(number)}
         status = Status.FAILED if pick.random() < 0.01 else Status.SUCCEEDED
+        own |= {"folded_name": own["name"], "keywords": f"{own['name']} {number} model.onnx"}
         jobs.append(original | own | {"status": status, "created_at": time})
         for tag in (pick.choice(["nightly", "release"]), f"team-{pick.randrange(1000)}"):
             tags.append({"job_id": job_id, "tag": tag, "created_at": time})

@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from fusewright.optimizer.calibration.ranges import STEPS
+from fusewright.optimizer.complaints import complaint
 from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.options import Target
 from fusewright.optimizer.report import Outcome
@@ -165,8 +166,16 @@ class Plan(_Data):
         return [name for name, layer in self.layers.items() if layer.precision != Form.FLOAT]
 
 
+class PointPlan(_Data):
+    """A point of the frontier, which can take the place of a delivered model."""
+
+    plan: Plan
+    native: bool
+    tuning: list[str]
+
+
 class PlanFile(_Data):
-    """`plan.json`. Stored plans must open in every later release."""
+    """`plan.json`, or with its points `frontier.json`. They must open in every later release."""
 
     schema_version: Literal[1] = 1
     target: Target = "cpu"
@@ -181,11 +190,39 @@ class PlanFile(_Data):
     portable: Plan | None = Field(description="Of model.onnx, if that is quantized")
     native: Plan | None
     parts: dict[str, "PlanFile"] = Field({}, description="By file, where the model has several")
+    points: dict[int, PointPlan] = Field({}, description="By their numbers in the report")
+
+    def at(self, point: int) -> "PlanFile":
+        """With that point in the place of the model of its kind. Raises InvalidOptionsError."""
+        known = [number for each in (self, *self.parts.values()) for number in each.points]
+        if not known:
+            raise InvalidOptionsError(
+                "The option `point` needs a plan with points. Send that job's frontier.json."
+            )
+        if point not in known:
+            listed = ", ".join(map(str, known))
+            raise InvalidOptionsError(f"The option `point` is {point}, but the plan has {listed}.")
+        return self._at(point)
+
+    def _at(self, point: int) -> "PlanFile":
+        changes: dict[str, object] = {"parts": {n: x._at(point) for n, x in self.parts.items()}}
+        if (chosen := self.points.get(point)) and chosen.native:
+            changes |= {"native": chosen.plan, "tuning": self.tuning or chosen.tuning}
+        elif chosen:
+            changes |= {"portable": chosen.plan, "tuning": chosen.tuning, "outcome": "quantized"}
+        return self.model_copy(update=changes)
 
     @property
     def any_plan(self) -> Plan | None:
         of_parts = (part.any_plan for part in self.parts.values())
         return next(filter(None, (self.portable, self.native, *of_parts)), None)
+
+    def as_text(self) -> str:
+        """People read and edit a plan, but not the many of a frontier."""
+        if any(each.points for each in (self, *self.parts.values())):
+            return self.model_dump_json() + "\n"
+        without: dict[str, Any] = {"points": True, "parts": {"__all__": {"points"}}}
+        return self.model_dump_json(indent=1, exclude=without) + "\n"
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -201,7 +238,7 @@ class PlanFile(_Data):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the file"
             raise InvalidOptionsError(
-                f"{path.name} is not a plan ({place}: {first['msg']}). "
+                f"{path.name} is not a plan ({place}: {complaint(first)}). "
                 "Send the plan.json of an earlier job."
             ) from None
         except ValueError as error:

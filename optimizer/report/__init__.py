@@ -109,6 +109,27 @@ class Candidate(Record):
     on_frontier: bool = Field(description="No other of its kind is both faster and more accurate")
     delivered_as: str | None = Field(description="An artifact's name")
     verdict: str = Field(description="Why it won or lost")
+    point: int | None = Field(None, description="Its number, for the option `point`")
+    has_plan: bool = Field(False, description="Whether that option can deliver it")
+
+
+class EstimatedPoint(Record):
+    """A plan on the search's frontier that was never built. Nothing here was measured."""
+
+    point: int = Field(description="Its number, for the option `point`")
+    name: str
+    native: bool
+    speedup: float
+    metrics: dict[str, float]
+
+
+class HeldBack(Record):
+    """Why the job gained little, and the one change that would help most."""
+
+    cause: str
+    remedy: str
+    options: dict[str, Any] = Field({}, description="Those to change for it")
+    needs_samples: bool = False
 
 
 class PhaseTiming(Record):
@@ -388,6 +409,7 @@ class Part(Record):
         description="On the held-out samples, with the other parts as they were uploaded"
     )
     candidates: list[Candidate]
+    frontier: list[EstimatedPoint] = []
     graphs: Graphs | None = None
 
 
@@ -436,6 +458,8 @@ class Report(Record):
     samples: SampleCounts
     fusions: list[Fusion]
     candidates: list[Candidate]
+    frontier: list[EstimatedPoint] = Field([], description="Its points beside the candidates")
+    held_back: HeldBack | None = Field(None, description="Where model.onnx gained little")
     shapes: list[ShapeTiming] = Field(description="Empty where the target could not be run")
     sample_shapes: list[dict[str, list[int]]] = Field([], description="Those that would be timed")
     layers: list[Layer]
@@ -453,3 +477,11 @@ class Report(Record):
         [], description="The artifacts that are named after the upload: parts and configuration"
     )
     graphs: Graphs | None = None
+
+    @property
+    def other_points(self) -> list[int]:
+        """Those that `frontier.json` can deliver, and this job did not."""
+        owners: list[Part | Report] = [*self.parts] or [self]
+        built = (x for each in owners for x in each.candidates if x.has_plan and not x.delivered_as)
+        estimated = [x.point for each in owners for x in each.frontier]
+        return sorted([*(each.point for each in built if each.point), *estimated])

@@ -54,7 +54,7 @@ def frontier(costs: Costs) -> list[Point]:
         point = _cheapest(costs, price)
         if not points or point.noise < points[-1].noise:
             points.append(point)
-    all_float = _point(costs, {})
+    all_float = point_of(costs, {})
     if points[-1].layers != all_float.layers:
         points.append(all_float)
     thinned, anchor = [points[0]], points[0].cost
@@ -96,7 +96,9 @@ def _cheapest(costs: Costs, price: float) -> Point:
         first, second = (index.get(name, float_side) for name in pair)
         edges += [(first, second, cost), (second, first, cost)]
     reached = _source_side_of_minimum_cut(edges, int8_side, float_side)
-    return _point(costs, {name: option for name, option in best.items() if index[name] in reached})
+    return point_of(
+        costs, {name: option for name, option in best.items() if index[name] in reached}
+    )
 
 
 def _source_side_of_minimum_cut(
@@ -113,7 +115,7 @@ def _source_side_of_minimum_cut(
     return set(breadth_first_order(residual, source, return_predecessors=False).tolist())
 
 
-def _point(costs: Costs, int8: Mapping[str, Option]) -> Point:
+def point_of(costs: Costs, int8: Mapping[str, Option]) -> Point:
     conversions = (cost for (a, b), cost in costs.conversions.items() if (a in int8) != (b in int8))
     layers = (int8[name].cost if name in int8 else cost for name, cost in costs.in_float.items())
     return Point(

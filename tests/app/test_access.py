@@ -84,8 +84,8 @@ def test_a_submitter_manages_its_own_jobs_and_an_admin_all(api, backends):
     assert first["submitted_by"] == "ci"
     path = f"/v1/jobs/{first['id']}"
     assert api.get(path, headers=theirs).is_success
-    assert_problem(api.post(f"{path}/cancel", headers=theirs), 403, "another key")
-    assert_problem(api.delete(path, headers=theirs), 403, "another key")
+    assert_problem(api.post(f"{path}/cancel", headers=theirs), 403, "not submitted with")
+    assert_problem(api.delete(path, headers=theirs), 403, "not submitted with")
     assert api.post(f"{path}/cancel", headers=mine).is_success
     assert api.delete(path, headers=mine).is_success
     assert api.delete(f"/v1/jobs/{second['id']}", headers=admin).is_success
@@ -147,7 +147,7 @@ def test_a_login_ends(api, backends, end):
 
 @pytest.mark.parametrize("way", ["?wait=20", "/events"])
 def test_revoking_a_key_ends_its_waits_and_streams_and_no_others(api, backends, way):
-    (key, revoked), (_, kept) = make_key(backends), make_key(backends)
+    (key, revoked), (_, kept) = make_key(backends), make_key(backends, "admin")
     path = f"/v1/jobs/{queue_job(backends)}"
     with ThreadPoolExecutor(2) as pool:
         cut, going_on = (pool.submit(api.get, path + way, headers=h) for h in (revoked, kept))
@@ -163,11 +163,68 @@ def test_revoking_a_key_ends_its_waits_and_streams_and_no_others(api, backends, 
 def test_a_key_that_may_only_read_finds_a_webhooks_url_nowhere(api, backends):
     options = {"name": "net", "webhook": "https://ci.example.test/s3cret?token=s3cret"}
     job_id = queue_job(with_settings(backends, webhook_hosts=("ci.example.test",)), options)
-    (_, reader), (_, submitter) = make_key(backends, "read"), make_key(backends)
+    (_, reader), (_, admin) = make_key(backends, "read"), make_key(backends, "admin")
     paths = [path.replace("/x", f"/{job_id}") for verb, path in keyed_routes(api) if verb == "GET"]
     transact(backends, jobs.cancel, job_id)
     for path in (*paths, "/", f"/jobs/{job_id}", f"/new?again={job_id}", "/history?name=net"):
         assert "s3cret" not in api.get(path, headers=reader).text, path
     shown = api.get(f"/v1/jobs/{job_id}", headers=reader).json()
     assert (shown["options"], shown["webhook"]["status"]) == ({"name": "net"}, "pending")
-    assert api.get(f"/v1/jobs/{job_id}", headers=submitter).json()["options"] == options
+    assert api.get(f"/v1/jobs/{job_id}", headers=admin).json()["options"] == options
+
+
+def test_a_submitter_gets_only_its_own_webhooks(api, backends):
+    api.app.state.backends = backends = with_settings(backends, webhook_hosts=("ci.example.test",))
+    (key, owner), (_, other) = make_key(backends), make_key(backends)
+    job_id = queue_job(backends, {"webhook": "https://ci.example.test/s3cret"}, key_id=key.id)
+    transact(backends, jobs.cancel, job_id)
+    for path in (
+        "/v1/jobs",
+        f"/v1/jobs/{job_id}",
+        f"/new?again={job_id}",
+        f"/new?baseline={job_id}",
+    ):
+        assert "s3cret" in api.get(path, headers=owner).text, path
+        assert "s3cret" not in api.get(path, headers=other).text, path
+    own, theirs = (api.post(f"/v1/jobs/{job_id}/retry", headers=h).json() for h in (owner, other))
+    assert own["options"]["webhook"].endswith("s3cret") and own["webhook"]
+    assert (theirs["options"], theirs["webhook"]) == ({}, None)
+
+
+def test_what_came_before_the_first_key_is_for_admins_to_manage(api, backends):
+    job = api.post("/v1/jobs", files=MODEL).json()
+    (_, submitter), (_, admin) = make_key(backends), make_key(backends, "admin")
+    for path in (f"/v1/jobs/{job['id']}", f"/v1/models/{job['model_id']}"):
+        assert api.delete(path, headers=submitter).status_code == 403
+        assert api.delete(path, headers=admin).status_code == 204
+
+
+def test_a_submitter_deletes_only_files_that_it_alone_has_sent(api, backends):
+    mine, theirs = (make_key(backends)[1] for _ in range(2))
+
+    def send(name, *senders):
+        file = {"file": (name, b"a model")}
+        [path] = {
+            api.post("/v1/models", files=file, headers=h).headers["location"] for h in senders
+        }
+        return path
+
+    own, shared = send("own.onnx", mine, mine), send("shared.onnx", mine, theirs)
+    assert re.findall('data-url="([^"]+)', api.get("/models", headers=mine).text) == [own]
+    for path, key in ((own, theirs), (shared, theirs), (shared, mine)):
+        assert_problem(api.delete(path, headers=key), 403, "not sent with this key alone")
+    assert api.delete(own, headers=mine).status_code == 204
+
+
+def test_the_first_key_is_an_admins_and_revoking_the_last_one_warns(api):
+    assert_problem(
+        api.post("/v1/keys", json={"name": "ci", "role": "submit"}), 409, "'admin' first"
+    )
+    assert_problem(api.post("/v1/keys", json={"name": "  "}), 422, "must not be blank")
+    first = api.post("/v1/keys", json={"name": " ops "}).json()
+    api.headers["Authorization"] = f"Bearer {first['key']}"
+    second = api.post("/v1/keys", json={"name": "ci"}).json()
+    assert [(x["name"], x["role"]) for x in (first, second)] == [("ops", "admin"), ("ci", "submit")]
+    assert api.get("/keys").text.count("It is the only admin key") == 1
+    assert api.post(f"/v1/keys/{second['id']}/revoke").json()["warning"] is None
+    assert "No admin key" in api.post(f"/v1/keys/{first['id']}/revoke").json()["warning"]

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import re
 import zipfile
 
 import pytest
@@ -57,12 +58,13 @@ def test_a_cached_file_is_not_sent_again(api, finished):
     assert api.get(url, headers={"If-None-Match": '"old"'}).content == MODEL_BYTES
 
 
-def test_the_html_report_opens_in_the_browser_and_can_run_nothing(api, finished):
+def test_the_html_report_opens_in_the_browser_and_runs_only_our_script(api, finished):
     headers = api.get(f"{finished}/artifacts/report.html").headers
     assert headers["content-type"] == "text/html; charset=utf-8"
     assert headers["content-disposition"].startswith("inline")
     policy = headers["content-security-policy"]
-    assert "default-src 'none'" in policy and "sandbox" in policy and "script" not in policy
+    assert "default-src 'none'" in policy and "sandbox" in policy and "same-origin" not in policy
+    assert re.search(r"script-src 'sha256-[\w+/=]+';", policy)
     model = api.get(f"{finished}/artifacts/model.onnx").headers
     assert model["content-disposition"] == 'attachment; filename="model.onnx"'
 

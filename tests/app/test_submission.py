@@ -7,7 +7,7 @@ import pytest
 
 from fusewright.store import jobs
 from tests.app.problems import assert_problem
-from tests.backends import stored_blobs, take_wake_ups, transact, with_settings
+from tests.backends import announce, stored_blobs, take_wake_ups, transact, with_settings
 
 MODEL = ("model", ("net.onnx", b"a model"))
 SAMPLES = ("calibration", ("samples.npz", b"samples"))
@@ -31,6 +31,7 @@ def assert_nothing_stored(api, backends):
 
 
 def test_a_job_is_stored_before_a_worker_is_woken(api, backends, monkeypatch):
+    announce(backends)
     wake, seen = backends.queue.wake, []
 
     def watched(job_id, target):
@@ -161,6 +162,7 @@ def test_a_full_disk_is_named(api, backends, monkeypatch):
 
 
 def test_an_idempotency_key_returns_the_first_job(api, backends):
+    announce(backends)
     key = {"Idempotency-Key": "build-7"}
     first = submit(api, MODEL, text("options", '{"seed": 1, "threads": 2}'), headers=key).json()
     same = [text("model_id", first["model_id"]), text("options", '{"threads":2,"seed":1}')]

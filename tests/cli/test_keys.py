@@ -51,3 +51,10 @@ def test_a_misspelt_folder_is_not_created_by_a_look(run, tmp_path):
     assert str(tmp_path) in run("create", "ops").stderr
     result = CliRunner().invoke(app, ["keys", "list", "--data-dir", str(tmp_path / "taem")])
     assert (result.exit_code, (tmp_path / "taem").exists()) == (2, False)
+
+
+def test_without_an_admin_key_there_is_a_warning_and_the_next_key_is_one(run, tmp_path):
+    assert "No admin key" not in run("create", "ops").stderr
+    assert "No admin key" in run("revoke", "ops").stderr
+    assert role_of(run("create", "again").stdout.strip(), tmp_path) == "admin"
+    assert "not blank" in run("create", " ").stderr

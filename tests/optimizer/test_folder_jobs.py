@@ -11,6 +11,7 @@ from fusewright.optimizer.errors import InvalidOptionsError
 from fusewright.optimizer.job import take_in
 from fusewright.optimizer.options import Accuracy, parse_options
 from fusewright.optimizer.process.progress import Tracker
+from fusewright.optimizer.quantization.plan import PlanFile
 from fusewright.optimizer.search.cost_model import CostModel
 from fusewright.optimizer.search.preference import favouring_int8
 from fusewright.optimizer.selection.baseline import time_against_baseline
@@ -100,6 +101,15 @@ def test_its_plan_replays_to_the_same_bytes_which_a_baseline_shows(
     for name in PARTS:
         assert (tmp_path / "again" / name).read_bytes() == (done.out / name).read_bytes()
     assert report.regression.identical
+
+
+def test_a_point_of_one_part_leaves_the_other_as_it_was(done):
+    frontier = PlanFile.read(done.out / "frontier.json")
+    point = done.report.other_points[-1]
+    changed = done.report.parts[point // 100 - 1].model.file_name
+    for name, part in frontier.at(point).parts.items():
+        wanted = part.points[point].plan if name == changed else frontier.parts[name].portable
+        assert part.portable == wanted
 
 
 def test_a_plan_for_other_parts_is_refused(done, tmp_path):

@@ -241,3 +241,25 @@ def test_a_kernel_that_refuses_its_model_costs_only_the_native_one(residual, tmp
     report = optimizer.optimize(residual[0], tmp_path, calibration=residual[1], options=options)
     assert (report.summary.outcome, report.summary.native) == ("quantized", None)
     assert any("needs ABI version 99" in warning for warning in report.warnings)
+
+
+def test_another_point_of_the_frontier_is_delivered_as_it_was_judged(
+    residual, even_layer_times, tmp_path
+):
+    def run(out, plan=None, **options):
+        options |= {"native": False, "accuracy": {"min_sqnr_db": 100}}
+        given = {"calibration": residual[1], "plan": plan, "options": options}
+        return optimizer.optimize(residual[0], tmp_path / out, **given)
+
+    first = run("first")
+    chosen = next(each for each in first.candidates if each.has_plan)
+    assert first.summary.outcome != "quantized" and chosen.point in first.other_points
+
+    frontier = tmp_path / "first" / artifacts.FRONTIER
+    second = run("second", frontier, point=chosen.point)
+    [delivered] = (each for each in second.candidates if each.delivered_as)
+    assert (delivered.name, delivered.fidelity) == (chosen.name, chosen.fidelity)
+    assert not second.gate.passed and not (tmp_path / "second" / artifacts.FRONTIER).exists()
+    for plan, complaint in ((frontier, "is 99, but"), (None, "frontier.json as the plan")):
+        with pytest.raises(InvalidOptionsError, match=complaint):
+            run("third", plan, point=99)

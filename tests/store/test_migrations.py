@@ -6,7 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, select, text
 
-from fusewright.store import events, jobs, views
+from fusewright.store import events, history, jobs, uploads, views
 from fusewright.store.database import Database
 from fusewright.store.errors import SetupError
 from fusewright.store.tables import Base, Blob, Candidate
@@ -92,6 +92,24 @@ def test_measurements_from_before_the_workloads_metrics_keep_their_figures(datab
     with database.transaction() as session:
         row = session.scalars(select(Candidate)).one()
         assert (row.cosine, row.kl, row.spectral_db) == (0.99, None, None)
+
+
+def test_names_from_before_the_folded_ones_are_found_in_any_case(database):
+    named = [
+        "UPDATE jobs SET name = 'Straße', version = '2026.12', candidate_id = '0a'",
+        "UPDATE uploads SET name = 'Ärger.onnx'",
+    ]
+    for revision, statements in (("0001", FIRST_REVISION_ROWS), ("0004", named)):
+        database.migrate(revision)
+        with database.transaction() as session:
+            for statement in statements:
+                session.execute(text(statement))
+    database.migrate()
+    with database.transaction() as session:
+        [job] = jobs.search(session, jobs.JobQuery(q="STRASSE 2026.12 against ärger X")).items
+        assert [each.name for each in history.names(session, "strasse", None, 9)] == ["Straße"]
+        found = uploads.search(session, job.model.kind, uploads.UploadQuery(), "äRGER")
+        assert [(each.id, each.key_id) for each in found.items] == [("0a", None)]
 
 
 def test_a_migration_that_dies_leaves_nothing_half_built(database, monkeypatch):

@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from fusewright.store import jobs, leases, submissions, workers
+from fusewright.store import jobs, leases, workers
+from fusewright.store.roster import Roster
 from fusewright.store.tables import Worker, now
 from tests.backends import announce, queue_job, transact
 
@@ -38,7 +39,7 @@ def test_a_job_is_claimed_by_those_whose_queue_is_woken_for_it(
     announce(backends, targets=online)
     announce(backends, -1, id="dead", targets=["openvino", "tensorrt"])
     job_id = queue_job(backends, {"target": target, "real_hardware": real_hardware})
-    assert transact(backends, submissions.route_of, transact(backends, jobs.get, job_id)) == route
+    assert transact(backends, Roster.read).route(transact(backends, jobs.get, job_id)) == route
     takers = []
     for mine in online:
         if lease := claim(backends, mine):

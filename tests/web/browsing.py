@@ -1,5 +1,6 @@
 """Chromium, and a tab of it that fails its test on a console error or an outside request."""
 
+import re
 import shutil
 
 import pytest
@@ -36,7 +37,8 @@ class Visit:
     def __init__(self, browser, url):
         self.url = url
         self.refusals = set()
-        """The statuses that the test provokes, which Chromium logs as errors."""
+        """The statuses and network errors that the test provokes, which Chromium logs."""
+        self.network = None
         self._errors, self._requests = [], []
         self.context = browser.new_context(base_url=url, viewport={"width": 1280, "height": 900})
         self.context.set_default_timeout(PATIENCE_MS)
@@ -54,7 +56,7 @@ class Visit:
         assert [url for url in self._requests if not url.startswith(f"{self.url}/")] == []
 
     def _note(self, message):
-        is_provoked = any(f"status of {status} " in message.text for status in self.refusals)
+        is_provoked = any(re.search(f"(status of |net::){x}", message.text) for x in self.refusals)
         if message.type in ("error", "warning") and not is_provoked:
             self._errors.append(message.text)
 
@@ -74,6 +76,17 @@ def link(within, name):
 
 def file(name, content):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def throttle_uploads(visit, bytes_per_s):
+    """-1 lifts the limit."""
+    if visit.network is None:
+        visit.network = visit.context.new_cdp_session(visit.page)
+        visit.network.send("Network.enable")
+    limits = {"downloadThroughput": -1, "uploadThroughput": bytes_per_s}
+    visit.network.send(
+        "Network.emulateNetworkConditions", limits | {"offline": False, "latency": 0}
+    )
 
 
 def serious_findings(page, rules=None):

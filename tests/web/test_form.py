@@ -34,11 +34,12 @@ def review(api, fields, headers=None, **draft):
 def test_every_option_and_file_has_a_field(api):
     paths = {name for name in Options.model_fields if name not in SECTIONS}
     paths |= {f"{name}.{key}" for name, part in SECTIONS.items() for key in part.model_fields}
+    shown = r'data-{}="([\w.]+)"(?![^>]* hidden)'
     for page, fields in (("/new/comparison", COMPARISON_FIELDS), ("/new", JOB_FIELDS)):
         html = api.get(page).text
         files = {name for name in fields if name != "options" and not name.endswith("_id")}
-        assert set(re.findall(r'data-role="(\w+)"', html)) == files
-    assert set(re.findall(r'data-field="([\w.]+)"', html)) == paths | files
+        assert set(re.findall(shown.format("role"), html)) == files
+    assert set(re.findall(shown.format("field"), html)) == paths | files
 
 
 @pytest.mark.parametrize(
@@ -64,12 +65,15 @@ def test_a_jobs_options_survive_the_form(options):
 @pytest.mark.parametrize(
     ("fields", "path", "words"),
     [
-        ({"threads": "0"}, "threads", "Input should be greater than or equal to 1"),
+        ({"threads": "0"}, "threads", "It must be 1 or more, not 0"),
         ({"threads": "two"}, "threads", "'two' is not a number"),
         ({"accuracy.min_sqnr_db": "nan"}, "accuracy.min_sqnr_db", "finite number"),
         ({"shapes": "1x3x224"}, "shapes", "not valid JSON"),
         ({"shapes": '{"x": [1], "x": [2]}'}, "shapes", "repeats a key, 'x'"),
-        ({"preprocess.std": "1, -1"}, "preprocess.std", "greater than 0"),
+        ({"preprocess.std": "1, -1"}, "preprocess.std", "must be above 0"),
+        ({"threads": "1.5"}, "threads", "It must be a whole number, not 1.5"),
+        ({"preprocess.size": "1, 2, 3"}, "preprocess.size", "It must be a list of at most 2"),
+        ({"version": "x" * 201}, "version", "It must be text of at most 200 characters"),
         ({"gate.baseline_job": "nope"}, "gate.baseline_job", "unknown"),
         ({"gate.max_regression_pct": "5"}, "gate.max_regression_pct", "needs a baseline"),
         ({"webhook": "https://example.test/hook"}, "webhook", "FUSEWRIGHT_WEBHOOK_HOSTS"),

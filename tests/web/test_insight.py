@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from sqlalchemy import update
 
 from fusewright import client
@@ -52,7 +53,41 @@ def test_differences_in_options_samples_and_layers_are_named(api, backends):
     words = compared(api, a, succeeded(backends, {"exclude": ["stem"]}, report, evaluation=samples))
     assert 'exclude default ["stem"] differs' in words and "on different samples" in words
     assert "2 layers in common, and the precision differs in 1." in words
-    assert "stem INT8 FP32" in words
+    assert "stem Conv INT8 FP32" in words
+
+
+def test_generated_inputs_are_not_called_samples(api, backends):
+    counts = {"calibration": 0, "held_out": 4, "evaluation": 4, "generated": True}
+    a, b = (succeeded(backends, {"name": "net"}, make_report(samples=counts)) for _ in range(2))
+    assert "on inputs that each job generated for itself" in compared(api, a, b)
+    assert "generated inputs for A, and real samples for B" in compared(api, a, succeeded(backends))
+    assert "on 200 generated inputs" in text_of(api.get("/history?name=net"))
+
+
+def test_history_shows_a_failed_version_and_keeps_shapes_apart(api, backends):
+    for version, rows in (("1", 1), ("2", 8), ("3", 1)):
+        report = report_on("CPU", timed_shapes=[{"x": [rows, 3]}])
+        succeeded(backends, {"name": "net", "version": version}, report)
+    failed(backends, {"name": "net", "version": "4"})
+    words = text_of(api.get("/history?name=net"))
+    assert re.search(r"Without a result .* 4 \w{8} Failed It is text", words)
+    assert re.findall(r"(\d) results? Timed at x \D*(\d)", words) == [("2", "1"), ("1", "8")]
+    assert "4 failed" in text_of(api.get("/history"))
+
+
+@pytest.mark.parametrize(
+    ("versions", "labels"),
+    [
+        (["2026.12.01", "2026.12.15"], ["2026.12.01", "2026.12.15"]),
+        (["release-2026.12.01", "release-2026.12.15"], ["…-2026.12.01", "…-2026.12.15"]),
+        (["0a1b2c3d4e5f-dirty", "9f8e7d6c5b4a-dirty"], ["0a1b2c3d4e5…", "9f8e7d6c5b4…"]),
+    ],
+)
+def test_a_charts_labels_tell_versions_apart(api, backends, versions, labels):
+    for version in versions:
+        succeeded(backends, {"name": "net", "version": version})
+    drawn = re.findall(r'text-anchor="middle">([^<]+)', api.get("/history?name=net").text)
+    assert drawn[:2] == labels[::-1]
 
 
 def test_a_baseline_gives_the_paired_figure(api, backends):
@@ -157,7 +192,7 @@ def test_workers_show_their_jobs_and_the_queue_what_it_waits_for(api, backends):
     words = text_of(api.get("/workers"))
     assert "Online 1 worker Running 1 job Queued 2 jobs" in words
     assert re.search("busy in-hand Test CPU.* gone .* offline", words)
-    assert re.search("its turn, on a stand-in.* a worker with arm64", words)
+    assert re.search("its turn, on a stand-in.* No worker with real arm64", words)
 
 
 def test_a_job_that_was_stored_without_a_verdict_is_inconclusive_everywhere(api, backends):

@@ -70,12 +70,12 @@ def test_a_queued_job_says_what_it_waits_for(api, backends):
     queue_job(backends)
     job = f"/jobs/{queue_job(backends)}"
     special = f"/jobs/{queue_job(backends, {'target': 'arm64', 'real_hardware': True})}"
-    assert "None is online" in text_of(api.get(job))
+    assert "No worker is online" in text_of(api.get(job))
     announce(backends)
     words = text_of(api.get(job))
-    assert "behind 1 job" in words and "No worker" not in words
+    assert "behind 1 job" in words and "No worker can take" not in words
     assert "real arm64 hardware" in text_of(api.get(special))
-    assert "Waiting for a worker that can run arm64" in text_of(api.get("/"))
+    assert "No worker with real arm64 hardware" in text_of(api.get("/"))
 
 
 def test_stages_are_those_of_the_last_attempt(api, backends):

@@ -3,6 +3,7 @@
 from fusewright.store import keys
 from fusewright.store.tables import Role, UploadKind
 from tests.backends import add_upload, announce, queue_job, transact
+from tests.optimizer.reporting.render.cases import frontier_report
 from tests.web.browsing import serious_findings
 from tests.web.scenes import failed, report_on, running, succeeded
 
@@ -38,7 +39,10 @@ def test_every_page_is_accessible_and_fits_a_narrow_window(visit, page, backends
         "calibration": add_upload(backends, UploadKind.DATASET, LONG),
         "key_id": key.id,
     }
-    a, b = succeeded(backends, **job), succeeded(backends, report=report_on("X", noisy=True), **job)
+    a, b = (
+        succeeded(backends, report=frontier_report(), **job),
+        succeeded(backends, report=report_on("X", noisy=True), **job),
+    )
     broken, busy = failed(backends, message=LONG, **job), running(backends, **job).job_id
     queue_job(backends, {"target": "tensorrt", "real_hardware": True})
     paths = [f"/?name={LONG}", f"/jobs/{a}", f"/jobs/{broken}", f"/jobs/{busy}", "/jobs/none"]

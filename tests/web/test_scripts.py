@@ -10,7 +10,7 @@ from fusewright.store import jobs, keys, outbox, uploads
 from fusewright.store.tables import Role, UploadKind
 from tests.backends import add_upload, queue_job, transact
 from tests.optimizer.reporting.render.option_sets import option_sets
-from tests.web.browsing import button, file, link
+from tests.web.browsing import button, file, link, throttle_uploads
 from tests.web.scenes import advance, failed, finish, running, succeeded
 
 JOB_PAGE = re.compile(r"/jobs/\w+$")
@@ -69,7 +69,7 @@ def test_mistakes_show_beside_their_fields_before_anything_is_uploaded(page, bac
     fold.click()
     button(page, "Start the job").click()
     expect(page.locator("#calibration-error")).to_contain_text("empty.npz is empty")
-    expect(page.get_by_text("greater than or equal to 1")).to_be_visible()
+    expect(page.get_by_text("It must be 1 or more")).to_be_visible()
     assert stored_models(backends) == []
 
     button(page, "Remove: Calibration samples").click()
@@ -90,24 +90,22 @@ def test_every_option_is_shown_and_survives_change_and_run_again(page, backends,
         page.wait_for_url(re.compile("again="))
         assert page.get_by_text("may pick it as its baseline").count() == ("tags" in options)
         button(page, "Start the job").click()
-        assert Options(**the_job(page, backends).options) == Options(**options)
+        # A point goes with its plan, which the form cannot take over.
+        assert Options(**the_job(page, backends).options) == Options(**options | {"point": None})
 
 
 def test_an_upload_shows_its_progress_and_can_be_stopped_or_refused(visit, page, backends):
     visit.refusals.add(507)
     page.goto("/new")
     page.locator("#model").set_input_files(file("net.onnx", bytes(4_000_000)))
-    network = visit.context.new_cdp_session(page)
-    network.send("Network.enable")
-    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 40_000}
-    network.send("Network.emulateNetworkConditions", slow)
+    throttle_uploads(visit, 40_000)
     button(page, "Start the job").click()
     expect(page.locator("[data-role=model]")).to_contain_text(re.compile(r"[1-9]\d?% of 4 MB"))
     button(page, "Stop the upload").click()
     expect(page.locator("#form-status")).to_have_text("The upload was stopped.")
     assert stored_models(backends) == []
 
-    network.send("Network.emulateNetworkConditions", slow | {"uploadThroughput": -1})
+    throttle_uploads(visit, -1)
     page.locator("#model").set_input_files(file("net.onnx", b"a model"))
     full = {"status": 507, "json": {"detail": "The disk is full."}}
     page.route("**/v1/models", lambda route: route.fulfill(**full), times=1)

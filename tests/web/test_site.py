@@ -104,9 +104,9 @@ def test_a_page_offers_only_what_the_role_may_do(api, backends):
         paths = ("/", f"/jobs/{busy}", f"/jobs/{done}", "/models", f"/compare?a={done}&b={done}")
         pages = "".join(api.get(path, headers=headers).text for path in paths)
         marks = {
-            "submit": ('href="/new', "/retry", "/dashboard/pair", 'data-url="/v1/models/'),
+            "submit": ('href="/new', "/retry", "/dashboard/pair"),
             "manage": ("/cancel", f'data-url="/v1/jobs/{done}"'),
-            "keys": ('href="/keys"',),
+            "keys": ('href="/keys"', 'data-url="/v1/models/'),
         }
         found = {right: {sign in pages for sign in signs} for right, signs in marks.items()}
         assert all(len(each) == 1 for each in found.values())

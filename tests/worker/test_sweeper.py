@@ -13,7 +13,7 @@ from tests.backends import announce, queue_job, start_job, take_wake_ups, transa
 
 @pytest.fixture(autouse=True)
 def a_worker_is_online(backends):
-    announce(backends)
+    announce(backends, id="idle")
 
 
 def test_a_dead_workers_job_is_woken_and_its_folder_removed(backends):

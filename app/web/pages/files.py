@@ -23,15 +23,13 @@ def _add_page(kind: UploadKind) -> None:
         with backends.database.transaction() as session:
             query = uploads.UploadQuery(limit=_PAGE, cursor=search.cursor)
             page = uploads.search(session, kind, query, search.q)
-            ids = [file.id for file in page.items]
-            uses, originals = uploads.uses(session, ids), uploads.originals(session, ids)
+            uses = uploads.uses(session, [file.id for file in page.items])
         return render(
             request,
             "files.html",
             kind=kind.value,
             page=page,
             uses=uses,
-            originals=originals,
             search=search,
             max_upload_mb=backends.settings.max_upload_mb,
         )

@@ -10,7 +10,6 @@ from fusewright.app.web.search import Search
 from fusewright.app.web.trends import trends_of
 from fusewright.optimizer.options import Label
 from fusewright.store import history, jobs
-from fusewright.store.tables import Status
 from fusewright.store.views import Job
 
 _NAMES = 25
@@ -34,10 +33,10 @@ def show_history(
             names = [(each, each.result and Job.of(each.result)) for each in found[:_NAMES]]
             last = names[-1][0].name if len(found) > _NAMES else None
             return render(request, "names.html", names=names, last=last, query=query)
-        succeeded = jobs.JobQuery(
-            name=query.name, status=[Status.SUCCEEDED], limit=_RUNS, cursor=query.cursor
-        )
-        page = jobs.search(session, succeeded)
+        named = jobs.JobQuery(name=query.name, limit=_RUNS, cursor=query.cursor)
+        page = jobs.search(session, named)
         runs = history.runs(session, page.items)
-    trends = trends_of(runs)
-    return render(request, "history.html", trends=trends, next=page.next, query=query)
+    others = [Job.of(job) for job in page.items if job.without_a_model and not job.candidate_id]
+    return render(
+        request, "history.html", trends=trends_of(runs), others=others, next=page.next, query=query
+    )

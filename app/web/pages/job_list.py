@@ -11,6 +11,7 @@ from fusewright.app.web.rendering import render
 from fusewright.app.web.wording import link
 from fusewright.optimizer.options import Label
 from fusewright.store import jobs
+from fusewright.store.roster import Roster
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
 
@@ -35,6 +36,7 @@ class Filters(BaseModel):
     version: Label | None = None
     tag: list[Label] = Field([], max_length=32)
     model_id: Label | None = None
+    file_id: Label | None = None
     since: _Day | None = None
     until: _Day | None = None
     cursor: str | None = None
@@ -46,7 +48,7 @@ class Filters(BaseModel):
 
         def trimmed(value: Any) -> Any:
             if isinstance(value, list):
-                return list(filter(None, map(trimmed, value)))
+                return [*dict.fromkeys(filter(None, map(trimmed, value)))]
             return value.strip() if isinstance(value, str) else value
 
         return {name: trimmed(value) for name, value in given.items() if trimmed(value)}
@@ -74,13 +76,15 @@ def show_jobs(
 ) -> Response:
     with backends.database.transaction() as session:
         page = jobs.search(session, filters.as_query())
-    found = list(map(Job.of, page.items))
+        roster = Roster.read(session)
+    found = [Job.of(job, roster) for job in page.items]
     return render(
         request,
         "job_list.html",
         jobs=found,
         next=page.next,
         filters=filters,
+        file_names={x.id: x.name for job in page.items for x in job.uploads.values()},
         tabs=_TABS,
         is_busy=any(not job.status.is_final for job in found),
         origin=str(request.base_url).rstrip("/"),

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from fusewright.app.dependencies import TheBackends
 from fusewright.app.web.rendering import render
 from fusewright.store import jobs, workers
+from fusewright.store.roster import Roster
 from fusewright.store.tables import Status
 from fusewright.store.views import Job
 
@@ -20,15 +21,13 @@ def show_workers(request: Request, backends: TheBackends) -> Response:
         seen = workers.every(session)
         backlog = jobs.backlog(session)
         head = jobs.head_of_queue(session, _SHOWN)
-        online = workers.online_targets(session)
+        roster = Roster.read(session)
     return render(
         request,
         "workers.html",
         workers=seen,
         running={job.id: Job.of(job) for job in running},
         backlog=backlog,
-        head=[
-            (Job.of(job), job, workers.route(job.target, job.real_hardware, online)) for job in head
-        ],
-        online=online,
+        head=[(Job.of(job, roster), job, roster.route(job)) for job in head],
+        online=roster.online,
     )

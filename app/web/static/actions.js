@@ -6,10 +6,11 @@ import { toast } from "./toast.js";
 
 export async function act(button) {
   const { method, url, then, ask, askDetail } = button.dataset;
-  if (ask && !(await confirmed(ask, askDetail, button.textContent))) return;
+  if (ask && !(await confirmed(ask, askDetail, button.dataset.verb ?? button.textContent))) return;
   await whileBusy(button, async () => {
     const answer = await (method === "POST" ? sendOnce(url) : send(method, url));
-    if (then) location.assign(then === "answer" ? (answer.url ?? `/jobs/${answer.id}`) : then);
+    for (const notice of document.querySelectorAll("[data-about]")) notice.hidden ||= url.includes(notice.dataset.about);
+    return then === "answer" ? (answer.url ?? `/jobs/${answer.id}`) : then;
   });
   if (!then) await refresh();
 }
@@ -19,8 +20,7 @@ export async function tryExample(button) {
   button.textContent = "Preparing the example…";
   await whileBusy(button, async () => {
     const fields = await send("POST", "/dashboard/example");
-    const job = await sendOnce("/v1/jobs", fields);
-    location.assign(`/jobs/${job.id}`);
+    return `/jobs/${(await sendOnce("/v1/jobs", fields)).id}`;
   });
   button.textContent = label;
 }
@@ -48,19 +48,24 @@ export function switchTheme() {
   document.cookie = `fusewright_theme=${theme}; path=/; max-age=${seconds}; samesite=lax`;
 }
 
+/** If `work` gives an address, the button stays busy until that page has come. */
 async function whileBusy(button, work) {
   // Not `disabled`, which would take the keyboard's focus away.
   button.ariaDisabled = "true";
   button.dataset.keep = "";
   toast();
   try {
-    await work();
+    const next = await work();
+    if (next) return location.assign(next);
   } catch (error) {
     toast(error.message);
-  } finally {
-    button.ariaDisabled = null;
-    delete button.dataset.keep;
   }
+  release(button);
+}
+
+export function release(button) {
+  button.ariaDisabled = null;
+  delete button.dataset.keep;
 }
 
 function confirmed(question, detail, verb) {

@@ -1,9 +1,10 @@
 // Requests to this server. XMLHttpRequest, since fetch cannot tell how far an upload has come.
 
 export class Refusal extends Error {
-  constructor(message, code) {
+  /** `field` is the form's field at fault, if one is. */
+  constructor(message, field) {
     super(message);
-    this.code = code;
+    this.field = field;
   }
 }
 
@@ -19,7 +20,7 @@ export function send(method, url, body = null, { onProgress, signal, headers = {
     for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
     request.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
     request.onload = () => (request.status < 400 ? resolve(request.response) : reject(refusalOf(request)));
-    request.onerror = () => reject(new Refusal("The server cannot be reached. Check the connection, and try again."));
+    request.onerror = async () => reject(await failureOf(body));
     request.onabort = () => reject(signal?.reason ?? new Refusal("The request was cut short. Try again."));
     signal?.addEventListener("abort", () => request.abort());
     request.send(body);
@@ -38,10 +39,22 @@ export async function sendOnce(url, fields = null) {
   return answer;
 }
 
+/** A browser also fails a request whose file was saved again since it was chosen. */
+async function failureOf(body) {
+  for (const [field, file] of body instanceof FormData ? body : []) {
+    try {
+      if (file instanceof File) await file.slice(0, 1).arrayBuffer();
+    } catch {
+      return new Refusal(`${file.name} was changed or moved after you chose it. Choose it again.`, field);
+    }
+  }
+  return new Refusal("The server cannot be reached. Check the connection, and try again.");
+}
+
 function refusalOf({ status, response }) {
   if (status === 401) return new Refusal("You are not logged in any more. Reload the page to log in.");
   // A proxy in between answers with no problem document.
-  return new Refusal(response?.detail ?? `The server answered with status ${status}. Try again.`, response?.code);
+  return new Refusal(response?.detail ?? `The server answered with status ${status}. Try again.`);
 }
 
 export function formOf(fields) {

@@ -5,21 +5,22 @@ import { refresh } from "./live.js";
 import { Picker, showError } from "./picker.js";
 
 const status = document.querySelector("#uploader [role=status]");
-let upload;
 
 new Picker(document.querySelector("#uploader .picker"), async (picker) => {
-  upload?.abort();
   status.textContent = "";
   if (!picker.file) return;
   if (picker.complaint) return showError(picker.root, picker.complaint);
-  upload = new AbortController();
   try {
-    await picker.upload(upload.signal);
+    await picker.upload();
   } catch (error) {
     if (error instanceof Refusal) showError(picker.root, error.message);
+    else status.textContent = "The upload was stopped.";
     return;
   }
-  status.textContent = `${picker.stored.name} is stored.`;
+  const { id, name, warning } = picker.stored;
+  status.textContent = `${name} is stored. ${warning ?? ""}`;
+  status.dataset.about = id;
+  status.hidden = false;
   picker.set(null, null);
   await refresh();
 });

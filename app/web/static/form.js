@@ -10,20 +10,49 @@ const [start, stop, status, problem, curl] = ["start", "stop", "form-status", "f
   document.getElementById(id),
 );
 const fields = new Map([...form.querySelectorAll("[data-field]")].map((field) => [field.dataset.field, field]));
-const pickers = [...form.querySelectorAll(".picker")].map((root) => new Picker(root, previewSoon));
+const everyPicker = [...form.querySelectorAll(".picker")].map((root) => new Picker(root, changed));
 const optionFields = [...fields].filter(([, field]) => !field.matches(".picker"));
+const controls = [...form.querySelectorAll("[name]")];
+const tabs = [...document.querySelectorAll("a[data-kind]")];
 
 let timer;
 let newestReview = 0;
 
+const pickers = () => everyPicker.filter((picker) => !picker.root.hidden);
+
+/** Both kinds of job share the one form, so a change of tab loses nothing. */
+function showKind(kind) {
+  form.dataset.kind = kind;
+  for (const tab of tabs) tab.ariaCurrent = tab.dataset.kind === kind ? "true" : null;
+  for (const each of document.querySelectorAll("[data-for]")) each.hidden = each.dataset.for !== kind;
+  for (const each of form.querySelectorAll("[data-comparison]")) each.textContent = each.dataset[kind];
+  const tab = tabs.find((each) => each.ariaCurrent);
+  form.action = tab.dataset.route;
+  history.replaceState(history.state, "", tab.pathname + location.search);
+}
+
+/** In the history entry, where Back and a reload find it. */
+function remember() {
+  const values = controls.map((control) => [control.value, control.checked]);
+  const stored = everyPicker.map((picker) => picker.stored);
+  history.replaceState({ names: controls.map((control) => control.name).join(), values, stored }, "");
+}
+
+function recall() {
+  const saved = history.state?.names === controls.map((control) => control.name).join() ? history.state : null;
+  saved?.values.forEach(([value, checked], index) => Object.assign(controls[index], { value, checked }));
+  everyPicker.forEach((picker, index) => picker.set(picker.file, saved ? saved.stored[index] : picker.stored));
+}
+
 function draft() {
   const typed = {};
-  for (const control of form.querySelectorAll("[name]")) {
-    if (control.type === "checkbox") typed[control.name] = String(control.checked);
-    else if (control.type !== "radio" || control.checked) typed[control.name] = control.value;
+  for (const { name, type, value, checked, dataset } of controls) {
+    if ("choice" in dataset) typed[name] = [typed[name], checked && value].filter(Boolean).join();
+    else if (type === "checkbox") typed[name] = String(checked);
+    else if (type !== "radio" || checked) typed[name] = value;
   }
   const [files, stored] = [{}, {}];
-  for (const picker of pickers) {
+  for (const picker of pickers()) {
     if (picker.stored) stored[picker.role] = picker.stored.id;
     else if (picker.file) files[picker.role] = picker.file.name;
     else if ("required" in picker.root.dataset) files[picker.role] = `${picker.role}.onnx`;
@@ -37,38 +66,40 @@ async function review({ isFinal }) {
   if (number !== newestReview && !isFinal) return answer;
   curl.textContent = answer.curl;
   for (const [path, field] of optionFields) {
-    // Half a value is no mistake yet.
-    const isBeingTyped = !isFinal && field.querySelector("input.control:focus:not([aria-invalid])");
-    if (!isBeingTyped) showError(field, answer.errors[path] ?? "");
+    // Half a value is no mistake yet, and what an earlier job failed on stays until it is changed.
+    const isSpared = "blamed" in field.dataset || field.querySelector("input.control:focus:not([aria-invalid])");
+    if (isFinal || !isSpared) showError(field, answer.errors[path] ?? "");
   }
   return answer;
 }
 
-function previewSoon() {
+function changed() {
+  remember();
   clearTimeout(timer);
   // An outage is reported when the form is sent, not at every key.
   timer = setTimeout(() => review({ isFinal: false }).catch(() => {}), TYPING_PAUSE_MS);
 }
 
-async function submit(signal) {
-  for (const picker of pickers) showError(picker.root, picker.complaint);
+async function submit() {
+  for (const picker of everyPicker) showError(picker.root, picker.root.hidden ? "" : picker.complaint);
   const { options } = await review({ isFinal: true });
   if (goToError()) return null;
 
-  const request = { options };
-  for (const picker of pickers) {
-    // Again if another file was chosen meanwhile.
-    while (picker.file && picker.root.dataset.store) {
-      status.textContent = `Uploading ${picker.file.name}…`;
-      stop.hidden = false;
-      picker.root.scrollIntoView({ block: "nearest" });
-      await picker.upload(signal);
-    }
-    if (picker.stored) request[`${picker.role}_id`] = picker.stored.id;
-    else if (picker.file) request[picker.role] = picker.file;
+  // One that is done may get another file while the next is on its way.
+  for (let picker; (picker = pickers().find((each) => each.file && each.root.dataset.store)); remember()) {
+    status.textContent = `Uploading ${picker.file.name}…`;
+    stop.hidden = false;
+    stop.onclick = () => picker.stop();
+    picker.root.scrollIntoView({ block: "nearest" });
+    await picker.upload();
   }
   stop.hidden = true;
   status.textContent = "Starting…";
+  const request = { options };
+  for (const { role, stored, file } of pickers()) {
+    if (stored) request[`${role}_id`] = stored.id;
+    else if (file) request[role] = file;
+  }
   return sendOnce(form.action, request);
 }
 
@@ -84,30 +115,39 @@ function goToError() {
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (start.ariaDisabled) return;
-  const upload = new AbortController();
-  stop.onclick = () => upload.abort();
   start.ariaDisabled = "true";
   problem.textContent = "";
   clearTimeout(timer);
-  let job;
   try {
-    job = await submit(upload.signal);
+    const job = await submit();
+    if (job) return location.assign(`/jobs/${job.id}`);
   } catch (error) {
-    if (error.field) showError(fields.get(error.field), error.message);
-    if (!goToError() && error instanceof Refusal) problem.textContent = error.message;
-    if (!(error instanceof Refusal || upload.signal.aborted)) throw error;
-  } finally {
-    status.textContent = upload.signal.aborted ? "The upload was stopped." : "";
-    stop.hidden = true;
-    if (!job) start.ariaDisabled = null;
+    status.textContent = error.name === "AbortError" ? "The upload was stopped." : "";
+    if (fields.has(error.field)) showError(fields.get(error.field), error.message);
+    if (error instanceof Refusal && !goToError()) problem.textContent = error.message;
+    if (!(error instanceof Refusal) && error.name !== "AbortError") reportError(error);
   }
-  if (job) location.assign(`/jobs/${job.id}`);
+  stop.hidden = true;
+  start.ariaDisabled = null;
 });
 
-form.addEventListener("input", previewSoon);
-form.addEventListener("focusout", ({ target }) => target.name && previewSoon());
-addEventListener("pageshow", () => {
-  start.ariaDisabled = null;
-  previewSoon();
+form.addEventListener("input", ({ target }) => {
+  delete target.closest("[data-field]")?.dataset.blamed;
+  if (target.name) changed();
 });
-review({ isFinal: false }).catch(() => {});
+form.addEventListener("focusout", ({ target }) => target.name && changed());
+for (const tab of tabs) {
+  tab.addEventListener("click", (event) => {
+    event.preventDefault();
+    if (start.ariaDisabled) return;
+    showKind(tab.dataset.kind);
+    changed();
+  });
+}
+// After main.js has put the form back as the server sent it.
+addEventListener("pageshow", () => {
+  recall();
+  status.textContent = "";
+  review({ isFinal: false }).catch(() => {});
+});
+form.querySelector("[aria-invalid]")?.focus();

@@ -1,7 +1,9 @@
 // What every page loads. Listeners are on the document, since a refresh may replace any element.
 
-import { act, copy, switchTheme, tryExample } from "./actions.js";
+import { act, copy, release, switchTheme, tryExample } from "./actions.js";
 import { keepFresh } from "./live.js";
+import "./result.js";
+import { showTicks } from "./ticks.js";
 
 const BUTTONS = {
   "[data-method]": act,
@@ -25,21 +27,15 @@ document.addEventListener("keydown", ({ key }) => {
   menu.querySelector("summary").focus();
 });
 
-function countTicks() {
-  const form = document.getElementById("ticked");
-  if (!form) return;
-  const count = new FormData(form).getAll("job").length;
-  const advice = ["Tick two jobs to compare them.", "Tick one more.", "Two jobs are ticked."];
-  const status = form.querySelector("[role=status]");
-  const text = advice[count] ?? `${count} are ticked. Leave two.`;
-  if (status.textContent !== text) status.textContent = text;
-  form.classList.toggle("ready", count > 0);
-  form.querySelector("button").disabled = count !== 2;
-  form.querySelector("button").classList.toggle("main", count === 2);
-}
-
-document.addEventListener("change", countTicks);
-document.addEventListener("refreshed", countTicks);
-addEventListener("pageshow", countTicks);
-countTicks();
+// On Back, a browser brings back what was typed or ticked, though the page shows something else.
+// So every form returns to what the server sent. Pages then restore what they remember themselves.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted || performance.getEntriesByType("navigation")[0]?.type !== "navigate") {
+    for (const form of document.querySelectorAll("form:not([action='/login'])")) form.reset();
+    for (const busy of document.querySelectorAll("[aria-disabled]")) release(busy);
+  }
+  showTicks();
+});
+document.addEventListener("refreshed", showTicks);
+showTicks();
 keepFresh();

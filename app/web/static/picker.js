@@ -15,6 +15,7 @@ export class Picker {
   file = null;
   /** The id, name and size of one that is on the server. */
   stored = null;
+  #upload = null;
 
   constructor(root, onChange) {
     this.root = root;
@@ -23,6 +24,10 @@ export class Picker {
     this.input = root.querySelector("input");
     this.select = root.querySelector("select");
     const choose = (file, stored) => {
+      if (this.#upload) {
+        this.set(this.file, null);
+        return showError(root, `${this.file.name} is still on its way. Wait for it, or press Remove to stop it.`);
+      }
       this.set(file, stored);
       showError(root, "");
       onChange(this);
@@ -31,6 +36,7 @@ export class Picker {
     this.input.onchange = () => this.input.files[0] && choose(this.input.files[0], null);
     this.select?.addEventListener("change", () => choose(null, this.#selected()));
     root.querySelector("button").onclick = () => {
+      this.stop();
       choose(null, null);
       this.input.focus();
     };
@@ -47,7 +53,8 @@ export class Picker {
         showError(root, "Drop one file. Put several, or a folder, into a zip or tar archive.");
       } else if (files.length) choose(files[0], null);
     };
-    this.set(this.input.files[0] ?? null, this.#selected());
+    addEventListener("beforeunload", (event) => this.#upload && event.preventDefault());
+    this.set(null, this.#selected());
   }
 
   set(file, stored) {
@@ -75,8 +82,9 @@ export class Picker {
   }
 
   /** Stores the file, so that a second try need not send it again. */
-  async upload(signal) {
+  async upload() {
     const { file } = this;
+    const { signal } = (this.#upload = new AbortController());
     const meter = this.zone.querySelector("progress");
     const onProgress = (share) => {
       meter.value = share;
@@ -87,14 +95,21 @@ export class Picker {
     meter.hidden = false;
     try {
       const stored = await send("POST", this.root.dataset.store, formOf({ file }), { onProgress, signal });
-      if (this.file === file) this.set(null, stored);
+      this.set(null, stored);
     } catch (error) {
       this.set(this.file, this.stored);
       if (error instanceof Refusal) error.field = this.role;
       throw error;
     } finally {
       meter.hidden = true;
+      this.#upload = null;
+      showError(this.root, "");
     }
+  }
+
+  stop() {
+    this.#upload?.abort();
+    this.#upload = null;
   }
 
   #selected() {

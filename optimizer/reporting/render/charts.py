@@ -12,7 +12,9 @@ from fusewright.optimizer.report import (
     MAX_DB,
     ORIGINAL,
     Candidate,
+    EstimatedPoint,
     Layer,
+    Part,
     Regression,
     Report,
     ShapeTiming,
@@ -72,7 +74,7 @@ def regression_chart(regression: Regression) -> LatencyChart | None:
 @dataclass(frozen=True)
 class Point:
     number: int
-    candidate: Candidate
+    candidate: Candidate | EstimatedPoint
     score: float
     x: float
     y: float
@@ -94,6 +96,7 @@ class TradeOffChart:
     accuracy: Axis
     limit: float | None
     candidates: Sequence[Candidate]
+    estimates: Sequence[EstimatedPoint] = ()
 
     @property
     def top(self) -> float:
@@ -110,28 +113,51 @@ class TradeOffChart:
     @property
     def points(self) -> list[Point]:
         return [
-            Point(number, each, score, self.speed.at(each.timing.speedup), self.y(score))
+            self._point(each.point or number, each, each.timing.speedup, score)
             for number, each in enumerate(self.candidates, start=1)
             if each.timing and (score := _score_of(each, self.metric)) is not None
         ]
 
     @property
+    def estimated_points(self) -> list[Point]:
+        known = (each for each in self.estimates if self.metric in each.metrics)
+        return [self._point(x.point, x, x.speedup, x.metrics[self.metric]) for x in known]
+
+    def _point(
+        self, number: int, each: Candidate | EstimatedPoint, speedup: float, score: float
+    ) -> Point:
+        return Point(number, each, score, self.speed.at(speedup), self.y(score))
+
+    @property
+    def frontiers(self) -> dict[str, list[Point]]:
+        """By kind, from the fastest on, the points that no other beats on both axes."""
+        lines: dict[str, list[Point]] = {"portable": [], "native": []}
+        for point in sorted([*self.points, *self.estimated_points], key=lambda p: (-p.x, p.y)):
+            line = lines["native" if point.candidate.native else "portable"]
+            if not line or point.y < line[-1].y:
+                line.append(point)
+        return lines
+
+    @property
     def labels(self) -> list[Label]:
         """The candidates' numbers. Points that crowd each other share one label."""
         crowds: list[list[Point]] = []
-        for point in self.points:
+        for point in (*self.points, *self.estimated_points):
             near = [crowd for crowd in crowds if any(_are_near(point, other) for other in crowd)]
             crowds = [crowd for crowd in crowds if crowd not in near]
             crowds.append([point, *(other for crowd in near for other in crowd)])
         return [_label_above(crowd) for crowd in crowds]
 
 
-def trade_off_chart(report: Report) -> TradeOffChart | None:
-    """None where every candidate is lossless, which leaves nothing to trade."""
-    owns = (own_metric(report.task, each.fidelity) for each in reversed(report.candidates))
+def trade_off_chart(report: Report, owner: Report | Part | None = None) -> TradeOffChart | None:
+    """Of the whole, or of a part. None where all is lossless, which leaves nothing to trade."""
+    owner = owner or report
+    owns = (own_metric(report.task, each.fidelity) for each in reversed(owner.candidates))
     metric = next(filter(None, owns), "sqnr_db")
-    scores = [s for each in report.candidates if (s := _score_of(each, metric)) is not None]
-    limit = _strictest_limit(report, metric)
+    scores = [s for each in owner.candidates if (s := _score_of(each, metric)) is not None]
+    scores += [each.metrics[metric] for each in owner.frontier if metric in each.metrics]
+    # A part has only a share of the budget.
+    limit = _strictest_limit(report, metric) if owner is report else None
     limits = [] if limit is None else [limit]
     if metric == "sqnr_db":
         lossy = [db for db in scores if db < LOSSLESS_DB]
@@ -140,12 +166,14 @@ def trade_off_chart(report: Report) -> TradeOffChart | None:
         best = 0 if metric in ERRORS else 1
         lossy = [score for score in scores if abs(score - best) > _ROUNDING]
         shown = [best, *(best + 1.05 * (score - best) for score in (*lossy, *limits))]
-    timings = [candidate.timing for candidate in report.candidates if candidate.timing]
+    timings = [candidate.timing for candidate in owner.candidates if candidate.timing]
     if not lossy or not timings:
         return None
     speedups = [end for timing in timings for end in timing.speedup_ci]
+    speedups += [each.speedup for each in owner.frontier]
     speed = Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)])
-    return TradeOffChart(metric, speed, Axis.covering(shown), limit, report.candidates)
+    accuracy = Axis.covering(shown)
+    return TradeOffChart(metric, speed, accuracy, limit, owner.candidates, owner.frontier)
 
 
 def layer_time_axis(layers: Sequence[Layer]) -> Axis | None:

@@ -17,6 +17,7 @@ PURPOSES = {
     artifacts.FUSED_MODEL: "The lossless float model",
     **{artifacts.weights_of(name): _WEIGHTS for name in artifacts.MODELS},
     artifacts.PLAN: "Rebuilds the same model",
+    artifacts.FRONTIER: "Rebuilds any other point of the frontier",
     artifacts.RUN_SCRIPT: "Runs a model that lies beside it",
     artifacts.CHECK: "A sample and its outputs, for its --check",
     **{artifacts.triton_config_of(x): _TRITON for x in (artifacts.MODEL, artifacts.NATIVE_MODEL)},
@@ -68,14 +69,13 @@ def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
 
 
 def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
-    """Relative links to what a run leaves beside report.html, and to the `found` artifacts."""
+    """What a run leaves beside report.html, and the `found` artifacts."""
     names = [*artifacts.REPORTS]
     if report.kind == "optimization":
         names += [part.fused_name for part in report.parts] or [artifacts.FUSED_MODEL]
         names += [*_on_cards(report), artifacts.PLAN, artifacts.RUN_SCRIPT, artifacts.LAYERS_CSV]
         names += [*report.files, *(each.file for each in report.libraries), *found]
         names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
-    # A path would lead nowhere when the service serves the page.
     plain = filter(artifacts.is_plain, names)
     return {name: name for name in plain if name != artifacts.REPORT_HTML}
 

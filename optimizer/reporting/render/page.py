@@ -1,10 +1,13 @@
-"""The result page: as `report.html`, and as a fragment for the dashboard. It has no script.
+"""The result page: as `report.html`, and as a fragment for the dashboard. It reads without scripts.
 
 This module needs only pydantic and Jinja2, so that the API can import it.
 """
 
+import base64
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
@@ -12,7 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from fusewright.optimizer import artifacts, text
-from fusewright.optimizer.report import Report
+from fusewright.optimizer.report import Layer, Report
 from fusewright.optimizer.reporting.render import (
     charts,
     checks,
@@ -26,15 +29,61 @@ from fusewright.optimizer.reporting.render import (
 from fusewright.optimizer.reporting.render.options import given_options
 
 
-def render_result(report: Report, urls: Mapping[str, str], *, embedded: bool = False) -> Markup:
+@dataclass(frozen=True)
+class Actions:
+    """The addresses behind a result's buttons, where a service shows it."""
+
+    deliver: str
+    """Posting there, with a point's number added, starts the job that delivers it."""
+    form: str
+    """The form for the same job again. Its parameter `change` takes other options as JSON."""
+
+
+def render_result(
+    report: Report,
+    urls: Mapping[str, str],
+    *,
+    embedded: bool = False,
+    actions: Actions | None = None,
+) -> Markup:
     """One `<div class="fw-result">`, which `stylesheet()` styles. It has no inline style.
 
-    `urls` maps the name of each artifact that can be downloaded to its address. If `embedded`,
-    the page around it has the `<h1>` with the name and version, and handles `data-copy` buttons.
+    `urls` maps the name of each artifact to its address. A bare file name gets no link, since
+    that would lead nowhere once the page is saved alone. If `embedded`, the page around it has
+    the `<h1>` with the name and version, and handles `data-copy` and `data-method` buttons.
     """
     template = _templates().get_template("result.html")
-    others = files.other_files(report, urls)
-    return Markup(template.render(report=report, urls=urls, other_files=others, embedded=embedded))
+    return Markup(
+        template.render(
+            report=report,
+            urls=urls,
+            links={name: url for name, url in urls.items() if "/" in url},
+            other_files=files.other_files(report, urls),
+            embedded=embedded,
+            actions=actions,
+        )
+    )
+
+
+def render_layer_pairs(pairs: Sequence[tuple[Layer, Layer]]) -> Markup:
+    """The same layers in two jobs' models, as a fragment like that of `render_result`."""
+    return Markup(_templates().get_template("layer_pairs.html").render(pairs=pairs))
+
+
+@cache
+def script() -> str:
+    """It sorts and filters tables."""
+    return _read("result.js")
+
+
+@cache
+def content_policy() -> str:
+    """Of `report.html`: it loads nothing, and runs that one script."""
+    digest = base64.b64encode(hashlib.sha256(script().encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "img-src data:; media-src data:; base-uri 'none'; form-action 'none'"
+    )
 
 
 @cache
@@ -51,10 +100,16 @@ def stylesheet() -> str:
 
 
 def render_html(report: Report, urls: Mapping[str, str] | None = None) -> str:
-    """One file that opens offline. By default it links to the artifacts that lie beside it."""
+    """One file that opens offline. By default it names the artifacts that lie beside it."""
     result = render_result(report, files.neighbours(report) if urls is None else urls)
     template = _templates().get_template("report.html")
-    return template.render(report=report, result=result, stylesheet=Markup(stylesheet()))
+    return template.render(
+        report=report,
+        result=result,
+        stylesheet=Markup(stylesheet()),
+        script=Markup(script()),
+        policy=Markup(content_policy()),
+    )
 
 
 def _read(name: str) -> str:

@@ -141,3 +141,19 @@ def _assign(document, place, value):
     for step in place[:-1]:
         document = document[step]
     document[place[-1]] = value
+
+
+def frontier_report():
+    """Point 2 was delivered, 3 and 4 were built, and 5 and 6 are estimates."""
+    built = [
+        make_candidate("original", 24.0, 150, precision="fp32"),
+        make_candidate("int8", 12.0, 24.6, has_plan=True, delivered_as="model.onnx"),
+        make_candidate("faster", 10.0, 8.0, has_plan=True, within_budget=False),
+        make_candidate("fused", 23.0, 130, precision="fp32"),
+    ]
+    estimates = [
+        {"point": n, "name": "mixed", "native": False, "speedup": x, "metrics": {"sqnr_db": db}}
+        for n, x, db in ((5, 1.7, 29.0), (6, 1.3, 36.0))
+    ]
+    numbered = [each | {"point": number} for number, each in enumerate(built, 1)]
+    return make_report(candidates=numbered, frontier=estimates)

@@ -57,4 +57,4 @@ def option_sets(baseline_job="earlier"):
         {"target": target, "precision": precision, "real_hardware": True, "native": False}
         for target, precision in pairs
     ]
-    return [most, {"batch_size": 4}, *machines]
+    return [most, {"batch_size": 4, "point": 3}, *machines]

@@ -89,3 +89,27 @@ def test_a_whisker_stands_out_from_its_bar(show):
     )
 
     assert casing == "rgb(255, 255, 255)" != whisker
+
+
+def test_the_layers_sort_and_filter(show):
+    layers = [
+        make_layer("conv10", after_ms=0.5),
+        make_layer("conv9", after_ms=None, precision="fp32"),
+        make_layer("head", after_ms=12.0),
+    ]
+    section = show(full_report(layers=layers)).locator("#layers")
+
+    def shown():
+        return section.locator("tbody tr:visible th").all_inner_texts()
+
+    heading = section.get_by_role("columnheader", name="After")
+    for order in (["head", "conv10", "conv9"], ["conv10", "head", "conv9"]):
+        heading.click()
+        assert shown() == order
+    section.get_by_label("Sort by").select_option(label="Layer, ascending")
+    assert shown() == ["conv9", "conv10", "head"]
+    section.get_by_label("Filter the layers").fill("CONV1")
+    assert shown() == ["conv10"]
+    section.get_by_label("Filter the layers").clear()
+    section.get_by_label("Show only").select_option("FP32")
+    assert (shown(), section.get_by_label("Rows shown").inner_text()) == (["conv9"], "1 of 3")

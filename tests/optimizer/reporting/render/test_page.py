@@ -5,7 +5,6 @@ from html.parser import HTMLParser
 
 import pytest
 
-from fusewright.optimizer import artifacts
 from fusewright.optimizer.reporting.render.page import render_html, render_result
 from tests.optimizer.reporting.render.cases import (
     ODD_NAME_AS_SHOWN,
@@ -42,28 +41,28 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attrs)))
         if tag == "section":
             self._section = dict(attrs)["id"]
-        if tag not in ("meta", "link"):
+        if tag not in ("meta", "link", "input"):
             self._open.append(tag)
 
     def handle_endtag(self, tag):
         assert self._open.pop() == tag
 
     def handle_data(self, data):
-        if "body" in self._open:
+        if "body" in self._open and "script" not in self._open:
             self._text.setdefault(self._section, []).append(data)
 
     def __getitem__(self, section):
         return " ".join(" ".join(self._text[section]).split())
 
 
-def test_the_page_is_one_file_without_scripts():
+def test_the_page_is_one_file_that_links_to_no_other():
     page = Page(full_report(graphs=make_graphs(20)))
 
     ids = {f"#{attrs['id']}" for _, attrs in page.tags if "id" in attrs}
     links = {attrs["href"] for _, attrs in page.tags if "href" in attrs}
-    assert {link for link in links if link.startswith("#")} == ids
-    assert links - ids - {"data:,"} < set(artifacts.ALL)
-    assert not re.search(r"<script|src=|url\(|@import|://", page.source)
+    assert links - {"data:,"} == ids
+    assert "plan.json Rebuilds the same model" in page["downloads"]
+    assert not re.search(r"src=|url\(|@import|://", page.source)
 
 
 def test_each_section_states_its_evidence():
@@ -170,7 +169,7 @@ def test_a_comparison_offers_no_model_and_speaks_of_no_original():
     page = Page(comparison_report())
 
     sections = [attrs["id"] for tag, attrs in page.tags if tag == "section"]
-    assert sections == ["result", "latency", "fidelity", "graph", "downloads", "method"]
+    assert sections == ["result", "latency", "fidelity", "layers", "graph", "downloads", "method"]
     assert "B theirs.onnx against A resnet.onnx" in page["top"]
     for section in ("top", *sections):
         assert not re.search(r"[oO]riginal|model\.onnx|deliver", page[section])
