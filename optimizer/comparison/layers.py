@@ -81,8 +81,10 @@ def _table(job: Job, other: SourceModel, part: str | None) -> LayerTable:
         try:
             before_ms, after_ms = _times(job, a, b)
             sqnr = _sqnr(job, a, b, matches)
-        except RuntimeRefusalError as error:
-            notes.append(f"Single layers could not be measured: {error!s:.200}")
+        except (RuntimeRefusalError, MemoryError) as error:
+            notes.append(
+                f"Single layers could not be measured: {str(error) or 'out of memory':.200}"
+            )
     before_bytes, after_bytes = a.inventory.bytes_by_layer(old), b.inventory.bytes_by_layer(new)
 
     def describe(name: str, layer: WeightedNode) -> Layer:

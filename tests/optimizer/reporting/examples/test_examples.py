@@ -207,6 +207,20 @@ def test_each_language_model_goes_on_by_itself(compare, monkeypatch, is_late):
     assert written == (None if is_late else ("cat sat", "dog sat"))
 
 
+@pytest.mark.parametrize("has_encoder", [True, False])
+def test_the_parts_of_a_model_write_together(compare, has_encoder):
+    build = exports.speech_recognizer if has_encoder else exports.language_model_in_two
+    a, b = build(), build()
+    b["encoder_model.onnx" if has_encoder else "decoder_model.onnx"].doc_string = "Another file."
+    samples = exports.spectra(1) if has_encoder else {"texts.txt": "the big red old sun rose"}
+
+    [example] = compare(a, b, samples).examples
+
+    assert example.outputs.kind == ("transcripts" if has_encoder else "continuations")
+    assert example.outputs.original == example.outputs.optimized != ""
+    assert {*example.outputs.original.split()} <= {*exports.WORDS}
+
+
 def test_token_ids_are_spelled_by_the_tokenizer_of_the_model(compare):
     a, b = exports.embedder(), exports.embedder()
     b["model.onnx"].doc_string = "Another file."
