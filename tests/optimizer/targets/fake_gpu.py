@@ -125,7 +125,7 @@ class _Piece:
         given = {each.name for node in nodes for body in _bodies(node) for each in body.input}
         made = {name for node in nodes for name in node.output} | constants | given | {""}
         self.inputs = [*dict.fromkeys(x for node in nodes for x in node.input if x not in made)]
-        self.shape_tensors = _shape_tensors(nodes) & {*self.inputs}
+        self.shape_tensors = {*filter(self._is_short, _shape_tensors(nodes) & {*self.inputs})}
         self.free = [x for x in self.inputs if x in self.shape_tensors or self._is_dynamic(x)]
         folder = options.get("trt_engine_cache_enable") and options["trt_engine_cache_path"]
         self.file = folder and Path(folder, f"{name}.engine")
@@ -140,6 +140,10 @@ class _Piece:
     def _is_dynamic(self, name):
         dims = self._dims(name)
         return dims is None or not all(dim.HasField("dim_value") for dim in dims)
+
+    def _is_short(self, name):
+        is_vector = not self._is_dynamic(name) and len(self._dims(name)) <= 1
+        return is_vector and self.types[name].tensor_type.elem_type == onnx.TensorProto.INT64
 
     def check_shapes(self):
         for name in self.inputs:
