@@ -53,7 +53,7 @@ class Workers(View):
 
 class KeyRequest(BaseModel, extra="forbid"):
     name: KeyName
-    role: Role | None = Field(None, description="By default `admin` for the first, then `submit`")
+    role: Role = Field(Role.SUBMIT, description="The default for the first key is `admin`")
 
 
 class Key(View):

@@ -33,7 +33,8 @@ UPLOAD_FIELDS = {"file": FieldKind.FILE}
 def submit(backends: Backends, form: Form, fields: Mapping[str, FieldKind], sender: Sender) -> Job:
     options = parse_options(form["options"].text() if "options" in form else None)
     _check_files(form, fields)
-    check_point(options, has_plan="plan" in form)
+    if "plan" in fields:
+        check_point(options, has_plan="plan" in form)
     with backends.database.transaction() as session:
         if not submissions.is_repeat(session, sender):
             submissions.check_options(session, options, fields, backends.settings)

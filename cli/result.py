@@ -28,6 +28,7 @@ def print_result(report: Report, out: Path | None) -> None:
         Group(*subject, _text(report.verdict, "bold")),
         *([_text(report.workload)] if report.workload else []),
         *_sentences("Caution", "bold yellow", report.cautions),
+        *_sentences("What held it back", "bold", figures.held_back(report)),
         _comparison(report),
         _text(f"{figures.timed_at(report)} {figures.comparison_footnote(report)}".lstrip(), "dim"),
         *_parts(report),

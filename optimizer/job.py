@@ -222,6 +222,8 @@ def take_in(
     runtime = choose_runtime(target, options.real_hardware)
     tracker.start(Stage.INTAKE, f"Reading {model.name}")
     replay = PlanFile.read(plan) if plan else None
+    if replay and options.point:
+        replay = replay.at(options.point)
     seed, fitted_on = (replay.seed, replay.calibration_samples) if replay else (options.seed, 0)
     workload = read_workload(model, sample_files, options, seed, scratch, fitted_on)
     job = Job(options, target, runtime, workload, metric, replay, scratch, clock, tracker, baseline)

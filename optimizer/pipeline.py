@@ -28,6 +28,7 @@ from fusewright.optimizer.reporting.held_back import held_back
 from fusewright.optimizer.reporting.parts import assemble_whole
 from fusewright.optimizer.reporting.points import frontier_of, with_frontiers
 from fusewright.optimizer.reporting.render.write import write_reports
+from fusewright.optimizer.reporting.scripts import write_scripts
 from fusewright.optimizer.reporting.stored_outputs import store_outputs
 from fusewright.optimizer.reporting.triton import deserves_serving_native, write_triton_configs
 from fusewright.optimizer.runtimes.runtime import CPU
@@ -85,8 +86,6 @@ def optimize(
         ):
             given = (plan, metric, baseline, deadline_s)
             job = take_in(source, samples, options, Path(scratch), tracker, *given)
-            if options.point and job.replay:
-                job = replace(job, replay=job.replay.at(options.point))
             companions = _check_output(job, Path(out))
             job = job.with_shelved_weights()  # The parsed file goes with the last name for it.
             return _run(with_time_to_finish(job), folder, companions)
@@ -114,18 +113,10 @@ def _run(job: Job, folder: Path, companions: Mapping[str, Path]) -> Report:
     bring_along(companions, folder, None if job.workload.parts else job.workload.source.path.name)
     report = report.model_copy(update={"files": [*report.files, *companions]})
     (folder / artifacts.PLAN).write_text(plan.as_text(), "utf-8")
-    _write_scripts(job, folder)
+    write_scripts(job, folder)
     write_reports(report, folder)
     job.tracker.advance(1.0, report.verdict)
     return report
-
-
-def _write_scripts(job: Job, folder: Path) -> None:
-    parts = {artifacts.of_part(x.source.file_name, artifacts.MODEL): x for x in job.workload.parts}
-    files = parts or {artifacts.MODEL: job.workload}
-    originals = {name: (each.source.model, each.timing_feeds) for name, each in files.items()}
-    for name, script in job.target.scripts.items():
-        (folder / name).write_text(script(originals), "utf-8")
 
 
 def _optimize_one(job: Job, folder: Path) -> tuple[Report, PlanFile, Parts]:

@@ -27,12 +27,13 @@ log = structlog.get_logger()
 async def create_key(request: Request, response: Response, records: Records, by: Admin) -> NewKey:
     """From the first key on, every request needs one. So the first must be an admin's."""
     wanted = await read_json(request, KeyRequest)
-    if by.key is None and wanted.role not in (None, Role.ADMIN):
+    role = wanted.role if "role" in wanted.model_fields_set else None
+    if by.key is None and role not in (None, Role.ADMIN):
         raise ConflictError(
             "From the first key on, every request needs one, and only an admin can make more. "
             "Create a key with the role 'admin' first."
         )
-    key, secret = await records(keys.create, wanted.name, wanted.role)
+    key, secret = await records(keys.create, wanted.name, role)
     log.info("Key created", created=key.id, role=key.role.value, key=by.key_id)
     response.headers["Cache-Control"] = "no-store"
     return NewKey(**dict(Key.model_validate(key)), key=secret)

@@ -80,7 +80,7 @@ _WRONG_PLAN = Advice(
 )
 _GPU_MEMORY = Advice(
     "The GPU ran out of memory",
-    "Time at smaller shapes, free the GPU, or run the job on a worker with a larger one.",
+    "If the model needs more than this GPU has, run the job on a worker with a larger one.",
 )
 _FILES_AT_FAULT = {
     ErrorCode.INVALID_MODEL: UploadKind.MODEL,
@@ -99,7 +99,7 @@ def advice_on(job: Job) -> Advice | None:
     advice = _ADVICE[code]
     if code == ErrorCode.INVALID_MODEL and job.candidate_id:
         advice = _UNLIKE_MODELS
-    elif code == ErrorCode.OUT_OF_MEMORY and "GPU" in message:
+    elif code == ErrorCode.OUT_OF_MEMORY and message.startswith("The GPU"):
         advice = _GPU_MEMORY
     elif code == ErrorCode.INVALID_OPTIONS and job.plan_name and re.search(r"\bplan\b", message):
         advice = _WRONG_PLAN

@@ -17,6 +17,8 @@ def check_comparison_options(options: Options) -> None:
         )
     if options.platforms:
         raise InvalidOptionsError("A comparison delivers no library. Leave 'platforms' out.")
+    if options.point:
+        raise InvalidOptionsError("A comparison has no frontier. Leave 'point' out.")
     if options.target != "cpu":
         raise InvalidOptionsError(
             "A comparison runs both models in ONNX Runtime on this CPU. Leave 'target' out."

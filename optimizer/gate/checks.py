@@ -90,7 +90,7 @@ def _explain(fidelity: Fidelity, limit: Limit, estimate: Estimate) -> str:
     samples = count(estimate.samples, "sample")
     if limit.metric == "sqnr_db" and fidelity.non_finite_outputs:
         return _non_finite(fidelity)
-    if limit.metric == "sqnr_db" and (low >= MAX_DB or high <= -MAX_DB):
+    if f"{low:.4g}" == f"{high:.4g}":
         return f"On {samples}."
     is_open = limit.metric == "sqnr_db" and low <= -MAX_DB
     span = f"up to {high:.4g}" if is_open else f"{low:.4g} to {high:.4g}"

@@ -105,6 +105,10 @@ def format_missed(options: Mapping[str, Any], outcome: str) -> str | None:
     return precision.upper() if is_missed else None
 
 
+def held_back(report: Report) -> list[str]:
+    return [report.held_back.cause, report.held_back.remedy] if report.held_back else []
+
+
 def other_warnings(report: Report) -> list[str]:
     """Those that do not stand at the top already."""
     return [warning for warning in report.warnings if warning not in report.cautions]

@@ -69,7 +69,10 @@ def other_files(report: Report, available: Collection[str]) -> dict[str, str]:
 
 
 def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
-    """What a run leaves beside report.html, and the `found` artifacts."""
+    """What a run leaves beside report.html, and the `found` artifacts.
+
+    Their addresses are blank, since a link would lead nowhere once the page is saved alone.
+    """
     names = [*artifacts.REPORTS]
     if report.kind == "optimization":
         names += [part.fused_name for part in report.parts] or [artifacts.FUSED_MODEL]
@@ -77,7 +80,7 @@ def neighbours(report: Report, found: Collection[str] = ()) -> dict[str, str]:
         names += [*report.files, *(each.file for each in report.libraries), *found]
         names += [artifacts.ENGINE_SCRIPT] if report.options.get("target") == "tensorrt" else []
     plain = filter(artifacts.is_plain, names)
-    return {name: name for name in plain if name != artifacts.REPORT_HTML}
+    return {name: "" for name in plain if name != artifacts.REPORT_HTML}
 
 
 def _on_cards(report: Report) -> list[str]:

@@ -29,6 +29,7 @@ def render_markdown(report: Report) -> str:
         f"### Fusewright: {escape(figures.title(report))}",
         *([*gate, *verdict] if is_gate_first else [*verdict, *gate]),
         *filter(None, [escape(report.workload)]),
+        *_list("What held it back", figures.held_back(report)),
         _comparison(report),
         f"<sub>{footnote.lstrip()}</sub>",
         *_parts(report),

@@ -48,16 +48,16 @@ def render_result(
 ) -> Markup:
     """One `<div class="fw-result">`, which `stylesheet()` styles. It has no inline style.
 
-    `urls` maps the name of each artifact to its address. A bare file name gets no link, since
-    that would lead nowhere once the page is saved alone. If `embedded`, the page around it has
-    the `<h1>` with the name and version, and handles `data-copy` and `data-method` buttons.
+    `urls` maps the name of each artifact to its address. With a blank one, the file is only
+    named. If `embedded`, the page around it has the `<h1>` with the name and version, and handles
+    `data-copy` and `data-method` buttons.
     """
     template = _templates().get_template("result.html")
     return Markup(
         template.render(
             report=report,
             urls=urls,
-            links={name: url for name, url in urls.items() if "/" in url},
+            links={name: url for name, url in urls.items() if url},
             other_files=files.other_files(report, urls),
             embedded=embedded,
             actions=actions,

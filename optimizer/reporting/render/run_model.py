@@ -6,7 +6,9 @@ phase of a decoder once: this script generates no text.
 """
 
 import argparse
+import contextlib
 import ctypes
+import importlib
 import json
 import os
 import platform
@@ -75,6 +77,10 @@ def open_session(
     listed = ort.get_available_providers() if target == "tensorrt" else []
     # With no precision flag, TensorRT keeps each tensor's type, as it did in the job.
     gpu = [name for name in (TENSORRT, CUDA) if name in listed]
+    if gpu:  # pip puts NVIDIA's libraries where the loader does not look.
+        getattr(ort, "preload_dlls", lambda: None)()
+        with contextlib.suppress(ImportError):
+            importlib.import_module("tensorrt_libs")
     if target != "cpu":
         # On x86 without VNNI, the default kernels would saturate on weights that use all 8 bits.
         # This holds beside a GPU too: a provider that is listed may fail to start.

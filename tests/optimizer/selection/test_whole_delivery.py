@@ -53,7 +53,7 @@ def deliver(monkeypatch, tmp_path):
             is_format_demanded=is_demanded,
             tracker=Tracker(None),
             asked=None,
-            scratch=None,
+            scratch=tmp_path,
         )
         return parts.deliver_parts(job, ["a", "b", "c"], tmp_path)
 

@@ -93,3 +93,8 @@ def test_it_opens_with_the_job_and_how_its_gate_went():
         "**Gate FAILED** for model.onnx, against the baseline job abc",
         "- Agreement is 97.5%, but must be at least 99%.",
     ]
+
+
+def test_what_held_a_job_back_comes_before_its_figures():
+    text = render_markdown(make_report(held_back={"cause": "The budget.", "remedy": "Ease it."}))
+    assert "**What held it back**\n\n- The budget.\n- Ease it.\n\n|" in text

@@ -90,11 +90,7 @@ def test_no_format_speaks_of_a_whole_model_where_there_are_parts(tmp_path, capsy
         assert "for the portable set" in text, name
         assert name == "junit.xml" or SAID["optimized"] in re.sub("</?ins>", "", text)
         assert name == "junit.xml" or "encoder.onnx" in text
-    links = set(re.findall(r'href="([^#":]+)"', texts["report.html"]))
-    assert set(report.files) < links
-    assert {link for link in links if not (tmp_path / link).exists()} == {
-        *("plan.json", "libfusewright_ops.so")
-    }
+    assert set(report.files) < set(re.findall(r"<code>([^<]+)</code>", texts["report.html"]))
     ids = re.findall(r' id="([^"]+)"', texts["report.html"])
     assert len(ids) == len(set(ids))
     assert re.search(r"decoder.native.onnx +0 bytes +That part, on our kernels", texts["terminal"])
