@@ -17,6 +17,11 @@ from fusewright.optimizer.cuda.gpu import CALLS_IN_GRAPH
 from fusewright.optimizer.cuda.layer import Call, Int8Layer, Step
 from fusewright.optimizer.cuda.trial import Trial, try_layer
 
+HEADINGS = (
+    "| layer | epilogue | count | tile | fused, µs | over unfused | over FP16 |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
 # TensorRT's symmetric levels, shifted to uint8 as lowering does.
 _ZERO = 128
 _RELU, _ADD = Step("clip", (0.0, float(np.finfo(np.float32).max))), Step("add", (0.5, _ZERO))
@@ -50,6 +55,13 @@ class Row:
     fused_ms: float
     unfused_ms: float
     fp16_ms: float | None
+
+    def __str__(self) -> str:
+        over_fp16 = f"{self.fp16_ms / self.fused_ms:.2f}x" if self.fp16_ms else "not run"
+        return (
+            f"| {self.conv} | {self.conv.ending} | {self.conv.count} | {self.tile} | "
+            f"{self.fused_ms * 1000:.1f} | {self.unfused_ms / self.fused_ms:.2f}x | {over_fp16} |"
+        )
 
 
 Reference = Callable[[Int8Layer, NDArray[np.uint8], NDArray[np.uint8] | None], Call]
@@ -109,7 +121,10 @@ def cudnn_milliseconds(conv: Conv, batch: int) -> float:
         return values.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else values
 
     def time_of(call: Callable[[], Any]) -> float:
-        call()  # cuDNN tries its algorithms, which a graph cannot record.
+        try:
+            call()  # cuDNN tries its algorithms, which a graph cannot record.
+        except RuntimeError:  # It may have no fused kernel for a layer. The plain one has run.
+            return math.inf
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(CALLS_IN_GRAPH):
@@ -144,17 +159,6 @@ def cudnn_milliseconds(conv: Conv, batch: int) -> float:
         ],
     }
     return min(map(time_of, ways[conv.ending]))
-
-
-def table(rows: Sequence[Row]) -> Iterator[str]:
-    yield "| layer | epilogue | count | tile | fused, µs | over unfused | over FP16 |"
-    yield "|---|---|---|---|---|---|---|"
-    for row in rows:
-        over_fp16 = f"{row.fp16_ms / row.fused_ms:.2f}x" if row.fp16_ms else "not run"
-        yield (
-            f"| {row.conv} | {row.conv.ending} | {row.conv.count} | {row.tile} | "
-            f"{row.fused_ms * 1000:.1f} | {row.unfused_ms / row.fused_ms:.2f}x | {over_fp16} |"
-        )
 
 
 def gains(rows: Sequence[Row]) -> dict[str, tuple[float, float]]:

@@ -5,7 +5,7 @@ layers of a model share their programs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -58,7 +58,10 @@ def tiles_for(architecture: int, group_inputs: int, group_outputs: int) -> list[
     """Those that may be the fastest."""
     in_chunks = ASYNC_TILES if architecture >= _ASYNC_SINCE else REGISTER_TILES
     tiles = in_chunks if load_width(group_inputs) == CHUNK_BYTES else GATHERING_TILES
-    return [tile for tile in tiles if tile.columns - _WARP_COLUMNS < group_outputs]
+    suitable = [tile for tile in tiles if tile.columns - _WARP_COLUMNS < group_outputs]
+    if group_outputs % CHUNK_BYTES:  # Storing the elements one by one takes more registers.
+        return [replace(tile, blocks=1) for tile in suitable]
+    return suitable
 
 
 def epilogue_type(output: Element, operand: Element, whole_runs: bool, steps: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from itertools import chain
 
 from packaging.requirements import Requirement
 
@@ -23,8 +24,8 @@ def test_the_lock_pins_a_release_within_each_range():
     lock = (CHECKOUT / "requirements.lock").read_text()
     assert "://" not in lock
     pinned = dict(re.findall(r"^(\S+)==(\S+)", lock, re.MULTILINE))
-    extras = FULL["project"]["optional-dependencies"]
-    for line in (*FULL["project"]["dependencies"], *extras["dev"], *extras["openvino"]):
+    extras = FULL["project"]["optional-dependencies"].values()
+    for line in chain(FULL["project"]["dependencies"], *extras):
         requirement = Requirement(line)
         assert pinned[requirement.name] in requirement.specifier, line
 

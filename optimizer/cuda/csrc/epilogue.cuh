@@ -20,7 +20,7 @@ class Epilogue {
                                            const Run<Operand, Length>& operand,
                                            const Arguments& arguments) {
     UNROLLED for (int i = 0; i < Length; ++i) {
-      values[i] = From<0, Steps...>(values[i], ValueAt<Operand>(operand, i), arguments);
+      values[i] = StepsFrom<0, Steps...>(values[i], ValueAt<Operand>(operand, i), arguments);
     }
     Run<Output, Length> run;
     if constexpr (Output == Element::kLevel) {
@@ -46,17 +46,17 @@ class Epilogue {
 
   // Those steps, and then a level's saturation. That takes in a last clip, such as a ReLU.
   template <int Index, Step Kind, Step... Rest>
-  static DEVICE float From(float value, float operand, const Arguments& arguments) {
+  static DEVICE float StepsFrom(float value, float operand, const Arguments& arguments) {
     const float* given = arguments.steps[Index];
     if constexpr (Output == Element::kLevel && Kind == Step::kClip && sizeof...(Rest) == 0) {
       return Clip(value, Saturated(given[0], arguments), Saturated(given[1], arguments));
     } else {
-      return From<Index + 1, Rest...>(Apply<Kind>(value, operand, given), operand, arguments);
+      return StepsFrom<Index + 1, Rest...>(Apply<Kind>(value, operand, given), operand, arguments);
     }
   }
 
   template <int Index>
-  static DEVICE float From(float value, float, const Arguments& arguments) {
+  static DEVICE float StepsFrom(float value, float, const Arguments& arguments) {
     return Output == Element::kLevel ? Saturated(value, arguments) : value;
   }
 

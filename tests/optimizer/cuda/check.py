@@ -71,12 +71,12 @@ def run_cases(device, cases):
     return len(cases)
 
 
-def compile_strictly(program, architecture):
-    compiled, where = compile_program(program, architecture), f"sm_{architecture}:\n{program}"
-    assert not compiled.warnings, f"Warnings for {where}{compiled.warnings}"
+def compiler_complaint(program, architecture):
+    compiled = compile_program(program, architecture)
     # The emulator cannot see what NVRTC makes of floats. ptxas may fuse any that name no rounding.
     inexact = re.search(r"\bfma\.|\.ftz|\.approx|\bdiv\.full|\b(add|sub|mul)\.f32", compiled.ptx)
-    assert not inexact, f"'{inexact[0]}' would change the last bits, in {where}"
+    complaint = f"'{inexact[0]}' would change the last bits" if inexact else compiled.warnings
+    return complaint and f"For sm_{architecture}:\n{program}{complaint}\n"
 
 
 class Check:
@@ -96,7 +96,8 @@ class Check:
     def compile(self):
         check_compiler(max(COMPILED))
         jobs = [(x, sm) for sm, some in COMPILED.items() for x in programs_of(cases_of(some), sm)]
-        side_by_side(lambda job: compile_strictly(*job), jobs)
+        complaints = "".join(side_by_side(lambda job: compiler_complaint(*job), jobs))
+        assert not complaints, complaints
         return f"compiled {len(jobs)} kernels for sm_{', '.join(map(str, COMPILED))}"
 
     def emulate(self):
@@ -140,11 +141,11 @@ class Check:
 
     def benchmark(self):
         reference, rival = partial(call_of, sums_type=np.float64), cudnn_if_present()
-        rows = [
-            cuda_layers.measure(self._gpu, conv, BATCH, reference, rival)
-            for conv in cuda_layers.resnet50()
-        ]
-        print(f"ResNet-50 at batch {BATCH}:\n", *cuda_layers.table(rows), sep="\n")
+        print(f"ResNet-50 at batch {BATCH}:\n\n{cuda_layers.HEADINGS}")
+        rows = []
+        for conv in cuda_layers.resnet50():
+            rows.append(cuda_layers.measure(self._gpu, conv, BATCH, reference, rival))
+            print(rows[-1], flush=True)
         gains = cuda_layers.gains(rows)
         figures = ", ".join(f"{name} {x:.2f}x (target {aim}x)" for name, (x, aim) in gains.items())
         assert all(gain >= aim for gain, aim in gains.values()), f"Missed a target: {figures}"
