@@ -33,10 +33,11 @@ serve: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The service's tests again, and Schemathesis. Needs postgres, redis-server and weed (SeaweedFS).
+# The service's and the browser's tests again, and Schemathesis.
+# Needs postgres, redis-server and weed (SeaweedFS).
 test-production: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --stack production \
-		tests/app tests/service tests/store tests/worker
+		tests/app tests/service tests/store tests/web tests/worker
 
 # Installs from a wheel at the lowest dependencies, from a git URL, by the Dockerfile's steps and as
 # the client alone, and runs a job on each.

@@ -108,7 +108,10 @@ def _check_output(job: Job, out: Path) -> dict[str, Path]:
 
 def _run(job: Job, folder: Path, companions: Mapping[str, Path]) -> Report:
     report, plan, parts = (_optimize_parts if job.workload.parts else _optimize_one)(job, folder)
-    report = _with_ways_forward(job, report, plan, parts, folder)
+    try:
+        report = _with_ways_forward(job, report, plan, parts, folder)
+    except Exception as error:  # Advice must not cost the result.
+        job.tracker.log(f"The report lacks the frontier's other points, and advice: {error!r:.300}")
     report = _made_deployable(job, report, [(x.job, delivery) for x, delivery in parts], folder)
     bring_along(companions, folder, None if job.workload.parts else job.workload.source.path.name)
     report = report.model_copy(update={"files": [*report.files, *companions]})
@@ -153,9 +156,10 @@ def _with_ways_forward(
         for part, (found, delivery) in enumerate(parts, 1 if report.parts else 0)
     ]
     report, with_points = with_frontiers(report, plan, frontiers)
+    advice = held_back(job, report, [(found.job, delivery) for found, delivery in parts])
     if with_points:
         (folder / artifacts.FRONTIER).write_text(with_points.as_text(), "utf-8")
-    return report.model_copy(update={"held_back": held_back(job, report, [x for _, x in parts])})
+    return report.model_copy(update={"held_back": advice})
 
 
 def _made_deployable(

@@ -104,11 +104,10 @@ def online_targets(session: Session) -> set[str]:
 
 def idle_targets(session: Session) -> set[str]:
     """Of the workers that a wake-up would reach. A busy one looks for its next job unasked."""
-    return {target for each in every(session) if each.status == "idle" for target in _all(each)}
-
-
-def _all(worker: Worker) -> list[str]:
-    return [*worker.targets, *(RELEASE_TARGET + each for each in worker.runtime_versions)]
+    is_busy = exists().where(Job.status == Status.RUNNING, Job.worker == WorkerRow.id)
+    is_online = WorkerRow.stopped_at.is_(None) & (WorkerRow.online_until > clock(session))
+    idle = session.scalars(select(WorkerRow.targets).where(is_online, ~is_busy))
+    return {target for targets in idle for target in targets}
 
 
 def route(target: str, real_hardware: bool, online: Collection[str]) -> str | None:

@@ -30,6 +30,7 @@ class _Machine(BaseModel):
     cpu: str
     targets: list[str]
     runtime_versions: list[str]
+    platforms: list[str]
 
 
 def describe_worker(settings: Settings) -> workers.Profile:
@@ -51,6 +52,7 @@ def describe_worker(settings: Settings) -> workers.Profile:
         targets=targets,
         version=metadata.version("fusewright"),
         started_at=now(),
+        platforms=machine.platforms,
     )
 
 

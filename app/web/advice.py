@@ -125,8 +125,8 @@ def _is_named(path: str, message: str, is_given: bool) -> bool:
 def _files_at_fault(job: Job, kind: UploadKind | None, message: str) -> tuple[str, ...]:
     """Those of the kind that the message names, or else all of them."""
     suspects = {role: file.name for role, file in job.uploads.items() if file.kind == kind}
-    if "candidate" in suspects and message.startswith("Model B"):
-        return ("candidate",)
+    if "candidate" in suspects and message.startswith(("Model A", "Model B")):
+        return ("model" if message.startswith("Model A") else "candidate",)
     named = [
         x for x, name in suspects.items() if re.search(rf"(?<![\w.-]){re.escape(name)}", message)
     ]

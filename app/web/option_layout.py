@@ -118,8 +118,8 @@ _FOLDS = {
     ),
     "deployment": (
         "Deployment",
-        "The runtime's release, and libraries for other machines",
-        ("runtime_version", "platforms"),
+        "The runtime's release, other machines, samples in the results",
+        ("runtime_version", "include_samples", "platforms"),
     ),
     "search": (
         "Search",
@@ -127,11 +127,7 @@ _FOLDS = {
         ("time_budget_s", "calibration_method", "exclude", "seed", "native", "point"),
     ),
     "images": ("Images and sound", "How their files become tensors", ("preprocess.",)),
-    "rest": (
-        "Tags and webhook",
-        "To find the job, to hear of its end, and to keep samples private",
-        ("tags", "webhook", ""),
-    ),
+    "rest": ("Tags and webhook", "To find the job, and to hear of its end", ("tags", "")),
 }
 _ONLY_FOR_OPTIMIZING = (
     *("precision", "target", "real_hardware", "native", "calibration_method", "exclude"),
@@ -184,6 +180,6 @@ COMPARISON = _lay_out(
     "/v1/comparisons",
     _ONLY_FOR_OPTIMIZING,
     timing="Threads, shapes, batches, state, the outputs to keep",
-    deployment="The runtime's release",
+    deployment="The runtime's release, samples in the results",
     search="Its time and seed",
 )

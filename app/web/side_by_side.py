@@ -119,8 +119,10 @@ def _samples(side: Side) -> object:
     row, options = side.row, side.report.options
     if row.evaluation:
         return row.evaluation.sha256, options.get("preprocess")
-    # Without a file of their own, the seed decides which are held out. A plan brings its own.
-    split = row.plan_sha256 or options.get("seed")
+    # Without a file of their own, the seed decides which are held out.
+    split: object = side.report.seed
+    if split is None:  # An older report does not say which seed a plan brought.
+        split = row.plan_sha256 or options.get("seed")
     return row.calibration and row.calibration.sha256, split, options.get("preprocess")
 
 

@@ -170,7 +170,9 @@ def _short_names(runs: list[Run]) -> list[str]:
 
 
 def _name(run: Run) -> str:
-    return run.job.version or f"{run.job.created_at.day} {run.job.created_at:%b}"
+    name, point = run.job.version, run.job.options.get("point")
+    name = name or f"{run.job.created_at.day} {run.job.created_at:%b}"
+    return f"{name} #{point}" if point else name
 
 
 def _across(index: int, count: int) -> float:

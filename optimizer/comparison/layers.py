@@ -75,7 +75,7 @@ def _table(job: Job, other: SourceModel, part: str | None) -> LayerTable:
     before_ms: dict[str, float] = {}
     after_ms: dict[str, float] = {}
     sqnr: dict[str, TensorSqnr] = {}
-    if new and job.clock.elapsed_s > job.clock.budget_s:
+    if new and (job.clock.elapsed_s > job.clock.budget_s or job.clock.must_finish):
         notes.append("The time budget was spent, so single layers were not timed or judged.")
     elif new:
         try:

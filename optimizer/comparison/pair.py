@@ -66,10 +66,16 @@ def library_for(model: SourceModel) -> Path | None:
 
 
 def take_in_pair(
-    a: Path, b: Path, evaluation: Path | None, options: Options, scratch: Path, tracker: Tracker
+    a: Path,
+    b: Path,
+    evaluation: Path | None,
+    options: Options,
+    scratch: Path,
+    tracker: Tracker,
+    deadline_s: float,
 ) -> Pair:
     with _blaming(A):
-        job = take_in(a, (None, evaluation), options, scratch, tracker)
+        job = take_in(a, (None, evaluation), options, scratch, tracker, deadline_s=deadline_s)
     tracker.advance(0.5, f"Reading {b.name}")
     with _blaming(B):
         pair = Pair(job, load_export(b, scratch / "b", None))

@@ -1,5 +1,6 @@
 """A comparison's stages in order: take in, judge, time, report."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from os import PathLike
@@ -29,9 +30,11 @@ def compare(
     evaluation: File | None = None,
     options: Options | Mapping[str, Any] | str | None = None,
     on_progress: ProgressCallback | None = None,
+    deadline_s: float = math.inf,
 ) -> Report:
     """Judge model `b` against model `a`, and write the reports into `out`.
 
+    `deadline_s` is when the caller will stop it: optional measurements then give way.
     Raises OptimizerError, whose `code` says what kind of failure it is. A failed gate is none.
     """
     options, samples = parse_options(options), Path(evaluation) if evaluation else None
@@ -41,8 +44,13 @@ def compare(
     tracker = Tracker(on_progress)
     try:
         with tempfile.TemporaryDirectory(prefix="fusewright-") as scratch:
-            pair = take_in_pair(Path(a), Path(b), samples, options, Path(scratch), tracker)
-            report = assemble_comparison(pair, measure_pair(pair))
+            pair = take_in_pair(
+                Path(a), Path(b), samples, options, Path(scratch), tracker, deadline_s
+            )
+            measured, clock = measure_pair(pair), pair.job.clock
+            # Layers and examples run both models again, though on fewer samples.
+            clock.keep_back(clock.elapsed_s)
+            report = assemble_comparison(pair, measured)
     except MemoryError as error:
         raise OutOfMemoryError(
             "The comparison ran out of memory. Give it more, or time at smaller shapes."

@@ -30,11 +30,8 @@ def own_platform() -> str:
 
 def library_path(for_platform: Platform | None = None) -> Path:
     """By default the one that this machine's own compiler built."""
-    # An editable install has two folders for this package: the sources, and what was built.
-    for folder in sys.modules["fusewright.optimizer.native"].__path__:
-        path = Path(folder) / (LIBRARIES[for_platform] if for_platform else NATIVE_LIBRARY)
-        if path.is_file():
-            return path
+    if path := _installed(LIBRARIES[for_platform] if for_platform else NATIVE_LIBRARY):
+        return path
     if for_platform:
         raise InvalidOptionsError(
             f"This installation has no kernel library for {for_platform}. Install Fusewright again "
@@ -44,6 +41,16 @@ def library_path(for_platform: Platform | None = None) -> Path:
         f"{NATIVE_LIBRARY} is missing from this installation. "
         'Build it with `make install`, or set the option "native" to false.'
     )
+
+
+def installed_platforms() -> list[str]:
+    return [each for each, name in LIBRARIES.items() if _installed(name)]
+
+
+def _installed(name: str) -> Path | None:
+    # An editable install has two folders for this package: the sources, and what was built.
+    folders = sys.modules["fusewright.optimizer.native"].__path__
+    return next(filter(Path.is_file, (Path(folder) / name for folder in folders)), None)
 
 
 def describe_library(path: Path) -> NativeLibrary:

@@ -107,8 +107,8 @@ def main(load_pipeline: Callable[[], Callable[..., object]]) -> int:
         else:
             files = request.model_dump(include={"calibration", "plan", "baseline"})
             run = partial(load_pipeline(), request.model, request.out, **files)
-            if request.deadline_s:
-                run = partial(run, deadline_s=request.deadline_s - (time.monotonic() - started))
+        if request.deadline_s:
+            run = partial(run, deadline_s=request.deadline_s - (time.monotonic() - started))
         run(
             evaluation=request.evaluation,
             options=request.options,

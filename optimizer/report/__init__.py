@@ -456,6 +456,7 @@ class Report(Record):
     options: dict[str, Any]
     model: ModelDescription
     samples: SampleCounts
+    seed: int | None = Field(None, description="That split the samples; a plan brings its own")
     fusions: list[Fusion]
     candidates: list[Candidate]
     frontier: list[EstimatedPoint] = Field([], description="Its points beside the candidates")

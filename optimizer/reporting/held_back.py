@@ -8,16 +8,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusewright.optimizer.findings import OutsideLimit
-from fusewright.optimizer.gate.budget import Limit
+from fusewright.optimizer.findings import FailedChecks, OutsideLimit, Withdrawn
+from fusewright.optimizer.gate.budget import Limit, given_limits
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.options import Accuracy
 from fusewright.optimizer.quantization.eligibility import EXCLUDED
 from fusewright.optimizer.report import ORIGINAL, HeldBack, Layer, Report
-from fusewright.optimizer.reporting.reasons import ALREADY
+from fusewright.optimizer.reporting.notes import USELESS_BELOW_DB
+from fusewright.optimizer.reporting.reasons import ALREADY, NO_ROOM, TOO_SENSITIVE
 from fusewright.optimizer.reporting.wording import clause
 from fusewright.optimizer.search.candidate import Candidate
 from fusewright.optimizer.selection.delivery import Delivery
-from fusewright.optimizer.text import MILLISECONDS, TIMES
+from fusewright.optimizer.text import MILLISECONDS, TIMES, series
 
 # A speed-up below this is little, and a change must promise at least as much.
 _LITTLE = 1.15
@@ -26,27 +28,27 @@ _MUCH_SMALLER = 0.7
 # Below this, the runtime's own work for each call and node takes most of the time.
 _SHORT_CALL_MS = 0.2
 _WORTH_NAMING = 0.25
-_USELESS_BELOW_DB = 6
 _BATCH = 16
 _NO_OPTION = "No option is likely to help."
 
-Cause = Callable[[Job, Report, Sequence[Delivery]], HeldBack | None]
+Parts = Sequence[tuple[Job, Delivery]]
+Cause = Callable[[Job, Report, Parts], HeldBack | None]
 
 
-def held_back(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def held_back(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     summary = report.summary
     is_for_size = job.format != "int8" and summary.size_ratio <= _MUCH_SMALLER
     if summary.speedup is None or summary.speedup >= _LITTLE or is_for_size or job.replay:
         return None
-    found = next(filter(None, (cause(job, report, deliveries) for cause in _CAUSES)))
+    found = next(filter(None, (cause(job, report, parts) for cause in _CAUSES)))
     native = summary.native and summary.native.speedup
-    if native and native >= _LITTLE * summary.speedup and not found.options:
+    if native and native >= _LITTLE * summary.speedup and found.remedy == _NO_OPTION:
         remedy = f"Deploy the native model, which is {TIMES.show(native)} as fast as the original."
         return found.model_copy(update={"remedy": remedy})
     return found
 
 
-def _no_samples(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def _no_samples(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     if job.workload.roles.calibration or not _convertible(report):
         return None
     also = ", with the precision auto" if job.options.precision == "fp32" else ""
@@ -59,7 +61,7 @@ def _no_samples(job: Job, report: Report, deliveries: Sequence[Delivery]) -> Hel
     )
 
 
-def _precision(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def _precision(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     precision = job.options.precision
     if precision in ("auto", "int8") or not _convertible(report):
         return None
@@ -71,7 +73,7 @@ def _precision(job: Job, report: Report, deliveries: Sequence[Delivery]) -> Held
     )
 
 
-def _exclusions(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def _exclusions(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     share = _share_of_time(report, [each for each in report.layers if each.reason == EXCLUDED])
     if share < _WORTH_NAMING:
         return None
@@ -82,9 +84,25 @@ def _exclusions(job: Job, report: Report, deliveries: Sequence[Delivery]) -> Hel
     )
 
 
-def _budget(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def _withdrawn(job: Job, report: Report, parts: Parts) -> HeldBack | None:
+    for found in (each for _, delivery in parts for each in delivery.findings):
+        if (
+            isinstance(found, Withdrawn)
+            and found.successor
+            and isinstance(found.fault, FailedChecks)
+        ):
+            return HeldBack(
+                cause=f"'{found.candidate}' kept to the budget on the held-out samples, "
+                f"but {clause(found.fault)}.",
+                remedy="Calibrate on more samples, which are like those that you evaluate on.",
+                needs_samples=True,
+            )
+    return None
+
+
+def _budget(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     """The most accurate of the clearly faster candidates, so that the budget gives least."""
-    tempting = [each for delivery in deliveries for each in _faster_but_outside(delivery)]
+    tempting = [each for _, delivery in parts for each in _faster_but_outside(delivery)]
     if not tempting:
         return None
     best, speedup = min(tempting, key=lambda each: each[0].noise)
@@ -96,6 +114,10 @@ def _budget(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBac
     )
     if report.parts:  # Each has its share of the budget, in a metric of its own.
         return HeldBack(cause=cause, remedy="Choose that point among the part's candidates.")
+    if own := [each.name for each in missed if each.name not in Accuracy.model_fields]:
+        return HeldBack(
+            cause=cause, remedy=f"If you can accept that, lower your metric's {own[0]}."
+        )
     looser = {each.name: _bound_that_admits(each) for each in missed}
     gated = {name: x for name, x in looser.items() if getattr(job.options.gate, name) is not None}
     options: dict[str, Any] = {"accuracy": looser} | ({"gate": gated} if gated else {})
@@ -109,15 +131,16 @@ def _faster_but_outside(delivery: Delivery) -> list[tuple[Candidate, float]]:
         return []
     speedups = [(x, timings.of(x.name, ORIGINAL)) for x in delivery.benchmark.candidates]
     kept = (timing.speedup for x, timing in speedups if not (x.shortfalls or x.is_native))
-    floor = _LITTLE * max(kept)
+    best = max(kept)
     return [
         (each, timing.speedup)
         for each, timing in speedups
         if each.shortfalls
         and all(isinstance(shortfall, OutsideLimit) for shortfall in each.shortfalls)
-        and each.assessment.fidelity.metrics["sqnr_db"].value >= _USELESS_BELOW_DB
+        and each.assessment.fidelity.metrics["sqnr_db"].value >= USELESS_BELOW_DB
         and not each.is_native
-        and timing.speedup_ci[0] >= floor
+        and timing.speedup >= _LITTLE * best
+        and timing.speedup_ci[0] > best
     ]
 
 
@@ -131,10 +154,11 @@ def _bound_that_admits(missed: OutsideLimit) -> float:
     return float(round((math.floor if best else math.ceil)(value / step) * step, 12))
 
 
-def _time(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
-    if not job.clock.cut_short:
+def _time(job: Job, report: Report, parts: Parts) -> HeldBack | None:
+    clocks = [job.clock, *(each.clock for each, _ in parts)]
+    if not any(each.cut_short for each in clocks):
         return None
-    if job.clock.is_bound_by_deadline:
+    if any(each.cut_short and each.is_bound_by_deadline for each in clocks):
         return HeldBack(
             cause="The server's deadline for a job ended the search early.",
             remedy="Ask its operator to raise FUSEWRIGHT_JOB_TIMEOUT_S.",
@@ -147,7 +171,23 @@ def _time(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack 
     )
 
 
-def _short_call(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack | None:
+def _own_limits(job: Job, report: Report, parts: Parts) -> HeldBack | None:
+    """Where no candidate that was built shows what a looser budget would buy."""
+    sections = {"accuracy": job.options.accuracy, "gate": job.options.gate}
+    given = {name: dict.fromkeys(given_limits(each)) for name, each in sections.items()}
+    paths = [f"{name}.{limit}" for name, limits in given.items() for limit in limits]
+    reasons = (NO_ROOM, TOO_SENSITIVE)
+    share = _share_of_time(report, [each for each in report.layers if each.reason in reasons])
+    if not paths or share < _WORTH_NAMING:
+        return None
+    return HeldBack(
+        cause=f"The accuracy budget keeps layers in float that take {share:.0%} of the time.",
+        remedy=f"Loosen {series(paths)}, or go back to the default budget.",
+        options={name: limits for name, limits in given.items() if limits},
+    )
+
+
+def _short_call(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     before_ms = report.summary.baseline_ms
     if before_ms is None or before_ms >= _SHORT_CALL_MS:
         return None
@@ -163,7 +203,7 @@ def _short_call(job: Job, report: Report, deliveries: Sequence[Delivery]) -> Hel
     return HeldBack(cause=cause, remedy=remedy, options={"batch_size": _BATCH})
 
 
-def _model(job: Job, report: Report, deliveries: Sequence[Delivery]) -> HeldBack:
+def _model(job: Job, report: Report, parts: Parts) -> HeldBack:
     cause = _cause_in_the_layers(report)
     asked = job.options
     if (
@@ -217,8 +257,10 @@ _CAUSES: Sequence[Cause] = (
     _no_samples,
     _precision,
     _exclusions,
+    _withdrawn,
     _budget,
     _time,
+    _own_limits,
     _short_call,
     _model,
 )

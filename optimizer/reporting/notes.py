@@ -28,7 +28,7 @@ from fusewright.optimizer.workload.model import SourceModel
 _NAMES_SHOWN = 4
 _TEMPTING_GAIN = 1.1
 # Below this, the noise is a quarter of the signal or more.
-_USELESS_BELOW_DB = 6
+USELESS_BELOW_DB = 6
 
 
 def on_what_was_tried(job: Job, benchmark: Benchmark, layers: Sequence[Layer]) -> Iterator[str]:
@@ -232,7 +232,7 @@ def _beyond_the_budget(
         for each in lossy
         if each.shortfalls
         and not each.assessment.fidelity.collapsed_channels
-        and each.assessment.fidelity.metrics["sqnr_db"].value >= _USELESS_BELOW_DB
+        and each.assessment.fidelity.metrics["sqnr_db"].value >= USELESS_BELOW_DB
         and gains[each.name] >= _TEMPTING_GAIN
         and beats(each.name, delivered.name, timings)
         and beats(each.name, ORIGINAL, timings)

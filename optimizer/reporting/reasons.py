@@ -11,7 +11,8 @@ from fusewright.optimizer.reporting.inventory import WeightedNode
 from fusewright.optimizer.search.cost_model import CostModel
 
 ALREADY = "already quantized in the upload"
-_NO_ROOM = "the accuracy budget has no room for its error"
+NO_ROOM = "the accuracy budget has no room for its error"
+TOO_SENSITIVE = "too sensitive: INT8 there alone would take half of the budget or more"
 _NOT_WORTH_IT = "INT8 would save too little time for its error and its conversions"
 _FEW_BYTES = "8 bits would save too few bytes for their error"
 _CONVERTED_OPS = [op_type for kind in (*KINDS, *OTHER_KINDS) for op_type in kind.op_types]
@@ -45,11 +46,11 @@ def why_not_chosen(job: Job, layer: Layer, cost_model: CostModel | None) -> str:
     if job.replay:
         return "the plan that was sent says so"
     if cost_model is None:
-        return _NO_ROOM
+        return NO_ROOM
     if cost_model.sensitivity(name, FLOAT) is None and job.clock.cut_short:
         return "the time budget ended before it was measured"
     if job.options.precision == "int8":
-        return _NO_ROOM
+        return NO_ROOM
     if isinstance(layer, EmbeddingTable):
         return _FEW_BYTES
     if layer.within and cost_model.is_timed and not cost_model.float_ms.get(name):
@@ -57,9 +58,9 @@ def why_not_chosen(job: Job, layer: Layer, cost_model: CostModel | None) -> str:
     if not cost_model.saves_time(name):
         return "no faster in INT8"
     if _is_too_sensitive(cost_model.sensitivity(name, FLOAT), job.limits):
-        return "too sensitive: INT8 there alone would take half of the budget or more"
+        return TOO_SENSITIVE
     if not cost_model.is_timed:  # Counted costs keep a layer out of INT8 only for its noise.
-        return _NO_ROOM
+        return NO_ROOM
     return _NOT_WORTH_IT
 
 
@@ -68,7 +69,7 @@ def why_not_delivered(job: Job, layer: Layer, cost_model: CostModel | None) -> s
     if cost_model is None or job.options.precision != "auto":
         return None
     why = why_not_chosen(job, layer, cost_model)
-    is_its_own = why not in (_NO_ROOM, _NOT_WORTH_IT, _FEW_BYTES)
+    is_its_own = why not in (NO_ROOM, _NOT_WORTH_IT, _FEW_BYTES)
     return why if is_its_own else "no INT8 model was both within the budget and clearly faster"
 
 

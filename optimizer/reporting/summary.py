@@ -83,6 +83,7 @@ def report_of(
         summary=summary.model_copy(update={"cautions": cautions}),
         warnings=[*warnings, *cautions],
         cautions=cautions,
+        seed=(job.replay or job.options).seed,
         task=job.workload.task,
         workload=job.workload.description,
         options=job.options.model_dump(mode="json"),

@@ -1,9 +1,10 @@
-"""Prints as JSON this machine's CPU, its runtimes, and the targets that need no stand-in here."""
+"""Prints as JSON this machine's CPU, runtimes and libraries, and the targets that it can run."""
 
 import json
 import sys
 from contextlib import redirect_stdout
 
+from fusewright.optimizer.native.library import installed_platforms
 from fusewright.optimizer.process.runtime_versions import current_version, installed_versions
 from fusewright.optimizer.runtimes.environment import cpu_name
 from fusewright.optimizer.targets.catalogue import TARGETS
@@ -12,4 +13,5 @@ from fusewright.optimizer.targets.catalogue import TARGETS
 with redirect_stdout(sys.stderr):
     runnable = [name for name, target in TARGETS.items() if target.find_runtime()]
 versions = sorted({current_version(), *installed_versions()})
-print(json.dumps({"cpu": cpu_name(), "targets": runnable, "runtime_versions": versions}))
+offers = {"targets": runnable, "runtime_versions": versions, "platforms": installed_platforms()}
+print(json.dumps({"cpu": cpu_name(), **offers}))

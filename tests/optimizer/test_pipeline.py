@@ -11,6 +11,7 @@ from fusewright.optimizer import artifacts
 from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.graph.files import save_model
 from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.quantization.plan import FLOAT, PlanFile, PointPlan
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
 
@@ -256,10 +257,23 @@ def test_another_point_of_the_frontier_is_delivered_as_it_was_judged(
     assert first.summary.outcome != "quantized" and chosen.point in first.other_points
 
     frontier = tmp_path / "first" / artifacts.FRONTIER
-    second = run("second", frontier, point=chosen.point)
+    second = run("second", frontier, point=chosen.point, seed=5, include_samples=False)
+    assert (second.seed, second.examples) == (first.seed, [])
+    assert [(tmp_path / x / artifacts.CHECK).exists() for x in ("first", "second")] == [True, False]
     [delivered] = (each for each in second.candidates if each.delivered_as)
     assert (delivered.name, delivered.fidelity) == (chosen.name, chosen.fidelity)
     assert not second.gate.passed and not (tmp_path / "second" / artifacts.FRONTIER).exists()
     for plan, complaint in ((frontier, "is 99, but"), (None, "frontier.json as the plan")):
         with pytest.raises(InvalidOptionsError, match=complaint):
             run("third", plan, point=99)
+
+
+def test_a_native_point_takes_the_place_of_the_native_model_alone(int8_job):
+    plan = PlanFile.read(int8_job[1] / artifacts.PLAN)
+    other = plan.native.with_layers(dict.fromkeys(plan.native.layers, FLOAT))
+    frontier = plan.model_copy(
+        update={"points": {7: PointPlan(plan=other, native=True, tuning=[])}}
+    )
+    assert (frontier.at(7).portable, frontier.at(7).native) == (plan.portable, other)
+    with pytest.raises(InvalidOptionsError, match="needs a plan with points"):
+        plan.at(7)

@@ -15,7 +15,7 @@ from fusewright.app.web.wording import shown_options
 from fusewright.optimizer.options import Accuracy, GateOptions, Options, Preprocess, parse_options
 from fusewright.store.tables import UploadKind
 from tests.app.problems import assert_problem
-from tests.backends import add_upload, make_key
+from tests.backends import add_upload, announce, make_key
 from tests.web.scenes import succeeded
 
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -84,6 +84,13 @@ def test_a_mistake_is_laid_on_its_own_field(api, fields, path, words):
     answer = review(api, {"name": "fine", **fields})
     assert list(answer["errors"]) == [path] and words in answer["errors"][path]
     assert json.loads(answer["options"])["name"] == "fine"
+
+
+def test_platforms_are_ticked_and_say_which_no_worker_has(api, backends):
+    announce(backends, platforms=["linux-x86_64", "macos-arm64"])
+    lacking = re.findall(r"<small>([\w-]+)\. No worker", api.get("/new").text)
+    assert lacking == ["linux-aarch64", "windows-x86_64"]
+    assert "Libraries for linux-x86_64, macos-arm64" in api.get("/workers").text
 
 
 def test_all_mistakes_show_at_once_and_spare_what_depends_on_another_field(api, backends):

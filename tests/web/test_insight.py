@@ -64,6 +64,14 @@ def test_generated_inputs_are_not_called_samples(api, backends):
     assert "on 200 generated inputs" in text_of(api.get("/history?name=net"))
 
 
+def test_a_job_and_its_point_were_judged_on_the_same_samples(api, backends):
+    report, plan = make_report(seed=0), (add_upload(backends).sha256, "frontier.json")
+    a = succeeded(backends, {"name": "net"}, report)
+    b = succeeded(backends, {"name": "net", "point": 3}, report, plan=plan)
+    assert "on the same samples" in compared(api, a, b)
+    assert "quantized · point 3" in text_of(api.get("/history?name=net"))
+
+
 def test_history_shows_a_failed_version_and_keeps_shapes_apart(api, backends):
     for version, rows in (("1", 1), ("2", 8), ("3", 1)):
         report = report_on("CPU", timed_shapes=[{"x": [rows, 3]}])

@@ -20,7 +20,7 @@ from fusewright.optimizer.report import (
     ShapeTiming,
     Timing,
 )
-from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, own_metric
+from fusewright.optimizer.reporting.render.figures import LOSSLESS_DB, metric_unit, own_metric
 
 _MAX_STEPS = 5
 # A task's own metric is no further than this from perfect in a lossless model.
@@ -174,6 +174,11 @@ def trade_off_chart(report: Report, owner: Report | Part | None = None) -> Trade
     speed = Axis.covering([0.95 * min(speedups), 1, 1.02 * max(speedups)])
     accuracy = Axis.covering(shown)
     return TradeOffChart(metric, speed, accuracy, limit, owner.candidates, owner.frontier)
+
+
+def roughly(metric: str, estimate: float) -> str:
+    """An estimated SQNR is off by whole decibels."""
+    return f"{estimate:.0f} dB" if metric == "sqnr_db" else metric_unit(metric).show(estimate)
 
 
 def layer_time_axis(layers: Sequence[Layer]) -> Axis | None:

@@ -386,6 +386,8 @@ def check(arguments: argparse.Namespace) -> None:
     if arguments.samples or arguments.save:
         sys.exit("Error: --check has a sample of its own, and saves nothing. Run it alone.")
     report = json.loads(Path(beside_script("report.json")).read_bytes())
+    if report["options"].get("include_samples") is False:
+        sys.exit("Error: --check needs a stored sample, but the job's include_samples was false.")
     kinds = [arguments.native]
     if report["summary"]["native"]:
         kinds.append(True)

@@ -22,14 +22,14 @@ def compare(tmp_path, monkeypatch):
     monkeypatch.setattr("fusewright.optimizer.measure.latency._MAX_ROUNDS", 7)
     monkeypatch.setattr("fusewright.optimizer.measure.memory._STATUS", tmp_path / "no subprocess")
 
-    def compare(b, a=None, samples=None, **options):
+    def compare(b, a=None, samples=None, **how):
         a = a or parse_model(CONVS, u=U, v=V)
         a, b = (
             exports.save(tmp_path / n, x) if isinstance(x, dict) else save_model(x, tmp_path / n)
             for n, x in (("a", a), ("b", b))
         )
         samples = exports.save(tmp_path / "s", samples or {"x.npz": {"x": normal(8, 2, 6, 6)}})
-        return optimizer.compare(a, b, tmp_path / "out", evaluation=samples, options=options)
+        return optimizer.compare(a, b, tmp_path / "out", evaluation=samples, **how)
 
     return compare
 
@@ -45,6 +45,12 @@ def test_each_layer_of_b_stands_beside_its_match_in_a(compare):
     assert 16 < first.sqnr_db < 20 and first.reason is None
     assert all(x.before_ms is not None and x.after_ms is not None for x in report.layers)
     assert report.totals.after_ms >= first.after_ms + second.after_ms - 1e-9
+
+
+def test_close_to_the_deadline_single_layers_are_not_measured(compare):
+    report = compare(parse_model(CONVS, u=U * 1.1, v=V), deadline_s=0.01)
+
+    assert [(each.after_ms, each.sqnr_db) for each in report.layers] == [(None, None)] * 2
 
 
 def test_equalized_channels_are_no_error(compare):

@@ -2,12 +2,12 @@ from types import SimpleNamespace as Fake
 
 import pytest
 
-from fusewright.optimizer.findings import Collapsed, OutsideLimit
+from fusewright.optimizer.findings import Collapsed, FailedChecks, OutsideLimit, Withdrawn
 from fusewright.optimizer.options import parse_options
 from fusewright.optimizer.quantization.eligibility import EXCLUDED
 from fusewright.optimizer.report import Estimate, Fidelity, Timing
 from fusewright.optimizer.reporting.held_back import held_back
-from fusewright.optimizer.reporting.reasons import ALREADY
+from fusewright.optimizer.reporting.reasons import ALREADY, TOO_SENSITIVE
 from tests.optimizer.reports import (
     make_fidelity,
     make_layer,
@@ -18,7 +18,15 @@ from tests.optimizer.reports import (
 
 
 def advice(
-    options=None, *, reason=None, layer_ms=9, samples=True, cut_short=(), rivals=(), **summary
+    options=None,
+    *,
+    reason=None,
+    layer_ms=9,
+    samples=True,
+    cut_short=(),
+    rivals=(),
+    findings=(),
+    **summary,
 ):
     options = parse_options(options)
     job = Fake(
@@ -26,8 +34,9 @@ def advice(
         format=options.precision if options.precision in ("fp16", "int4") else "int8",
         replay=None,
         workload=Fake(roles=Fake(calibration=samples), driver=None),
-        clock=Fake(cut_short=cut_short, is_bound_by_deadline=False),
+        clock=Fake(cut_short=()),
     )
+    part = Fake(clock=Fake(cut_short=cut_short, is_bound_by_deadline=False))
     report = make_report(
         summary=make_summary(**{"speedup": 1.0, "size_ratio": 1.0, "native": None} | summary),
         layers=[make_layer("a", precision="fp32", reason=reason, before_ms=layer_ms)],
@@ -35,9 +44,8 @@ def advice(
     )
     candidates = {x.name: x for x in (rival("original", 24), *rivals)}
     timings = Fake(of=lambda name, _: candidates[name].timing)
-    return held_back(
-        job, report, [Fake(benchmark=Fake(candidates=candidates.values(), timings=timings))]
-    )
+    benchmark = Fake(candidates=candidates.values(), timings=timings)
+    return held_back(job, report, [(part, Fake(benchmark=benchmark, findings=findings))])
 
 
 def rival(name, milliseconds, *shortfalls, sqnr_db=15):
@@ -67,6 +75,16 @@ def missing(name, bound, value, worst):
         ({"cut_short": ["the search"]}, "600 s ended the search", {"time_budget_s": 1800}),
         ({"baseline_ms": 0.02}, "A call takes only", {"batch_size": 16}),
         ({"baseline_ms": 0.02, "options": {"batch_size": 2}}, "A call takes only", {}),
+        (
+            {"findings": [Withdrawn("int8", FailedChecks([], 50), "fused")]},
+            "'int8' kept to the budget on the held-out samples, but",
+            {},
+        ),
+        (
+            {"options": {"gate": {"min_sqnr_db": 60}}, "reason": TOO_SENSITIVE},
+            "The accuracy budget keeps layers in float",
+            {"gate": {"min_sqnr_db": None}},
+        ),
         ({"layer_ms": 2}, "Only 20% of the time", {}),
         ({"reason": ALREADY, "samples": False}, "already quantized", {}),
         ({"reason": "no faster in INT8"}, "90% of the time stay in float: no faster", {}),
@@ -102,6 +120,14 @@ def test_the_budget_gives_way_just_enough_for_the_most_accurate_faster_candidate
     found = advice(rivals=rivals)
     assert "'careful' is 1.50x as fast" in found.cause
     assert found.options == {"accuracy": {missed.name: bound}}
+
+
+def test_a_limit_on_the_users_own_metric_is_no_option():
+    found = advice(rivals=[rival("int8", 12, missing("min_close", -1e-4, -0.5, -0.6))])
+    assert (found.remedy, found.options) == (
+        "If you can accept that, lower your metric's min_close.",
+        {},
+    )
 
 
 def test_a_faster_native_model_is_the_remedy_where_no_option_is():

@@ -11,7 +11,7 @@ if sys.orig_argv[-2:] == ["-m", "fusewright.optimizer"]:
     sys.modules["fusewright.optimizer.pipeline"] = stand_in
 elif sys.orig_argv[-2:] == ["-m", "fusewright.optimizer.targets"]:
     offers = b'"targets": ["cpu", "arm64", "openvino"], "runtime_versions": ["1.23"]'
-    os.write(1, b'{"cpu": "Stand-in CPU", %s}\n' % offers)
+    os.write(1, b'{"cpu": "Stand-in CPU", "platforms": ["macos-arm64"], %s}\n' % offers)
     os._exit(0)
 else:
     # The API and the worker must get by without them.
