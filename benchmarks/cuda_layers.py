@@ -121,14 +121,16 @@ def cudnn_milliseconds(conv: Conv, batch: int) -> float:
         return values.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else values
 
     def time_of(call: Callable[[], Any]) -> float:
+        graph = torch.cuda.CUDAGraph()
         try:
             call()  # cuDNN tries its algorithms, which a graph cannot record.
-        except RuntimeError:  # It may have no fused kernel for a layer. The plain one has run.
-            return math.inf
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _ in range(CALLS_IN_GRAPH):
-                call()
+            with torch.cuda.graph(graph):
+                for _ in range(CALLS_IN_GRAPH):
+                    call()
+        except RuntimeError:
+            if call is plain:
+                raise
+            return math.inf  # It may have no fused kernel for a layer.
         events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]
         for event in events:
             graph.replay()

@@ -205,7 +205,9 @@ def _fuse(job: Job) -> tuple[Fused, list[bool]]:
     feeds = list(islice(every_feed_of(job.workload.roles.held_out), count))
     stays_float = job.options.precision == "fp32" or not job.workload.roles.calibration
     tunes = job.replay.outcome == "fused" if job.replay else stays_float
-    fused = fuse(source, feeds, job.scratch, judge, job.runtime is CPU, tunes)
+    fused = fuse(
+        source, feeds, job.scratch, judge, job.runtime is CPU, tunes, job.target.builds_engines
+    )
     model = shelved(fused.model, job.scratch)
     lossless = model if fused.lossless is fused.model else shelved(fused.lossless, job.scratch)
     return replace(fused, model=model, lossless=lossless), answers

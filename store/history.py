@@ -10,6 +10,9 @@ from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
 from fusewright.store.searching import has_words
 from fusewright.store.tables import Job, Result
 
+# Not by the bare column, whose index would tempt SQLite away from that on names.
+_IS_OPTIMIZATION = func.coalesce(Job.candidate_id, "") == ""
+
 
 @dataclass(frozen=True)
 class Named:
@@ -29,7 +32,7 @@ class Run:
 
 def names(session: Session, part: str | None, after: str | None, limit: int) -> list[Named]:
     """In the order of the index on names, so that a page reads only its own jobs."""
-    found = select(Job.name, func.count()).where(Job.name > (after or ""))
+    found = select(Job.name, func.count()).where(Job.name > (after or ""), _IS_OPTIMIZATION)
     if part:
         found = found.where(has_words(part, Job.folded_name))
     rows = session.execute(found.group_by(Job.name).order_by(Job.name).limit(limit)).all()
@@ -37,9 +40,10 @@ def names(session: Session, part: str | None, after: str | None, limit: int) -> 
 
 
 def _named(session: Session, name: str, jobs: int) -> Named:
-    newest = select(Job).where(Job.name == name).order_by(Job.created_at.desc(), Job.id.desc())
+    newest = select(Job).where(Job.name == name, _IS_OPTIMIZATION)
+    newest = newest.order_by(Job.created_at.desc(), Job.id.desc())
     # Not by status, whose index would tempt SQLite into walking every job that succeeded.
-    optimized = newest.where(Job.gate_passed.is_not(None), Job.candidate_id.is_(None))
+    optimized = newest.where(Job.gate_passed.is_not(None))
     return Named(name, jobs, session.scalar(newest.limit(1)), session.scalar(optimized.limit(1)))
 
 

@@ -126,6 +126,18 @@ class UploadKind(StrEnum):
     MODEL = "model"
     DATASET = "dataset"
 
+    def doubt_about(self, file_name: str) -> str | None:
+        """By the name alone, since only a job opens a file."""
+        suffix = PurePath(file_name).suffix.lower()
+        if self == UploadKind.DATASET and suffix == ".onnx":
+            return "Its name is a model's. Samples are expected here."
+        if self == UploadKind.MODEL and suffix not in _MODEL_SUFFIXES:
+            return (
+                "Its name is not that of a model. A job needs an .onnx file, "
+                "or a zip or tar archive of the folder that your exporter wrote."
+            )
+        return None
+
 
 UPLOAD_ROLES = {
     "model": UploadKind.MODEL,
@@ -161,18 +173,7 @@ class Upload(Base):
 
     @property
     def warning(self) -> str | None:
-        """By the name alone, since only a job opens a file."""
-        suffix = PurePath(self.name).suffix.lower()
-        if self.kind == UploadKind.DATASET:
-            return (
-                "Its name is a model's. Samples are expected here." if suffix == ".onnx" else None
-            )
-        if suffix in _MODEL_SUFFIXES:
-            return None
-        return (
-            "Its name is not that of a model. A job needs an .onnx file, "
-            "or a zip or tar archive of the folder that your exporter wrote."
-        )
+        return self.kind.doubt_about(self.name)
 
 
 class Job(Base):

@@ -77,7 +77,8 @@ def _parse(field: Field, given: str) -> Any:
             try:
                 return json.loads(given, object_pairs_hook=unique_keys)
             except (ValueError, RecursionError) as error:
-                problem = f"This is not valid JSON ({error}). Write it as in {field.placeholder}."
+                cause = "" if isinstance(error, json.JSONDecodeError) else f" ({error})"
+                problem = f"This is not valid JSON{cause}. Write it as in {field.placeholder}."
                 raise InvalidOptionsError(problem) from None
     return given
 
@@ -86,7 +87,7 @@ def _number(given: str) -> float:
     for kind in (int, float):
         with suppress(ValueError):
             return kind(given)
-    raise InvalidOptionsError(f"'{given:.40}' is not a number. Write it as in 2 or 0.95.")
+    raise InvalidOptionsError(f"'{given:.40}' is not a number. Write digits, without a unit.")
 
 
 def _show(field: Field, value: Any) -> str:

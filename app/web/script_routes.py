@@ -18,6 +18,7 @@ from fusewright.app.web.wording import link
 from fusewright.optimizer.artifacts import MODEL, NATIVE_MODEL
 from fusewright.optimizer.options import Options
 from fusewright.store import jobs, submissions, uploads
+from fusewright.store.tables import UPLOAD_ROLES
 
 router = APIRouter(prefix="/dashboard")
 
@@ -36,6 +37,8 @@ class Review(BaseModel):
     options: str
     """JSON as text, since a script would round a large seed."""
     errors: dict[str, str]
+    doubts: dict[str, str | None]
+    """About the files' names, by role."""
     curl: str
 
 
@@ -57,7 +60,10 @@ async def review_draft(
     reading = await records(read)
     options = json.dumps(reading.options, ensure_ascii=False)
     curl = _curl(draft, layout.route, options, has_key=caller.key is not None)
-    return Review(options=options, errors=reading.errors, curl=curl)
+    doubts = {
+        role: kind.doubt_about(draft.files.get(role, "")) for role, kind in UPLOAD_ROLES.items()
+    }
+    return Review(options=options, errors=reading.errors, doubts=doubts, curl=curl)
 
 
 @router.post("/example")

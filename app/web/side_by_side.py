@@ -66,6 +66,10 @@ class SideBySide:
     """Those of one name."""
 
 
+class _File(Figure):
+    """Its name, over its size and hash."""
+
+
 def side_by_side(a: Side, b: Side) -> SideBySide:
     sides = (("A", a), ("B", b))
     bars = [
@@ -213,10 +217,15 @@ def _setup(a: Side, b: Side) -> list[Row]:
     first, second = _facts(a), _facts(b)
     default = Figure("default")
     return [
-        Row(label, *values, "differs" if values[0] != values[1] else "")
+        Row(label, *values, "differs" if _essence(values[0]) != _essence(values[1]) else "")
         for label in first | second
         for values in [(first.get(label, default), second.get(label, default))]
     ]
+
+
+def _essence(fact: Figure) -> object:
+    """A file under another name is the same file."""
+    return fact.detail if isinstance(fact, _File) else fact
 
 
 def _facts(side: Side) -> dict[str, Figure]:
@@ -230,7 +239,7 @@ def _facts(side: Side) -> dict[str, Figure]:
         "CPU": Figure(report.environment.cpu, text.count(report.environment.threads, "thread")),
         "Timed at": Figure(text.input_shapes(each.shapes for each in report.shapes) or "not timed"),
         "ONNX Runtime": Figure(report.environment.onnxruntime),
-        "Recognized as": Figure(report.task),
+        "Task": Figure(report.task),
         **{name: Figure(value) for name, value in options.items()},
     }
 
@@ -238,4 +247,4 @@ def _facts(side: Side) -> dict[str, Figure]:
 def _file(file: tables.Upload | None) -> Figure:
     if file is None:
         return Figure("none")
-    return Figure(file.name, f"{text.file_size(file.size)} · {file.sha256[:8]}")
+    return _File(file.name, f"{text.file_size(file.size)} · {file.sha256[:8]}")

@@ -88,7 +88,8 @@ def title(job: Job) -> str:
 
 def label(job: Job) -> str:
     """Tells a job from the others of its name."""
-    return " ".join(filter(None, [title(job), job.version, f"({job.id[:8]})"]))
+    point = job.options.get("point") and f"point {job.options['point']}"
+    return " ".join(filter(None, [title(job), job.version, point, f"({job.id[:8]})"]))
 
 
 def leading_metric(options: Mapping[str, Any], fidelity: Fidelity) -> str:

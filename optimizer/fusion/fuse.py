@@ -41,12 +41,13 @@ def fuse(
     is_faster: Callable[[Path, Path], bool],
     for_this_cpu: bool = True,
     tunes: bool = False,
+    declares_shapes: bool = False,
 ) -> Fused:
     """Apply every rule that keeps the outputs on `feeds`.
 
     `is_faster(candidate, incumbent)` times two saved models. Files are written under `scratch`.
     `tunes` also times the tuning rules on the float model, which pays where that is the result.
-    For another runtime than this CPU's, the float model declares the shapes of all its tensors.
+    With `declares_shapes`, the float model has the shapes of all its tensors.
     """
     scratch.mkdir(parents=True, exist_ok=True)
     original = working_copy(source)
@@ -55,12 +56,14 @@ def fuse(
     if for_this_cpu:
         skipped = () if tunes else {rule.id for rule in catalogue.TUNING} - catalogue.ALWAYS_TUNED
         final = acceptance.float_model(acceptance.unraised(shared), skipped)
-        lossless = final.draft.model
     else:
         final = acceptance.float_model(shared, catalogue.FOR_THIS_CPU)
-        lossless = with_declared_shapes(final.draft.model, uploaded_shapes(source))
+    lossless = final.draft.model
+    if declares_shapes:
+        lossless = with_declared_shapes(lossless, uploaded_shapes(source))
     changed = bool(source.dropped_outputs) or any(final.draft.fired.values())
-    whole = save_model(lossless, scratch / "fusion" / "model.onnx") if changed else None
+    is_new = changed or declares_shapes
+    whole = save_model(lossless, scratch / "fusion" / "model.onnx") if is_new else None
     return Fused(
         model=shared.draft.model,
         lossless=lossless,

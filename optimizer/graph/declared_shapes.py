@@ -3,8 +3,8 @@
 A runtime that cuts a graph into pieces needs that of whatever crosses a cut. Axes share a name only
 where they are known to be equally long, since runtimes rely on that.
 
-Where inference cannot tell a rank, the upload's own declaration gives it. Its sizes count only if
-they cannot be left over from an export with fixed inputs.
+Where inference cannot tell a rank, the upload's own declaration gives it. Its sizes do not count:
+they may be those of the one input that was traced, and a runtime would fold them into constants.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,8 @@ from fusewright.optimizer.graph.shape_values import Dim
 from fusewright.optimizer.graph.shapes import Shapes
 
 Sizes = Sequence[Dim | None]
-Declarations = Mapping[str, tuple[ir.TensorType, Sizes]]
+Declarations = Mapping[str, tuple[ir.TensorType, int]]
+"""Each tensor's type and rank."""
 
 
 def is_fixed(shape: ir.Shape | None) -> bool:
@@ -27,16 +28,11 @@ def is_fixed(shape: ir.Shape | None) -> bool:
 
 def declarations_in(model: ir.Model) -> Declarations:
     """Of a model whose names are unique."""
-    is_static = all(is_fixed(value.shape) for value in model.graph.inputs)
-    found = {}
-    for value in _tensors(model):
-        if value.shape is not None and isinstance(value.type, ir.TensorType):
-            is_current = is_static or not is_fixed(value.shape)
-            sizes = [
-                x if is_current and isinstance(x, int) and x > 0 else None for x in value.shape
-            ]
-            found[name_of(value)] = value.type, sizes
-    return found
+    return {
+        name_of(value): (value.type, len(value.shape))
+        for value in _tensors(model)
+        if value.shape is not None and isinstance(value.type, ir.TensorType)
+    }
 
 
 def with_declared_shapes(model: ir.Model, declared: Declarations | None = None) -> ir.Model:
@@ -90,9 +86,9 @@ class _Inference:
 
     def _complete(self, value: ir.Value) -> None:
         if value.name in self._declared and self._shapes.dims(value) is None:
-            kind, sizes = self._declared[name_of(value)]
+            kind, rank = self._declared[name_of(value)]
             value.type = value.type or kind
-            self._shapes.assume(value, sizes)
+            self._shapes.assume(value, [None] * rank)
 
     def _give(self, value: ir.Value, like: ir.Value | None, sizes: Sizes | None) -> None:
         value.type = value.type or (like.type if like else None)
@@ -153,7 +149,8 @@ def _write(model: ir.Model, shapes: Shapes) -> None:
     names: dict[Dim | None, str] = {}
     for value in model.graph.inputs:
         for size, symbol in zip(value.shape or (), shapes.dims(value) or (), strict=False):
-            if given := _name_of(size):
+            # Two axes of one name may yet differ, so only the first passes it on.
+            if (given := _name_of(size)) and given not in names.values():
                 names[symbol] = given
 
     def public(size: Dim | None) -> int | str:

@@ -204,6 +204,10 @@ class PlanFile(_Data):
             raise InvalidOptionsError(f"The option `point` is {point}, but the plan has {listed}.")
         return self._at(point)
 
+    def is_native(self, point: int) -> bool:
+        plans = (each.points.get(point) for each in (self, *self.parts.values()))
+        return any(each and each.native for each in plans)
+
     def _at(self, point: int) -> "PlanFile":
         changes: dict[str, object] = {"parts": {n: x._at(point) for n, x in self.parts.items()}}
         if (chosen := self.points.get(point)) and chosen.native:

@@ -11,6 +11,7 @@ from typing import Any
 from fusewright.optimizer.findings import FailedChecks, OutsideLimit, Withdrawn
 from fusewright.optimizer.gate.budget import Limit, given_limits
 from fusewright.optimizer.job import Job
+from fusewright.optimizer.measure.latency import WIN
 from fusewright.optimizer.options import Accuracy
 from fusewright.optimizer.quantization.eligibility import EXCLUDED
 from fusewright.optimizer.report import ORIGINAL, HeldBack, Layer, Report
@@ -37,8 +38,9 @@ Cause = Callable[[Job, Report, Parts], HeldBack | None]
 
 def held_back(job: Job, report: Report, parts: Parts) -> HeldBack | None:
     summary = report.summary
-    is_for_size = job.format != "int8" and summary.size_ratio <= _MUCH_SMALLER
-    if summary.speedup is None or summary.speedup >= _LITTLE or is_for_size or job.replay:
+    if summary.speedup is None or summary.speedup >= _LITTLE or job.replay:
+        return None
+    if job.format != "int8" and summary.size_ratio <= _MUCH_SMALLER and summary.speedup >= 1 / WIN:
         return None
     found = next(filter(None, (cause(job, report, parts) for cause in _CAUSES)))
     native = summary.native and summary.native.speedup
@@ -235,7 +237,7 @@ def _cause_in_the_layers(report: Report) -> str:
         )
     for reason, percent in shares.most_common(1):
         if percent >= 100 * _WORTH_NAMING:
-            return f"Layers that take {percent}% of the time stay in float: {reason}."
+            return f"Layers that take {percent}% of the time stay in float ({reason})."
     return "On this machine, its layers are hardly faster in INT8 than in float."
 
 

@@ -52,6 +52,8 @@ Result = TypeVar("Result")
 
 _FILE = "model.onnx"
 _LACKS_SHAPES, _LACKS_PROFILES = "has no shape specified", "has no associated shape profiles"
+# A context holds the activations, outside the runtime's arena.
+_LACKS_ROOM = "could not build execution context"
 _FROM_THE_PROVIDER = "TensorRT EP"
 # TensorRT's own reason, which may be a lack of memory, goes only to the log.
 _FAILED_BUILD = re.compile(r"TensorRT EP (failed to (create|build)|could not build)", re.IGNORECASE)
@@ -187,6 +189,12 @@ class Engine:
                 if _LACKS_SHAPES in said and not self.with_shapes:
                     declared = with_declared_shapes(_loaded(self._path))
                     self.with_shapes = save_model(declared, self._path.with_name("declared.onnx"))
+                elif _LACKS_ROOM in said:
+                    raise GpuOutOfMemoryError(
+                        "The GPU ran out of memory, most likely: TensorRT built an engine, but "
+                        "could not set it up to run. Time at smaller shapes, send smaller "
+                        "samples, or free the GPU of other work."
+                    ) from error
                 elif self._profile is None or _LACKS_SHAPES in said:
                     raise
                 elif _LACKS_PROFILES in said and not self._is_in_pieces:

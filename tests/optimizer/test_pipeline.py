@@ -10,7 +10,9 @@ from fusewright import optimizer
 from fusewright.optimizer import artifacts
 from fusewright.optimizer.errors import InvalidOptionsError, InvalidSamplesError
 from fusewright.optimizer.graph.files import save_model
-from fusewright.optimizer.process.progress import Stage
+from fusewright.optimizer.job import take_in
+from fusewright.optimizer.options import Options
+from fusewright.optimizer.process.progress import Stage, Tracker
 from fusewright.optimizer.quantization.plan import FLOAT, PlanFile, PointPlan
 from fusewright.optimizer.runtimes.session import Session
 from tests.graphs import normal, parse_model
@@ -268,12 +270,17 @@ def test_another_point_of_the_frontier_is_delivered_as_it_was_judged(
             run("third", plan, point=99)
 
 
-def test_a_native_point_takes_the_place_of_the_native_model_alone(int8_job):
+def test_a_native_point_takes_the_place_of_the_native_model_and_is_gated(
+    residual, int8_job, tmp_path
+):
     plan = PlanFile.read(int8_job[1] / artifacts.PLAN)
     other = plan.native.with_layers(dict.fromkeys(plan.native.layers, FLOAT))
     frontier = plan.model_copy(
         update={"points": {7: PointPlan(plan=other, native=True, tuning=[])}}
     )
     assert (frontier.at(7).portable, frontier.at(7).native) == (plan.portable, other)
+    (path := tmp_path / artifacts.FRONTIER).write_text(frontier.as_text())
+    job = take_in(residual[0], (residual[1], None), Options(point=7), tmp_path, Tracker(None), path)
+    assert job.options.gate.artifact == artifacts.NATIVE_MODEL
     with pytest.raises(InvalidOptionsError, match="needs a plan with points"):
         plan.at(7)

@@ -31,6 +31,8 @@ def test_files_names_and_comparisons_are_searched_alike(api, backends):
     queue_job(backends)
     assert listed(api.get("/", params={"q": "ü.onnx against model.onnx"})) == [comparison]
     assert "Ü.onnx" in text_of(api.get("/models", params={"q": "ü.ONNX"}))
+    assert "No name matches" in text_of(api.get("/history", params={"q": "äRG"}))
+    queue_job(backends, {"name": "Ärger"})
     assert "Ärger 1 job" in text_of(api.get("/history", params={"q": "äRG"}))
     assert "No name matches" in text_of(api.get("/history", params={"q": "model.onnx"}))
 

@@ -79,6 +79,8 @@ def test_after_back_no_field_holds_what_was_undone(page, backends):
 
 def test_the_tabs_keep_a_filled_form(page, backends):
     page.goto("/new")
+    page.locator("#model").set_input_files(file("notes.txt", b"notes"))
+    expect(page.get_by_text("Its name is not that of a model")).to_be_visible()
     page.locator("#model").set_input_files(file("a.onnx", b"a model"))
     page.locator("#calibration").set_input_files(file("samples.npz", b"samples"))
     page.get_by_label("Version").fill("7")

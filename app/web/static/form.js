@@ -65,6 +65,7 @@ async function review({ isFinal }) {
   const answer = await send("POST", "/dashboard/review", JSON.stringify(draft()));
   if (number !== newestReview && !isFinal) return answer;
   curl.textContent = answer.curl;
+  for (const { root, role } of everyPicker) root.querySelector(".doubt").textContent = answer.doubts[role] ?? "";
   for (const [path, field] of optionFields) {
     // Half a value is no mistake yet, and what an earlier job failed on stays until it is changed.
     const isSpared = "blamed" in field.dataset || field.querySelector("input.control:focus:not([aria-invalid])");

@@ -28,7 +28,7 @@ _ROUNDING = 1e-5
 _LOSSLESS_ROW = 7.0
 _HEIGHT_UNDER_LOSSLESS_ROW = 80.0
 # Points nearer than this, across and down, would have overlapping labels in a narrow window.
-_LABEL_REACH = (9.0, 7.0)
+_LABEL_REACH = (6.0, 5.0)
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,13 @@ def extent(values: Values) -> str:
     return f"{said}. Gaps are masks, {NON_FINITE}." if has_gaps else f"{said}."
 
 
+def difference(values: Values) -> Values:
+    """On a scale of its own, since the two lines mostly cover each other."""
+    pairs = zip(values.original, values.optimized, strict=False)
+    errors = [None if old is None or new is None else new - old for old, new in pairs]
+    return values.model_copy(update={"original": [0.0] * len(errors), "optimized": errors})
+
+
 def plot(values: Values) -> Plot:
     known = [each for each in (*values.original, *values.optimized) if each is not None]
     low, high = min(known, default=0), max(known, default=0)

@@ -26,7 +26,7 @@ from tests.optimizer.cuda.emulation import Build, Emulator, side_by_side
 from tests.optimizer.cuda.mutants import MUTANTS, symptom_of
 from tests.optimizer.cuda.reference import call_of
 
-ON_THE_CPU, ON_A_GPU = ("compile", "emulate", "mutate"), ("run", "sanitize", "benchmark")
+ON_THE_CPU, ON_A_GPU = ("compile", "emulate", "mutate"), ("run", "benchmark", "sanitize")
 COMPILED = {
     75: MAIN_FAMILIES,
     80: MAIN_FAMILIES,
@@ -39,6 +39,7 @@ BATCH = 32
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 # A lease on a GPU may be 10 minutes in all.
 SANITIZER_S = 180
+TIMED_OUT = 124
 
 
 class NotRunError(Exception):
@@ -124,19 +125,25 @@ class Check:
             raise NotRunError("compute-sanitizer is not on the PATH")
 
         def run_under(tool):
+            # It ends the sanitizer's child too, which subprocess's own timeout would leave running.
+            limit = ["timeout", "--kill-after=5", str(SANITIZER_S)]
             again = [sys.executable, "-P", sys.argv[0], "run"]
             options = ["--tool", tool, "--error-exitcode", "1"]
             # Looking for what a driver offers makes harmless calls that fail.
             options += ["--report-api-errors", "no"] if tool == "memcheck" else []
             output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-            return subprocess.run([sanitizer, *options, *again], timeout=SANITIZER_S, **output)
+            return subprocess.run([*limit, sanitizer, *options, *again], **output)
 
-        for tool, done in zip(
-            SANITIZER_TOOLS, side_by_side(run_under, SANITIZER_TOOLS), strict=True
-        ):
-            if "Device not supported" in done.stdout:
-                raise NotRunError("compute-sanitizer does not support this device")
-            assert not done.returncode, f"{tool} failed:\n{done.stdout[:4000]}"
+        runs = dict(zip(SANITIZER_TOOLS, side_by_side(run_under, SANITIZER_TOOLS), strict=True))
+        if any("Device not supported" in done.stdout for done in runs.values()):
+            raise NotRunError("compute-sanitizer does not support this device")
+        failures = [
+            f"{tool} {'ran out of time' if done.returncode == TIMED_OUT else 'failed'}:\n"
+            + done.stdout[:4000]
+            for tool, done in runs.items()
+            if done.returncode
+        ]
+        assert not failures, "\n".join(failures)
         return f"passed compute-sanitizer's {', '.join(SANITIZER_TOOLS)}"
 
     def benchmark(self):

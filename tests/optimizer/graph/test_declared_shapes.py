@@ -1,7 +1,6 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
-import pytest
 
 from fusewright.optimizer.fusion.fuse import fuse
 from fusewright.optimizer.graph.declared_shapes import with_declared_shapes
@@ -108,16 +107,37 @@ def test_axes_without_a_name_get_one_each():
     assert a == t and len({a, b, y, None}) == 4
 
 
-@pytest.mark.parametrize(("uploaded", "kept"), [("B, 8", ["?", 8]), ("1, 8", ["?", "?"])])
-def test_fusion_for_another_runtime_restores_what_only_the_upload_knew(tmp_path, uploaded, kept):
-    """A fixed shape in a model with free inputs may be left over, so only its rank counts."""
+def test_two_axes_of_one_name_are_not_taken_to_be_equally_long(tmp_path):
+    shapes = declared(
+        """g (float[S, 2, 2] a, float[S, 2, 2] b) => (float[1, 4] y) {
+            flat = Reshape(a, rows)  t = Softmax(flat)  u = Softmax<axis = 0>(t)
+            top = ReduceMax<axes = [0]>(u)  other = Reshape(b, rows)  v = Mul(other, top)
+            w = Softmax(v)  y = ReduceMean<axes = [0]>(w)
+        }""",
+        {"a": normal(3, 2, 2), "b": normal(7, 2, 2)},
+        tmp_path,
+        rows=np.array([0, 4]),
+    )
+    assert (shapes["t"], shapes["other"]) == (["S", 4], ["?", 4])
+
+
+def test_a_size_from_the_traced_input_is_not_believed():
     model = parse_model(
-        f"""g (float[N, 4] x, int64[R] size) => (float[B, 8] y) <float[{uploaded}] grid> {{
+        """g (float[N, M, 1] x) => (float[N, M] y) <float[N, 8] q> {
+            q = Squeeze(x)  t = Tanh(q)  y = Neg(t)
+        }"""
+    )
+    assert shapes_in(with_declared_shapes(model))["t"] == ["?", "?"]
+
+
+def test_fusion_for_an_engine_restores_the_ranks_that_only_the_upload_knew(tmp_path):
+    model = parse_model(
+        """g (float[N, 4] x, int64[R] size) => (float[B, 8] y) <float[1, 8] grid> {
             same = Identity(x)  grid = Reshape(same, size)  t = Tanh(grid)  y = Neg(t)
-        }}"""
+        }"""
     )
     source = load_model(save_model(model, tmp_path / "model.onnx"), tmp_path, None)
     feed = {"x": normal(2, 4), "size": np.array([1, 8])}
-    fused = fuse(source, [feed], tmp_path, lambda *_: False, for_this_cpu=False)
+    fused = fuse(source, [feed], tmp_path, lambda *_: False, False, declares_shapes=True)
     shapes = shapes_in(ir.load(fused.lossless_path))
-    assert "same" not in shapes and shapes["grid"] == shapes["t"] == kept
+    assert "same" not in shapes and shapes["grid"] == shapes["t"] == ["?", "?"]

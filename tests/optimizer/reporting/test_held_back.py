@@ -70,7 +70,11 @@ def missing(name, bound, value, worst):
     [
         ({"samples": False}, "Without calibration samples", {}),
         ({"options": {"precision": "fp32"}}, "only lossless fusion", {"precision": "auto"}),
-        ({"options": {"precision": "fp16"}}, "aims at size", {"precision": "auto"}),
+        (
+            {"options": {"precision": "fp16"}, "size_ratio": 0.5, "speedup": 0.9},
+            "aims at size",
+            {"precision": "auto"},
+        ),
         ({"reason": EXCLUDED}, "take 90% of the time", {"exclude": []}),
         ({"cut_short": ["the search"]}, "600 s ended the search", {"time_budget_s": 1800}),
         ({"baseline_ms": 0.02}, "A call takes only", {"batch_size": 16}),
@@ -87,7 +91,7 @@ def missing(name, bound, value, worst):
         ),
         ({"layer_ms": 2}, "Only 20% of the time", {}),
         ({"reason": ALREADY, "samples": False}, "already quantized", {}),
-        ({"reason": "no faster in INT8"}, "90% of the time stay in float: no faster", {}),
+        ({"reason": "no faster in INT8"}, "90% of the time stay in float (no faster", {}),
         ({"options": {"native": False}}, "hardly faster in INT8", {"native": True}),
         (
             {"options": {"precision": "int8"}, "speedup": 0.8},

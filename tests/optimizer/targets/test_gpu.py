@@ -263,6 +263,13 @@ def test_a_model_that_builds_in_no_way_is_refused(tmp_path, providers):
     assert not gpu.engines.refused_profiles
 
 
+def test_an_engine_without_room_to_run_is_not_blamed_on_the_model(tmp_path, providers):
+    said = "TensorRT EP could not build execution context for fused node: TRTKernel_0"
+    providers(TENSORRT, CUDA, fails=lambda session, stage: said)
+    with pytest.raises(GpuOutOfMemoryError, match="The GPU ran out"):
+        expecting(tmp_path, {"x": normal(3, 4)}).open(saved(tmp_path / "model.onnx"))
+
+
 def test_sizes_that_depend_on_the_data_take_few_builds(tmp_path, providers):
     model = parse_model(
         """g (float[64] x) => (float[K] y) {

@@ -101,6 +101,7 @@ def test_a_plot_has_one_scale_and_leaves_gaps():
     assert (plot.low, plot.high) == ("0", "4")
     assert plot.original == "M0.0 160.0h0L500.0 120.0L1000.0 80.0"
     assert plot.optimized == "M0.0 0.0h0M1000.0 80.0h0"
+    assert examples.difference(values).optimized == [4, None, 0]
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_no_format_speaks_of_a_whole_model_where_there_are_parts(tmp_path, capsy
         assert "for the portable set" in text, name
         assert name == "junit.xml" or SAID["optimized"] in re.sub("</?ins>", "", text)
         assert name == "junit.xml" or "encoder.onnx" in text
-    assert set(report.files) < set(re.findall(r"<code>([^<]+)</code>", texts["report.html"]))
+    assert all(f"<code>{name}</code>" in texts["report.html"] for name in report.files)
     ids = re.findall(r' id="([^"]+)"', texts["report.html"])
     assert len(ids) == len(set(ids))
     assert re.search(r"decoder.native.onnx +0 bytes +That part, on our kernels", texts["terminal"])
