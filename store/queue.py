@@ -1,11 +1,15 @@
 """Wake-ups for the workers. The job's row is the truth, so a message may be lost or doubled."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import structlog
 from celery import Celery
 from kombu.exceptions import OperationalError
 from kombu.transport.sqlalchemy import Transport
 from redis import AuthenticationError
 from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
 
 from fusewright.store.database import SQLITE_OPTIONS
 from fusewright.store.errors import SetupError
@@ -65,6 +69,12 @@ class Queue:
             if self._is_embedded or isinstance(error.__cause__, AuthenticationError):
                 raise
             log.warning("The broker is unavailable", error=cause_of(error))
+
+    def declare(self, targets: Iterable[str]) -> None:
+        """A worker's own queues. Kombu fails one of two processes that create one at once."""
+        for target in targets if self._is_embedded else ():
+            with suppress(IntegrityError), self.celery.connection_for_write() as connection:
+                connection.default_channel.queue_declare(queue_of(target))
 
     def is_up(self) -> bool:
         try:

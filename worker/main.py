@@ -56,6 +56,7 @@ def run_worker(backends: Backends, profile: Profile) -> int:
         PeriodicTask("Sending webhooks", _WEBHOOKS_S, lambda: send_due(backends)),
         PeriodicTask("Looking for work", _BROKER_CHECK_S, work_without_the_broker),
     ]
+    backends.queue.declare(profile.targets)
     with registered(backends, profile), repeating(tasks):
         try:
             return _consume(backends, profile, work, stopping)

@@ -25,7 +25,7 @@ def test_a_job_goes_to_a_worker_with_its_target_or_to_a_stand_in_or_waits(tmp_pa
         assert worker_for("openvino") == workers["openvino"]
         assert worker_for("cpu") == worker_for("arm64") == workers["cpu"]
         assert look_up(api, waiting)["status"] == "queued"
-        assert "until a worker with arm64 comes online" in log_of(api, waiting)
+        assert "No worker with real arm64 hardware is online" in log_of(api, waiting)
 
         cluster.add_worker(FUSEWRIGHT_WORKER_TARGETS="arm64")
         assert assert_ends_once(api, waiting)["worker"] == online()["arm64"]

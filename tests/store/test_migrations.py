@@ -6,7 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, select, text
 
-from fusewright.store import events, history, jobs, uploads, views
+from fusewright.store import events, jobs, uploads, views
 from fusewright.store.database import Database
 from fusewright.store.errors import SetupError
 from fusewright.store.tables import Base, Blob, Candidate
@@ -107,7 +107,7 @@ def test_names_from_before_the_folded_ones_are_found_in_any_case(database):
     database.migrate()
     with database.transaction() as session:
         [job] = jobs.search(session, jobs.JobQuery(q="STRASSE 2026.12 against ärger X")).items
-        assert [each.name for each in history.names(session, "strasse", None, 9)] == ["Straße"]
+        assert job.folded_name == "strasse"
         found = uploads.search(session, job.model.kind, uploads.UploadQuery(), "äRGER")
         assert [(each.id, each.key_id) for each in found.items] == [("0a", None)]
 

@@ -112,7 +112,7 @@ def test_a_bad_file_says_what_to_do_and_is_replaced(page, service):
     page.locator("#calibration").set_input_files(file("kept.npz", b"samples"))
     page.get_by_label("Name", exact=True).fill("refuse")
     start(page)
-    expect(page.get_by_role("heading", name="The model could not be read")).to_be_visible()
+    expect(page.get_by_role("heading", name="The model cannot be used")).to_be_visible()
 
     link(page, "Change and run again").click()
     expect(page.locator("#model-error")).to_contain_text("is not an ONNX model")

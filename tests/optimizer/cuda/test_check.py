@@ -58,7 +58,7 @@ def test_the_last_line_has_the_sanitizers_verdict(
 ):
     (tmp_path / "compute-sanitizer").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "compute-sanitizer").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
 
     assert check.main(["sanitize"]) == status
     assert outcome in capsys.readouterr().out.splitlines()[-1]

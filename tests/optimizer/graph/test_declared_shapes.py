@@ -110,13 +110,15 @@ def test_axes_without_a_name_get_one_each():
 def test_two_axes_of_one_name_are_not_taken_to_be_equally_long(tmp_path):
     shapes = declared(
         """g (float[S, 2, 2] a, float[S, 2, 2] b) => (float[1, 4] y) {
-            flat = Reshape(a, rows)  t = Softmax(flat)  u = Softmax<axis = 0>(t)
-            top = ReduceMax<axes = [0]>(u)  other = Reshape(b, rows)  v = Mul(other, top)
+            of_a = Shape<end = 1>(a)  rows_of_a = Concat<axis = 0>(of_a, four)
+            of_b = Shape<end = 1>(b)  rows_of_b = Concat<axis = 0>(of_b, four)
+            flat = Reshape(a, rows_of_a)  t = Softmax(flat)  u = Softmax<axis = 0>(t)
+            top = ReduceMax<axes = [0]>(u)  other = Reshape(b, rows_of_b)  v = Mul(other, top)
             w = Softmax(v)  y = ReduceMean<axes = [0]>(w)
         }""",
         {"a": normal(3, 2, 2), "b": normal(7, 2, 2)},
         tmp_path,
-        rows=np.array([0, 4]),
+        four=np.array([4]),
     )
     assert (shapes["t"], shapes["other"]) == (["S", 4], ["?", 4])
 
