@@ -1,5 +1,6 @@
 """The stack that the service's tests run on. `make test-production` picks the second."""
 
+import gc
 import os
 import signal
 
@@ -23,6 +24,11 @@ def pytest_collection_modifyitems(config, items):
     [other] = set(STACKS) - {config.getoption("stack")}
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+def pytest_collection_finish():
+    # A job collects garbage several times, and would walk through all modules and tests each time.
+    gc.freeze()
 
 
 def lacking(reason):

@@ -9,8 +9,9 @@ which is a minimum cut. Paying for conversions is what keeps float layers togeth
 the price from zero walks along the frontier.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -50,8 +51,7 @@ class Point:
 def frontier(costs: Costs) -> list[Point]:
     """The last point is the plan in which every layer is in float."""
     points: list[Point] = []
-    for price in _prices(costs):
-        point = _cheapest(costs, price)
+    for point in _cheapest_at_each(_prices(costs), costs):
         if not points or point.noise < points[-1].noise:
             points.append(point)
     all_float = point_of(costs, {})
@@ -75,6 +75,21 @@ def _prices(costs: Costs) -> list[float]:
         if option.noise > 0 and option.cost > 0
     ]
     return [0.0, *np.geomspace(min(ratios) / 1e3, max(ratios) * 10, _PRICES)] if ratios else [0.0]
+
+
+def _cheapest_at_each(prices: Sequence[float], costs: Costs) -> Iterator[Point]:
+    """A plan that is the cheapest at two prices is so between them, which spares most cuts."""
+    at = cache(lambda index: _cheapest(costs, prices[index]))
+
+    def after(low: int, high: int) -> Iterator[Point]:
+        if high - low > 1 and at(low).layers != at(high).layers:
+            yield from after(low, middle := (low + high) // 2)
+            yield from after(middle, high)
+        else:
+            yield at(high)
+
+    yield at(0)
+    yield from after(0, len(prices) - 1)
 
 
 def _cheapest(costs: Costs, price: float) -> Point:
