@@ -15,7 +15,7 @@ RUNTIME_VENVS := $(OLDER_RUNTIMES:%=$(VENV)/onnxruntime-%)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install serve test test-production test-install test-docs benchmark benchmark-service
-.PHONY: test-cuda test-runtimes lint format lock clean
+.PHONY: test-browser test-cuda test-runtimes lint format lock clean
 
 install: $(INSTALLED)
 
@@ -30,13 +30,18 @@ $(INSTALLED): pyproject.toml requirements.lock $(KERNEL_SOURCES)
 serve: install
 	@exec $(BIN)/fusewright serve
 
+# Three processes fill two cores, since many tests wait for a server.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# The dashboard and report.html. Needs chromium.
+test-browser: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m browser tests/optimizer/reporting tests/web
 
 # The service's and the browser's tests again, and Schemathesis.
 # Needs postgres, redis-server and weed (SeaweedFS).
 test-production: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --stack production \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --stack production -m '' \
 		tests/app tests/service tests/store tests/web tests/worker
 
 # Installs from a wheel at the lowest dependencies, from a git URL, by the Dockerfile's steps and as

@@ -20,7 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--stack", choices=STACKS, default="embedded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
     [other] = set(STACKS) - {config.getoption("stack")}
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
