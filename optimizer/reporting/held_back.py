@@ -87,18 +87,20 @@ def _exclusions(job: Job, report: Report, parts: Parts) -> HeldBack | None:
 
 
 def _withdrawn(job: Job, report: Report, parts: Parts) -> HeldBack | None:
-    for found in (each for _, delivery in parts for each in delivery.findings):
-        if (
-            isinstance(found, Withdrawn)
-            and found.successor
-            and isinstance(found.fault, FailedChecks)
-        ):
-            return HeldBack(
-                cause=f"'{found.candidate}' kept to the budget on the held-out samples, "
-                f"but {clause(found.fault)}.",
-                remedy="Calibrate on more samples, which are like those that you evaluate on.",
-                needs_samples=True,
-            )
+    """A winner that failed on the evaluation samples, if it would have gained more than little."""
+    for _, delivery in parts:
+        timings = delivery.benchmark.timings
+        for found in delivery.findings:
+            match found:
+                case Withdrawn(name, FailedChecks() as fault, str()) if (
+                    timings and timings.of(name, ORIGINAL).speedup >= _LITTLE
+                ):
+                    return HeldBack(
+                        cause=f"'{name}' kept to the budget on the held-out samples, "
+                        f"but {clause(fault)}.",
+                        remedy="Calibrate on more samples, like those that you evaluate on.",
+                        needs_samples=True,
+                    )
     return None
 
 

@@ -16,6 +16,8 @@ from tests.optimizer.reports import (
     make_timing,
 )
 
+WITHDRAWN = Withdrawn("int8", FailedChecks([], 50), "fused")
+
 
 def advice(
     options=None,
@@ -80,7 +82,7 @@ def missing(name, bound, value, worst):
         ({"baseline_ms": 0.02}, "A call takes only", {"batch_size": 16}),
         ({"baseline_ms": 0.02, "options": {"batch_size": 2}}, "A call takes only", {}),
         (
-            {"findings": [Withdrawn("int8", FailedChecks([], 50), "fused")]},
+            {"findings": [WITHDRAWN], "rivals": [rival("int8", 16)]},
             "'int8' kept to the budget on the held-out samples, but",
             {},
         ),
@@ -89,6 +91,7 @@ def missing(name, bound, value, worst):
             "The accuracy budget keeps layers in float",
             {"gate": {"min_sqnr_db": None}},
         ),
+        ({"findings": [WITHDRAWN], "rivals": [rival("int8", 23)]}, "hardly faster", {}),
         ({"layer_ms": 2}, "Only 20% of the time", {}),
         ({"reason": ALREADY, "samples": False}, "already quantized", {}),
         ({"reason": "no faster in INT8"}, "90% of the time stay in float (no faster", {}),
