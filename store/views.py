@@ -89,7 +89,8 @@ class Job(View):
         rows = select(file.job_id, file.name, file.size, file.sha256).where(file.job_id.in_(files))
         for job_id, name, size, sha256 in session.execute(rows.order_by(file.position)):
             files[job_id].append((name, size, sha256))
-        roster = Roster.read(session)
+        has_queued = any(job.status == Status.QUEUED for job in found.items)
+        roster = Roster.read(session) if has_queued else None
         return [cls._of(job, files[job.id], roster) for job in found.items], found.next
 
     @classmethod
