@@ -224,10 +224,11 @@ def take_in(
     tracker.start(Stage.INTAKE, f"Reading {model.name}")
     replay = PlanFile.read(plan) if plan else None
     if replay and options.point:
+        replay = replay.at(options.point)
         # The gate is for the model that was chosen.
-        artifact = NATIVE_MODEL if replay.is_native(options.point) else MODEL
+        artifact = NATIVE_MODEL if replay.every_point[options.point].native else MODEL
         gate = options.gate.model_copy(update={"artifact": artifact})
-        replay, options = replay.at(options.point), options.model_copy(update={"gate": gate})
+        options = options.model_copy(update={"gate": gate})
     seed, fitted_on = (replay.seed, replay.calibration_samples) if replay else (options.seed, 0)
     workload = read_workload(model, sample_files, options, seed, scratch, fitted_on)
     job = Job(options, target, runtime, workload, metric, replay, scratch, clock, tracker, baseline)

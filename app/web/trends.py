@@ -5,9 +5,8 @@ Positions are percentages of the plot, as in the report's charts.py.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import attrgetter
 
 from fusewright.app.web.wording import leading_metric, result_of
@@ -86,23 +85,15 @@ def _charts(runs: list[Run], metric: str) -> list[Chart]:
 
 def _phase_charts(runs: list[Run]) -> Iterator[Chart | None]:
     """Tokens a second for each phase of a decoder."""
-    rates: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+    rates: dict[str, dict[Result, float]] = defaultdict(dict)
     for run in runs:
         summary = result_of(run)[0]
         for result, model in ((run.portable, summary), (run.native, summary.native)):
             for phase in model.phases if model else ():
                 if result and phase.optimized_tokens_per_s:
-                    rates[phase.name][_key(result)] = phase.optimized_tokens_per_s
+                    rates[phase.name][result] = phase.optimized_tokens_per_s
     for name, known in rates.items():
-        yield _chart(runs, name.capitalize(), "tokens a second", Unit(), partial(_in, known), 0)
-
-
-def _key(result: Result) -> tuple[str, str]:
-    return result.job_id, result.artifact
-
-
-def _in(known: Mapping[tuple[str, str], float], result: Result) -> float | None:
-    return known.get(_key(result))
+        yield _chart(runs, name.capitalize(), "tokens a second", Unit(), known.get, 0)
 
 
 def _fidelity_chart(runs: list[Run], metric: str) -> Chart | None:

@@ -192,9 +192,14 @@ class PlanFile(_Data):
     parts: dict[str, "PlanFile"] = Field({}, description="By file, where the model has several")
     points: dict[int, PointPlan] = Field({}, description="By their numbers in the report")
 
+    @property
+    def every_point(self) -> dict[int, PointPlan]:
+        """With those of the parts."""
+        return {n: x for each in (self, *self.parts.values()) for n, x in each.points.items()}
+
     def at(self, point: int) -> "PlanFile":
         """With that point in the place of the model of its kind. Raises InvalidOptionsError."""
-        known = [number for each in (self, *self.parts.values()) for number in each.points]
+        known = self.every_point
         if not known:
             raise InvalidOptionsError(
                 "The option `point` needs a plan with points. Send that job's frontier.json."
@@ -203,10 +208,6 @@ class PlanFile(_Data):
             listed = ", ".join(map(str, known))
             raise InvalidOptionsError(f"The option `point` is {point}, but the plan has {listed}.")
         return self._at(point)
-
-    def is_native(self, point: int) -> bool:
-        plans = (each.points.get(point) for each in (self, *self.parts.values()))
-        return any(each and each.native for each in plans)
 
     def _at(self, point: int) -> "PlanFile":
         changes: dict[str, object] = {"parts": {n: x._at(point) for n, x in self.parts.items()}}
@@ -223,7 +224,7 @@ class PlanFile(_Data):
 
     def as_text(self) -> str:
         """People read and edit a plan, but not the many of a frontier."""
-        if any(each.points for each in (self, *self.parts.values())):
+        if self.every_point:
             return self.model_dump_json() + "\n"
         without: dict[str, Any] = {"points": True, "parts": {"__all__": {"points"}}}
         return self.model_dump_json(indent=1, exclude=without) + "\n"

@@ -39,6 +39,16 @@ def database(url):
     database.engine.dispose()
 
 
+def upgrade_after(database, later):
+    """Stores the first revision's rows, and then the statements of each later revision."""
+    for revision, statements in ({"0001": FIRST_REVISION_ROWS} | later).items():
+        database.migrate(revision)
+        with database.transaction() as session:
+            for statement in statements:
+                session.execute(text(statement))
+    database.migrate()
+
+
 def assert_as_declared(database):
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
@@ -62,11 +72,7 @@ def test_processes_that_start_at_once_build_the_declared_tables(url, database, t
 
 
 def test_what_the_first_revision_stored_is_whole_after_the_upgrade(database):
-    database.migrate("0001")
-    with database.transaction() as session:
-        for statement in FIRST_REVISION_ROWS:
-            session.execute(text(statement))
-    database.migrate()
+    upgrade_after(database, {})
     assert_as_declared(database)
     with database.transaction() as session:
         [job] = jobs.search(session, jobs.JobQuery(tag=["x"])).items
@@ -83,12 +89,7 @@ def test_measurements_from_before_the_workloads_metrics_keep_their_figures(datab
         " within_budget, size_bytes, size_ratio, samples, cosine)"
         " VALUES ('0b', 0, 'int8', 'int8', false, 2, true, 5, 0.25, 40, 0.99)"
     )
-    for revision, statements in (("0001", FIRST_REVISION_ROWS), ("0003", [candidate])):
-        database.migrate(revision)
-        with database.transaction() as session:
-            for statement in statements:
-                session.execute(text(statement))
-    database.migrate()
+    upgrade_after(database, {"0003": [candidate]})
     with database.transaction() as session:
         row = session.scalars(select(Candidate)).one()
         assert (row.cosine, row.kl, row.spectral_db) == (0.99, None, None)
@@ -99,12 +100,7 @@ def test_names_from_before_the_folded_ones_are_found_in_any_case(database):
         "UPDATE jobs SET name = 'Straße', version = '2026.12', candidate_id = '0a'",
         "UPDATE uploads SET name = 'Ärger.onnx'",
     ]
-    for revision, statements in (("0001", FIRST_REVISION_ROWS), ("0004", named)):
-        database.migrate(revision)
-        with database.transaction() as session:
-            for statement in statements:
-                session.execute(text(statement))
-    database.migrate()
+    upgrade_after(database, {"0004": named})
     with database.transaction() as session:
         [job] = jobs.search(session, jobs.JobQuery(q="STRASSE 2026.12 against ärger X")).items
         assert job.folded_name == "strasse"

@@ -29,6 +29,7 @@ def test_lists_history_and_compare_lead_with_the_metric_of_a_recognized_task(api
         words = text_of(api.get(path))
         assert "2.5% Word error rate" in words and "0.0123 KL divergence" in words
     words = text_of(api.get("/history?name=asr"))
+    assert "Decode tokens a second" in words
     assert "Word error rate 0 is best" in words and "SQNR" not in words
     words = text_of(api.get(f"/compare?a={a}&b={b}"))
     assert "Decode, tokens/s 4,000 2.00x 4,000 2.00x not paired" in words
