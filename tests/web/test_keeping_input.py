@@ -14,10 +14,6 @@ from tests.web.scenes import succeeded
 from tests.web.test_scripts import stored_models, the_job
 
 
-def go_back(page):
-    page.evaluate("history.back()")
-
-
 def test_after_back_the_form_sends_what_it_shows(page, backends):
     earlier, model = succeeded(backends), add_upload(backends, name="new.onnx")
     samples = add_upload(backends, UploadKind.DATASET, "samples.npz")
@@ -28,7 +24,7 @@ def test_after_back_the_form_sends_what_it_shows(page, backends):
     button(page, "Start the job").click()
     first = the_job(page, backends)
     add_upload(backends, name="newer.onnx")
-    go_back(page)
+    page.go_back()
     expect(page.locator("#curl")).to_contain_text(samples.id)
     expect(page.get_by_label("Model, from the stored files")).to_have_value(model.id)
     button(page, "Start the job").click()
@@ -43,6 +39,7 @@ def test_ticks_stay_with_their_jobs_across_pages_and_back(page, backends, monkey
     page.goto("/")
     page.locator(f"#job-{new}").get_by_role("checkbox").check()
     link(page, "Older").click()
+    page.wait_for_url(re.compile("cursor="))
     page.locator(f"#job-{old}").get_by_role("checkbox").check()
     link(page, "Newest").click()
     expect(page.locator(f"#job-{new}").get_by_role("checkbox")).to_be_checked()
@@ -51,7 +48,7 @@ def test_ticks_stay_with_their_jobs_across_pages_and_back(page, backends, monkey
     expect(page.get_by_label("Job B")).to_have_value(new)
 
     newest = succeeded(backends)
-    go_back(page)
+    page.go_back()
     expect(page.locator(f"#job-{newest}").get_by_role("checkbox")).not_to_be_checked()
     expect(page.locator("tbody :checked")).to_have_value(new)
     page.get_by_role("button", name=re.compile(f"Untick.*{old[:8]}")).click()
@@ -65,7 +62,7 @@ def test_after_back_no_field_holds_what_was_undone(page, backends):
     page.get_by_label("Tag", exact=True).fill("a")
     button(page, "Apply").click()
     expect(page.locator("tbody tr")).to_have_count(1)
-    go_back(page)
+    page.go_back()
     expect(page.locator("tbody tr")).to_have_count(3)
     expect(page.locator("#by-tag")).to_be_empty()
 
@@ -73,7 +70,7 @@ def test_after_back_no_field_holds_what_was_undone(page, backends):
     page.get_by_label("Job B").select_option(c)
     button(page, "Compare").click()
     expect(page).to_have_url(re.compile(c))
-    go_back(page)
+    page.go_back()
     expect(page.get_by_label("Job B")).to_have_value(b)
 
 

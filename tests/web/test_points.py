@@ -56,5 +56,6 @@ def test_the_option_that_would_help_is_one_click_away(page, backends):
     )
     expect(page.locator(".verdict")).to_contain_text("What held it back. The budget.")
     link(page, "Run again with that").click()
+    page.wait_for_url(re.compile("change="))
     button(page, "Start the job").click()
     assert the_job(page, backends).options == {"seed": 3, "accuracy": {"min_sqnr_db": 12}}
